@@ -1,0 +1,117 @@
+# make        builds build/rankle, and installs nothing
+# make run    installs what is missing, builds, and replays every case into rankle.db
+# make test   installs what is missing, builds, and runs the tests
+# make lint   checks formatting and runs clang-tidy; `make format` applies the formatting
+# make bench  measures the figures of docs/performance.md
+#
+# SANITIZE=1 builds with AddressSanitizer and UBSan, in build/sanitize.
+
+BUILD := build$(if $(SANITIZE),/sanitize)
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+JOBS := $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+
+PACKAGES := openblas jansson yaml-0.1 sqlite3
+CFLAGS ?= -O2 -g
+SANITIZERS := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all \
+	-fno-omit-frame-pointer)
+LANGUAGE := -std=c11 -D_GNU_SOURCE -I. -ffp-contract=off \
+	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
+WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla -Werror
+LIBRARIES := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lm
+
+# Nothing is listed by hand: a new source file, case or test is found by where it lies.
+FILES := $(sort $(shell find runtime harness reports cases -name '*.[ch]'))
+SOURCES := $(filter %.c,$(FILES))
+IN_TESTS := $(foreach file,$(SOURCES),$(if $(findstring /tests/,$(file)),$(file)))
+MAIN := harness/cli/main.c
+CASES := $(filter cases/%,$(filter-out $(IN_TESTS),$(SOURCES)))
+LIBRARY := $(filter-out $(IN_TESTS) $(CASES) $(MAIN),$(SOURCES))
+TESTS := $(filter %_test.c,$(IN_TESTS))
+TEST_CASES := $(filter harness/tests/cases/%,$(IN_TESTS))
+TEST_SUPPORT := $(filter-out $(TESTS) $(TEST_CASES),$(IN_TESTS))
+
+objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))
+TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(TESTS))
+
+.PHONY: all run test test-programs lint format bench clean check-packages FORCE
+.SECONDARY:
+
+all: $(BUILD)/rankle
+
+run:
+	@ci/packages install build
+	@$(MAKE) $(JOBS) all
+	$(BUILD)/rankle run
+
+test:
+	@ci/packages install build test
+	@$(MAKE) $(JOBS) test-programs
+	@ci/run-tests $(BUILD) $(TEST_PROGRAMS)
+
+test-programs: $(BUILD)/rankle $(BUILD)/rankle-with-test-cases $(TEST_PROGRAMS)
+
+lint:
+	@ci/packages install build test lint
+	@clang-format --dry-run --Werror $(FILES)
+	@$(MAKE) $(JOBS) $(patsubst %.c,$(BUILD)/tidy/%.ok,$(SOURCES))
+	shellcheck .ci/run ci/packages ci/run-tests ci/check-layers ci/bench
+	ci/check-layers
+
+format:
+	@clang-format -i $(FILES)
+
+bench:
+	@ci/packages install build bench
+	@$(MAKE) $(JOBS) all
+	@ci/bench $(BUILD)/rankle
+
+clean:
+	rm -rf build
+
+check-packages:
+	@ci/packages check build
+
+$(BUILD)/objects/%.o: %.c Makefile | check-packages
+	@mkdir -p $(@D)
+	@echo "  CC   $<"
+	@$(CC) $(LANGUAGE) $(DEFINES) $(WARNINGS) $(SANITIZERS) $(CFLAGS) -MMD -MP -c $< -o $@
+
+# These two files change only when their contents would, so they rebuild only what they must.
+record = @mkdir -p $(@D); echo '$(1)' | cmp -s - $@ || echo '$(1)' > $@
+COMMIT := $(shell git describe --always --dirty --abbrev=12 2>/dev/null || echo unknown)
+$(BUILD)/commit: FORCE
+	$(call record,$(COMMIT))
+$(BUILD)/sources: FORCE
+	$(call record,$(SOURCES))
+
+$(call objects,harness/launch/environment.c): $(BUILD)/commit
+$(call objects,harness/launch/environment.c): DEFINES := -DRK_COMMIT='"$(COMMIT)"'
+
+$(BUILD)/librankle.a: $(call objects,$(LIBRARY)) $(BUILD)/sources
+$(BUILD)/libtesting.a: $(call objects,$(TEST_SUPPORT)) $(BUILD)/sources
+$(BUILD)/%.a:
+	@rm -f $@
+	@$(AR) qcs $@ $(filter %.o,$^)
+
+define link
+	@mkdir -p $(@D)
+	@echo "  LINK $@"
+	@$(CC) $(SANITIZERS) $(CFLAGS) $(LDFLAGS) $^ $(LIBRARIES) $(1) -o $@
+endef
+
+$(BUILD)/rankle: $(call objects,$(MAIN) $(CASES)) $(BUILD)/librankle.a
+	$(call link)
+
+$(BUILD)/rankle-with-test-cases: $(call objects,$(MAIN) $(TEST_CASES)) $(BUILD)/librankle.a
+	$(call link)
+
+$(BUILD)/%_test: $(BUILD)/objects/%_test.o $(BUILD)/libtesting.a $(BUILD)/librankle.a
+	$(call link,-lcmocka)
+
+$(BUILD)/tidy/%.ok: %.c $(filter %.h,$(FILES)) .clang-tidy
+	@mkdir -p $(@D)
+	@echo "  TIDY $<"
+	@clang-tidy --quiet $< -- $(LANGUAGE) $(WARNINGS) > $@.log 2>&1 || { cat $@.log; exit 1; }
+	@touch $@
+
+-include $(patsubst %.o,%.d,$(call objects,$(SOURCES)))

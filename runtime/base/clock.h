@@ -1,0 +1,4 @@
+#pragma once
+
+// Seconds on the host's monotonic clock.
+double rk_now(void);

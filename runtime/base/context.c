@@ -1,0 +1,74 @@
+#include "runtime/base/context.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+rk_status rk_fail_at(rk_context *ctx, rk_location where, rk_status status, const char *format,
+                     ...) {
+    if (rk_failed(ctx))
+        return rk_status_of(ctx);
+    va_list arguments;
+    va_start(arguments, format);
+    rk_error_vset(&ctx->error, status, format, arguments);
+    va_end(arguments);
+    ctx->error.where = where;
+    rk_emit_text(ctx, RK_EVENT_FAILED, ctx->error.message);
+    return status;
+}
+
+bool rk_recover(rk_context *ctx, rk_status status) {
+    if (!rk_failed(ctx) || rk_status_of(ctx) != status)
+        return false;
+    ctx->error = (rk_error){0};
+    rk_emit(ctx, (rk_event){.kind = RK_EVENT_RECOVERED});
+    return true;
+}
+
+rk_scope rk_scope_open(rk_context *ctx) {
+    return (rk_scope){ctx->cleanups.count};
+}
+
+rk_status rk_scope_close(rk_context *ctx, rk_scope scope) {
+    while (ctx->cleanups.count > scope.depth) {
+        rk_cleanup cleanup = ctx->cleanups.items[--ctx->cleanups.count];
+        cleanup.release(cleanup.object);
+    }
+    return rk_status_of(ctx);
+}
+
+void *rk_own(rk_context *ctx, void *object, void (*release)(void *object)) {
+    if (!object || RK_APPEND(ctx, &ctx->cleanups, (rk_cleanup){release, object}))
+        return object;
+    release(object);
+    return NULL;
+}
+
+void *rk_allocated(rk_context *ctx, void *memory) {
+    if (!memory)
+        rk_fail(ctx, RK_SYSTEM, "the host is out of memory");
+    return memory;
+}
+
+void *rk_allocate(rk_context *ctx, int64_t count, size_t size, void (*release)(void *object)) {
+    if (rk_failed(ctx))
+        return NULL;
+    void *memory = rk_own(ctx, rk_allocated(ctx, calloc(count ? count : 1, size)), free);
+    return release ? rk_own(ctx, memory, release) : memory;
+}
+
+void *rk_duplicate(rk_context *ctx, const void *bytes, size_t size) {
+    void *copy = rk_allocate(ctx, 1, size, NULL);
+    return copy ? memcpy(copy, bytes, size) : NULL;
+}
+
+void rk_emit(rk_context *ctx, rk_event event) {
+    if (!ctx->recorder.record)
+        return;
+    event.rank = ctx->rank;
+    event.step = ctx->step;
+    ctx->recorder.record(ctx->recorder.self, &event);
+}
+
+void rk_emit_text(rk_context *ctx, rk_event_kind kind, const char *text) {
+    rk_emit(ctx, (rk_event){.kind = kind, .body = text, .body_size = strlen(text) + 1});
+}

@@ -1,0 +1,81 @@
+#include "runtime/base/file.h"
+
+#include <errno.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static rk_status cannot(const char *verb, const char *path, const char *cause, rk_error *error) {
+    return rk_error_set(error, RK_INVALID, "cannot %s %s: %s", verb, path, cause);
+}
+
+rk_status rk_file_read(const char *path, char **bytes, size_t *size, rk_error *error) {
+    *bytes = NULL;
+    struct stat facts;
+    if (stat(path, &facts) != 0)
+        return cannot("read", path, strerror(errno), error);
+    if (!S_ISREG(facts.st_mode))
+        return cannot("read", path,
+                      S_ISDIR(facts.st_mode) ? "it is a folder" : "it is not a regular file",
+                      error);
+    FILE *stream = fopen(path, "rb");
+    if (!stream)
+        return cannot("read", path, strerror(errno), error);
+    char *content = malloc(facts.st_size + 1);
+    *size = content ? fread(content, 1, facts.st_size, stream) : 0;
+    bool whole = content && !ferror(stream);
+    int cause = errno;
+    fclose(stream);
+    if (!whole) {
+        free(content);
+        return cannot("read", path, strerror(cause), error);
+    }
+    *bytes = content;
+    return RK_OK;
+}
+
+static bool is_special(const char *path) {
+    struct stat facts;
+    return lstat(path, &facts) == 0 && !S_ISREG(facts.st_mode);
+}
+
+rk_status rk_replacement_open(rk_replacement *file, const char *path, rk_error *error) {
+    *file = (rk_replacement){.path = path};
+    if (is_special(path)) {
+        file->stream = fopen(path, "wb");
+    } else {
+        int length =
+            snprintf(file->temporary, sizeof file->temporary, "%s.%d.tmp", path, (int)getpid());
+        if (length >= (int)sizeof file->temporary)
+            return cannot("write", path, strerror(ENAMETOOLONG), error);
+        file->stream = fopen(file->temporary, "wbx");
+    }
+    return file->stream ? RK_OK : cannot("write", path, strerror(errno), error);
+}
+
+rk_status rk_replacement_commit(rk_replacement *file, rk_error *error) {
+    bool written = !ferror(file->stream);
+    written = fclose(file->stream) == 0 && written;
+    if (written && (!file->temporary[0] || rename(file->temporary, file->path) == 0))
+        return RK_OK;
+    cannot("write", file->path, strerror(errno), error);
+    if (file->temporary[0])
+        unlink(file->temporary);
+    return error->status;
+}
+
+rk_status rk_file_check_writable(const char *path, rk_error *error) {
+    struct stat facts;
+    if (stat(path, &facts) == 0 && S_ISDIR(facts.st_mode))
+        return cannot("write", path, "it is a folder", error);
+    if (is_special(path)) // opening a pipe or a link's target would disturb it
+        return RK_OK;
+    rk_replacement probe;
+    if (rk_replacement_open(&probe, path, error) != RK_OK)
+        return error->status;
+    fclose(probe.stream);
+    unlink(probe.temporary);
+    return RK_OK;
+}

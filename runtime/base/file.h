@@ -1,0 +1,26 @@
+// Whole files, in and out. Every error names the file.
+#pragma once
+
+#include <limits.h>
+#include <stdio.h>
+
+#include "runtime/base/error.h"
+
+// Reads a regular file. The caller frees `*bytes`, which is NULL after a failure.
+rk_status rk_file_read(const char *path, char **bytes, size_t *size, rk_error *error);
+
+// A file written beside its destination and renamed onto it, so that a failure loses nothing.
+// A destination that is no regular file, such as /dev/null or a link, is written directly.
+typedef struct {
+    FILE *stream;
+    const char *path;
+    char temporary[PATH_MAX]; // empty when writing directly
+} rk_replacement;
+
+rk_status rk_replacement_open(rk_replacement *file, const char *path, rk_error *error);
+
+// Closes the stream, and reports any write to it that failed.
+rk_status rk_replacement_commit(rk_replacement *file, rk_error *error);
+
+// Finds out, before long work, whether its result could be written. Leaves no trace.
+rk_status rk_file_check_writable(const char *path, rk_error *error);

@@ -1,0 +1,25 @@
+// Streams a strided view of any dtype through a buffer of doubles. So each kernel is written once,
+// computes in double, and rounds once, as it stores.
+#pragma once
+
+#include "runtime/device/device.h"
+
+enum { RK_CHUNK = 256 }; // elements that a kernel holds at a time
+
+typedef struct {
+    void *data;
+    rk_dtype dtype;
+    int axes; // innermost first, with axes that follow each other in memory merged
+    int64_t extent[RK_MAX_AXES], stride[RK_MAX_AXES], index[RK_MAX_AXES];
+    int64_t position; // of the next element, from `data`
+} rk_cursor;
+
+void rk_cursor_open(rk_cursor *cursor, const rk_view *view);
+
+// Each moves on by `count` elements. Integers are stored toward zero, and saturate.
+void rk_cursor_load(rk_cursor *cursor, double *values, int count);
+void rk_cursor_store(rk_cursor *cursor, const double *values, int count);
+
+static inline int rk_chunk_of(int64_t remaining) {
+    return remaining < RK_CHUNK ? (int)remaining : RK_CHUNK;
+}

@@ -1,0 +1,87 @@
+// The CPU device with rounding noise: the kernels that do arithmetic, each followed by a nudge.
+#include <stdlib.h>
+
+#include "runtime/device/cpu/cpu.h"
+#include "runtime/device/cpu/cursor.h"
+#include "runtime/device/cpu/kernels.h"
+
+typedef struct {
+    rk_kernels kernels;
+    rk_rounding_noise *noise;
+} noisy_state;
+
+static rk_status nudge(rk_device *device, const rk_view *result, rk_status status) {
+    if (status != RK_OK || !rk_dtype_is_floating(result->dtype))
+        return status;
+    rk_rounding_noise *noise = ((noisy_state *)device->state)->noise;
+    double unit = (noise->mirrored ? -1 : 1) * rk_dtype_epsilon(result->dtype);
+    const double factor[2] = {1 + unit, 1 - unit};
+    rk_cursor reader;
+    rk_cursor_open(&reader, result);
+    rk_cursor writer = reader;
+
+    double values[RK_CHUNK];
+    uint64_t bits = 0;
+    for (int64_t left = rk_shape_count(result->shape); left > 0; left -= RK_CHUNK) {
+        int count = rk_chunk_of(left);
+        rk_cursor_load(&reader, values, count);
+        for (int i = 0; i < count; i++, bits >>= 1) {
+            if (i % 64 == 0)
+                bits = rk_random_bits(noise->rng.key, noise->rng.counter++);
+            values[i] *= factor[bits & 1];
+        }
+        rk_cursor_store(&writer, values, count);
+    }
+    return RK_OK;
+}
+
+static rk_status map(rk_device *device, const rk_map_call *call) {
+    rk_status status = rk_cpu_kernels.map(device, call);
+    bool exact = call->formula == RK_COPY || call->formula == RK_FILL;
+    return exact ? status : nudge(device, &call->out, status);
+}
+
+static rk_status reduce(rk_device *device, rk_reduction how, const rk_view *out,
+                        const rk_view *in) {
+    return nudge(device, out, rk_cpu_kernels.reduce(device, how, out, in));
+}
+
+static rk_status matmul(rk_device *device, const rk_view *out, const rk_view *a, const rk_view *b,
+                        const rk_product *product) {
+    return nudge(device, out, rk_cpu_kernels.matmul(device, out, a, b, product));
+}
+
+static rk_status fold(rk_device *device, const rk_view *images, const rk_view *patches,
+                      const rk_window *window) {
+    return nudge(device, images, rk_cpu_kernels.fold(device, images, patches, window));
+}
+
+static rk_status put(rk_device *device, const rk_view *table, const rk_view *rows,
+                     const rk_view *indices, const rk_lookup *lookup) {
+    return nudge(device, table, rk_cpu_kernels.put(device, table, rows, indices, lookup));
+}
+
+static rk_status open_noisy(rk_device *device, int rank, void *noise) {
+    noisy_state *state = malloc(sizeof *state);
+    if (!state)
+        return rk_error_no_memory(&device->error);
+    *state = (noisy_state){.kernels = rk_cpu_kernels, .noise = noise};
+    state->kernels.map = map;
+    state->kernels.reduce = reduce;
+    state->kernels.matmul = matmul;
+    state->kernels.fold = fold;
+    state->kernels.put = put;
+
+    rk_status status = rk_cpu_driver().open(device, rank, NULL);
+    device->kernels = &state->kernels;
+    device->state = state;
+    return status;
+}
+
+static void close_noisy(rk_device *device) {
+    free(device->state);
+}
+
+rk_driver rk_noisy_cpu_driver(rk_rounding_noise *noise) {
+    return (rk_driver){.open = open_noisy, .close = close_noisy, .settings = noise};
+}

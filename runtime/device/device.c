@@ -1,0 +1,80 @@
+#include "runtime/device/device.h"
+
+#include <stdlib.h>
+
+#include "runtime/device/memory.h"
+
+rk_label rk_device_label(const rk_device *device) {
+    return device->index == RK_HOST_INDEX ? rk_label_of("the host")
+                                          : rk_label_of("device %d", device->index);
+}
+
+static rk_memory *out_of_memory(rk_device *device, int64_t bytes) {
+    rk_label budget = {""};
+    if (device->budget)
+        budget = rk_label_of(" of %s", rk_bytes_label(device->budget).text);
+    rk_error_set(&device->error, RK_OUT_OF_MEMORY, "out of memory on %s: %s wanted, %s%s in use",
+                 rk_device_label(device).text, rk_bytes_label(bytes).text,
+                 rk_bytes_label(device->live_bytes).text, budget.text);
+    return NULL;
+}
+
+rk_memory *rk_memory_allocate(rk_device *device, int64_t bytes) {
+    if (device->budget && bytes > device->budget - device->live_bytes)
+        return out_of_memory(device, bytes);
+    rk_memory *memory = malloc(sizeof *memory);
+    void *data = memory && bytes ? device->kernels->allocate(device, bytes) : NULL;
+    if (!memory || (bytes && !data)) {
+        free(memory);
+        return out_of_memory(device, bytes);
+    }
+    *memory = (rk_memory){.device = device, .data = data, .bytes = bytes, .references = 1};
+    device->live_bytes += bytes;
+    if (device->live_bytes > device->peak_bytes)
+        device->peak_bytes = device->live_bytes;
+    return memory;
+}
+
+rk_memory *rk_memory_retain(rk_memory *memory) {
+    memory->references++;
+    return memory;
+}
+
+void rk_memory_release(rk_memory *memory) {
+    if (!memory || --memory->references > 0)
+        return;
+    memory->device->live_bytes -= memory->bytes;
+    if (memory->data)
+        memory->device->kernels->release(memory->device, memory->data);
+    free(memory);
+}
+
+rk_view rk_view_contiguous(rk_memory *memory, rk_dtype dtype, int64_t offset, rk_shape shape) {
+    rk_view view = {.memory = memory, .dtype = dtype, .offset = offset, .shape = shape};
+    int64_t stride = 1;
+    for (int axis = shape.axes - 1; axis >= 0; axis--) {
+        view.stride[axis] = stride;
+        stride *= shape.extent[axis];
+    }
+    return view;
+}
+
+rk_status rk_device_copy(const rk_view *out, const rk_view *in, rk_error *error) {
+    if (rk_shape_count(in->shape) == 0)
+        return RK_OK;
+    rk_device *to = out->memory->device;
+    rk_device *from = in->memory->device;
+    rk_device *mover = to;
+    rk_status status;
+    if (from->in_host_memory) {
+        status = to->kernels->upload(to, out, rk_view_address(in));
+    } else if (to->in_host_memory) {
+        mover = from;
+        status = from->kernels->download(from, rk_view_address(out), in);
+    } else {
+        status = to->kernels->copy(to, out, in);
+    }
+    if (status != RK_OK)
+        *error = mover->error;
+    return status;
+}

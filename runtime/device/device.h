@@ -1,0 +1,115 @@
+// A device: memory under a budget, and one table of kernels. rk_memory is opaque outside this
+// folder, so no code above it can touch a tensor's bytes.
+#pragma once
+
+#include "runtime/base/error.h"
+#include "runtime/device/formulas.h"
+#include "runtime/device/shape.h"
+
+typedef struct rk_device rk_device;
+typedef struct rk_memory rk_memory;
+
+// Elements of a block of memory, visited in row-major order of `shape`. A stride of 0 repeats.
+typedef struct {
+    rk_memory *memory;
+    rk_dtype dtype;
+    int64_t offset; // in elements, like the strides
+    rk_shape shape;
+    int64_t stride[RK_MAX_AXES];
+} rk_view;
+
+// out = formula(in[0], in[1], in[2]). The views have one shape and any dtypes.
+typedef struct {
+    rk_formula formula;
+    double p, q;
+    rk_view out, in[3];
+} rk_map_call;
+
+typedef enum { RK_SUM, RK_MAX, RK_MIN, RK_SUM_OF_SQUARES } rk_reduction;
+
+// For each of `batches`: out [m, n] = a [m, k] times b [k, n]. A transposed operand is stored the
+// other way round.
+typedef struct {
+    int64_t batches, m, n, k;
+    bool transpose_a, transpose_b;
+} rk_product;
+
+// How a kernel slides over an image. Each pair is {height, width}.
+typedef struct {
+    int kernel[2], stride[2], padding[2];
+} rk_window;
+
+// Row i of `rows` [count, width] is row indices[i] of a table [range, width]. With `table_each`
+// there is a table for every index: [count, range, width].
+typedef struct {
+    int64_t count, range, width;
+    bool table_each;
+    bool may_ignore; // whether RK_IGNORED_INDEX may appear; it stands for a row of zeros
+} rk_lookup;
+
+enum { RK_IGNORED_INDEX = -100 };
+
+// Callers have checked placement, dtypes and shapes, and `out` is never empty. Only `map` and the
+// input of `reduce` take strided views. A kernel that fails says why in its device's `error`.
+typedef struct {
+    const char *name;
+
+    void *(*allocate)(rk_device *device, size_t bytes); // NULL if there is no room
+    void (*release)(rk_device *device, void *data);
+    rk_status (*upload)(rk_device *device, const rk_view *out, const void *host);
+    rk_status (*download)(rk_device *device, void *host, const rk_view *in);
+    rk_status (*copy)(rk_device *device, const rk_view *out, const rk_view *in); // `in`: same kind
+
+    rk_status (*map)(rk_device *device, const rk_map_call *call);
+    // Element i of `out` reduces the i-th of as many equal runs of `in`.
+    rk_status (*reduce)(rk_device *device, rk_reduction how, const rk_view *out, const rk_view *in);
+    // Element i of `out` is rk_random_unit(key, first + i).
+    rk_status (*random)(rk_device *device, const rk_view *out, uint64_t key, uint64_t first);
+    rk_status (*matmul)(rk_device *device, const rk_view *out, const rk_view *a, const rk_view *b,
+                        const rk_product *product);
+
+    // images [N, C, H, W] to patches [N, H', W', C * kernel area], and its transpose.
+    rk_status (*unfold)(rk_device *device, const rk_view *patches, const rk_view *images,
+                        const rk_window *window);
+    rk_status (*fold)(rk_device *device, const rk_view *images, const rk_view *patches,
+                      const rk_window *window);
+
+    // A look-up, and its transpose, which overwrites the table.
+    rk_status (*take)(rk_device *device, const rk_view *rows, const rk_view *table,
+                      const rk_view *indices, const rk_lookup *lookup);
+    rk_status (*put)(rk_device *device, const rk_view *table, const rk_view *rows,
+                     const rk_view *indices, const rk_lookup *lookup);
+} rk_kernels;
+
+enum { RK_HOST_INDEX = -1 };
+
+struct rk_device {
+    const rk_kernels *kernels;
+    void *state;                    // the kernels' own
+    bool in_host_memory;            // whether the host can address what it allocates
+    int index;                      // among its rank's devices, or RK_HOST_INDEX
+    int64_t budget;                 // the most live bytes; 0 for no limit
+    int64_t live_bytes, peak_bytes; // of tensors alone, without workspace or cache
+    rk_error error;                 // why the last failed call failed
+};
+
+// A kind of device. `open` fills in `kernels`, `state` and `in_host_memory` for one rank's device.
+typedef struct {
+    rk_status (*open)(rk_device *device, int rank, void *settings);
+    void (*close)(rk_device *device); // optional
+    void *settings;                   // borrowed while the devices are open
+} rk_driver;
+
+// "device 1", or "the host".
+rk_label rk_device_label(const rk_device *device);
+
+// A counted reference to new, uninitialised memory. NULL, with the device's error set, if it does
+// not fit; the device is then as it was.
+rk_memory *rk_memory_allocate(rk_device *device, int64_t bytes);
+rk_memory *rk_memory_retain(rk_memory *memory);
+void rk_memory_release(rk_memory *memory);
+
+rk_view rk_view_contiguous(rk_memory *memory, rk_dtype dtype, int64_t offset, rk_shape shape);
+
+// Copies a contiguous view onto another of the same dtype and count, between any two devices.
+rk_status rk_device_copy(const rk_view *out, const rk_view *in, rk_error *error);

@@ -1,0 +1,116 @@
+#include "runtime/device/shape.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <string.h>
+
+static const struct {
+    const char *name;
+    size_t size;
+    double epsilon;
+} dtypes[RK_DTYPES] = {
+    [RK_F32] = {"f32", sizeof(float), FLT_EPSILON},
+    [RK_F64] = {"f64", sizeof(double), DBL_EPSILON},
+    [RK_I32] = {"i32", sizeof(int32_t), 0},
+    [RK_I64] = {"i64", sizeof(int64_t), 0},
+};
+
+size_t rk_dtype_size(rk_dtype dtype) {
+    return dtypes[dtype].size;
+}
+
+const char *rk_dtype_name(rk_dtype dtype) {
+    return dtypes[dtype].name;
+}
+
+double rk_dtype_epsilon(rk_dtype dtype) {
+    return dtypes[dtype].epsilon;
+}
+
+bool rk_dtype_is_floating(rk_dtype dtype) {
+    return dtypes[dtype].epsilon > 0;
+}
+
+double rk_dtype_load(rk_dtype dtype, const void *values, int64_t index) {
+    union {
+        float f32;
+        double f64;
+        int32_t i32;
+        int64_t i64;
+    } element = {0};
+    memcpy(&element, (const char *)values + index * dtypes[dtype].size, dtypes[dtype].size);
+    switch (dtype) {
+    case RK_F32:
+        return element.f32;
+    case RK_F64:
+        return element.f64;
+    case RK_I32:
+        return element.i32;
+    default:
+        return (double)element.i64;
+    }
+}
+
+bool rk_shape_is_valid(rk_shape shape) {
+    if (shape.axes < 0 || shape.axes > RK_MAX_AXES)
+        return false;
+    int64_t count = 1;
+    for (int axis = 0; axis < shape.axes; axis++) {
+        int64_t extent = shape.extent[axis] ? shape.extent[axis] : 1;
+        if (extent < 0 || __builtin_mul_overflow(count, extent, &count))
+            return false;
+    }
+    return count <= RK_MAX_ELEMENTS;
+}
+
+int64_t rk_shape_product(rk_shape shape, int first, int end) {
+    int64_t product = 1;
+    for (int axis = first; axis < end; axis++)
+        product *= shape.extent[axis];
+    return product;
+}
+
+int64_t rk_shape_count(rk_shape shape) {
+    return rk_shape_product(shape, 0, shape.axes);
+}
+
+bool rk_shape_equal(rk_shape a, rk_shape b) {
+    return a.axes == b.axes && memcmp(a.extent, b.extent, a.axes * sizeof(int64_t)) == 0;
+}
+
+rk_shape rk_shape_of_row(rk_shape shape) {
+    rk_shape row = {0};
+    for (int axis = 1; axis < shape.axes; axis++)
+        row.extent[row.axes++] = shape.extent[axis];
+    return row;
+}
+
+rk_shape rk_shape_of_rows(int64_t rows, rk_shape row) {
+    rk_shape shape = RK_SHAPE(rows);
+    for (int axis = 0; axis < row.axes && shape.axes < RK_MAX_AXES; axis++)
+        shape.extent[shape.axes++] = row.extent[axis];
+    return shape;
+}
+
+bool rk_shape_broadcast(rk_shape a, rk_shape b, rk_shape *result) {
+    rk_shape longer = a.axes >= b.axes ? a : b;
+    rk_shape shorter = a.axes >= b.axes ? b : a;
+    for (int axis = 0; axis < shorter.axes; axis++) {
+        int64_t *extent = &longer.extent[longer.axes - shorter.axes + axis];
+        if (*extent == 1)
+            *extent = shorter.extent[axis];
+        else if (shorter.extent[axis] != 1 && shorter.extent[axis] != *extent)
+            return false;
+    }
+    *result = longer;
+    return true;
+}
+
+rk_label rk_shape_label(rk_shape shape) {
+    rk_label label = {"["};
+    for (int axis = 0; axis < shape.axes; axis++)
+        rk_text_append(label.text, sizeof label.text, "%s%" PRId64, axis ? "," : "",
+                       shape.extent[axis]);
+    rk_text_append(label.text, sizeof label.text, "]");
+    return label;
+}

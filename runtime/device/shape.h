@@ -1,0 +1,52 @@
+// Element types and shapes.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "runtime/base/text.h"
+
+typedef enum { RK_F32, RK_F64, RK_I32, RK_I64, RK_DTYPES } rk_dtype;
+
+size_t rk_dtype_size(rk_dtype dtype);
+const char *rk_dtype_name(rk_dtype dtype);
+bool rk_dtype_is_floating(rk_dtype dtype);
+
+// The spacing of the dtype's values just above 1; 0 for integers.
+double rk_dtype_epsilon(rk_dtype dtype);
+
+// Element `index` of an array in host memory, which need not be aligned.
+double rk_dtype_load(rk_dtype dtype, const void *values, int64_t index);
+
+enum { RK_MAX_AXES = 6 };
+
+#define RK_MAX_ELEMENTS ((int64_t)1 << 40)
+
+typedef struct {
+    int axes;
+    int64_t extent[RK_MAX_AXES];
+} rk_shape;
+
+#define RK_SHAPE(...)                                                                              \
+    ((rk_shape){sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), {__VA_ARGS__}})
+#define RK_SCALAR ((rk_shape){0})
+
+// Whether the extents are not negative, and those above zero multiply to at most RK_MAX_ELEMENTS.
+bool rk_shape_is_valid(rk_shape shape);
+
+// The number of elements, over all axes or over axes [first, end).
+int64_t rk_shape_count(rk_shape shape);
+int64_t rk_shape_product(rk_shape shape, int first, int end);
+
+bool rk_shape_equal(rk_shape a, rk_shape b);
+
+// [a, b, ...] to [b, ...], and back. `row` has fewer than RK_MAX_AXES axes.
+rk_shape rk_shape_of_row(rk_shape shape);
+rk_shape rk_shape_of_rows(int64_t rows, rk_shape row);
+
+// The shape that both broadcast to, by NumPy's rules. False if there is none.
+bool rk_shape_broadcast(rk_shape a, rk_shape b, rk_shape *result);
+
+// "[2,3]".
+rk_label rk_shape_label(rk_shape shape);

@@ -1,0 +1,151 @@
+// Running the graph backward.
+#include <stdlib.h>
+
+#include "runtime/tensor/autograd.h"
+#include "runtime/tensor/compute.h"
+
+typedef struct rk_hook {
+    rk_tensor *leaf; // retained
+    rk_gradient_hook notify;
+    void *user;
+    struct rk_hook *next;
+} rk_hook;
+
+static void remove_hook(void *object) {
+    rk_hook *hook = object;
+    if (!hook->leaf)
+        return;
+    rk_hook **link = &hook->leaf->hooks;
+    while (*link != hook)
+        link = &(*link)->next;
+    *link = hook->next;
+    rk_release(hook->leaf);
+}
+
+rk_status rk_on_gradient(rk_context *ctx, rk_tensor *leaf, rk_gradient_hook notify, void *user) {
+    if (!rk_given(ctx, leaf, "on_gradient") ||
+        !rk_require(ctx, leaf->requires_grad && !leaf->node, RK_INVALID,
+                    "on_gradient: only a leaf that needs a gradient can have a hook"))
+        return rk_status_of(ctx);
+    rk_hook *hook = RK_NEW_OBJECT(ctx, rk_hook, remove_hook);
+    if (!hook)
+        return rk_status_of(ctx);
+    *hook = (rk_hook){.leaf = rk_retain(leaf), .notify = notify, .user = user};
+    rk_hook **last = &leaf->hooks;
+    while (*last)
+        last = &(*last)->next;
+    *last = hook;
+    return RK_OK;
+}
+
+// Passes a gradient along an edge. It runs after a failure too, to settle the leaves' counts.
+static void deliver(rk_context *ctx, const rk_edge *edge, rk_tensor *gradient) {
+    if (gradient && !rk_shape_equal(gradient->shape, edge->shape))
+        gradient = rk_reduce_to(ctx, RK_SUM, gradient, edge->shape);
+    if (edge->node) {
+        // Not in place: the first contribution may be shared with another node.
+        rk_tensor *so_far = edge->node->gradient;
+        if (gradient && so_far)
+            gradient = rk_map(ctx, RK_ADD, (rk_operands){.a = so_far, .b = gradient});
+        if (gradient)
+            rk_hold(&edge->node->gradient, gradient);
+        return;
+    }
+    rk_tensor *leaf = edge->leaf;
+    if (gradient && leaf->grad)
+        rk_add_in_place(ctx, leaf->grad, gradient);
+    else if (gradient)
+        rk_hold(&leaf->grad, rk_copy_to(ctx, gradient, leaf->device));
+    if (--leaf->gradients_due == 0 && leaf->grad)
+        for (rk_hook *hook = leaf->hooks; hook && !rk_failed(ctx); hook = hook->next)
+            hook->notify(ctx, leaf, hook->user);
+}
+
+static void run_node(rk_context *ctx, rk_node *node) {
+    if (node->spent)
+        rk_fail(ctx, RK_INVALID, "backward: an earlier backward has already freed this %s",
+                node->name);
+    for (int i = 0; i < node->input_count; i++) {
+        const rk_edge *edge = &node->inputs[i];
+        if (!edge->node && !edge->leaf)
+            continue;
+        rk_scope scope = rk_scope_open(ctx);
+        bool flows = node->gradient && !rk_failed(ctx);
+        deliver(ctx, edge, flows ? node->derivative(ctx, node, node->gradient, i) : NULL);
+        rk_scope_close(ctx, scope);
+    }
+    rk_hold(&node->gradient, NULL);
+    for (int i = 0; i < RK_MAX_SAVED; i++)
+        rk_hold(&node->saved[i], NULL);
+    node->spent = true;
+    node->scheduled = false;
+}
+
+typedef RK_ARRAY(rk_node *) node_list;
+
+static void schedule(rk_context *ctx, node_list *nodes, const rk_edge *edge) {
+    if (edge->leaf)
+        edge->leaf->gradients_due++;
+    else if (edge->node && !edge->node->scheduled)
+        edge->node->scheduled = RK_APPEND(ctx, nodes, edge->node);
+}
+
+static int newest_first(const void *a, const void *b) {
+    return (*(rk_node *const *)a)->serial < (*(rk_node *const *)b)->serial ? 1 : -1;
+}
+
+static rk_edge root_edge(rk_tensor *root) {
+    return (rk_edge){.node = root->node, .leaf = root->node ? NULL : root, .shape = root->shape};
+}
+
+static bool is_valid_root(rk_context *ctx, const rk_tensor *root, const rk_tensor *gradient) {
+    return rk_together(ctx, root, gradient, "backward") &&
+           rk_require(ctx, root->requires_grad, RK_INVALID,
+                      "backward: the tensor depends on nothing that needs a gradient") &&
+           rk_require(
+               ctx, rk_shape_equal(root->shape, gradient->shape) && root->dtype == gradient->dtype,
+               RK_BAD_SHAPE, "backward: %s was given the gradient %s", rk_tensor_label(root).text,
+               rk_tensor_label(gradient).text);
+}
+
+rk_status rk_backward_from(rk_context *ctx, rk_tensor *const *roots, rk_tensor *const *gradients,
+                           int count) {
+    rk_scope scope = rk_scope_open(ctx);
+    rk_edge *edges = RK_NEW(ctx, rk_edge, count);
+    for (int i = 0; i < count; i++)
+        if (roots[i] && gradients[i] && is_valid_root(ctx, roots[i], gradients[i]))
+            edges[i] = root_edge(roots[i]);
+    if (rk_failed(ctx))
+        return rk_scope_close(ctx, scope);
+
+    node_list nodes = {0};
+    for (int i = 0; i < count; i++)
+        schedule(ctx, &nodes, &edges[i]);
+    for (int next = 0; next < nodes.count; next++)
+        for (int i = 0; i < nodes.items[next]->input_count; i++)
+            schedule(ctx, &nodes, &nodes.items[next]->inputs[i]);
+    if (nodes.count > 1)
+        qsort(nodes.items, nodes.count, sizeof(rk_node *), newest_first);
+
+    bool recorded = ctx->records_gradients;
+    ctx->records_gradients = false;
+    for (int i = 0; i < count; i++)
+        if (edges[i].node || edges[i].leaf)
+            deliver(ctx, &edges[i], rk_failed(ctx) ? NULL : gradients[i]);
+    RK_EACH(node, nodes)
+        run_node(ctx, *node);
+    ctx->records_gradients = recorded;
+    free(nodes.items);
+    return rk_scope_close(ctx, scope);
+}
+
+rk_status rk_backward(rk_context *ctx, rk_tensor *loss) {
+    if (!rk_given(ctx, loss, "backward") ||
+        !rk_require(ctx, rk_count(loss) == 1, RK_BAD_SHAPE,
+                    "backward: the loss %s is not one number", rk_tensor_label(loss).text))
+        return rk_status_of(ctx);
+    rk_scope scope = rk_scope_open(ctx);
+    rk_tensor *one = rk_full(ctx, loss->device, loss->dtype, loss->shape, 1);
+    rk_backward_from(ctx, &loss, &one, 1);
+    return rk_scope_close(ctx, scope);
+}

@@ -1,0 +1,74 @@
+// Matrix products.
+#include "runtime/tensor/autograd.h"
+#include "runtime/tensor/ops.h"
+
+static bool can_multiply(const rk_tensor *a, bool transpose_a, const rk_tensor *b,
+                         bool transpose_b) {
+    if (a->shape.axes < 2 || a->shape.axes != b->shape.axes || a->dtype != b->dtype ||
+        !rk_dtype_is_floating(a->dtype))
+        return false;
+    for (int axis = 0; axis < a->shape.axes - 2; axis++)
+        if (rk_extent(a, axis) != rk_extent(b, axis))
+            return false;
+    return rk_extent(a, transpose_a ? -2 : -1) == rk_extent(b, transpose_b ? -1 : -2);
+}
+
+static rk_tensor *multiply(rk_context *ctx, const rk_tensor *a, bool transpose_a,
+                           const rk_tensor *b, bool transpose_b) {
+    if (!rk_together(ctx, a, b, "matmul") ||
+        !rk_require(ctx, can_multiply(a, transpose_a, b, transpose_b), RK_BAD_SHAPE,
+                    "matmul: cannot multiply %s by %s%s", rk_tensor_label(a).text,
+                    transpose_b ? "the transpose of " : "", rk_tensor_label(b).text))
+        return NULL;
+    rk_shape shape = a->shape;
+    rk_product product = {
+        .batches = rk_shape_product(shape, 0, shape.axes - 2),
+        .m = rk_extent(a, transpose_a ? -1 : -2),
+        .k = rk_extent(a, transpose_a ? -2 : -1),
+        .n = rk_extent(b, transpose_b ? -2 : -1),
+        .transpose_a = transpose_a,
+        .transpose_b = transpose_b,
+    };
+    shape.extent[shape.axes - 2] = product.m;
+    shape.extent[shape.axes - 1] = product.n;
+    rk_tensor *out = rk_empty(ctx, a->device, a->dtype, shape);
+    if (rk_count(out) == 0)
+        return out;
+    rk_view views[] = {rk_view_of(out), rk_view_of(a), rk_view_of(b)};
+    rk_status status =
+        a->device->kernels->matmul(a->device, &views[0], &views[1], &views[2], &product);
+    return rk_kernel_done(ctx, a->device, status) == RK_OK ? out : NULL;
+}
+
+static rk_tensor *matmul_derivative(rk_context *ctx, const rk_node *node, rk_tensor *gradient,
+                                    int input) {
+    bool transpose_b = *(const bool *)node->settings;
+    const rk_tensor *a = node->saved[0];
+    const rk_tensor *b = node->saved[1];
+    if (input == 0)
+        return multiply(ctx, gradient, false, b, !transpose_b);
+    return transpose_b ? multiply(ctx, gradient, true, a, false)
+                       : multiply(ctx, a, true, gradient, false);
+}
+
+static rk_tensor *matmul(rk_context *ctx, rk_tensor *a, rk_tensor *b, bool transpose_b) {
+    rk_tensor *out = multiply(ctx, a, false, b, transpose_b);
+    if (!out)
+        return NULL;
+    return rk_record(ctx, out,
+                     (rk_operation){
+                         .name = "matmul",
+                         .derivative = matmul_derivative,
+                         .saved = {b->requires_grad ? a : NULL, a->requires_grad ? b : NULL},
+                         RK_INPUTS(a, b),
+                         RK_SETTINGS(transpose_b),
+                     });
+}
+
+rk_tensor *rk_matmul(rk_context *ctx, rk_tensor *a, rk_tensor *b) {
+    return matmul(ctx, a, b, false);
+}
+
+rk_tensor *rk_matmul_transposed(rk_context *ctx, rk_tensor *a, rk_tensor *b) {
+    return matmul(ctx, a, b, true);
+}

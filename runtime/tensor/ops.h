@@ -1,0 +1,55 @@
+// Differentiable operations. Operands share a device and a dtype. A negative axis counts from
+// the end.
+#pragma once
+
+#include "runtime/tensor/tensor.h"
+
+// Arithmetic, on floating-point tensors, with broadcasting
+
+rk_tensor *rk_add(rk_context *ctx, rk_tensor *a, rk_tensor *b);
+rk_tensor *rk_sub(rk_context *ctx, rk_tensor *a, rk_tensor *b);
+rk_tensor *rk_mul(rk_context *ctx, rk_tensor *a, rk_tensor *b);
+rk_tensor *rk_scale(rk_context *ctx, rk_tensor *x, double factor);
+rk_tensor *rk_rsqrt(rk_context *ctx, rk_tensor *x, double epsilon); // 1 / sqrt(x + epsilon)
+rk_tensor *rk_relu(rk_context *ctx, rk_tensor *x);
+rk_tensor *rk_tanh(rk_context *ctx, rk_tensor *x);
+rk_tensor *rk_gelu(rk_context *ctx, rk_tensor *x); // the exact one
+
+// Reductions, to a shape that broadcasts back to x's: [N, C, L] to [C, 1] reduces over N and L.
+
+rk_tensor *rk_sum_to(rk_context *ctx, rk_tensor *x, rk_shape shape);
+rk_tensor *rk_mean_to(rk_context *ctx, rk_tensor *x, rk_shape shape); // 0 over no elements
+
+// Over the last axis.
+rk_tensor *rk_softmax(rk_context *ctx, rk_tensor *x);
+rk_tensor *rk_log_softmax(rk_context *ctx, rk_tensor *x);
+
+// Products of matrices with the same leading axes: a [..., m, k] times b [..., k, n], or times the
+// transpose of b [..., n, k].
+
+rk_tensor *rk_matmul(rk_context *ctx, rk_tensor *a, rk_tensor *b);
+rk_tensor *rk_matmul_transposed(rk_context *ctx, rk_tensor *a, rk_tensor *b);
+
+// Layout, for any dtype. A reshape, and a slice of axis 0, share x's memory.
+
+rk_tensor *rk_reshape(rk_context *ctx, rk_tensor *x, rk_shape shape);
+rk_tensor *rk_permute(rk_context *ctx, rk_tensor *x, const int *order); // axis i is x's order[i]
+rk_tensor *rk_slice(rk_context *ctx, rk_tensor *x, int axis, int64_t first, int64_t length);
+rk_tensor *rk_concat(rk_context *ctx, rk_tensor *const *parts, int count, int axis);
+
+// x on another device, or x itself if it is there. The gradient travels back.
+rk_tensor *rk_to(rk_context *ctx, rk_tensor *x, rk_device *device);
+
+// The same, written over `storage`, whose memory the result shares.
+rk_tensor *rk_transfer_into(rk_context *ctx, rk_tensor *x, rk_tensor *storage);
+
+// Indexing. Indices are i64, and one out of range is an error.
+
+// table [count, dim] and indices [...] give [..., dim].
+rk_tensor *rk_take_rows(rk_context *ctx, rk_tensor *table, rk_tensor *indices);
+
+// x [..., classes] and indices [...] give [...], with 0 for RK_IGNORED_INDEX.
+rk_tensor *rk_pick(rk_context *ctx, rk_tensor *x, rk_tensor *indices);
+
+// images [N, C, H, W] give a row for each place of the window: [N, H', W', C * kernel area].
+rk_tensor *rk_unfold(rk_context *ctx, rk_tensor *images, rk_window window);

@@ -1,0 +1,31 @@
+// Safetensors files, as arrays in host memory: https://github.com/huggingface/safetensors
+// The dtypes are F32, F64, I32 and I64. Every error names the file.
+#pragma once
+
+#include "runtime/base/array.h"
+#include "runtime/base/error.h"
+#include "runtime/device/shape.h"
+
+typedef struct {
+    const char *name;
+    rk_dtype dtype;
+    rk_shape shape;
+    const void *values; // not necessarily aligned
+} rk_stored_tensor;
+
+typedef struct {
+    RK_ARRAY(rk_stored_tensor) tensors; // pointing into the two below
+    char *bytes;
+    struct json_t *header;
+} rk_safetensors;
+
+// Close the file whether or not this succeeds.
+rk_status rk_safetensors_read(rk_safetensors *file, const char *path, rk_error *error);
+void rk_safetensors_close(rk_safetensors *file);
+
+// NULL if there is none.
+const rk_stored_tensor *rk_safetensors_find(const rk_safetensors *file, const char *name);
+
+// Replaces the file only once the new one is whole.
+rk_status rk_safetensors_write(const char *path, const rk_stored_tensor *tensors, int count,
+                               rk_error *error);

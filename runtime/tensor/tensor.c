@@ -1,0 +1,181 @@
+#include "runtime/tensor/tensor.h"
+
+#include <stdlib.h>
+
+#include "runtime/tensor/autograd.h"
+
+rk_tensor *rk_retain(rk_tensor *x) {
+    if (x)
+        x->references++;
+    return x;
+}
+
+static void drop_history(rk_tensor *x) {
+    struct rk_node *node = x->node;
+    rk_tensor *grad = x->grad;
+    x->node = NULL;
+    x->grad = NULL;
+    rk_node_release(node);
+    rk_release(grad);
+}
+
+static void destroy(rk_tensor *x) {
+    drop_history(x);
+    rk_memory_release(x->memory);
+    *x->link = x->older;
+    if (x->older)
+        x->older->link = x->link;
+    free(x);
+}
+
+void rk_release(rk_tensor *x) {
+    if (x && --x->references == 0)
+        destroy(x);
+}
+
+void rk_reclaim_tensors(rk_context *ctx) {
+    // Pin them all first, so that none is freed through another's history during the walk.
+    for (rk_tensor *x = ctx->newest_tensor; x; x = x->older)
+        rk_retain(x);
+    for (rk_tensor *x = ctx->newest_tensor; x; x = x->older)
+        drop_history(x);
+    for (rk_tensor *x = ctx->newest_tensor, *older = NULL; x; x = older) {
+        older = x->older;
+        destroy(x);
+    }
+}
+
+void rk_hold(rk_tensor **holder, rk_tensor *x) {
+    rk_tensor *previous = *holder;
+    *holder = rk_retain(x);
+    rk_release(previous);
+}
+
+static void release_from_scope(void *x) {
+    rk_release(x);
+}
+
+rk_tensor *rk_keep(rk_context *ctx, rk_tensor *x) {
+    return rk_own(ctx, rk_retain(x), release_from_scope);
+}
+
+rk_tensor *rk_scope_return(rk_context *ctx, rk_scope scope, rk_tensor *result) {
+    result = rk_failed(ctx) ? NULL : rk_retain(result);
+    rk_scope_close(ctx, scope);
+    return rk_own(ctx, result, release_from_scope);
+}
+
+// Takes over the caller's reference to `description.memory`.
+static rk_tensor *create(rk_context *ctx, rk_tensor description) {
+    rk_tensor *x = rk_allocated(ctx, malloc(sizeof *x));
+    if (!x) {
+        rk_memory_release(description.memory);
+        return NULL;
+    }
+    *x = description;
+    x->references = 1;
+    x->older = ctx->newest_tensor;
+    x->link = &ctx->newest_tensor;
+    if (x->older)
+        x->older->link = &x->older;
+    ctx->newest_tensor = x;
+    return rk_own(ctx, x, release_from_scope);
+}
+
+rk_tensor *rk_empty(rk_context *ctx, rk_device *device, rk_dtype dtype, rk_shape shape) {
+    if (!rk_require(ctx, rk_shape_is_valid(shape), RK_BAD_SHAPE,
+                    "no tensor can have a negative extent, over %d axes or over 2^40 elements",
+                    RK_MAX_AXES))
+        return NULL;
+    rk_memory *memory =
+        rk_memory_allocate(device, rk_shape_count(shape) * (int64_t)rk_dtype_size(dtype));
+    if (!memory) {
+        rk_kernel_done(ctx, device, RK_OUT_OF_MEMORY);
+        return NULL;
+    }
+    return create(ctx,
+                  (rk_tensor){.shape = shape, .dtype = dtype, .device = device, .memory = memory});
+}
+
+rk_tensor *rk_tensor_from(rk_context *ctx, rk_device *device, rk_dtype dtype, rk_shape shape,
+                          const void *values) {
+    rk_tensor *x = rk_empty(ctx, device, dtype, shape);
+    return rk_write(ctx, x, values) == RK_OK ? x : NULL;
+}
+
+rk_tensor *rk_alias(rk_context *ctx, const rk_tensor *x, int64_t first, rk_shape shape) {
+    if (!rk_given(ctx, x, "alias") ||
+        !rk_require(ctx,
+                    rk_shape_is_valid(shape) && first >= 0 &&
+                        first <= rk_count(x) - rk_shape_count(shape),
+                    RK_BAD_SHAPE, "alias: the view reaches outside %s", rk_tensor_label(x).text))
+        return NULL;
+    return create(ctx, (rk_tensor){.shape = shape,
+                                   .dtype = x->dtype,
+                                   .device = x->device,
+                                   .memory = rk_memory_retain(x->memory),
+                                   .offset = x->offset + first});
+}
+
+rk_tensor *rk_detach(rk_context *ctx, const rk_tensor *x) {
+    return rk_given(ctx, x, "detach") ? rk_alias(ctx, x, 0, x->shape) : NULL;
+}
+
+int64_t rk_count(const rk_tensor *x) {
+    return x ? rk_shape_count(x->shape) : 0;
+}
+
+int64_t rk_bytes(const rk_tensor *x) {
+    return x ? rk_count(x) * (int64_t)rk_dtype_size(x->dtype) : 0;
+}
+
+int64_t rk_extent(const rk_tensor *x, int axis) {
+    if (!x || axis >= x->shape.axes || axis < -x->shape.axes)
+        return 0;
+    return x->shape.extent[axis < 0 ? axis + x->shape.axes : axis];
+}
+
+rk_label rk_tensor_label(const rk_tensor *x) {
+    return rk_label_of("%s%s", rk_dtype_name(x->dtype), rk_shape_label(x->shape).text);
+}
+
+rk_status rk_read(rk_context *ctx, const rk_tensor *x, void *values) {
+    if (!rk_given(ctx, x, "read") || rk_count(x) == 0)
+        return rk_status_of(ctx);
+    rk_view view = rk_view_of(x);
+    return rk_kernel_done(ctx, x->device, x->device->kernels->download(x->device, values, &view));
+}
+
+rk_status rk_write(rk_context *ctx, rk_tensor *x, const void *values) {
+    if (!rk_given(ctx, x, "write") || rk_count(x) == 0)
+        return rk_status_of(ctx);
+    rk_view view = rk_view_of(x);
+    return rk_kernel_done(ctx, x->device, x->device->kernels->upload(x->device, &view, values));
+}
+
+double rk_item(rk_context *ctx, const rk_tensor *x) {
+    int64_t element = 0; // room for any dtype
+    if (!rk_given(ctx, x, "item") ||
+        !rk_require(ctx, rk_count(x) == 1, RK_BAD_SHAPE, "item: %s is not one number",
+                    rk_tensor_label(x).text) ||
+        rk_read(ctx, x, &element) != RK_OK)
+        return 0;
+    return rk_dtype_load(x->dtype, &element, 0);
+}
+
+bool rk_together(rk_context *ctx, const rk_tensor *a, const rk_tensor *b, const char *operation) {
+    return rk_given(ctx, a, operation) && rk_given(ctx, b, operation) &&
+           rk_require(ctx, a->device == b->device, RK_WRONG_DEVICE,
+                      "%s: one operand is on %s and another on %s", operation,
+                      rk_device_label(a->device).text, rk_device_label(b->device).text);
+}
+
+rk_view rk_view_of(const rk_tensor *x) {
+    return rk_view_contiguous(x->memory, x->dtype, x->offset, x->shape);
+}
+
+rk_status rk_kernel_done(rk_context *ctx, const rk_device *device, rk_status status) {
+    if (status == RK_OK)
+        return RK_OK;
+    return rk_fail_at(ctx, (rk_location){0}, status, "%s", device->error.message);
+}
