@@ -1,0 +1,85 @@
+#include "runtime/comm/job.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "runtime/device/cpu/cpu.h"
+#include "runtime/tensor/observe.h"
+
+typedef struct {
+    rk_device device;
+    rk_driver driver; // zeroed until the device is open
+} open_device;
+
+static void close_device(void *object) {
+    open_device *entry = object;
+    if (entry->driver.close)
+        entry->driver.close(&entry->device);
+}
+
+static rk_device *new_device(rk_context *ctx, rk_driver driver, int index, int64_t budget) {
+    open_device *entry = RK_NEW_OBJECT(ctx, open_device, close_device);
+    if (!entry)
+        return NULL;
+    rk_device *device = &entry->device;
+    *device = (rk_device){.index = index, .budget = budget};
+    if (rk_kernel_done(ctx, device, driver.open(device, ctx->rank, driver.settings)) != RK_OK)
+        return NULL;
+    entry->driver = driver;
+    return device;
+}
+
+static void set_up(rk_context *ctx, const rk_job *job) {
+    int count = job->devices ? job->devices : 1;
+    ctx->host = new_device(ctx, rk_cpu_driver(), RK_HOST_INDEX, 0);
+    ctx->devices = RK_NEW(ctx, rk_device *, count);
+    for (int i = 0; i < count && !rk_failed(ctx); i++)
+        ctx->devices[i] = new_device(ctx, job->driver, i, job->budget);
+    int *everyone = RK_NEW(ctx, int, job->world_size);
+    if (rk_failed(ctx))
+        return;
+    ctx->device = ctx->devices[0];
+    ctx->device_count = count;
+    for (int rank = 0; rank < job->world_size; rank++)
+        everyone[rank] = rank;
+    ctx->world = rk_group_of(ctx, "world", everyone, job->world_size);
+}
+
+static void report_exit(rk_context *ctx) {
+    rk_exit_event event = {
+        .status = rk_status_of(ctx),
+        .leaked_bytes = rk_memory_in_use(ctx).live_bytes,
+        .traffic = ctx->comm->traffic,
+    };
+    rk_text_copy(event.message, sizeof event.message, ctx->error.message);
+    if (ctx->error.where.file)
+        snprintf(event.location, sizeof event.location, "%s:%d", ctx->error.where.file,
+                 ctx->error.where.line);
+    for (int i = 0; i < ctx->device_count; i++)
+        if (ctx->devices[i]->peak_bytes > event.peak_bytes)
+            event.peak_bytes = ctx->devices[i]->peak_bytes;
+    rk_emit(ctx, (rk_event){.kind = RK_EVENT_EXIT, .body = &event, .body_size = sizeof event});
+}
+
+rk_status rk_run_rank(const rk_job *job, int rank, rk_transport transport, rk_error *error) {
+    rk_context context = {.rank = rank, .records_gradients = true, .recorder = job->recorder};
+    rk_comm comm = {.ctx = &context, .world_size = job->world_size, .transport = transport};
+    rk_context *ctx = &context;
+    ctx->comm = &comm;
+
+    rk_scope life = rk_scope_open(ctx);
+    set_up(ctx, job);
+    rk_scope work = rk_scope_open(ctx);
+    if (!rk_failed(ctx))
+        job->main(ctx, job->user);
+    rk_wait(ctx, comm.last_ticket);
+    rk_scope_close(ctx, work);
+    rk_comm_close(&comm);
+    report_exit(ctx);
+
+    rk_reclaim_tensors(ctx);
+    rk_scope_close(ctx, life);
+    free(ctx->cleanups.items);
+    *error = ctx->error;
+    return error->status;
+}

@@ -1,0 +1,83 @@
+#include "runtime/comm/ledger.h"
+
+#include <stdio.h>
+
+static const struct {
+    const char *name;
+    const char *peer_word; // NULL if the operation has no peer or root
+    bool reduces;
+} ops[RK_COMM_OPS] = {
+    [RK_ALL_REDUCE] = {.name = "all_reduce", .reduces = true},
+    [RK_ALL_GATHER] = {.name = "all_gather"},
+    [RK_REDUCE_SCATTER] = {.name = "reduce_scatter", .reduces = true},
+    [RK_BROADCAST] = {.name = "broadcast", .peer_word = "from"},
+    [RK_REDUCE] = {.name = "reduce", .peer_word = "to", .reduces = true},
+    [RK_BARRIER] = {.name = "barrier"},
+    [RK_SEND] = {.name = "send", .peer_word = "to"},
+    [RK_RECEIVE] = {.name = "receive", .peer_word = "from"},
+};
+
+const char *rk_comm_op_name(rk_comm_op op) {
+    return ops[op].name;
+}
+
+rk_signature rk_signature_of(const rk_request *request) {
+    rk_signature signature = {.op = request->op, .peer = -1};
+    if (request->tensor) {
+        signature.dtype = request->tensor->dtype;
+        signature.shape = request->tensor->shape;
+    }
+    if (ops[request->op].reduces)
+        signature.reduction = request->reduction;
+    if (ops[request->op].peer_word)
+        signature.peer = request->group->members[request->peer];
+    return signature;
+}
+
+const char *rk_signature_conflict(const rk_signature *a, const rk_signature *b) {
+    bool collective = rk_is_collective(a->op);
+    if (collective && (a->op != b->op || a->reduction != b->reduction))
+        return "operation";
+    if (a->dtype != b->dtype)
+        return "dtype";
+    if (rk_shape_count(a->shape) != rk_shape_count(b->shape))
+        return "size";
+    return collective && a->peer != b->peer ? "root" : NULL;
+}
+
+rk_label rk_signature_label(const rk_signature *signature) {
+    static const char *const reductions[] = {[RK_SUM] = "sum", [RK_MAX] = "max", [RK_MIN] = "min"};
+    rk_label label = rk_label_of("%s", ops[signature->op].name);
+    if (ops[signature->op].reduces)
+        rk_text_append(label.text, sizeof label.text, "(%s)", reductions[signature->reduction]);
+    if (signature->op != RK_BARRIER)
+        rk_text_append(label.text, sizeof label.text, " %s%s", rk_dtype_name(signature->dtype),
+                       rk_shape_label(signature->shape).text);
+    if (ops[signature->op].peer_word)
+        rk_text_append(label.text, sizeof label.text, " %s rank %d", ops[signature->op].peer_word,
+                       signature->peer);
+    return label;
+}
+
+void rk_ledger_add_group(rk_context *ctx, const rk_group *group) {
+    rk_group_event event = {.id = group->id};
+    rk_text_copy(event.name, sizeof event.name, group->name);
+    rk_emit(ctx, (rk_event){.kind = RK_EVENT_GROUP,
+                            .body = &event,
+                            .body_size = sizeof event,
+                            .tail = group->members,
+                            .tail_size = group->size * sizeof(int)});
+}
+
+void rk_ledger_add(rk_context *ctx, const rk_request *request, int64_t sequence, rk_ticket batch) {
+    rk_ledger_entry entry = {
+        .group = request->group->id,
+        .sequence = sequence,
+        .batch = batch,
+        .signature = rk_signature_of(request),
+    };
+    if (request->where.file)
+        snprintf(entry.location, sizeof entry.location, "%s:%d", request->where.file,
+                 request->where.line);
+    rk_emit(ctx, (rk_event){.kind = RK_EVENT_POSTED, .body = &entry, .body_size = sizeof entry});
+}

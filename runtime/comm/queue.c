@@ -1,0 +1,167 @@
+#include "runtime/comm/queue.h"
+
+#include <stdlib.h>
+
+// Failures point at the caller's line.
+#define require(ctx, request, condition, status, ...)                                              \
+    (!rk_failed(ctx) &&                                                                            \
+     ((condition) || (rk_fail_at(ctx, (request)->where, status, __VA_ARGS__), false)))
+
+static bool has_room_for_all(rk_context *ctx, const rk_request *request) {
+    const char *name = rk_comm_op_name(request->op);
+    const rk_tensor *part = request->tensor;
+    const rk_tensor *all = request->all;
+    if (!rk_together(ctx, part, all, name))
+        return false;
+    bool whole_parts =
+        all->dtype == part->dtype && rk_count(part) > 0 && rk_count(all) % rk_count(part) == 0;
+    rk_label room = whole_parts ? rk_count_label(rk_count(all) / rk_count(part), "rank")
+                                : rk_label_of("no whole number of %s", rk_tensor_label(part).text);
+    return require(
+        ctx, request,
+        all->dtype == part->dtype && rk_count(all) == request->group->size * rk_count(part),
+        RK_BAD_SHAPE, "%s: %s has room for %s, but group %s has %d", name,
+        rk_tensor_label(all).text, room.text, request->group->name, request->group->size);
+}
+
+static bool is_valid(rk_context *ctx, const rk_request *request, bool batched) {
+    const char *name = rk_comm_op_name(request->op);
+    const rk_group *group = request->group;
+    bool collective = rk_is_collective(request->op);
+    if (!require(ctx, request, group, RK_INVALID, "%s: there is no group", name) ||
+        !require(ctx, request, request->tensor || request->op == RK_BARRIER, RK_INVALID,
+                 "%s: there is no tensor", name) ||
+        !require(ctx, request, request->peer >= 0 && request->peer < group->size, RK_INVALID,
+                 "%s: group %s has no member %d, only %d", name, group->name, request->peer,
+                 group->size) ||
+        !require(ctx, request, request->reduction != RK_SUM_OF_SQUARES, RK_INVALID,
+                 "%s: ranks reduce by sum, max or min", name) ||
+        !require(ctx, request, !collective || !batched, RK_INVALID,
+                 "%s: a batch takes only sends and receives", name) ||
+        !require(ctx, request, collective || batched || request->peer != group->index, RK_INVALID,
+                 "%s: a rank can be its own peer only inside a batch", name) ||
+        !require(ctx, request, !request->tensor || request->tensor->device != ctx->host,
+                 RK_WRONG_DEVICE, "%s: the tensor is on the host, not on a device", name))
+        return false;
+    return (request->op != RK_ALL_GATHER && request->op != RK_REDUCE_SCATTER) ||
+           has_room_for_all(ctx, request);
+}
+
+// An empty collective, or one in place among one member.
+static bool has_nothing_to_do(const rk_request *request) {
+    return rk_is_collective(request->op) && ((request->tensor && rk_count(request->tensor) == 0) ||
+                                             (request->group->size == 1 && !request->all));
+}
+
+static bool can_count_messages(rk_context *ctx, rk_group *group) {
+    if (!group->sends) {
+        group->sends = rk_allocated(ctx, calloc(2 * (size_t)group->size, sizeof(int64_t)));
+        group->receives = group->sends ? group->sends + group->size : NULL;
+    }
+    return group->sends != NULL;
+}
+
+static rk_transfer open_transfer(rk_comm *comm, const rk_request *request) {
+    rk_group *group = request->group;
+    int64_t *posted = request->op == RK_SEND      ? &group->sends[request->peer]
+                      : request->op == RK_RECEIVE ? &group->receives[request->peer]
+                                                  : &group->collectives;
+    rk_transfer transfer = {
+        .request = *request, .sequence = (*posted)++, .ledger_index = comm->ledger_length++};
+    rk_retain(request->tensor);
+    rk_retain(request->all);
+    comm->traffic.collectives += rk_is_collective(request->op);
+    comm->traffic.messages += request->op == RK_SEND;
+    rk_ledger_add(comm->ctx, request, transfer.sequence, comm->last_ticket);
+    return transfer;
+}
+
+static rk_ticket enqueue(rk_context *ctx, const rk_request *requests, int count, bool batched) {
+    for (int i = 0; i < count; i++)
+        if (!is_valid(ctx, &requests[i], batched) ||
+            (!rk_is_collective(requests[i].op) && !can_count_messages(ctx, requests[i].group)))
+            return 0;
+    if (count == 0 || has_nothing_to_do(&requests[0]))
+        return 0;
+    rk_work *work = rk_allocated(ctx, malloc(sizeof *work + count * sizeof(rk_transfer)));
+    if (!work)
+        return 0;
+
+    rk_comm *comm = ctx->comm;
+    *work = (rk_work){.ticket = ++comm->last_ticket, .count = count, .unfinished = count};
+    for (int i = 0; i < count; i++)
+        work->transfers[i] = open_transfer(comm, &requests[i]);
+    *(comm->oldest ? &comm->newest->next : &comm->oldest) = work;
+    comm->newest = work;
+    if (!comm->current)
+        comm->current = work;
+    comm->transport.progress(comm->transport.self, comm);
+    return comm->last_ticket;
+}
+
+rk_ticket rk_post(rk_context *ctx, rk_request request) {
+    return enqueue(ctx, &request, 1, false);
+}
+
+rk_ticket rk_post_batch(rk_context *ctx, const rk_request *requests, int count) {
+    return enqueue(ctx, requests, count, true);
+}
+
+void rk_transfer_complete(rk_comm *comm, rk_transfer *transfer) {
+    transfer->done = true;
+    rk_emit(comm->ctx, (rk_event){.kind = RK_EVENT_COMPLETED,
+                                  .body = &transfer->ledger_index,
+                                  .body_size = sizeof(int)});
+    if (--comm->current->unfinished == 0)
+        comm->current = comm->current->next;
+}
+
+static void free_oldest(rk_comm *comm) {
+    rk_work *work = comm->oldest;
+    comm->oldest = work->next;
+    for (int i = 0; i < work->count; i++) {
+        rk_release(work->transfers[i].request.tensor);
+        rk_release(work->transfers[i].request.all);
+    }
+    free(work);
+}
+
+// Tensors are let go here and not when their transfer ends, so that memory use is the same under
+// every schedule.
+rk_status rk_wait(rk_context *ctx, rk_ticket ticket) {
+    rk_comm *comm = ctx->comm;
+    while (!rk_failed(ctx) && comm->oldest && comm->oldest->ticket <= ticket) {
+        rk_error error;
+        if (comm->transport.wait(comm->transport.self, comm, comm->oldest, &error) != RK_OK)
+            return rk_fail_at(ctx, comm->oldest->transfers[0].request.where, error.status, "%s",
+                              error.message);
+        free_oldest(comm);
+    }
+    return rk_status_of(ctx);
+}
+
+rk_status rk_communicate(rk_context *ctx, rk_request request) {
+    return rk_wait(ctx, rk_post(ctx, request));
+}
+
+bool rk_any_at(rk_context *ctx, rk_group *group, bool flag, rk_location where) {
+    rk_scope scope = rk_scope_open(ctx);
+    rk_tensor *vote = rk_tensor_from(ctx, ctx->device, RK_I32, RK_SCALAR, &(int32_t){flag});
+    rk_request request = rk_all_reduce_request(group, vote, RK_MAX);
+    request.where = where;
+    rk_communicate(ctx, request);
+    bool any = rk_item(ctx, vote) != 0;
+    rk_scope_close(ctx, scope);
+    return any;
+}
+
+void rk_comm_close(rk_comm *comm) {
+    comm->transport.leave(comm->transport.self, comm);
+    while (comm->oldest)
+        free_oldest(comm);
+    RK_EACH(group, comm->groups) {
+        free((*group)->sends);
+        free(*group);
+    }
+    free(comm->groups.items);
+}

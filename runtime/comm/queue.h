@@ -1,0 +1,57 @@
+// A rank's queue of communication, and the table through which a backend moves it along.
+#pragma once
+
+#include "runtime/comm/ledger.h"
+
+typedef struct {
+    rk_request request; // its tensors are retained
+    int64_t sequence;
+    int ledger_index;
+    bool done;
+} rk_transfer;
+
+// One entry of the queue: a collective, or a batch of sends and receives.
+typedef struct rk_work {
+    struct rk_work *next;
+    rk_ticket ticket;
+    int count, unfinished;
+    rk_transfer transfers[];
+} rk_work;
+
+typedef struct rk_comm rk_comm;
+
+// A backend works on `comm->current` alone. It moves nothing between signatures that conflict:
+// those stay unfinished, for the checks to find in the ledgers.
+typedef struct {
+    void *self;
+    // The queue has grown.
+    void (*progress)(void *self, rk_comm *comm);
+    // Returns once `work` has ended, or with the reason why it never will.
+    rk_status (*wait)(void *self, rk_comm *comm, const rk_work *work, rk_error *error);
+    // The rank is ending: forget its queue.
+    void (*leave)(void *self, rk_comm *comm);
+} rk_transport;
+
+typedef struct {
+    int64_t collectives, messages; // posted; a message is a send
+} rk_traffic;
+
+struct rk_comm {
+    rk_context *ctx;
+    int world_size;
+    rk_transport transport;
+    RK_ARRAY(rk_group *) groups;
+
+    rk_work *oldest;  // not yet waited for
+    rk_work *current; // the first that has not ended, or NULL
+    rk_work *newest;
+    rk_ticket last_ticket;
+    int ledger_length;
+    rk_traffic traffic;
+};
+
+// For the backend to call on a transfer of `comm->current`, which moves on once all are done.
+void rk_transfer_complete(rk_comm *comm, rk_transfer *transfer);
+
+// Leaves the transport, and frees the groups and whatever is still queued.
+void rk_comm_close(rk_comm *comm);

@@ -1,0 +1,72 @@
+// What each collective does to the data. Sums go in the group's order and are computed once, so
+// every member gets the same bits, under every seed.
+#include "runtime/comm/sim/network.h"
+
+static rk_view part_of(rk_view whole, int64_t count, int index) {
+    return rk_view_contiguous(whole.memory, whole.dtype, whole.offset + index * count,
+                              RK_SHAPE(count));
+}
+
+static const rk_tensor *contribution(const rk_request *request) {
+    return request->op == RK_REDUCE_SCATTER ? request->all : request->tensor;
+}
+
+static rk_view reduce_contributions(rk_network *network, const rk_request *const *requests,
+                                    int size) {
+    static const rk_formula formulas[] = {
+        [RK_SUM] = RK_ADD, [RK_MAX] = RK_MAXIMUM, [RK_MIN] = RK_MINIMUM};
+    const rk_tensor *first = contribution(requests[0]);
+    rk_view total = rk_network_scratch(network, first->dtype, rk_count(first));
+    rk_view next = rk_network_scratch(network, first->dtype, rk_count(first));
+    rk_map_call fold_in = {
+        .formula = formulas[requests[0]->reduction], .out = total, .in = {total, next}};
+    rk_network_copy(network, total, rk_view_of(first));
+    for (int i = 1; i < size; i++) {
+        rk_network_copy(network, next, rk_view_of(contribution(requests[i])));
+        if (network->error.status == RK_OK)
+            network->scratch.kernels->map(&network->scratch, &fold_in);
+    }
+    rk_memory_release(next.memory);
+    return total;
+}
+
+static void run_reduction(rk_network *network, const rk_request *const *requests, int size) {
+    rk_view total = reduce_contributions(network, requests, size);
+    for (int i = 0; i < size; i++) {
+        const rk_request *request = requests[i];
+        int part = request->op == RK_REDUCE_SCATTER ? i : 0;
+        if (request->op != RK_REDUCE || request->peer == i)
+            rk_network_copy(network, rk_view_of(request->tensor),
+                            part_of(total, rk_count(request->tensor), part));
+    }
+    rk_memory_release(total.memory);
+}
+
+static void run_all_gather(rk_network *network, const rk_request *const *requests, int size) {
+    int64_t count = rk_count(requests[0]->tensor);
+    rk_view all = rk_network_scratch(network, requests[0]->tensor->dtype, size * count);
+    for (int i = 0; i < size; i++)
+        rk_network_copy(network, part_of(all, count, i), rk_view_of(requests[i]->tensor));
+    for (int i = 0; i < size; i++)
+        rk_network_copy(network, rk_view_of(requests[i]->all), all);
+    rk_memory_release(all.memory);
+}
+
+static void run_broadcast(rk_network *network, const rk_request *const *requests, int size) {
+    int root = requests[0]->peer;
+    for (int i = 0; i < size; i++)
+        if (i != root)
+            rk_network_copy(network, rk_view_of(requests[i]->tensor),
+                            rk_view_of(requests[root]->tensor));
+}
+
+void rk_network_run_collective(rk_network *network, const rk_request *const *requests, int size) {
+    if (size == 0 || requests[0]->op == RK_BARRIER)
+        return;
+    if (requests[0]->op == RK_ALL_GATHER)
+        run_all_gather(network, requests, size);
+    else if (requests[0]->op == RK_BROADCAST)
+        run_broadcast(network, requests, size);
+    else
+        run_reduction(network, requests, size);
+}

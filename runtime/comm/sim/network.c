@@ -1,0 +1,171 @@
+#include "runtime/comm/sim/network.h"
+
+#include <stdlib.h>
+
+#include "runtime/device/cpu/cpu.h"
+
+rk_status rk_network_open(rk_network *network, int world_size, int64_t eager, rk_error *error) {
+    *network = (rk_network){
+        .world_size = world_size,
+        .eager = eager,
+        .endpoints = calloc(world_size, sizeof(rk_endpoint)),
+        .stirred = calloc(world_size, sizeof(int)),
+        .scratch = {.index = RK_HOST_INDEX},
+    };
+    if (!network->endpoints || !network->stirred)
+        return rk_error_no_memory(error);
+    return rk_cpu_driver().open(&network->scratch, 0, NULL);
+}
+
+static void discard_letter(rk_letter **link) {
+    rk_letter *letter = *link;
+    *link = letter->next;
+    rk_memory_release(letter->contents.memory);
+    free(letter);
+}
+
+void rk_network_close(rk_network *network) {
+    for (int rank = 0; network->endpoints && rank < network->world_size; rank++)
+        while (network->endpoints[rank].letters)
+            discard_letter(&network->endpoints[rank].letters);
+    free(network->endpoints);
+    free(network->stirred);
+}
+
+rk_view rk_network_scratch(rk_network *network, rk_dtype dtype, int64_t count) {
+    rk_memory *memory =
+        rk_memory_allocate(&network->scratch, count * (int64_t)rk_dtype_size(dtype));
+    if (!memory)
+        rk_error_no_memory(&network->error);
+    return rk_view_contiguous(memory, dtype, 0, RK_SHAPE(count));
+}
+
+void rk_network_copy(rk_network *network, rk_view out, rk_view in) {
+    if (network->error.status == RK_OK)
+        rk_device_copy(&out, &in, &network->error);
+}
+
+static void stir(rk_network *network, int rank) {
+    if (!network->endpoints[rank].stirred)
+        network->stirred[network->stirred_count++] = rank;
+    network->endpoints[rank].stirred = true;
+}
+
+static void complete(rk_network *network, int rank, rk_transfer *transfer) {
+    if (network->error.status != RK_OK)
+        return;
+    rk_transfer_complete(network->endpoints[rank].comm, transfer);
+    stir(network, rank);
+}
+
+static rk_work *current_work(const rk_network *network, int rank) {
+    const rk_comm *comm = network->endpoints[rank].comm;
+    return comm ? comm->current : NULL;
+}
+
+// What `rank` has under way that `transfer` can meet, or NULL.
+static rk_transfer *partner_on(const rk_network *network, int rank, const rk_transfer *transfer) {
+    const rk_request *ours = &transfer->request;
+    rk_work *work = current_work(network, rank);
+    for (int i = 0; work && i < work->count; i++) {
+        rk_transfer *other = &work->transfers[i];
+        const rk_request *theirs = &other->request;
+        bool paired = rk_is_collective(ours->op)
+                          ? rk_is_collective(theirs->op)
+                          : theirs->op == (ours->op == RK_SEND ? RK_RECEIVE : RK_SEND) &&
+                                theirs->peer == ours->group->index;
+        if (other->done || !paired || theirs->group->id != ours->group->id ||
+            other->sequence != transfer->sequence)
+            continue;
+        rk_signature a = rk_signature_of(ours);
+        rk_signature b = rk_signature_of(theirs);
+        return rk_signature_conflict(&a, &b) ? NULL : other;
+    }
+    return NULL;
+}
+
+static void try_collective(rk_network *network, const rk_transfer *transfer) {
+    const rk_group *group = transfer->request.group;
+    const rk_request *requests[RK_MAX_RANKS];
+    for (int i = 0; i < group->size; i++) {
+        const rk_transfer *partner = partner_on(network, group->members[i], transfer);
+        if (!partner)
+            return;
+        requests[i] = &partner->request;
+    }
+    rk_network_run_collective(network, requests, group->size);
+    for (int i = 0; i < group->size; i++)
+        complete(network, group->members[i],
+                 &current_work(network, group->members[i])->transfers[0]);
+}
+
+static void post_letter(rk_network *network, int sender, int receiver, rk_transfer *send) {
+    const rk_tensor *tensor = send->request.tensor;
+    rk_letter *letter = malloc(sizeof *letter);
+    if (!letter) {
+        rk_error_no_memory(&network->error);
+        return;
+    }
+    *letter = (rk_letter){
+        .next = network->endpoints[receiver].letters,
+        .group = send->request.group->id,
+        .sender = sender,
+        .sequence = send->sequence,
+        .signature = rk_signature_of(&send->request),
+        .contents = rk_network_scratch(network, tensor->dtype, rk_count(tensor)),
+    };
+    network->endpoints[receiver].letters = letter;
+    rk_network_copy(network, letter->contents, rk_view_of(tensor));
+    complete(network, sender, send);
+    stir(network, receiver);
+}
+
+static void collect_letter(rk_network *network, int receiver, rk_transfer *receive) {
+    rk_signature wanted = rk_signature_of(&receive->request);
+    for (rk_letter **link = &network->endpoints[receiver].letters; *link; link = &(*link)->next) {
+        const rk_letter *letter = *link;
+        if (letter->group == receive->request.group->id && letter->sender == wanted.peer &&
+            letter->sequence == receive->sequence &&
+            !rk_signature_conflict(&letter->signature, &wanted)) {
+            rk_network_copy(network, rk_view_of(receive->request.tensor), letter->contents);
+            discard_letter(link);
+            complete(network, receiver, receive);
+            return;
+        }
+    }
+}
+
+static void try_message(rk_network *network, int rank, rk_transfer *transfer) {
+    const rk_request *request = &transfer->request;
+    int peer = request->group->members[request->peer];
+    bool sending = request->op == RK_SEND;
+    rk_transfer *partner = partner_on(network, peer, transfer);
+    if (partner) {
+        rk_view ours = rk_view_of(request->tensor);
+        rk_view theirs = rk_view_of(partner->request.tensor);
+        rk_network_copy(network, sending ? theirs : ours, sending ? ours : theirs);
+        complete(network, rank, transfer);
+        complete(network, peer, partner);
+    } else if (!sending) {
+        collect_letter(network, rank, transfer);
+    } else if (network->eager > 0 && rk_bytes(request->tensor) <= network->eager) {
+        post_letter(network, rank, peer, transfer);
+    }
+}
+
+void rk_network_progress(rk_network *network, rk_comm *comm) {
+    network->endpoints[comm->ctx->rank].comm = comm;
+    stir(network, comm->ctx->rank);
+    while (network->stirred_count > 0) {
+        int rank = network->stirred[--network->stirred_count];
+        network->endpoints[rank].stirred = false;
+        rk_work *work = network->error.status == RK_OK ? current_work(network, rank) : NULL;
+        for (int i = 0; work && i < work->count; i++) {
+            rk_transfer *transfer = &work->transfers[i];
+            if (rk_is_collective(transfer->request.op))
+                try_collective(network, transfer);
+            else if (!transfer->done)
+                try_message(network, rank, transfer);
+        }
+    }
+}

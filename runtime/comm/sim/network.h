@@ -1,0 +1,44 @@
+// The simulated network: finds queue entries that can meet, and carries them out.
+#pragma once
+
+#include "runtime/comm/queue.h"
+
+// A send that did not wait, in the network's own memory.
+typedef struct rk_letter {
+    struct rk_letter *next;
+    uint64_t group;
+    int sender;
+    int64_t sequence;
+    rk_signature signature;
+    rk_view contents;
+} rk_letter;
+
+typedef struct {
+    rk_comm *comm; // NULL until the rank first posts, and after it has left
+    rk_letter *letters;
+    bool stirred; // whether it is on the list of queues to look at again
+} rk_endpoint;
+
+typedef struct {
+    int world_size;
+    int64_t eager;
+    rk_endpoint *endpoints; // [world_size]
+    int *stirred;           // [world_size]
+    int stirred_count;
+    rk_device scratch; // for letters and partial sums, which count toward no rank's budget
+    rk_error error;    // a device's failure, after which nothing moves
+} rk_network;
+
+// Close the network whether or not this succeeds.
+rk_status rk_network_open(rk_network *network, int world_size, int64_t eager, rk_error *error);
+void rk_network_close(rk_network *network);
+
+// Does everything that has become possible now that this rank's queue has grown.
+void rk_network_progress(rk_network *network, rk_comm *comm);
+
+// Moves the data of a collective. `requests` has each member's, in the group's order.
+void rk_network_run_collective(rk_network *network, const rk_request *const *requests, int size);
+
+// Both do nothing once the network has failed. Release the view's memory when done.
+rk_view rk_network_scratch(rk_network *network, rk_dtype dtype, int64_t count);
+void rk_network_copy(rk_network *network, rk_view out, rk_view in);
