@@ -1,0 +1,25 @@
+#include "runtime/nn/layers.h"
+#include "runtime/tensor/ops.h"
+
+static rk_tensor *layernorm_forward(rk_context *ctx, rk_module *self, rk_tensor *x) {
+    rk_tensor *weight = rk_tensor_of(ctx, self, "weight");
+    if (!rk_require(ctx, x->shape.axes > 0 && rk_extent(x, -1) == rk_count(weight), RK_BAD_SHAPE,
+                    "needs %s on the last axis, but the input is %s",
+                    rk_count_label(rk_count(weight), "feature").text, rk_tensor_label(x).text))
+        return NULL;
+    rk_shape per_row = x->shape;
+    per_row.extent[per_row.axes - 1] = 1;
+    rk_tensor *centered = rk_sub(ctx, x, rk_mean_to(ctx, x, per_row));
+    rk_tensor *variance = rk_mean_to(ctx, rk_mul(ctx, centered, centered), per_row);
+    rk_tensor *normal =
+        rk_mul(ctx, centered, rk_rsqrt(ctx, variance, *(const double *)self->state));
+    return rk_add(ctx, rk_mul(ctx, normal, weight), rk_tensor_of(ctx, self, "bias"));
+}
+
+rk_module *rk_layernorm(rk_context *ctx, int64_t dim, double epsilon) {
+    rk_module *module =
+        rk_module_new(ctx, "layernorm", layernorm_forward, RK_COPY_OF(ctx, epsilon));
+    rk_add_parameter(ctx, module, "weight", RK_SHAPE(dim), 1, 0);
+    rk_add_parameter(ctx, module, "bias", RK_SHAPE(dim), 0, 0);
+    return module;
+}

@@ -1,0 +1,43 @@
+#include "runtime/nn/loss.h"
+
+#include "runtime/tensor/compute.h"
+#include "runtime/tensor/ops.h"
+
+static rk_tensor *squared_errors(rk_context *ctx, rk_tensor *output, rk_tensor *targets) {
+    if (!rk_require(
+            ctx, rk_shape_equal(output->shape, targets->shape) && output->dtype == targets->dtype,
+            RK_BAD_SHAPE, "the output is %s, but the targets are %s", rk_tensor_label(output).text,
+            rk_tensor_label(targets).text))
+        return NULL;
+    rk_tensor *error = rk_sub(ctx, output, targets);
+    return rk_mul(ctx, error, error);
+}
+
+static rk_tensor *surprisals(rk_context *ctx, rk_tensor *output, rk_tensor *targets) {
+    return rk_scale(ctx, rk_pick(ctx, rk_log_softmax(ctx, output), targets), -1);
+}
+
+rk_tensor *rk_loss_sum(rk_context *ctx, rk_loss loss, rk_tensor *output, rk_tensor *targets) {
+    const char *name = loss == RK_MSE ? "mse" : "cross_entropy";
+    if (!rk_together(ctx, output, targets, name))
+        return NULL;
+    rk_scope scope = rk_scope_open(ctx);
+    rk_tensor *terms = (loss == RK_MSE ? squared_errors : surprisals)(ctx, output, targets);
+    rk_tensor *sum = rk_sum_to(ctx, terms, RK_SCALAR);
+    if (!sum)
+        rk_error_prefix(&ctx->error, "in %s", name);
+    return rk_scope_return(ctx, scope, sum);
+}
+
+rk_tensor *rk_loss_count(rk_context *ctx, rk_loss loss, const rk_tensor *targets) {
+    if (!rk_given(ctx, targets, "loss_count"))
+        return NULL;
+    if (loss == RK_MSE)
+        return rk_full(ctx, targets->device, RK_I64, RK_SCALAR, (double)rk_count(targets));
+    rk_scope scope = rk_scope_open(ctx);
+    rk_tensor *counted =
+        rk_map(ctx, RK_DIFFERS, (rk_operands){.a = targets, .p = RK_IGNORED_INDEX});
+    rk_tensor *count = rk_empty(ctx, targets->device, RK_I64, RK_SCALAR);
+    rk_reduce_into(ctx, count, RK_SUM, counted);
+    return rk_scope_return(ctx, scope, count);
+}

@@ -1,0 +1,16 @@
+// Losses, as a sum and a count. Whoever knows the whole batch divides the one by the other, so
+// the mean is exact however the batch is cut.
+#pragma once
+
+#include "runtime/tensor/tensor.h"
+
+typedef enum {
+    RK_MSE,           // targets shaped like the output
+    RK_CROSS_ENTROPY, // classes on the output's last axis; i64 targets, or RK_IGNORED_INDEX
+} rk_loss;
+
+// A differentiable scalar.
+rk_tensor *rk_loss_sum(rk_context *ctx, rk_loss loss, rk_tensor *output, rk_tensor *targets);
+
+// How many targets count: an i64 scalar, on their device.
+rk_tensor *rk_loss_count(rk_context *ctx, rk_loss loss, const rk_tensor *targets);

@@ -1,0 +1,194 @@
+// Describing a module, and calling it.
+#include "runtime/nn/module.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/tensor/compute.h"
+
+static void release_module(void *object) {
+    rk_module *module = object;
+    RK_EACH(slot, module->slots) {
+        rk_release((*slot)->tensor);
+        free(*slot);
+    }
+    free(module->slots.items);
+    free(module->children.items);
+}
+
+rk_module *rk_module_new(rk_context *ctx, const char *kind, rk_forward forward, void *state) {
+    rk_module *module = RK_NEW_OBJECT(ctx, rk_module, release_module);
+    if (module)
+        *module = (rk_module){.kind = kind, .forward = forward, .state = state, .training = true};
+    return module;
+}
+
+static rk_module *find_child(const rk_module *module, const char *name) {
+    RK_EACH(child, module->children)
+        if (strcmp((*child)->name, name) == 0)
+            return *child;
+    return NULL;
+}
+
+rk_slot *rk_find_slot(const rk_module *module, const char *name) {
+    if (module)
+        RK_EACH(slot, module->slots)
+            if (strcmp((*slot)->name, name) == 0)
+                return *slot;
+    return NULL;
+}
+
+static bool can_take_name(rk_context *ctx, const rk_module *module, const char *name) {
+    return rk_require(ctx, module, RK_INVALID, "there is no module to add '%s' to", name) &&
+           rk_require(ctx, strlen(name) < RK_NAME_SIZE, RK_INVALID,
+                      "the name '%s' is longer than %d letters", name, RK_NAME_SIZE - 1) &&
+           rk_require(ctx, !find_child(module, name) && !rk_find_slot(module, name), RK_INVALID,
+                      "%s already has something named '%s'", module->kind, name);
+}
+
+rk_module *rk_add_child(rk_context *ctx, rk_module *parent, const char *name, rk_module *child) {
+    if (!can_take_name(ctx, parent, name) ||
+        !rk_require(ctx, child && !child->parent && child != parent, RK_INVALID,
+                    "the child '%s' must be a module that has no parent yet", name) ||
+        !RK_APPEND(ctx, &parent->children, child))
+        return NULL;
+    rk_text_copy(child->name, sizeof child->name, name);
+    child->parent = parent;
+    return child;
+}
+
+rk_slot *rk_add_slot(rk_context *ctx, rk_module *module, const char *name, rk_slot slot) {
+    rk_slot *added =
+        can_take_name(ctx, module, name) ? rk_allocated(ctx, malloc(sizeof slot)) : NULL;
+    if (!added || !RK_APPEND(ctx, &module->slots, added)) {
+        free(added);
+        return NULL;
+    }
+    *added = slot;
+    added->module = module;
+    rk_text_copy(added->name, sizeof added->name, name);
+    rk_retain(added->tensor);
+    return added;
+}
+
+rk_slot *rk_add_parameter(rk_context *ctx, rk_module *module, const char *name, rk_shape shape,
+                          double center, double spread) {
+    return rk_add_slot(ctx, module, name,
+                       (rk_slot){.role = RK_PARAMETER,
+                                 .dtype = RK_F32,
+                                 .shape = shape,
+                                 .center = center,
+                                 .spread = spread});
+}
+
+rk_status rk_tie(rk_context *ctx, rk_slot *slot, rk_slot *source) {
+    if (!rk_require(ctx, slot && source, RK_INVALID, "tie: there is no such tensor"))
+        return rk_status_of(ctx);
+    source = rk_slot_source(source);
+    if (rk_require(ctx, slot != source && !slot->tensor, RK_INVALID,
+                   "tie: %s must be another tensor, and not yet materialized",
+                   rk_slot_path(slot).text) &&
+        rk_require(ctx, rk_shape_equal(slot->shape, source->shape) && slot->dtype == source->dtype,
+                   RK_BAD_SHAPE, "tie: %s is %s, but %s is %s", rk_slot_path(slot).text,
+                   rk_shape_label(slot->shape).text, rk_slot_path(source).text,
+                   rk_shape_label(source->shape).text))
+        slot->tied_to = source;
+    return rk_status_of(ctx);
+}
+
+rk_slot *rk_slot_source(rk_slot *slot) {
+    while (slot->tied_to)
+        slot = slot->tied_to;
+    return slot;
+}
+
+rk_status rk_freeze(rk_context *ctx, rk_module *module) {
+    rk_scope scope = rk_scope_open(ctx);
+    rk_slot_list slots = rk_slots(ctx, module);
+    RK_EACH(slot, slots) {
+        rk_slot *source = rk_slot_source(*slot);
+        source->frozen = true;
+        if (source->tensor) {
+            source->tensor->requires_grad = false;
+            rk_hold(&source->tensor->grad, NULL);
+        }
+    }
+    return rk_scope_close(ctx, scope);
+}
+
+static void create_tensor(rk_context *ctx, rk_slot *slot, uint64_t seed) {
+    rk_rng rng = rk_rng_for(seed, rk_slot_path(slot).text);
+    rk_hold(&slot->tensor,
+            slot->spread == 0
+                ? rk_full(ctx, ctx->device, slot->dtype, slot->shape, slot->center)
+                : rk_uniform(ctx, ctx->device, slot->dtype, slot->shape, &rng,
+                             slot->center - slot->spread, slot->center + slot->spread));
+    if (slot->tensor)
+        slot->tensor->requires_grad = slot->role == RK_PARAMETER && !slot->frozen;
+}
+
+rk_status rk_materialize(rk_context *ctx, rk_module *module, uint64_t seed) {
+    rk_scope scope = rk_scope_open(ctx);
+    rk_module_list modules = rk_modules(ctx, module);
+    RK_EACH(each, modules) {
+        (*each)->key = rk_rng_for(seed, rk_module_path(*each).text).key;
+        RK_EACH(slot, (*each)->slots) {
+            rk_slot *source = rk_slot_source(*slot);
+            if (!source->tensor)
+                create_tensor(ctx, source, seed);
+            rk_hold(&(*slot)->tensor, source->tensor);
+        }
+    }
+    return rk_scope_close(ctx, scope);
+}
+
+static rk_label describe(const rk_module *module) {
+    return module->name[0] ? rk_label_of("%s '%s'", module->kind, module->name)
+                           : rk_label_of("%s", module->kind);
+}
+
+rk_tensor *rk_call(rk_context *ctx, rk_module *module, rk_tensor *x) {
+    if (!rk_require(ctx, module && module->forward, RK_INVALID,
+                    "call: there is no forward to call") ||
+        !rk_given(ctx, x, module->kind))
+        return NULL;
+    bool outermost = ctx->forward_depth++ == 0;
+    if (outermost && ctx->recorder.record)
+        rk_emit_text(ctx, RK_EVENT_ENTERED,
+                     rk_label_of("%s on %s", describe(module).text, rk_tensor_label(x).text).text);
+
+    rk_scope scope = rk_scope_open(ctx);
+    rk_tensor *y = rk_scope_return(ctx, scope, module->forward(ctx, module, x));
+    if (!y)
+        rk_fail(ctx, RK_INVALID, "forward returned no tensor");
+    if (!y && module->name[0])
+        rk_error_prefix(&ctx->error, "in %s", describe(module).text);
+
+    ctx->forward_depth--;
+    if (outermost)
+        rk_emit(ctx, (rk_event){.kind = RK_EVENT_LEFT,
+                                .body = &ctx->error.status,
+                                .body_size = sizeof(rk_status)});
+    return y;
+}
+
+rk_module *rk_child(rk_context *ctx, const rk_module *module, const char *name) {
+    rk_module *child = module ? find_child(module, name) : NULL;
+    return rk_require(ctx, child, RK_INVALID, "there is no child named '%s'", name) ? child : NULL;
+}
+
+rk_tensor *rk_tensor_of(rk_context *ctx, const rk_module *module, const char *name) {
+    const rk_slot *slot = rk_find_slot(module, name);
+    if (!rk_require(ctx, slot, RK_INVALID, "there is no tensor named '%s'", name) ||
+        !rk_require(ctx, slot->tensor, RK_INVALID, "%s has not been materialized on this rank",
+                    rk_slot_path(slot).text))
+        return NULL;
+    return slot->tensor;
+}
+
+int rk_registered_parameters(const rk_module *module) {
+    int count = 0;
+    RK_EACH(slot, module->slots)
+        count += (*slot)->role == RK_PARAMETER;
+    return count;
+}

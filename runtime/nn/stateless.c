@@ -1,0 +1,67 @@
+// Layers without tensors of their own.
+#include "runtime/nn/layers.h"
+#include "runtime/tensor/compute.h"
+#include "runtime/tensor/ops.h"
+
+typedef rk_tensor *(*activation)(rk_context *ctx, rk_tensor *x);
+
+static rk_tensor *activation_forward(rk_context *ctx, rk_module *self, rk_tensor *x) {
+    return (*(const activation *)self->state)(ctx, x);
+}
+
+static rk_module *activation_layer(rk_context *ctx, const char *kind, activation function) {
+    return rk_module_new(ctx, kind, activation_forward, RK_COPY_OF(ctx, function));
+}
+
+rk_module *rk_relu_layer(rk_context *ctx) {
+    return activation_layer(ctx, "relu", rk_relu);
+}
+
+rk_module *rk_gelu_layer(rk_context *ctx) {
+    return activation_layer(ctx, "gelu", rk_gelu);
+}
+
+rk_module *rk_tanh_layer(rk_context *ctx) {
+    return activation_layer(ctx, "tanh", rk_tanh);
+}
+
+static rk_tensor *flatten(rk_context *ctx, rk_tensor *x) {
+    return rk_reshape(ctx, x, RK_SHAPE(rk_extent(x, 0), rk_shape_count(rk_shape_of_row(x->shape))));
+}
+
+rk_module *rk_flatten(rk_context *ctx) {
+    return activation_layer(ctx, "flatten", flatten);
+}
+
+static rk_tensor *mean_pool(rk_context *ctx, rk_tensor *x) {
+    if (!rk_require(ctx, x->shape.axes == 4, RK_BAD_SHAPE,
+                    "needs [batch, channels, height, width], but the input is %s",
+                    rk_tensor_label(x).text))
+        return NULL;
+    rk_tensor *means = rk_mean_to(ctx, x, RK_SHAPE(rk_extent(x, 0), rk_extent(x, 1), 1, 1));
+    return rk_reshape(ctx, means, RK_SHAPE(rk_extent(x, 0), rk_extent(x, 1)));
+}
+
+rk_module *rk_mean_pool(rk_context *ctx) {
+    return activation_layer(ctx, "mean_pool", mean_pool);
+}
+
+static rk_tensor *dropout_forward(rk_context *ctx, rk_module *self, rk_tensor *x) {
+    double probability = *(const double *)self->state;
+    if (!self->training || probability == 0)
+        return x;
+    uint64_t row_length = rk_shape_count(rk_shape_of_row(x->shape));
+    rk_rng by_sample = {.key = self->key, .counter = ctx->first_sample * row_length};
+    rk_tensor *mask = rk_uniform(ctx, x->device, x->dtype, x->shape,
+                                 self->generator ? self->generator : &by_sample, 0, 1);
+    double gain = probability < 1 ? 1 / (1 - probability) : 0;
+    rk_map_into(ctx, mask, RK_AT_LEAST, (rk_operands){.a = mask, .p = probability, .q = gain});
+    return rk_mul(ctx, x, mask);
+}
+
+rk_module *rk_dropout(rk_context *ctx, double probability) {
+    if (!rk_require(ctx, probability >= 0 && probability <= 1, RK_INVALID,
+                    "dropout: the probability %g is not between 0 and 1", probability))
+        return NULL;
+    return rk_module_new(ctx, "dropout", dropout_forward, RK_COPY_OF(ctx, probability));
+}
