@@ -1,0 +1,107 @@
+#include "runtime/parallel/pipeline/graph.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/nn/sequential.h"
+
+static void release_graph(void *object) {
+    free(((rk_graph *)object)->blocks.items);
+}
+
+rk_graph *rk_graph_new(rk_context *ctx, rk_program program) {
+    rk_module *root = rk_module_new(ctx, "graph", NULL, NULL);
+    rk_graph *graph = RK_NEW_OBJECT(ctx, rk_graph, release_graph);
+    if (graph)
+        *graph = (rk_graph){.root = root, .program = program};
+    return graph;
+}
+
+static const rk_block *find_block(const rk_graph *graph, const char *name) {
+    RK_EACH(block, graph->blocks)
+        if (strcmp(block->name, name) == 0)
+            return block;
+    return NULL;
+}
+
+const rk_block *rk_graph_block(rk_context *ctx, const rk_graph *graph, const char *name) {
+    const rk_block *block = find_block(graph, name);
+    return rk_require(ctx, block, RK_INVALID, "there is no block named '%s'", name) ? block : NULL;
+}
+
+rk_status rk_graph_add(rk_context *ctx, rk_graph *graph, rk_block block) {
+    if (!rk_require(ctx, block.name && !find_block(graph, block.name), RK_INVALID,
+                    "a block needs a name of its own, which '%s' is not",
+                    block.name ? block.name : ""))
+        return rk_status_of(ctx);
+    if (!block.inputs[0])
+        block.inputs[0] = "x";
+    if (!block.outputs[0])
+        block.outputs[0] = "y";
+    if (block.module && !block.module->parent)
+        rk_add_child(ctx, graph->root, block.name, block.module);
+    return RK_APPEND(ctx, &graph->blocks, block) ? rk_status_of(ctx) : RK_SYSTEM;
+}
+
+static rk_values join_skip(rk_context *ctx, const rk_block *block, const rk_values *inputs) {
+    rk_tensor *y =
+        rk_join_skip(ctx, rk_skip_role_of(block->state), rk_tensor_named(ctx, inputs, "skip"),
+                     rk_tensor_named(ctx, inputs, "x"));
+    return RK_VALUES({"y", rk_tensor_value(y)});
+}
+
+static rk_value call_layers(rk_context *ctx, rk_graph *graph, rk_value x) {
+    rk_value *skips = RK_NEW(ctx, rk_value, graph->root->children.count);
+    int depth = 0;
+    for (int i = 0; i < graph->root->children.count && !rk_failed(ctx); i++) {
+        const rk_module *layer = graph->root->children.items[i];
+        rk_skip_role role = rk_skip_role_of(layer);
+        if (role == RK_NO_SKIP)
+            x = rk_graph_call(ctx, graph, layer->name, {"x", x});
+        else if (role == RK_PUSH_SKIP)
+            skips[depth++] = x;
+        else
+            x = rk_graph_call(ctx, graph, layer->name, {"x", x}, {"skip", skips[--depth]});
+    }
+    return x;
+}
+
+rk_graph *rk_graph_of_layers(rk_context *ctx, rk_module *sequential, int ranks, int chunks) {
+    rk_graph *graph = rk_graph_new(ctx, call_layers);
+    if (!rk_require(
+            ctx, rk_is_sequential(sequential), RK_UNSUPPORTED,
+            "only a sequence of layers, or a graph of blocks, can be cut into pipeline stages"))
+        return NULL;
+    graph->root = sequential;
+    int layers = sequential->children.count;
+    for (int i = 0; i < layers; i++) {
+        rk_module *layer = sequential->children.items[i];
+        int chunk = chunks < layers ? (int)((int64_t)i * chunks / layers) : i;
+        rk_block block = {.name = layer->name, .owner = chunk % ranks, .module = layer};
+        if (rk_skip_role_of(layer) == RK_PUSH_SKIP)
+            continue;
+        if (rk_skip_role_of(layer) != RK_NO_SKIP)
+            block = (rk_block){.name = block.name,
+                               .owner = block.owner,
+                               .inputs = {"skip", "x"},
+                               .compute = join_skip,
+                               .state = layer};
+        rk_graph_add(ctx, graph, block);
+    }
+    return rk_failed(ctx) ? NULL : graph;
+}
+
+rk_status rk_graph_place(rk_context *ctx, rk_graph *graph, rk_pipeline *pipeline, uint64_t seed) {
+    if (rk_failed(ctx))
+        return rk_status_of(ctx);
+    graph->pipeline = pipeline;
+    RK_EACH(block, graph->blocks)
+        if (block->module && block->owner == pipeline->group->index)
+            rk_materialize(ctx, block->module, seed);
+    return rk_status_of(ctx);
+}
+
+rk_value rk_graph_forward(rk_context *ctx, rk_graph *graph, rk_tensor *x) {
+    return rk_failed(ctx) ? (rk_value){0}
+                          : graph->program(ctx, graph, rk_held_by(graph->pipeline, 0, x));
+}

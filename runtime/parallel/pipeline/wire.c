@@ -1,0 +1,106 @@
+#include "runtime/parallel/pipeline/wire.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/tensor/ops.h"
+
+// Sent as i64.
+typedef struct {
+    int64_t present, differentiable, dtype, axes;
+    int64_t extent[RK_MAX_AXES];
+} wire_header;
+
+#define HEADER_SHAPE RK_SHAPE(sizeof(wire_header) / sizeof(int64_t))
+
+static rk_request message(const rk_wire *wire, rk_comm_op op, const rk_parcel *parcel, int item,
+                          rk_tensor *tensor) {
+    return (rk_request){.op = op,
+                        .group = wire->group,
+                        .tensor = tensor,
+                        .peer = parcel->items[item].peer,
+                        .where = parcel->where};
+}
+
+static void empty_outbox(rk_wire *wire) {
+    RK_EACH(request, wire->outbox)
+        rk_release(request->tensor);
+    wire->outbox.count = 0;
+}
+
+void rk_wire_close(rk_wire *wire) {
+    empty_outbox(wire);
+    free(wire->outbox.items);
+}
+
+static rk_tensor *header_for(rk_context *ctx, const rk_parcel_item *item) {
+    wire_header header = {.present = item->tensor != NULL, .differentiable = item->differentiable};
+    if (item->tensor) {
+        header.dtype = item->tensor->dtype;
+        header.axes = item->tensor->shape.axes;
+        memcpy(header.extent, item->tensor->shape.extent, header.axes * sizeof(int64_t));
+    }
+    return rk_tensor_from(ctx, ctx->device, RK_I64, HEADER_SHAPE, &header);
+}
+
+static void queue_message(rk_context *ctx, rk_wire *wire, const rk_parcel *parcel, int item,
+                          rk_tensor *tensor) {
+    if (tensor && RK_APPEND(ctx, &wire->outbox, message(wire, RK_SEND, parcel, item, tensor)))
+        rk_retain(tensor);
+}
+
+rk_status rk_wire_queue(rk_context *ctx, rk_wire *wire, const rk_parcel *parcel) {
+    rk_scope scope = rk_scope_open(ctx);
+    for (int i = 0; i < parcel->count; i++)
+        queue_message(ctx, wire, parcel, i, header_for(ctx, &parcel->items[i]));
+    for (int i = 0; i < parcel->count; i++)
+        if (parcel->items[i].tensor)
+            queue_message(ctx, wire, parcel, i,
+                          rk_to(ctx, rk_detach(ctx, parcel->items[i].tensor), ctx->device));
+    return rk_scope_close(ctx, scope);
+}
+
+rk_status rk_wire_drain(rk_context *ctx, rk_wire *wire) {
+    if (wire->outbox.count > 0)
+        wire->last_batch = rk_post_batch(ctx, wire->outbox.items, wire->outbox.count);
+    empty_outbox(wire);
+    return rk_status_of(ctx);
+}
+
+rk_status rk_wire_flush(rk_context *ctx, rk_wire *wire) {
+    rk_wire_drain(ctx, wire);
+    return rk_wait(ctx, wire->last_batch);
+}
+
+static void make_room(rk_context *ctx, const rk_tensor *received, rk_parcel_item *item) {
+    wire_header header = {0};
+    rk_read(ctx, received, &header);
+    if (!rk_require(ctx,
+                    header.dtype >= 0 && header.dtype < RK_DTYPES && header.axes >= 0 &&
+                        header.axes <= RK_MAX_AXES,
+                    RK_INVALID, "pipeline rank %d sent something else where a header was due",
+                    item->peer))
+        return;
+    rk_shape shape = {.axes = (int)header.axes};
+    memcpy(shape.extent, header.extent, sizeof shape.extent);
+    item->differentiable = header.differentiable;
+    item->tensor =
+        header.present ? rk_empty(ctx, ctx->device, (rk_dtype)header.dtype, shape) : NULL;
+}
+
+rk_status rk_wire_receive(rk_context *ctx, rk_wire *wire, rk_parcel *parcel) {
+    rk_request headers[RK_MAX_PORTS] = {0};
+    for (int i = 0; i < parcel->count; i++)
+        headers[i] =
+            message(wire, RK_RECEIVE, parcel, i, rk_empty(ctx, ctx->device, RK_I64, HEADER_SHAPE));
+    rk_wait(ctx, rk_post_batch(ctx, headers, parcel->count));
+
+    rk_request data[RK_MAX_PORTS] = {0};
+    int present = 0;
+    for (int i = 0; i < parcel->count; i++) {
+        make_room(ctx, headers[i].tensor, &parcel->items[i]);
+        if (parcel->items[i].tensor)
+            data[present++] = message(wire, RK_RECEIVE, parcel, i, parcel->items[i].tensor);
+    }
+    return rk_wait(ctx, rk_post_batch(ctx, data, present));
+}

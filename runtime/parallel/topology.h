@@ -1,0 +1,54 @@
+// How the work is laid over ranks, groups and devices, and one rank's place in it.
+#pragma once
+
+#include "runtime/comm/group.h"
+#include "runtime/comm/job.h"
+
+typedef enum { RK_1F1B, RK_AFAB, RK_INTERLEAVED } rk_schedule;
+
+typedef struct {
+    int dp, pp; // data-parallel and pipeline ranks
+    int dev;    // devices a rank
+
+    // For each data-parallel index, the lowest index in its SyncBatchNorm group. Zeroed, all are
+    // in one group.
+    uint16_t bn_leader[RK_MAX_RANKS];
+
+    int accum;       // microbatches a step
+    bool auto_accum; // start from `accum`, and use more after running out of memory
+    rk_schedule schedule;
+    int batch;     // rows in a step's global batch; 0 if left to the case or the data
+    int64_t mem;   // each device's budget in bytes; 0 for none
+    int64_t eager; // if above 0, sends of up to this many bytes don't wait for their receiver
+} rk_topology;
+
+#define RK_ONE_RANK ((rk_topology){.dp = 1, .pp = 1, .dev = 1, .accum = 1})
+
+int rk_world_size(const rk_topology *topology);
+
+// Consecutive SyncBatchNorm groups of this size; the last may be smaller.
+void rk_set_bn_size(rk_topology *topology, int size);
+
+// The size of the SyncBatchNorm group that holds a data-parallel index.
+int rk_bn_size(const rk_topology *topology, int dp_index);
+
+// A job with the topology's ranks, devices and limits. The caller fills in the rest.
+rk_job rk_job_for(const rk_topology *topology);
+
+typedef struct {
+    int64_t first, count;
+} rk_range;
+
+// Piece `index` of a range cut into `pieces`. Earlier pieces take the spare rows.
+rk_range rk_cut(rk_range whole, int pieces, int index);
+
+// The rows of the first rank's first microbatch, which no other has more than.
+int64_t rk_largest_microbatch(const rk_topology *topology);
+
+// A rank's groups. Its index along an axis is its index in that group, and its rank in the world
+// is pp index * dp + dp index.
+typedef struct {
+    rk_group *dp, *pp, *bn;
+} rk_grid;
+
+rk_grid rk_grid_of(rk_context *ctx, const rk_topology *topology);

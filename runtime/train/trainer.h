@@ -1,0 +1,86 @@
+// The training step, which composes the parallel algorithms for a topology. On any topology it
+// follows the gradient of the mean loss over the whole global batch.
+#pragma once
+
+#include "runtime/nn/optimizer.h"
+#include "runtime/parallel/accumulate.h"
+#include "runtime/parallel/ddp.h"
+#include "runtime/parallel/pipeline/ties.h"
+#include "runtime/parallel/retry.h"
+#include "runtime/parallel/sync_batchnorm.h"
+#include "runtime/parallel/topology.h"
+#include "runtime/tensor/safetensors.h"
+
+typedef struct rk_trainer rk_trainer;
+
+// One rank's forward and backward passes in a step.
+typedef struct {
+    rk_trainer *trainer;
+    rk_batch shard;
+    int microbatches;
+    rk_tensor *loss_weight; // multiplies each microbatch's summed loss
+} rk_passes;
+
+// Every algorithm's steps.
+typedef struct {
+    rk_replica_steps replicas;
+    rk_ddp_steps ddp;
+    rk_accumulation_steps accumulation;
+    rk_retry_steps retry;
+    rk_pipeline_steps pipeline;
+    rk_sync_batchnorm_steps sync_batchnorm;
+    // Accumulates the rank's gradients, and its part of the loss.
+    rk_status (*run_passes)(rk_context *ctx, rk_passes *passes);
+} rk_steps;
+
+// What to train, and how. Start from rk_default_recipe.
+typedef struct {
+    rk_module *model; // not yet materialized
+    rk_graph *graph;  // instead of `model`, for one that is made of blocks
+    rk_loss loss;
+    rk_optimizer_options optimizer;
+    double clip_norm; // 0 for no clipping
+
+    const rk_safetensors *initial_state; // optional; otherwise it is drawn from the seed
+    bool lasting_copies;                 // see rk_replicas_new
+    rk_ddp_options ddp;
+    rk_steps steps;
+} rk_recipe;
+
+rk_recipe rk_default_recipe(void);
+
+struct rk_trainer {
+    rk_recipe recipe; // `model` is always set, and `graph` whenever there is a pipeline
+    const rk_topology *topology;
+    rk_grid grid;
+    rk_slot_list parameters; // the trainable ones that this rank holds
+    rk_tensor *loss;         // a scalar: after a step, its global mean loss, on every rank
+
+    rk_replicas *replicas; // without a graph; with one, each block has its own
+    rk_ddp *ddp;           // NULL with one data-parallel rank
+    bool overlaps;         // whether DDP may reduce during backward
+    rk_retry *retry;       // NULL unless accumulation is automatic
+    rk_ties ties;
+    rk_optimizer *optimizer;
+};
+
+// Fails with RK_UNSUPPORTED, on every rank alike, if the model cannot run on the topology.
+// Borrows the topology.
+rk_trainer *rk_trainer_new(rk_context *ctx, const rk_recipe *recipe, const rk_topology *topology,
+                           uint64_t seed);
+
+// This rank's rows of a global batch. The ranks of one pipeline get the same.
+rk_batch rk_trainer_shard(rk_context *ctx, const rk_trainer *trainer, rk_batch global);
+
+// One update. The gradients that it used stay on the parameters until the next.
+rk_status rk_trainer_step(rk_context *ctx, rk_trainer *trainer, rk_batch shard);
+
+void rk_trainer_set_training(rk_trainer *trainer, bool training);
+
+// The model's output in evaluation mode; NULL on a pipeline rank that does not hold it.
+rk_tensor *rk_trainer_evaluate(rk_context *ctx, rk_trainer *trainer, rk_tensor *x);
+
+// Two ways to run the passes: each microbatch forward and backward in turn, or all of them under
+// the topology's pipeline engine. The default takes the second if there is a graph.
+rk_status rk_run_in_turn(rk_context *ctx, rk_passes *passes);
+rk_status rk_run_pipelined(rk_context *ctx, rk_passes *passes);
