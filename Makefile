@@ -96,7 +96,7 @@ $(BUILD)/%.a:
 define link
 	@mkdir -p $(@D)
 	@echo "  LINK $@"
-	@$(CC) $(SANITIZERS) $(CFLAGS) $(LDFLAGS) $^ $(LIBRARIES) $(1) -o $@
+	@$(CC) $(SANITIZERS) $(CFLAGS) $(LDFLAGS) $(filter %.o,$^) $(filter %.a,$^) $(LIBRARIES) $(1) -o $@
 endef
 
 $(BUILD)/rankle: $(call objects,$(MAIN) $(CASES)) $(BUILD)/librankle.a
@@ -105,6 +105,7 @@ $(BUILD)/rankle: $(call objects,$(MAIN) $(CASES)) $(BUILD)/librankle.a
 $(BUILD)/rankle-with-test-cases: $(call objects,$(MAIN) $(TEST_CASES)) $(BUILD)/librankle.a
 	$(call link)
 
+$(filter $(BUILD)/cases/%,$(TEST_PROGRAMS)): $(call objects,$(CASES))
 $(BUILD)/%_test: $(BUILD)/objects/%_test.o $(BUILD)/libtesting.a $(BUILD)/librankle.a
 	$(call link,-lcmocka)
 

@@ -1,0 +1,28 @@
+// A finished cell, as it is stored and printed. The strings are borrowed.
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+
+typedef struct {
+    const char *case_name, *variant, *topology, *backend, *device;
+    int64_t seed;
+    const char *verdict;
+    const char *expected; // the kind of finding that the case documents here; NULL for none
+    json_t *finding;      // an object with at least "kind" and "message"; NULL for none
+    const char *reason;   // why the verdict is not a pass; NULL if it is
+    double seconds;
+} rk_result;
+
+// NULL without a finding.
+const char *rk_result_finding_kind(const rk_result *result);
+const char *rk_result_finding_message(const rk_result *result);
+
+// The cell as `--json` prints it. The caller owns it.
+json_t *rk_result_json(const rk_result *result);
+
+// A JSON string of any text: bytes that are not UTF-8 become question marks. NULL gives null.
+json_t *rk_json_text(const char *text);
+
+// Prints a value on one line, and releases it.
+void rk_print_json_line(FILE *stream, json_t *value);

@@ -1,0 +1,35 @@
+// The case-by-topology table that closes a run.
+#pragma once
+
+#include "reports/result.h"
+#include "reports/terminal.h"
+
+typedef struct {
+    int64_t passed, failed, skipped, errors;
+} rk_tally;
+
+void rk_tally_add(rk_tally *tally, const rk_result *result);
+int64_t rk_tally_total(const rk_tally *tally);
+
+// One case on one topology, over all seeds. Start it with the two names, which are borrowed.
+typedef struct {
+    const char *case_name, *topology;
+    rk_tally faulty, fixed;
+    const char *expected; // of the faulty variant; borrowed
+
+    // The worst cell, and the lowest seed of those, if any did not pass.
+    int trouble;
+    const char *variant; // borrowed
+    int64_t seed;
+    char detail[1024];
+} rk_summary_row;
+
+void rk_summary_add(rk_summary_row *row, const rk_result *result);
+
+// Rows of one case are adjacent. After the table comes each row that did not pass, with its
+// reason, and for a failure the command that replays it.
+void rk_print_summary(const rk_terminal *terminal, const rk_summary_row *rows, int count,
+                      const char *program);
+
+// "86 cells: 84 pass, 2 skip", without a newline.
+void rk_print_tally(const rk_terminal *terminal, const rk_tally *tally);
