@@ -1,0 +1,89 @@
+// What a case is written against; docs/writing-a-case.md is the guide.
+//
+// `setup` describes correct training. The fixed variant runs just that, the faulty variant runs
+// `mistake` on top of it, and the reference never sees the mistake at all.
+#pragma once
+
+#include "harness/check/finding.h"
+#include "runtime/nn/batchnorm.h"
+#include "runtime/nn/layers.h"
+#include "runtime/nn/sequential.h"
+#include "runtime/tensor/observe.h"
+#include "runtime/tensor/ops.h"
+#include "runtime/train/trainer.h"
+
+typedef struct rk_scenario rk_scenario;
+
+struct rk_scenario {
+    // Given. The topology's `batch` is always set.
+    const rk_topology *topology;
+    uint64_t seed;
+
+    // For `setup` to fill in.
+    rk_recipe recipe;       // starts as the default one, with buckets small enough to be several
+    rk_shape input, target; // of one row of the random data, which lies between -1 and 1
+    int classes;            // if above 0, the targets are indices below it
+    int steps;              // starts as 3
+    bool evaluates;         // whether to observe the output in evaluation mode after training
+
+    // Optional replacements: the global batch of a step, on the host; what every rank does; and
+    // what the reference does, on one rank.
+    rk_batch (*batch)(rk_context *ctx, const rk_scenario *scenario, int step);
+    rk_status (*run)(rk_context *ctx, const rk_scenario *scenario);
+    rk_status (*reference)(rk_context *ctx, const rk_scenario *scenario);
+};
+
+// Where the bug shows.
+typedef struct {
+    bool shows;
+    const char *skip; // if set, why the case cannot take the topology
+} rk_prediction;
+
+#define rk_shows_if(condition) ((rk_prediction){.shows = (condition)})
+#define rk_skip(reason) ((rk_prediction){.skip = (reason)})
+
+typedef enum {
+    RK_REPORTED = 1, // it happened upstream
+    RK_GUARD,        // a rule of working code, which the faulty variant removes
+} rk_origin;
+
+enum { RK_MAX_CASE_TOPOLOGIES = 12 };
+
+typedef struct {
+    const char *name, *family; // as in cases/FAMILY/NAME.c
+    const char *summary;       // one line
+    const char *source;        // a URL
+    rk_origin origin;
+    const char *mechanism, *fix; // a short paragraph each
+
+    rk_finding_kind finding; // what the checks see where the bug shows
+    const char *mentions;    // optional: text that the finding's message must have
+    rk_prediction (*predict)(const rk_topology *topology);
+    bool predicts_memory; // without it, a topology with `mem` is skipped
+    // Some that show the bug and some that hide it. `repro` takes the first.
+    const char *topologies[RK_MAX_CASE_TOPOLOGIES];
+    int batch; // where the topology gives none
+
+    void (*setup)(rk_context *ctx, rk_scenario *scenario);
+    void (*mistake)(rk_context *ctx, rk_scenario *scenario);
+} rk_case;
+
+typedef struct {
+    const char *file;
+    rk_case subject;
+} rk_linked_case;
+
+// RK_CASE({.name = ...}); defines a case. The linker gathers them, so there is no list to join.
+#define RK_CASE(...) RK_CASE_NUMBERED(__COUNTER__, __VA_ARGS__)
+#define RK_CASE_NUMBERED(number, ...) RK_LINK_CASE(number, __VA_ARGS__)
+#define RK_LINK_CASE(number, ...)                                                                  \
+    static const rk_linked_case case_##number = {__FILE__, __VA_ARGS__};                           \
+    static const rk_linked_case *const entry_##number __attribute__((used, section("rk_cases"))) = \
+        &case_##number
+
+// The default `run`: the trainer on the topology. After each step it observes "loss", each
+// parameter's "NAME.grad", and the parameters and buffers; after the last, perhaps "output".
+rk_status rk_train_scenario(rk_context *ctx, const rk_scenario *scenario);
+
+// The default `reference`: the plain loop over whole batches, observing the same.
+rk_status rk_train_plainly(rk_context *ctx, const rk_scenario *scenario);

@@ -1,0 +1,146 @@
+// The default reference: one rank, one device, each batch in one piece. It shares the layers and
+// the optimizer with the trainer, and none of the parallel algorithms. The topology matters to it
+// in one way only: it says which rows share batch statistics.
+#include "harness/case/scenario.h"
+#include "runtime/tensor/autograd.h"
+#include "runtime/tensor/compute.h"
+
+typedef struct {
+    rk_batchnorm_options options; // first, where the plain layer looks for them
+    const rk_topology *topology;
+} partitioned_batchnorm;
+
+// A piece is the rows that one device of one rank has in one microbatch. They are numbered in the
+// order of their rows.
+static int piece_number(const rk_topology *topology, int rank, int microbatch, int device) {
+    return (rank * topology->accum + microbatch) * topology->dev + device;
+}
+
+static rk_range rows_of(const rk_topology *topology, int64_t rows, int rank, int microbatch,
+                        int device) {
+    rk_range shard = rk_cut((rk_range){.count = rows}, topology->dp, rank);
+    return rk_cut(rk_cut(shard, topology->accum, microbatch), topology->dev, device);
+}
+
+// The plain layer, leaving the running statistics as they were unless `keeps_statistics`.
+static rk_tensor *normalize(rk_context *ctx, rk_module *self, rk_tensor *x, bool keeps_statistics) {
+    rk_slot_list buffers =
+        keeps_statistics ? (rk_slot_list){0} : rk_held_slots(ctx, self, RK_BUFFER);
+    rk_tensor **before = RK_NEW(ctx, rk_tensor *, buffers.count);
+    if (!before)
+        return NULL;
+    for (int i = 0; i < buffers.count; i++)
+        before[i] = rk_copy_to(ctx, buffers.items[i]->tensor, ctx->host);
+    rk_tensor *y = rk_batchnorm_forward(ctx, self, x);
+    for (int i = 0; i < buffers.count; i++)
+        rk_copy_into(ctx, buffers.items[i]->tensor, before[i]);
+    return y;
+}
+
+// Normalises one microbatch's rows on `leader` and on the ranks that share statistics with it.
+static void normalize_together(rk_context *ctx, rk_module *self, rk_tensor *x, int leader,
+                               int microbatch, int device, rk_tensor **pieces) {
+    const partitioned_batchnorm *layer = self->state;
+    const rk_topology *topology = layer->topology;
+    int ranks[RK_MAX_RANKS];
+    rk_tensor *inputs[RK_MAX_RANKS];
+    int count = 0;
+    for (int rank = leader; rank < topology->dp; rank++)
+        if ((layer->options.synchronized ? topology->bn_leader[rank] : rank) == leader) {
+            rk_range rows = rows_of(topology, rk_extent(x, 0), rank, microbatch, device);
+            inputs[count] = rk_slice(ctx, x, 0, rows.first, rows.count);
+            ranks[count++] = rank;
+        }
+    if (count == 0)
+        return;
+    rk_tensor *y =
+        normalize(ctx, self, rk_concat(ctx, inputs, count, 0), leader == 0 && device == 0);
+    int64_t first = 0;
+    for (int i = 0; i < count; first += rk_extent(inputs[i++], 0))
+        pieces[piece_number(topology, ranks[i], microbatch, device)] =
+            rk_slice(ctx, y, 0, first, rk_extent(inputs[i], 0));
+}
+
+static rk_tensor *partitioned_forward(rk_context *ctx, rk_module *self, rk_tensor *x) {
+    const rk_topology *topology = ((const partitioned_batchnorm *)self->state)->topology;
+    if (!self->training)
+        return rk_batchnorm_forward(ctx, self, x);
+    int count = topology->dp * topology->accum * topology->dev;
+    rk_tensor **pieces = RK_NEW(ctx, rk_tensor *, count);
+    for (int microbatch = 0; microbatch < topology->accum; microbatch++)
+        for (int leader = 0; leader < topology->dp; leader++)
+            for (int device = 0; device < topology->dev && !rk_failed(ctx); device++)
+                normalize_together(ctx, self, x, leader, microbatch, device, pieces);
+    return rk_concat(ctx, pieces, count, 0);
+}
+
+static void partition_statistics(rk_context *ctx, rk_module *model, const rk_topology *topology) {
+    rk_module_list modules = rk_modules(ctx, model);
+    RK_EACH(module, modules) {
+        const rk_batchnorm_options *options = rk_batchnorm_options_of(*module);
+        if (!options || !rk_require(ctx, !topology->auto_accum || !topology->mem, RK_UNSUPPORTED,
+                                    "batch statistics depend on the count that accum=auto arrives "
+                                    "at, which the reference cannot know"))
+            continue;
+        partitioned_batchnorm layer = {*options, topology};
+        (*module)->state = RK_COPY_OF(ctx, layer);
+        (*module)->forward = partitioned_forward;
+    }
+}
+
+// With all blocks on one rank and no engine, a graph's program is ordinary code.
+static rk_module *build_model(rk_context *ctx, const rk_scenario *scenario) {
+    const rk_recipe *recipe = &scenario->recipe;
+    rk_module *model = recipe->graph ? recipe->graph->root : recipe->model;
+    if (recipe->graph) {
+        RK_EACH(block, recipe->graph->blocks)
+            block->owner = 0;
+        rk_graph_place(ctx, recipe->graph,
+                       rk_pipeline_new(ctx, ctx->world, &rk_default_pipeline_steps),
+                       scenario->seed);
+    } else {
+        rk_materialize(ctx, model, scenario->seed);
+    }
+    partition_statistics(ctx, model, scenario->topology);
+    return model;
+}
+
+static rk_tensor *forward(rk_context *ctx, const rk_recipe *recipe, rk_batch batch) {
+    rk_tensor *x = rk_to(ctx, batch.x, ctx->device);
+    ctx->first_sample = batch.first_sample;
+    return recipe->graph ? rk_graph_forward(ctx, recipe->graph, x).tensor
+                         : rk_call(ctx, recipe->model, x);
+}
+
+static rk_tensor *mean_loss(rk_context *ctx, const rk_recipe *recipe, rk_batch batch) {
+    rk_tensor *sum = rk_loss_sum(ctx, recipe->loss, forward(ctx, recipe, batch),
+                                 rk_to(ctx, batch.y, ctx->device));
+    double count = rk_item(ctx, rk_loss_count(ctx, recipe->loss, batch.y));
+    return rk_scale(ctx, sum, count > 0 ? 1 / count : 0);
+}
+
+rk_status rk_train_plainly(rk_context *ctx, const rk_scenario *scenario) {
+    const rk_recipe *recipe = &scenario->recipe;
+    rk_module *model = build_model(ctx, scenario);
+    rk_slot_list parameters = rk_trainable_slots(ctx, model);
+    rk_optimizer *optimizer = rk_optimizer_new(ctx, parameters, recipe->optimizer);
+
+    for (int step = 0; step < scenario->steps && !rk_failed(ctx); step++) {
+        rk_scope scope = rk_scope_open(ctx);
+        rk_clear_gradients(parameters);
+        rk_tensor *loss = mean_loss(ctx, recipe, scenario->batch(ctx, scenario, step));
+        rk_backward(ctx, loss);
+        if (recipe->clip_norm > 0)
+            rk_clip_gradients(ctx, parameters, rk_gradient_squares(ctx, parameters),
+                              recipe->clip_norm);
+        rk_optimizer_step(ctx, optimizer);
+        rk_observe_step(ctx, model, loss, true);
+        rk_scope_close(ctx, scope);
+        rk_end_step(ctx);
+    }
+    if (!scenario->evaluates || rk_failed(ctx))
+        return rk_status_of(ctx);
+    rk_set_training(model, false);
+    return rk_observe(ctx, "output",
+                      forward(ctx, recipe, scenario->batch(ctx, scenario, scenario->steps)));
+}

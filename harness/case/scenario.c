@@ -1,0 +1,84 @@
+#include "harness/case/scenario.h"
+
+#include "runtime/nn/state.h"
+#include "runtime/tensor/compute.h"
+
+const char *rk_variant_name(rk_variant variant) {
+    return variant == RK_FAULTY ? "faulty" : "fixed";
+}
+
+static rk_batch random_batch(rk_context *ctx, const rk_scenario *scenario, int step) {
+    int rows = scenario->topology->batch;
+    rk_rng rng = rk_rng_for(scenario->seed, rk_label_of("batch %d", step).text);
+    rk_shape targets = rk_shape_of_rows(rows, scenario->target);
+    rk_batch batch = {.first_sample = (int64_t)step * rows};
+    batch.x =
+        rk_uniform(ctx, ctx->host, RK_F32, rk_shape_of_rows(rows, scenario->input), &rng, -1, 1);
+    batch.y = scenario->classes > 0
+                  ? rk_uniform(ctx, ctx->host, RK_I64, targets, &rng, 0, scenario->classes)
+                  : rk_uniform(ctx, ctx->host, RK_F32, targets, &rng, -1, 1);
+    return batch;
+}
+
+static rk_scenario set_up(rk_context *ctx, const rk_play *play) {
+    rk_scenario scenario = {
+        .topology = play->topology,
+        .seed = play->seed,
+        .recipe = rk_default_recipe(),
+        .steps = 3,
+        .batch = random_batch,
+        .run = rk_train_scenario,
+        .reference = rk_train_plainly,
+    };
+    scenario.recipe.ddp.bucket_bytes = 128;
+    play->subject->setup(ctx, &scenario);
+    return scenario;
+}
+
+void rk_play_variant(rk_context *ctx, void *play) {
+    const rk_play *what = play;
+    rk_scenario scenario = set_up(ctx, what);
+    if (what->variant == RK_FAULTY && !rk_failed(ctx))
+        what->subject->mistake(ctx, &scenario);
+    if (!rk_failed(ctx))
+        scenario.run(ctx, &scenario);
+}
+
+void rk_play_reference(rk_context *ctx, void *play) {
+    rk_scenario scenario = set_up(ctx, play);
+    if (!rk_failed(ctx))
+        scenario.reference(ctx, &scenario);
+}
+
+rk_status rk_observe_step(rk_context *ctx, rk_module *model, const rk_tensor *loss,
+                          bool with_buffers) {
+    rk_observe(ctx, "loss", rk_expand(ctx, rk_copy_to(ctx, loss, ctx->host), RK_F32, RK_SCALAR));
+    rk_slot_list parameters = rk_held_slots(ctx, model, RK_PARAMETER);
+    RK_EACH(slot, parameters)
+        rk_observe(ctx, rk_label_of("%s.grad", rk_slot_path(*slot).text).text,
+                   (*slot)->tensor->grad);
+    rk_observe_state(ctx, model, RK_PARAMETER);
+    return with_buffers ? rk_observe_state(ctx, model, RK_BUFFER) : rk_status_of(ctx);
+}
+
+rk_status rk_train_scenario(rk_context *ctx, const rk_scenario *scenario) {
+    rk_trainer *trainer =
+        rk_trainer_new(ctx, &scenario->recipe, scenario->topology, scenario->seed);
+    for (int step = 0; step < scenario->steps && !rk_failed(ctx); step++) {
+        rk_scope scope = rk_scope_open(ctx);
+        rk_trainer_step(ctx, trainer,
+                        rk_trainer_shard(ctx, trainer, scenario->batch(ctx, scenario, step)));
+        // Other replicas' buffers differ by right, and the next step overwrites them.
+        rk_observe_step(ctx, trainer->recipe.model, trainer->loss, trainer->grid.dp->index == 0);
+        rk_scope_close(ctx, scope);
+        rk_end_step(ctx);
+    }
+    if (!scenario->evaluates || rk_failed(ctx))
+        return rk_status_of(ctx);
+    rk_batch batch = scenario->batch(ctx, scenario, scenario->steps);
+    rk_batch shard = rk_trainer_shard(ctx, trainer, batch);
+    ctx->first_sample = shard.first_sample;
+    rk_tensor *output = rk_trainer_evaluate(ctx, trainer, shard.x);
+    return output ? rk_observe_rows(ctx, "output", output, shard.first_sample - batch.first_sample)
+                  : rk_status_of(ctx);
+}

@@ -1,0 +1,23 @@
+// Playing a case on a rank.
+#pragma once
+
+#include "harness/case/case.h"
+
+typedef enum { RK_FAULTY, RK_FIXED } rk_variant;
+
+const char *rk_variant_name(rk_variant variant);
+
+typedef struct {
+    const rk_case *subject;
+    rk_variant variant;
+    const rk_topology *topology; // with its batch set
+    uint64_t seed;
+} rk_play;
+
+// A job's main functions; `play` is an rk_play. The second ignores the variant.
+void rk_play_variant(rk_context *ctx, void *play);
+void rk_play_reference(rk_context *ctx, void *play);
+
+// What the default `run` and `reference` both observe after a step.
+rk_status rk_observe_step(rk_context *ctx, rk_module *model, const rk_tensor *loss,
+                          bool with_buffers);

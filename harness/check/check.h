@@ -1,0 +1,35 @@
+// The checks. They see records of jobs, and know nothing of what the jobs were meant to show.
+#pragma once
+
+#include "harness/check/finding.h"
+#include "harness/check/record.h"
+
+// Four draws of rounding noise, each in both directions.
+enum { RK_NOISY_RUNS = 8 };
+
+typedef struct {
+    rk_record job;
+    // Optional: another computation of the same tensors, whole and on one rank; and that one again
+    // under rounding noise, which is what sets the tolerances.
+    rk_record reference;
+    rk_record noisy[RK_NOISY_RUNS];
+} rk_evidence;
+
+void rk_evidence_close(rk_evidence *evidence);
+
+typedef struct {
+    rk_finding finding; // the cause, and none of its echoes
+    int compared;       // observations held against the reference
+    double worst_ratio; // the largest error over tolerance among them
+} rk_examination;
+
+// Fails only if the evidence cannot be judged, as when the reference is not finite.
+rk_status rk_examine(const rk_evidence *evidence, rk_examination *result, rk_error *error);
+
+// Each of these replaces `*finding` if it sees one that comes before it.
+
+void rk_check_exits(const rk_record *job, rk_finding *finding);
+void rk_check_deadlock(const rk_record *job, rk_finding *finding);
+void rk_check_leaks(const rk_record *job, rk_finding *finding);
+rk_status rk_check_mismatch(const rk_record *job, rk_finding *finding, rk_error *error);
+rk_status rk_check_tensors(const rk_evidence *evidence, rk_examination *result, rk_error *error);

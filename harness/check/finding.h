@@ -1,0 +1,53 @@
+// A finding: what a check saw go wrong.
+#pragma once
+
+#include "runtime/base/text.h"
+#include "runtime/comm/group.h"
+
+// Within one step, the earlier kind is taken for the cause and the later for its echo.
+typedef enum {
+    RK_NO_FINDING,
+    RK_CRASH,
+    RK_COLLECTIVE_MISMATCH,
+    RK_ERROR,
+    RK_DEADLOCK,
+    RK_TIMEOUT,
+    RK_REPLICA_DIVERGENCE,
+    RK_REFERENCE_DIVERGENCE,
+    RK_LEAK,
+} rk_finding_kind;
+
+enum { RK_MAX_LOCATIONS = 8 };
+
+typedef struct {
+    rk_finding_kind kind;
+    int step;
+    char message[2 * RK_MESSAGE_SIZE];
+    int ranks[RK_MAX_RANKS]; // in a deadlock, each waits for the next; otherwise ascending
+    int rank_count;
+    rk_label locations[RK_MAX_LOCATIONS]; // distinct
+    int location_count;
+
+    // Where they apply: a name that is not empty says so.
+    char group[RK_GROUP_NAME_SIZE];
+    int64_t sequence;
+    rk_label tensor;
+
+    bool is_cycle;           // a deadlock's last rank waits for its first; otherwise it has ended
+    double error, tolerance; // of a divergence in values; both 0 for any other
+} rk_finding;
+
+// "collective-mismatch".
+const char *rk_finding_kind_name(rk_finding_kind kind);
+
+// Starts `*finding` afresh if one of this kind and step comes before it, and says whether it did.
+// Of two equals, the first stays.
+bool rk_finding_claim(rk_finding *finding, rk_finding_kind kind, int step);
+
+#define rk_finding_say(finding, ...)                                                               \
+    rk_text_append((finding)->message, sizeof(finding)->message, __VA_ARGS__)
+void rk_finding_add_rank(rk_finding *finding, int rank);
+void rk_finding_add_location(rk_finding *finding, const char *location);
+
+// "rank 3", "ranks 0-2,5".
+rk_label rk_ranks_label(const int *ranks, int count);

@@ -1,0 +1,155 @@
+#include "harness/check/record.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+rk_status rk_record_open(rk_record *record, int world_size, rk_error *error) {
+    *record = (rk_record){.ranks = calloc(world_size, sizeof(rk_rank_record))};
+    if (!record->ranks)
+        return rk_error_no_memory(error);
+    record->world_size = world_size;
+    return RK_OK;
+}
+
+void rk_record_close(rk_record *record) {
+    for (int rank = 0; rank < record->world_size; rank++) {
+        free(record->ranks[rank].ledger.items);
+        free(record->ranks[rank].moments.items);
+        free(record->ranks[rank].step_ends.items);
+    }
+    free(record->ranks);
+    free(record->groups.items);
+    free(record->observations.items);
+    *record = (rk_record){0};
+}
+
+const rk_group_record *rk_record_group(const rk_record *record, uint64_t id) {
+    RK_EACH(group, record->groups)
+        if (group->about->id == id)
+            return group;
+    return NULL;
+}
+
+const rk_posted *rk_record_pending(const rk_record *record, int rank) {
+    RK_EACH(posted, record->ranks[rank].ledger)
+        if (!posted->ended)
+            return posted;
+    return NULL;
+}
+
+#define HOLDS_TEXT(array) (memchr(array, '\0', sizeof(array)) != NULL)
+
+static bool is_rank(const rk_record *record, int rank) {
+    return rank >= 0 && rank < record->world_size;
+}
+
+static bool is_sound_group(const rk_record *record, const rk_event *event) {
+    const rk_group_event *group = event->body;
+    const int *members = event->tail;
+    for (size_t i = 0; i < event->tail_size / sizeof(int); i++)
+        if (!is_rank(record, members[i]))
+            return false;
+    return HOLDS_TEXT(group->name);
+}
+
+static bool is_sound_entry(const rk_record *record, const rk_ledger_entry *entry) {
+    const rk_signature *signature = &entry->signature;
+    return (unsigned)signature->op < RK_COMM_OPS && (unsigned)signature->dtype < RK_DTYPES &&
+           (unsigned)signature->reduction <= RK_MIN && rk_shape_is_valid(signature->shape) &&
+           (rk_is_collective(signature->op) || is_rank(record, signature->peer)) &&
+           HOLDS_TEXT(entry->location) && rk_record_group(record, entry->group);
+}
+
+static bool is_sound_tensor(const rk_event *event) {
+    const rk_tensor_event *tensor = event->body;
+    if (!HOLDS_TEXT(tensor->name) || (unsigned)tensor->dtype >= RK_DTYPES ||
+        !rk_shape_is_valid(tensor->shape))
+        return false;
+    return tensor->absent ||
+           event->tail_size == rk_shape_count(tensor->shape) * rk_dtype_size(tensor->dtype);
+}
+
+static bool is_sound(const rk_record *record, const rk_event *event) {
+    size_t size = event->body_size;
+    const void *body = event->body;
+    if (!is_rank(record, event->rank))
+        return false;
+    switch (event->kind) {
+    case RK_EVENT_GROUP:
+        return size == sizeof(rk_group_event) && is_sound_group(record, event);
+    case RK_EVENT_POSTED:
+        return size == sizeof(rk_ledger_entry) && is_sound_entry(record, body);
+    case RK_EVENT_COMPLETED:
+        return size == sizeof(int) &&
+               *(const unsigned *)body < (unsigned)record->ranks[event->rank].ledger.count;
+    case RK_EVENT_ENTERED:
+    case RK_EVENT_FAILED:
+        return memchr(body, '\0', size) != NULL;
+    case RK_EVENT_LEFT:
+        return size == sizeof(rk_status);
+    case RK_EVENT_TENSOR:
+        return size == sizeof(rk_tensor_event) && is_sound_tensor(event);
+    case RK_EVENT_STEP_END:
+        return size == sizeof(rk_memory_event) &&
+               HOLDS_TEXT(((const rk_memory_event *)body)->oldest_activation.text);
+    case RK_EVENT_EXIT:
+        return size == sizeof(rk_exit_event) &&
+               HOLDS_TEXT(((const rk_exit_event *)body)->message) &&
+               HOLDS_TEXT(((const rk_exit_event *)body)->location);
+    default:
+        return event->kind == RK_EVENT_RECOVERED || event->kind == RK_EVENT_RUNNING;
+    }
+}
+
+// False if memory ran out.
+static bool file_event(rk_record *record, const rk_event *event, double time) {
+    rk_rank_record *rank = &record->ranks[event->rank];
+    switch (event->kind) {
+    case RK_EVENT_GROUP:
+        return rk_record_group(record, ((const rk_group_event *)event->body)->id) ||
+               RK_PUSH(&record->groups, (rk_group_record){event->body, event->tail,
+                                                          (int)(event->tail_size / sizeof(int))});
+    case RK_EVENT_POSTED: {
+        rk_posted posted = {.entry = event->body,
+                            .rank = event->rank,
+                            .step = event->step,
+                            .index = rank->ledger.count,
+                            .start = time};
+        return RK_PUSH(&rank->ledger, posted);
+    }
+    case RK_EVENT_COMPLETED: {
+        rk_posted *posted = &rank->ledger.items[*(const int *)event->body];
+        posted->ended = true;
+        posted->end = time;
+        return true;
+    }
+    case RK_EVENT_ENTERED:
+    case RK_EVENT_FAILED:
+        return RK_PUSH(&rank->moments, (rk_moment){event->kind, event->step, .text = event->body});
+    case RK_EVENT_LEFT:
+        return RK_PUSH(&rank->moments, (rk_moment){event->kind, event->step,
+                                                   .status = *(const rk_status *)event->body});
+    case RK_EVENT_RECOVERED:
+        return RK_PUSH(&rank->moments, (rk_moment){.kind = event->kind, .step = event->step});
+    case RK_EVENT_TENSOR:
+        return RK_PUSH(
+            &record->observations,
+            (rk_observation){event->body, event->tail, event->rank, event->step, rank->observed++});
+    case RK_EVENT_STEP_END:
+        rank->step = event->step + 1;
+        return RK_PUSH(&rank->step_ends, event->body);
+    case RK_EVENT_EXIT:
+        rank->step = event->step;
+        rank->exit = event->body;
+        return true;
+    default:
+        return true;
+    }
+}
+
+rk_status rk_record_add(rk_record *record, const rk_event *event, double time, rk_error *error) {
+    if (!is_sound(record, event))
+        return rk_error_set(error, RK_INVALID, "an event of kind %d from rank %d is damaged",
+                            event->kind, event->rank);
+    return file_event(record, event, time) ? RK_OK : rk_error_no_memory(error);
+}

@@ -1,0 +1,17 @@
+// How far a tensor may lie from the reference's: a measurement, not a constant.
+#pragma once
+
+#include "harness/check/check.h"
+
+typedef struct {
+    double size;     // the largest absolute difference; infinite if one side is not a number
+    int64_t element; // where, as an index into `a`
+} rk_distance;
+
+// Between all of `a` and as many elements of `b`, from `b_first` on.
+rk_distance rk_distance_between(const rk_observation *a, const rk_observation *b, int64_t b_first);
+
+// The tolerance of the reference's observation `index`. Fails if the reference is not finite, or
+// if a noisy run did not observe the same tensors.
+rk_status rk_tolerance_of(const rk_evidence *evidence, int index, double *tolerance,
+                          rk_error *error);

@@ -1,0 +1,178 @@
+#include "harness/cli/explain.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum { INDENT = 2, MOST_ROWS = 16 };
+
+static bool is_named(const rk_finding *finding, int rank) {
+    for (int i = 0; i < finding->rank_count; i++)
+        if (finding->ranks[i] == rank)
+            return true;
+    return false;
+}
+
+typedef struct {
+    int rank;
+    rk_label state, group, peer;
+    const char *location;
+} rank_row;
+
+static rank_row row_for(const rk_record *job, int rank) {
+    const rk_exit_event *exit = job->ranks[rank].exit;
+    const rk_posted *pending =
+        exit && exit->status == RK_ABORTED ? rk_record_pending(job, rank) : NULL;
+    if (!pending) {
+        const char *state = !exit ? "(running)" : exit->status == RK_OK ? "(ended)" : "(failed)";
+        return (rank_row){rank, rk_label_of("%s", state), {"-"}, {"-"}, exit ? exit->location : ""};
+    }
+    const rk_ledger_entry *entry = pending->entry;
+    const rk_group_record *group = rk_record_group(job, entry->group);
+    rk_signature operation = entry->signature;
+    bool collective = rk_is_collective(operation.op);
+    return (rank_row){
+        .rank = rank,
+        .state = collective ? rk_signature_label(&operation)
+                            : rk_label_of("%s %s%s", rk_comm_op_name(operation.op),
+                                          rk_dtype_name(operation.dtype),
+                                          rk_shape_label(operation.shape).text),
+        .group = rk_label_of("%s #%" PRId64, group->about->name, entry->sequence),
+        .peer = collective ? rk_ranks_label(group->members, group->size)
+                           : rk_ranks_label(&operation.peer, 1),
+        .location = entry->location,
+    };
+}
+
+static void widen(int *width, const rk_label *label) {
+    if ((int)strlen(label->text) > *width)
+        *width = (int)strlen(label->text);
+}
+
+// Where each rank stands. In a large world, only those that the finding names.
+static void print_ranks(const rk_terminal *terminal, const rk_record *job,
+                        const rk_finding *finding) {
+    rank_row rows[MOST_ROWS + 1] = {
+        {.state = {"waits in"}, .group = {"group"}, .peer = {"peer"}, .location = "at"}};
+    int count = 1;
+    for (int rank = 0; rank < job->world_size && count <= MOST_ROWS; rank++)
+        if (job->world_size <= MOST_ROWS || is_named(finding, rank))
+            rows[count++] = row_for(job, rank);
+    int widths[3] = {0};
+    for (int i = 0; i < count; i++) {
+        widen(&widths[0], &rows[i].state);
+        widen(&widths[1], &rows[i].group);
+        widen(&widths[2], &rows[i].peer);
+    }
+    fputc('\n', terminal->stream);
+    for (int i = 0; i < count; i++)
+        fprintf(terminal->stream, "  %s%-4s  %-*s  %-*s  %-*s  %s%s\n",
+                i > 0 && is_named(finding, rows[i].rank) ? "" : terminal->dim,
+                i > 0 ? rk_label_of("%d", rows[i].rank).text : "rank", widths[0],
+                rows[i].state.text, widths[1], rows[i].group.text, widths[2], rows[i].peer.text,
+                rows[i].location, terminal->plain);
+    if (count - 1 < job->world_size)
+        fprintf(terminal->stream, "  and %d more\n", job->world_size - count + 1);
+}
+
+static void print_cycle(const rk_terminal *terminal, const rk_finding *finding) {
+    fputs("\n  The cycle: ", terminal->stream);
+    for (int i = 0; i < finding->rank_count && i < MOST_ROWS; i++)
+        fprintf(terminal->stream, "rank %d -> ", finding->ranks[i]);
+    fprintf(terminal->stream, "%srank %d\n", finding->rank_count > MOST_ROWS ? "... -> " : "",
+            finding->ranks[0]);
+}
+
+static void print_distance(const rk_terminal *terminal, const rk_finding *finding) {
+    FILE *out = terminal->stream;
+    fprintf(out, "\n  first in   step %d, %s, %s\n", finding->step, finding->tensor.text,
+            rk_ranks_label(finding->ranks, finding->rank_count).text);
+    fprintf(out, "  error      %.2e", finding->error);
+    if (finding->tolerance > 0)
+        fprintf(out,
+                ", which is %.3g times the tolerance\n  tolerance  %.2e, measured from the "
+                "reference's rounding noise\n",
+                finding->error / finding->tolerance, finding->tolerance);
+    else
+        fputs("\n  tolerance  0: these must be exactly equal\n", out);
+}
+
+static const char *times(int count, rk_label *buffer) {
+    static const char *const words[] = {"never", "once", "twice"};
+    *buffer =
+        count < RK_LENGTH(words) ? rk_label_of("%s", words[count]) : rk_label_of("%d times", count);
+    return buffer->text;
+}
+
+static void print_moment(const rk_terminal *terminal, const rk_moment *moment) {
+    if (moment->kind == RK_EVENT_ENTERED)
+        rk_print_paragraph(terminal, "    enter", 12, moment->text);
+    else if (moment->kind == RK_EVENT_LEFT)
+        rk_print_paragraph(terminal, "    leave", 12,
+                           moment->status == RK_OK ? "at its end" : "early, with that failure");
+    else if (moment->kind == RK_EVENT_FAILED)
+        rk_print_paragraph(terminal, "    fail", 12, moment->text);
+    else
+        rk_print_paragraph(terminal, "    retry", 12, "the failure is caught");
+}
+
+// A failure that was caught leaves no other trace, and may be the real cause. So show the step's
+// calls of forward, up to the failure that ended the rank.
+static void print_retries(const rk_terminal *terminal, const rk_record *job,
+                          const rk_finding *finding) {
+    const rk_rank_record *rank = &job->ranks[finding->ranks[0]];
+    const rk_moment *first = NULL;
+    const rk_moment *last = NULL;
+    bool recovered = false;
+    RK_EACH(moment, rank->moments) {
+        if (moment->step != finding->step)
+            continue;
+        first = first ? first : moment;
+        last = finding->kind != RK_ERROR || moment->kind == RK_EVENT_FAILED ? moment : last;
+        recovered = recovered || moment->kind == RK_EVENT_RECOVERED;
+    }
+    if (!recovered || !last)
+        return;
+    int counts[RK_EVENT_KINDS] = {0};
+    for (const rk_moment *moment = first; moment <= last; moment++)
+        counts[moment->kind]++;
+    rk_label entered;
+    rk_label left;
+    fprintf(terminal->stream, "\n  On rank %d, forward was entered %s and left %s:\n",
+            finding->ranks[0], times(counts[RK_EVENT_ENTERED], &entered),
+            times(counts[RK_EVENT_LEFT], &left));
+    for (const rk_moment *moment = first; moment <= last && moment < first + MOST_ROWS; moment++)
+        print_moment(terminal, moment);
+    if (last - first >= MOST_ROWS)
+        fputs("    ...\n", terminal->stream);
+}
+
+static bool is_anyone_waiting(const rk_record *job) {
+    for (int rank = 0; rank < job->world_size; rank++)
+        if (job->ranks[rank].exit && job->ranks[rank].exit->status == RK_ABORTED)
+            return true;
+    return false;
+}
+
+void rk_explain(const rk_terminal *terminal, const rk_record *job,
+                const rk_examination *examination) {
+    const rk_finding *finding = &examination->finding;
+    if (finding->kind == RK_NO_FINDING) {
+        rk_label summary =
+            rk_label_of("All %s match the reference; the worst error is %.2g of its tolerance.",
+                        rk_count_label(examination->compared, "observed tensor").text,
+                        examination->worst_ratio);
+        rk_print_paragraph(terminal, "", INDENT, summary.text);
+        return;
+    }
+    rk_print_paragraph(terminal, "", INDENT, finding->message);
+    if (finding->kind == RK_ERROR && finding->location_count > 0)
+        fprintf(terminal->stream, "  at %s\n", finding->locations[0].text);
+    if (finding->error > 0)
+        print_distance(terminal, finding);
+    if (finding->kind == RK_ERROR || finding->kind == RK_LEAK)
+        print_retries(terminal, job, finding);
+    if (finding->kind <= RK_DEADLOCK && is_anyone_waiting(job))
+        print_ranks(terminal, job, finding);
+    if (finding->is_cycle)
+        print_cycle(terminal, finding);
+}

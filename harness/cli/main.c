@@ -1,0 +1,100 @@
+#include <errno.h>
+#include <string.h>
+
+#include "harness/cli/command.h"
+#include "harness/launch/pool.h"
+#include "harness/text/spelling.h"
+
+static const rk_command *const commands[] = {&rk_list_command, &rk_repro_command, &rk_run_command,
+                                             &rk_train_command};
+
+static void print_overview(FILE *stream) {
+    fputs("Rankle replays bugs of distributed training on any topology.\n\n"
+          "Usage: rankle COMMAND [OPTION...]\n\nCommands:\n",
+          stream);
+    for (int i = 0; i < RK_LENGTH(commands); i++)
+        fprintf(stream, "  %-7s %s\n", commands[i]->name, commands[i]->summary);
+    fputs("\nExamples:\n"
+          "  rankle repro pipeline-receive-before-drain\n"
+          "  rankle run sync-batchnorm --topology dp=6,bn=3\n\n"
+          "`rankle COMMAND --help` says more.\n",
+          stream);
+}
+
+static void print_help(const rk_command *command) {
+    printf("Usage: rankle %s %s [OPTION...]\n\n%s\n\nOptions:\n", command->name, command->operands,
+           command->description);
+    rk_print_options(stdout, command->options);
+    printf("\nExamples:\n%s", command->examples);
+}
+
+static const rk_command *find_command(const char *name, rk_error *error) {
+    rk_nearest nearest = {.typed = name};
+    for (int i = 0; i < RK_LENGTH(commands); i++) {
+        if (strcmp(name, commands[i]->name) == 0)
+            return commands[i];
+        rk_nearest_offer(&nearest, commands[i]->name);
+    }
+    if (rk_nearest_slip(&nearest))
+        rk_error_set(error, RK_INVALID, "there is no command '%s'; did you mean '%s'?", name,
+                     nearest.best);
+    else
+        rk_error_set(error, RK_INVALID, "there is no command '%s'; `rankle --help` lists them",
+                     name);
+    return NULL;
+}
+
+static rk_status dispatch(char **arguments, rk_exit_code *code, rk_error *error) {
+    const char *name = arguments[1];
+    bool wants_help =
+        strcmp(name, "help") == 0 || strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0;
+    if (wants_help && !arguments[2]) {
+        print_overview(stdout);
+        return RK_OK;
+    }
+    const rk_command *command = find_command(wants_help ? arguments[2] : name, error);
+    if (!command)
+        return error->status;
+    rk_options options;
+    rk_status status = rk_parse_options(&options, arguments, command->options, error);
+    if (status != RK_OK)
+        rk_error_prefix(error, "%s", command->name);
+    else if (wants_help || (options.given & RK_OPTION_HELP))
+        print_help(command);
+    else
+        status = command->run(&options, code, error);
+    rk_options_close(&options);
+    return status;
+}
+
+static rk_exit_code exit_code_for(rk_status status) {
+    switch (status) {
+    case RK_INVALID:
+    case RK_BAD_SHAPE:
+    case RK_UNSUPPORTED:
+        return RK_EXIT_BAD_INPUT;
+    case RK_SYSTEM:
+        return RK_EXIT_UNAVAILABLE;
+    default:
+        return RK_EXIT_FAILED;
+    }
+}
+
+int main(int count, char **arguments) {
+    if (count < 2) {
+        print_overview(stderr);
+        return RK_EXIT_BAD_INPUT;
+    }
+    rk_exit_code code = RK_EXIT_AS_EXPECTED;
+    rk_error error = {0};
+    rk_status status = dispatch(arguments, &code, &error);
+    if ((fflush(stdout) != 0 || ferror(stdout)) && status == RK_OK)
+        status = rk_error_set(&error, RK_INVALID, "cannot write to standard output: %s",
+                              strerror(errno));
+    if (status != RK_OK) {
+        fprintf(stderr, "rankle: %s\n", error.message);
+        code = exit_code_for(status);
+    }
+    rk_deliver_pending_signal();
+    return code;
+}

@@ -1,0 +1,167 @@
+// Not getopt_long: it accepts any abbreviation, and each of those would have to work for ever.
+#include "harness/cli/options.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "harness/text/number.h"
+#include "harness/text/spelling.h"
+#include "runtime/base/text.h"
+
+typedef struct {
+    rk_option option;
+    const char *name;
+    const char *value; // NULL for a flag
+    const char *help;
+} option_entry;
+
+static const option_entry entries[] = {
+    {RK_OPTION_TOPOLOGY, "--topology", "T", "ranks, groups and devices, such as dp=4,bn=2,accum=2"},
+    {RK_OPTION_TOPOLOGIES, "--topology", "T",
+     "use T instead of each case's own topologies; repeatable"},
+    {RK_OPTION_VARIANT, "--variant", "V", "only faulty, or only fixed"},
+    {RK_OPTION_OUT, "--out", "FILE", "where the trained state and the losses go, as safetensors"},
+    {RK_OPTION_EPOCHS, "--epochs", "N", "go through the data N times (default 1)"},
+    {RK_OPTION_SEED, "--seed", "N", "the seed of random values and of the schedule (default 0)"},
+    {RK_OPTION_SEEDS, "--seeds", "N", "run each cell on N seeds, from --seed on (default 1)"},
+    {RK_OPTION_JOBS, "-j", "N", "run N cells at once (default: one a core)"},
+    {RK_OPTION_BACKEND, "--backend", "B", "what carries messages: sim"},
+    {RK_OPTION_DEVICE, "--device", "D", "what computes: cpu"},
+    {RK_OPTION_TIMEOUT, "--timeout", "SECONDS",
+     "the limit for a cell (default 30), or for training (default none)"},
+    {RK_OPTION_DB, "--db", "FILE", "where results are stored (run: rankle.db; repro: nowhere)"},
+    {RK_OPTION_JSON, "--json", NULL, "print one JSON object a line"},
+    {RK_OPTION_HELP, "--help", NULL, "print this"},
+};
+
+void rk_print_options(FILE *stream, unsigned allowed) {
+    for (const option_entry *entry = entries; entry < entries + RK_LENGTH(entries); entry++)
+        if (entry->option & (allowed | RK_OPTION_HELP))
+            fprintf(stream, "  %-19s %s\n",
+                    rk_label_of("%s %s", entry->name, entry->value ? entry->value : "").text,
+                    entry->help);
+}
+
+// Also takes "--name=value" and "-j4", and then sets `*attached`.
+static const option_entry *find_entry(const char *argument, unsigned allowed, const char **attached,
+                                      rk_error *error) {
+    rk_nearest nearest = {.typed = argument};
+    const char *elsewhere = NULL;
+    for (const option_entry *entry = entries; entry < entries + RK_LENGTH(entries); entry++) {
+        size_t length = strlen(entry->name);
+        const char *rest = strncmp(argument, entry->name, length) == 0 ? argument + length : NULL;
+        bool named = rest && (!*rest || *rest == '=' || entry->name[1] != '-');
+        if (named && (entry->option & allowed)) {
+            *attached = *rest ? rest + (*rest == '=') : NULL;
+            return entry;
+        }
+        if (named)
+            elsewhere = entry->name;
+        if (entry->option & allowed)
+            rk_nearest_offer(&nearest, entry->name);
+    }
+    if (elsewhere)
+        rk_error_set(error, RK_INVALID, "this command does not take %s", elsewhere);
+    else if (argument[1] == '-' && rk_nearest_slip(&nearest))
+        rk_error_set(error, RK_INVALID, "there is no option %s; did you mean %s?", argument,
+                     nearest.best);
+    else
+        rk_error_set(error, RK_INVALID, "there is no option %s", argument);
+    return NULL;
+}
+
+static rk_status read_integer(const char *name, const char *text, int64_t least, int64_t most,
+                              int64_t *value, rk_error *error) {
+    if (rk_parse_integer(text, least, most, value))
+        return RK_OK;
+    return rk_error_set(error, RK_INVALID,
+                        "%s must be a whole number from %" PRId64 " to %" PRId64 ", not '%s'", name,
+                        least, most, text);
+}
+
+static rk_status read_value(rk_options *options, const option_entry *entry, const char *value,
+                            rk_error *error) {
+    const int64_t largest_seed =
+        ((int64_t)1 << 53) - 1; // the last that every JSON reader keeps exact
+    switch (entry->option) {
+    case RK_OPTION_TOPOLOGY:
+    case RK_OPTION_TOPOLOGIES:
+        return RK_PUSH(&options->topologies, value) ? RK_OK : rk_error_no_memory(error);
+    case RK_OPTION_EPOCHS:
+        return read_integer(entry->name, value, 1, 10000000, &options->epochs, error);
+    case RK_OPTION_SEED:
+        return read_integer(entry->name, value, 0, largest_seed, &options->seed, error);
+    case RK_OPTION_SEEDS:
+        return read_integer(entry->name, value, 1, 1000000, &options->seeds, error);
+    case RK_OPTION_JOBS:
+        return read_integer(entry->name, value, 1, 512, &options->jobs, error);
+    case RK_OPTION_TIMEOUT:
+        if (rk_parse_real(value, &options->timeout) && options->timeout > 0)
+            return RK_OK;
+        return rk_error_set(error, RK_INVALID,
+                            "--timeout must be a number of seconds above 0, not '%s'", value);
+    case RK_OPTION_VARIANT:
+        options->variant = value;
+        if (strcmp(value, "faulty") == 0 || strcmp(value, "fixed") == 0)
+            return RK_OK;
+        return rk_error_set(error, RK_INVALID, "--variant must be faulty or fixed, not '%s'",
+                            value);
+    case RK_OPTION_OUT:
+        options->out = value;
+        return RK_OK;
+    case RK_OPTION_BACKEND:
+        options->backend = value;
+        return RK_OK;
+    case RK_OPTION_DEVICE:
+        options->device = value;
+        return RK_OK;
+    default:
+        options->db = value;
+        return RK_OK;
+    }
+}
+
+// Moves `*next` past the option and its value.
+static rk_status read_option(rk_options *options, char ***next, unsigned allowed, rk_error *error) {
+    const char *argument = *(*next)++;
+    const char *value = NULL;
+    const option_entry *entry =
+        find_entry(strcmp(argument, "-h") == 0 ? "--help" : argument, allowed, &value, error);
+    if (!entry)
+        return error->status;
+    if (entry->value && (options->given & entry->option & ~RK_OPTION_TOPOLOGIES))
+        return rk_error_set(error, RK_INVALID, "%s is given twice", entry->name);
+    options->given |= entry->option;
+    if (!entry->value)
+        return value ? rk_error_set(error, RK_INVALID, "%s takes no value", entry->name) : RK_OK;
+    if (!value && **next && strncmp(**next, "--", 2) != 0)
+        value = *(*next)++;
+    if (!value || !*value)
+        return rk_error_set(error, RK_INVALID, "%s needs a value: %s %s", entry->name, entry->name,
+                            entry->value);
+    return read_value(options, entry, value, error);
+}
+
+rk_status rk_parse_options(rk_options *options, char **arguments, unsigned allowed,
+                           rk_error *error) {
+    *options = (rk_options){.arguments = arguments};
+    bool only_operands = false;
+    for (char **next = arguments + 2; *next;) {
+        if (!only_operands && strcmp(*next, "--") == 0) {
+            only_operands = true;
+            next++;
+        } else if (only_operands || (*next)[0] != '-') {
+            if (!RK_PUSH(&options->operands, *next++))
+                return rk_error_no_memory(error);
+        } else if (read_option(options, &next, allowed | RK_OPTION_HELP, error) != RK_OK) {
+            return error->status;
+        }
+    }
+    return RK_OK;
+}
+
+void rk_options_close(rk_options *options) {
+    free(options->operands.items);
+    free(options->topologies.items);
+}

@@ -1,0 +1,48 @@
+// The command line's options. One means the same in every command that takes it.
+#pragma once
+
+#include <stdint.h>
+#include <stdio.h>
+
+#include "runtime/base/array.h"
+#include "runtime/base/error.h"
+
+typedef enum {
+    RK_OPTION_TOPOLOGY = 1 << 0,
+    RK_OPTION_TOPOLOGIES = 1 << 1, // the same, repeatable
+    RK_OPTION_VARIANT = 1 << 2,
+    RK_OPTION_OUT = 1 << 3,
+    RK_OPTION_EPOCHS = 1 << 4,
+    RK_OPTION_SEED = 1 << 5,
+    RK_OPTION_SEEDS = 1 << 6,
+    RK_OPTION_JOBS = 1 << 7,
+    RK_OPTION_BACKEND = 1 << 8,
+    RK_OPTION_DEVICE = 1 << 9,
+    RK_OPTION_TIMEOUT = 1 << 10,
+    RK_OPTION_DB = 1 << 11,
+    RK_OPTION_JSON = 1 << 12,
+    RK_OPTION_HELP = 1 << 13,
+} rk_option;
+
+// What every command that runs ranks takes.
+#define RK_JOB_OPTIONS                                                                             \
+    (RK_OPTION_SEED | RK_OPTION_BACKEND | RK_OPTION_DEVICE | RK_OPTION_TIMEOUT | RK_OPTION_JSON)
+
+typedef RK_ARRAY(const char *) rk_words;
+
+// What was not given is zero or NULL. Strings point into `arguments`.
+typedef struct {
+    char **arguments; // the whole command line, up to a NULL
+    rk_words operands, topologies;
+    const char *variant, *out, *backend, *device, *db;
+    int64_t epochs, seed, seeds, jobs;
+    double timeout;
+    unsigned given; // of rk_option
+} rk_options;
+
+// Reads what follows the command's name. Close the options whether or not this succeeds.
+rk_status rk_parse_options(rk_options *options, char **arguments, unsigned allowed,
+                           rk_error *error);
+void rk_options_close(rk_options *options);
+
+void rk_print_options(FILE *stream, unsigned allowed);

@@ -1,0 +1,72 @@
+
+#include "harness/cli/command.h"
+#include "harness/plan/topology_text.h"
+#include "harness/workload/training.h"
+#include "reports/result.h"
+
+static void print_json(const rk_training_summary *summary) {
+    rk_print_json_line(stdout,
+                       json_pack("{s:i, s:i, s:f, s:I, s:I, s:I}", "ranks", summary->ranks, "steps",
+                                 summary->steps, "step_seconds", summary->step_seconds,
+                                 "collectives", (json_int_t)summary->traffic.collectives,
+                                 "messages", (json_int_t)summary->traffic.messages, "peak_bytes",
+                                 (json_int_t)summary->peak_bytes));
+}
+
+static void print_text(const rk_training *training, const rk_training_summary *summary) {
+    printf("Trained %s on %s (%s): loss %.4g to %.4g\n",
+           rk_count_label(summary->steps, "step").text, rk_format_topology(training->topology).text,
+           rk_count_label(summary->ranks, "rank").text, summary->first_loss, summary->last_loss);
+    printf("%.3g ms a step, %s, %s, at most %s on a device\n", 1e3 * summary->step_seconds,
+           rk_count_label(summary->traffic.collectives, "collective").text,
+           rk_count_label(summary->traffic.messages, "message").text,
+           rk_bytes_label(summary->peak_bytes).text);
+    printf("Wrote %s\n", training->out);
+}
+
+static rk_status train(const rk_options *options, rk_exit_code *code, rk_error *error) {
+    *code = RK_EXIT_AS_EXPECTED;
+    if (options->operands.count != 1 || !options->out)
+        return rk_error_set(
+            error, RK_INVALID,
+            "train takes one workload and an output: rankle train WORKLOAD --out FILE");
+    rk_topology topology;
+    rk_workload workload;
+    rk_training training = {
+        .workload = &workload,
+        .topology = &topology,
+        .seed = options->seed,
+        .epochs = options->epochs ? (int)options->epochs : 1,
+        .timeout = options->timeout,
+        .out = options->out,
+    };
+    if (rk_parse_topology(options->topologies.count ? options->topologies.items[0] : "dp=1",
+                          &topology, error) != RK_OK ||
+        rk_find_platform(options->backend, options->device, &training.platform, error) != RK_OK)
+        return error->status;
+
+    rk_training_summary summary;
+    rk_status status = rk_workload_open(&workload, options->operands.items[0], error);
+    if (status == RK_OK)
+        status = rk_train_workload(&training, &summary, error);
+    if (status == RK_OK && (options->given & RK_OPTION_JSON))
+        print_json(&summary);
+    else if (status == RK_OK)
+        print_text(&training, &summary);
+    rk_workload_close(&workload);
+    return status;
+}
+
+const rk_command rk_train_command = {
+    .name = "train",
+    .operands = "WORKLOAD --out FILE",
+    .summary = "Train a workload on the reference runtime",
+    .description =
+        "Trains the model that a YAML file describes, and saves its state and each step's loss.\n"
+        "The topology is dp=1 unless one is given.",
+    .examples = "  rankle train workloads/mlp/workload.yaml --topology dp=4 --out mlp.safetensors\n"
+                "  rankle train workloads/unet/workload.yaml --topology pp=3,accum=4 --epochs 20 "
+                "--out unet.safetensors\n",
+    .options = RK_JOB_OPTIONS | RK_OPTION_TOPOLOGY | RK_OPTION_OUT | RK_OPTION_EPOCHS,
+    .run = train,
+};

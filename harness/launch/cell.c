@@ -1,0 +1,101 @@
+#include "harness/launch/cell.h"
+
+#include "runtime/base/clock.h"
+#include "runtime/device/cpu/cpu.h"
+
+enum { REFERENCE_PASS, FIRST_NOISY_PASS, JOB_PASS = FIRST_NOISY_PASS + RK_NOISY_RUNS, PASSES };
+
+// On one rank of the CPU, with no limits, whatever the cell's own platform.
+static bool play_references(rk_play play, rk_journal *journal) {
+    rk_platform platform = rk_default_platform();
+    rk_job job = {.main = rk_play_reference, .user = &play, .world_size = 1};
+    if (!rk_run_pass(&platform, job, journal, REFERENCE_PASS, RK_ALL_EVENTS))
+        return false;
+    for (int i = 0; i < RK_NOISY_RUNS; i++) {
+        rk_rounding_noise noise = {rk_rng_for(play.seed, rk_label_of("noise %d", i / 2).text),
+                                   .mirrored = i % 2};
+        platform.driver = rk_noisy_cpu_driver(&noise);
+        if (!rk_run_pass(&platform, job, journal, FIRST_NOISY_PASS + i, RK_ALL_EVENTS))
+            return false;
+    }
+    return true;
+}
+
+void rk_play_cell(rk_cell cell, const rk_platform *platform, rk_journal *journal) {
+    const rk_pairing *pairing = cell.pairing;
+    rk_play play = {.subject = pairing->subject,
+                    .variant = RK_FIXED,
+                    .topology = &pairing->topology,
+                    .seed = cell.seed};
+    if (pairing->prediction.skip || !play_references(play, journal))
+        return;
+    play.variant = cell.variant;
+    rk_job job = rk_job_for(&pairing->topology);
+    job.main = rk_play_variant;
+    job.user = &play;
+    job.seed = cell.seed;
+    rk_run_pass(platform, job, journal, JOB_PASS, RK_ALL_EVENTS);
+}
+
+static rk_status read_evidence(rk_cell cell, const rk_task_end *end, rk_evidence *evidence,
+                               rk_error *error) {
+    rk_record *records[PASSES] = {
+        [REFERENCE_PASS] = &evidence->reference, [JOB_PASS] = &evidence->job};
+    for (int i = 0; i < RK_NOISY_RUNS; i++)
+        records[FIRST_NOISY_PASS + i] = &evidence->noisy[i];
+    for (int pass = 0; pass < PASSES; pass++)
+        if (rk_record_open(records[pass],
+                           pass == JOB_PASS ? rk_world_size(&cell.pairing->topology) : 1,
+                           error) != RK_OK)
+            return error->status;
+    return rk_journal_read(end->journal, records, PASSES, end->interruption, error);
+}
+
+void rk_assess_cell(rk_cell cell, const rk_task_end *end, rk_evidence *evidence,
+                    rk_outcome *outcome) {
+    double start = rk_now();
+    *evidence = (rk_evidence){0};
+    *outcome = (rk_outcome){0};
+    rk_error error;
+    if (read_evidence(cell, end, evidence, &error) == RK_OK)
+        rk_judge(cell, evidence, outcome);
+    else
+        rk_set_verdict(outcome, RK_VERDICT_ERROR, "%s", error.message);
+    outcome->seconds = end->seconds + rk_now() - start;
+}
+
+static void work(void *user, int64_t task, rk_journal *journal) {
+    const rk_launch *launch = user;
+    rk_play_cell(rk_plan_cell(launch->plan, task), &launch->platform, journal);
+}
+
+static rk_status collect(void *user, const rk_task_end *end, rk_error *error) {
+    const rk_launch *launch = user;
+    rk_cell cell = rk_plan_cell(launch->plan, end->task);
+    rk_evidence evidence;
+    rk_outcome outcome;
+    rk_assess_cell(cell, end, &evidence, &outcome);
+    rk_status status = launch->on_cell(launch->user, cell, &evidence, &outcome, error);
+    rk_evidence_close(&evidence);
+    return status;
+}
+
+static rk_status tick(void *user, rk_error *error) {
+    const rk_launch *launch = user;
+    return launch->tick ? launch->tick(launch->user, error) : RK_OK;
+}
+
+rk_status rk_launch_plan(const rk_launch *launch, rk_error *error) {
+    rk_launch copy = *launch;
+    rk_pool pool = {
+        .tasks = rk_plan_size(launch->plan),
+        .workers = launch->workers,
+        .timeout = launch->timeout,
+        .journal_bytes = RK_CELL_JOURNAL_BYTES,
+        .work = work,
+        .collect = collect,
+        .tick = tick,
+        .user = &copy,
+    };
+    return rk_pool_run(&pool, error);
+}

@@ -1,0 +1,206 @@
+#include "harness/launch/pool.h"
+
+#include <errno.h>
+#include <math.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "runtime/base/clock.h"
+
+enum { IDLE = -1, TICK_MILLISECONDS = 20 };
+
+// The supervisor sends a task's number, and the worker answers with the seconds that it took.
+typedef struct {
+    pid_t process; // 0 until it is started, and after it has died
+    int socket;
+    rk_journal *journal;
+    int64_t task;
+    double busy_for;
+} worker;
+
+typedef struct {
+    const rk_pool *pool;
+    worker *workers;
+    struct pollfd *watched; // each worker's socket, and last the signals
+    int count;
+    int64_t started, collected;
+} supervisor;
+
+static rk_status system_error(rk_error *error, const char *doing) {
+    return rk_error_set(error, RK_SYSTEM, "cannot %s: %s", doing, strerror(errno));
+}
+
+_Noreturn static void serve(const rk_pool *pool, const worker *self, pid_t parent) {
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent) {
+        dup2(STDERR_FILENO, STDOUT_FILENO); // what a case prints is not a result
+        for (int64_t task = 0; recv(self->socket, &task, sizeof task, 0) == sizeof task;) {
+            double start = rk_now();
+            pool->work(pool->user, task, self->journal);
+            fflush(stdout);
+            double seconds = rk_now() - start;
+            send(self->socket, &seconds, sizeof seconds, MSG_NOSIGNAL);
+        }
+    }
+    _exit(0); // never back into the supervisor's code
+}
+
+static rk_status start_worker(const rk_pool *pool, worker *self, rk_error *error) {
+    int ends[2];
+    if (!self->journal && rk_journal_open(&self->journal, pool->journal_bytes, error) != RK_OK)
+        return error->status;
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
+        return system_error(error, "connect to a worker");
+    pid_t parent = getpid();
+    fflush(NULL);
+    pid_t child = fork();
+    if (child == 0) {
+        self->socket = ends[1];
+        serve(pool, self, parent);
+    }
+    rk_status status = child < 0 ? system_error(error, "start a worker") : RK_OK;
+    close(ends[1]);
+    if (status != RK_OK) {
+        close(ends[0]);
+        return status;
+    }
+    self->process = child;
+    self->socket = ends[0];
+    return RK_OK;
+}
+
+// Returns its wait status.
+static int end_worker(worker *self) {
+    int status = 0;
+    if (self->process) {
+        kill(self->process, SIGKILL);
+        waitpid(self->process, &status, 0);
+        close(self->socket);
+    }
+    self->process = 0;
+    return status;
+}
+
+static rk_status assign(supervisor *boss, worker *self, rk_error *error) {
+    if (self->task != IDLE || boss->started == boss->pool->tasks)
+        return RK_OK;
+    if (!self->process && start_worker(boss->pool, self, error) != RK_OK)
+        return error->status;
+    rk_journal_clear(self->journal);
+    self->task = boss->started++;
+    self->busy_for = 0;
+    send(self->socket, &self->task, sizeof self->task, MSG_NOSIGNAL); // a death shows in the poll
+    return RK_OK;
+}
+
+static rk_status attend(supervisor *boss, worker *self, bool has_news, rk_error *error) {
+    const rk_pool *pool = boss->pool;
+    bool overdue = pool->timeout > 0 && self->busy_for >= pool->timeout;
+    if (self->task == IDLE || (!has_news && !overdue))
+        return RK_OK;
+    rk_task_end end = {.task = self->task, .journal = self->journal, .seconds = self->busy_for};
+    if (!has_news || recv(self->socket, &end.seconds, sizeof end.seconds, 0) != sizeof end.seconds)
+        end.interruption = (rk_interruption){
+            .how = has_news ? RK_DIED : RK_RAN_OUT_OF_TIME,
+            .wait_status = end_worker(self),
+            .seconds = pool->timeout,
+        };
+    self->task = IDLE;
+    boss->collected++;
+    return pool->collect(pool->user, &end, error) == RK_OK ? assign(boss, self, error)
+                                                           : error->status;
+}
+
+static rk_status supervise(supervisor *boss, rk_error *error) {
+    const rk_pool *pool = boss->pool;
+    for (int i = 0; i < boss->count; i++)
+        if (assign(boss, &boss->workers[i], error) != RK_OK)
+            return error->status;
+    for (double before = rk_now(); boss->collected < pool->tasks;) {
+        for (int i = 0; i < boss->count; i++)
+            boss->watched[i] =
+                (struct pollfd){.fd = boss->workers[i].task == IDLE ? -1 : boss->workers[i].socket,
+                                .events = POLLIN};
+        if (poll(boss->watched, boss->count + 1, TICK_MILLISECONDS) < 0 && errno != EINTR)
+            return system_error(error, "wait for the workers");
+        if (boss->watched[boss->count].revents)
+            return rk_error_set(error, RK_ABORTED, "interrupted");
+        // A long gap means that we were suspended, as by Ctrl-Z, and the workers with us.
+        double now = rk_now();
+        double elapsed = fmin(now - before, 0.25);
+        before = now;
+        for (int i = 0; i < boss->count; i++) {
+            boss->workers[i].busy_for += elapsed;
+            if (attend(boss, &boss->workers[i], boss->watched[i].revents != 0, error) != RK_OK)
+                return error->status;
+        }
+        if (pool->tick && pool->tick(pool->user, error) != RK_OK)
+            return error->status;
+    }
+    return RK_OK;
+}
+
+// Those that we were not told to ignore, as nohup does.
+static sigset_t stopping_signals(void) {
+    static const int candidates[] = {SIGINT, SIGTERM, SIGHUP};
+    sigset_t signals;
+    sigemptyset(&signals);
+    for (int i = 0; i < RK_LENGTH(candidates); i++) {
+        struct sigaction action;
+        if (sigaction(candidates[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+            sigaddset(&signals, candidates[i]);
+    }
+    return signals;
+}
+
+void rk_deliver_pending_signal(void) {
+    sigset_t signals = stopping_signals();
+    sigprocmask(SIG_UNBLOCK, &signals, NULL);
+}
+
+static rk_status run_with_signals_held(supervisor *boss, rk_error *error) {
+    sigset_t signals = stopping_signals();
+    int signal_file = signalfd(-1, &signals, SFD_CLOEXEC);
+    if (signal_file < 0)
+        return system_error(error, "watch for signals");
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    boss->watched[boss->count] = (struct pollfd){.fd = signal_file, .events = POLLIN};
+    for (int i = 0; i < boss->count; i++)
+        boss->workers[i].task = IDLE;
+
+    rk_status status = supervise(boss, error);
+    for (int i = 0; i < boss->count; i++) {
+        end_worker(&boss->workers[i]);
+        rk_journal_close(boss->workers[i].journal);
+    }
+    close(signal_file);
+    if (status != RK_ABORTED)
+        rk_deliver_pending_signal();
+    return status;
+}
+
+rk_status rk_pool_run(const rk_pool *pool, rk_error *error) {
+    supervisor boss = {.pool = pool,
+                       .count = pool->tasks < pool->workers ? (int)pool->tasks : pool->workers};
+    boss.workers = calloc(boss.count + 1, sizeof *boss.workers);
+    boss.watched = calloc(boss.count + 1, sizeof *boss.watched);
+    rk_status status = boss.workers && boss.watched ? run_with_signals_held(&boss, error)
+                                                    : rk_error_no_memory(error);
+    free(boss.workers);
+    free(boss.watched);
+    return status;
+}
+
+int rk_available_cores(void) {
+    cpu_set_t cores;
+    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores)
+                                                           : (int)sysconf(_SC_NPROCESSORS_ONLN);
+}

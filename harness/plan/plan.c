@@ -1,0 +1,65 @@
+#include "harness/plan/plan.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "harness/plan/topology_text.h"
+
+rk_plan rk_new_plan(int64_t seed) {
+    return (rk_plan){
+        .variants = {RK_FAULTY, RK_FIXED}, .variant_count = 2, .first_seed = seed, .seeds = 1};
+}
+
+void rk_plan_close(rk_plan *plan) {
+    RK_EACH(pairing, plan->pairings)
+        free(pairing->topology_text);
+    free(plan->pairings.items);
+}
+
+static rk_prediction predict(const rk_case *subject, const rk_topology *topology) {
+    if (topology->mem && !subject->predicts_memory)
+        return rk_skip("the case makes no prediction under a memory budget");
+    return subject->predict(topology);
+}
+
+static rk_status add_pairing(rk_plan *plan, const rk_case *subject, const char *text,
+                             rk_error *error) {
+    rk_pairing pairing = {.subject = subject};
+    if (rk_parse_topology(text, &pairing.topology, error) != RK_OK)
+        return error->status;
+    rk_topology_text canonical = rk_format_topology(&pairing.topology);
+    RK_EACH(known, plan->pairings)
+        if (known->subject == subject && strcmp(known->topology_text, canonical.text) == 0)
+            return RK_OK;
+    if (pairing.topology.batch == 0)
+        pairing.topology.batch = subject->batch;
+    pairing.prediction = predict(subject, &pairing.topology);
+    pairing.topology_text = strdup(canonical.text);
+    if (pairing.topology_text && RK_PUSH(&plan->pairings, pairing))
+        return RK_OK;
+    free(pairing.topology_text);
+    return rk_error_no_memory(error);
+}
+
+rk_status rk_plan_add(rk_plan *plan, const rk_case *subject, const char *const *topologies,
+                      int count, rk_error *error) {
+    for (int i = 0; i < count; i++)
+        if (add_pairing(plan, subject, topologies[i], error) != RK_OK)
+            return error->status;
+    for (int i = 0; count == 0 && i < RK_MAX_CASE_TOPOLOGIES && subject->topologies[i]; i++)
+        if (add_pairing(plan, subject, subject->topologies[i], error) != RK_OK)
+            return rk_error_prefix(error, "%s", rk_case_file(subject));
+    return RK_OK;
+}
+
+int64_t rk_plan_size(const rk_plan *plan) {
+    return (int64_t)plan->pairings.count * plan->variant_count * plan->seeds;
+}
+
+rk_cell rk_plan_cell(const rk_plan *plan, int64_t index) {
+    return (rk_cell){
+        .pairing = &plan->pairings.items[index / plan->seeds / plan->variant_count],
+        .variant = plan->variants[index / plan->seeds % plan->variant_count],
+        .seed = plan->first_seed + index % plan->seeds,
+    };
+}

@@ -1,0 +1,215 @@
+#include "harness/workload/training.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "harness/check/check.h"
+#include "harness/launch/pool.h"
+#include "runtime/base/clock.h"
+#include "runtime/base/file.h"
+#include "runtime/nn/state.h"
+
+// No layer's tensor can have this name, and it is not saved.
+static const char median_name[] = "median step seconds";
+
+typedef struct {
+    const rk_training *training;
+    rk_training_summary *summary;
+} training_task;
+
+// Some rows of one step of `x` or `y`. A rank loads no more than its own.
+static rk_tensor *load_rows(rk_context *ctx, const rk_stored_tensor *data, int64_t step,
+                            rk_range rows) {
+    rk_shape row = rk_shape_of_row(rk_shape_of_row(data->shape));
+    int64_t first =
+        (step % data->shape.extent[0] * data->shape.extent[1] + rows.first) * rk_shape_count(row);
+    rk_stored_tensor part = *data;
+    part.shape = rk_shape_of_rows(rows.count, row);
+    part.values = (const char *)data->values + first * (int64_t)rk_dtype_size(data->dtype);
+    return rk_load_tensor(ctx, &part);
+}
+
+static rk_batch load_shard(rk_context *ctx, const rk_workload *workload, const rk_group *dp,
+                           int step) {
+    int64_t batch = workload->x->shape.extent[1];
+    rk_range rows = rk_cut((rk_range){.count = batch}, dp->size, dp->index);
+    return (rk_batch){
+        .x = load_rows(ctx, workload->x, step, rows),
+        .y = load_rows(ctx, workload->y, step, rows),
+        .first_sample = step * batch + rows.first,
+    };
+}
+
+static int ascending(const void *a, const void *b) {
+    return RK_COMPARE(*(const double *)a, *(const double *)b);
+}
+
+static void observe_history(rk_context *ctx, const float *losses, double *seconds, int steps) {
+    qsort(seconds, steps, sizeof *seconds, ascending);
+    double median = (seconds[(steps - 1) / 2] + seconds[steps / 2]) / 2;
+    rk_observe(ctx, "loss", rk_tensor_from(ctx, ctx->host, RK_F32, RK_SHAPE(steps), losses));
+    rk_observe(ctx, median_name, rk_tensor_from(ctx, ctx->host, RK_F64, RK_SCALAR, &median));
+}
+
+static void train_on_rank(rk_context *ctx, void *user) {
+    const training_task *task = user;
+    const rk_training *training = task->training;
+    rk_workload *workload = training->workload;
+    int steps = task->summary->steps;
+    float *losses = RK_NEW(ctx, float, ctx->rank == 0 ? steps : 0);
+    double *seconds = RK_NEW(ctx, double, ctx->rank == 0 ? steps : 0);
+    rk_recipe recipe = workload->recipe;
+    recipe.model = rk_workload_model(ctx, &workload->yaml, workload->layers);
+    rk_trainer *trainer = rk_trainer_new(ctx, &recipe, training->topology, training->seed);
+
+    for (int step = 0; step < steps && !rk_failed(ctx); step++) {
+        double start = rk_now();
+        rk_scope scope = rk_scope_open(ctx);
+        rk_trainer_step(ctx, trainer, load_shard(ctx, workload, trainer->grid.dp, step));
+        rk_scope_close(ctx, scope);
+        if (ctx->rank == 0) {
+            losses[step] = (float)rk_item(ctx, trainer->loss);
+            seconds[step] = rk_now() - start;
+        }
+        rk_end_step(ctx);
+    }
+    if (rk_failed(ctx) || trainer->grid.dp->index != 0)
+        return;
+    rk_observe_state(ctx, recipe.model, RK_PARAMETER);
+    rk_observe_state(ctx, recipe.model, RK_BUFFER);
+    if (ctx->rank == 0)
+        observe_history(ctx, losses, seconds, steps);
+}
+
+// Without the ledger, so that the journal does not grow with the steps.
+static void work(void *user, int64_t number, rk_journal *journal) {
+    (void)number;
+    const rk_training *training = ((training_task *)user)->training;
+    rk_job job = rk_job_for(training->topology);
+    job.main = train_on_rank;
+    job.user = user;
+    job.seed = training->seed;
+    rk_run_pass(&training->platform, job, journal, 0,
+                RK_EVENT_BIT(RK_EVENT_TENSOR) | RK_EVENT_BIT(RK_EVENT_EXIT));
+}
+
+static rk_status explain_failure(const rk_record *record, rk_error *error) {
+    rk_finding finding = {0};
+    rk_check_exits(record, &finding);
+    const rk_exit_event *exit =
+        finding.kind == RK_ERROR ? record->ranks[finding.ranks[0]].exit : NULL;
+    if (exit && exit->status == RK_UNSUPPORTED)
+        return rk_error_set(error, RK_UNSUPPORTED, "%s", exit->message);
+    if (exit)
+        return rk_error_set(error, exit->status, "step %d, %s", finding.step, finding.message);
+    if (finding.kind != RK_NO_FINDING)
+        return rk_error_set(error, RK_ASSERTION, "%s", finding.message);
+    for (int rank = 0; rank < record->world_size; rank++)
+        if (!record->ranks[rank].exit || record->ranks[rank].exit->status != RK_OK)
+            return rk_error_set(error, RK_ASSERTION, "rank %d was left waiting", rank);
+    return RK_OK;
+}
+
+static void summarize(const rk_record *record, rk_training_summary *summary) {
+    for (int rank = 0; rank < record->world_size; rank++) {
+        const rk_exit_event *exit = record->ranks[rank].exit;
+        summary->traffic.collectives += exit->traffic.collectives;
+        summary->traffic.messages += exit->traffic.messages;
+        if (exit->peak_bytes > summary->peak_bytes)
+            summary->peak_bytes = exit->peak_bytes;
+    }
+    RK_EACH(seen, record->observations) {
+        if (strcmp(seen->about->name, median_name) == 0)
+            summary->step_seconds = rk_dtype_load(RK_F64, seen->values, 0);
+        if (strcmp(seen->about->name, "loss") == 0) {
+            summary->first_loss = rk_dtype_load(RK_F32, seen->values, 0);
+            summary->last_loss = rk_dtype_load(RK_F32, seen->values, summary->steps - 1);
+        }
+    }
+}
+
+// Wider types first, which aligns every tensor; then by name, so that no schedule changes the file.
+static int in_file_order(const void *left, const void *right) {
+    const rk_stored_tensor *a = left;
+    const rk_stored_tensor *b = right;
+    int order = RK_COMPARE(rk_dtype_size(b->dtype), rk_dtype_size(a->dtype));
+    return order ? order : strcmp(a->name, b->name);
+}
+
+static rk_status save(const rk_record *record, const char *path, rk_error *error) {
+    rk_stored_tensor *tensors = calloc(record->observations.count + 1, sizeof *tensors);
+    if (!tensors)
+        return rk_error_no_memory(error);
+    int count = 0;
+    RK_EACH(seen, record->observations)
+        if (strcmp(seen->about->name, median_name) != 0)
+            tensors[count++] = (rk_stored_tensor){seen->about->name, seen->about->dtype,
+                                                  seen->about->shape, seen->values};
+    qsort(tensors, count, sizeof *tensors, in_file_order);
+    int distinct = 0; // a tied weight comes from each stage that holds it
+    for (int i = 0; i < count; i++)
+        if (distinct == 0 || strcmp(tensors[i].name, tensors[distinct - 1].name) != 0)
+            tensors[distinct++] = tensors[i];
+    rk_status status = rk_safetensors_write(path, tensors, distinct, error);
+    free(tensors);
+    return status;
+}
+
+static rk_status collect(void *user, const rk_task_end *end, rk_error *error) {
+    const training_task *task = user;
+    rk_record record;
+    rk_status status = rk_record_open(&record, task->summary->ranks, error);
+    if (status == RK_OK)
+        status =
+            rk_journal_read(end->journal, (rk_record *[]){&record}, 1, end->interruption, error);
+    if (status == RK_OK && explain_failure(&record, error) != RK_OK)
+        status = rk_error_prefix(error, "%s", task->training->workload->yaml.path);
+    if (status == RK_OK) {
+        summarize(&record, task->summary);
+        status = save(&record, task->training->out, error);
+    }
+    rk_record_close(&record);
+    return status;
+}
+
+// Each stored tensor may come back twice as wide, from every layer that is tied to it.
+static size_t journal_bytes_for(rk_workload *workload) {
+    size_t largest = 0;
+    size_t total = 64 << 20; // for the losses, the exits and the events' own headers
+    RK_EACH(stored, workload->tensors.tensors) {
+        size_t bytes = stored == workload->x || stored == workload->y
+                           ? 0
+                           : rk_shape_count(stored->shape) * sizeof(int64_t);
+        largest = bytes > largest ? bytes : largest;
+        total += bytes;
+    }
+    return total + largest * rk_yaml_length(&workload->yaml, workload->layers);
+}
+
+rk_status rk_train_workload(const rk_training *training, rk_training_summary *summary,
+                            rk_error *error) {
+    const rk_shape data = training->workload->x->shape;
+    if (training->topology->batch && training->topology->batch != data.extent[1])
+        return rk_error_set(
+            error, RK_INVALID, "the topology has batch=%d, but %s has batches of %" PRId64,
+            training->topology->batch, training->workload->tensors_path, data.extent[1]);
+    if (data.extent[0] > RK_MAX_TRAINING_STEPS / training->epochs)
+        return rk_error_set(error, RK_INVALID,
+                            "%d epochs of %" PRId64 " steps are more than the limit of %d steps",
+                            training->epochs, data.extent[0], RK_MAX_TRAINING_STEPS);
+    if (rk_file_check_writable(training->out, error) != RK_OK)
+        return error->status;
+    *summary = (rk_training_summary){.ranks = rk_world_size(training->topology),
+                                     .steps = (int)data.extent[0] * training->epochs};
+    rk_pool pool = {
+        .tasks = 1,
+        .workers = 1,
+        .timeout = training->timeout,
+        .journal_bytes = journal_bytes_for(training->workload),
+        .work = work,
+        .collect = collect,
+        .user = &(training_task){training, summary},
+    };
+    return rk_pool_run(&pool, error);
+}

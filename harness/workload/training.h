@@ -1,0 +1,29 @@
+// Training a workload on a topology, in a worker, and saving the result.
+#pragma once
+
+#include "harness/launch/platform.h"
+#include "harness/workload/workload.h"
+
+enum { RK_MAX_TRAINING_STEPS = 10000000 };
+
+typedef struct {
+    rk_workload *workload;
+    const rk_topology *topology;
+    rk_platform platform;
+    uint64_t seed; // of dropout and of the schedule
+    int epochs;
+    double timeout;  // seconds; 0 for no limit
+    const char *out; // gets the first replica's state, and "loss" with one value a step
+} rk_training;
+
+typedef struct {
+    int ranks, steps;
+    double step_seconds; // the median, on rank 0
+    rk_traffic traffic;  // of all ranks
+    int64_t peak_bytes;  // of the fullest device
+    double first_loss, last_loss;
+} rk_training_summary;
+
+// A rank's failure keeps its status. A crash or a timeout is RK_ASSERTION.
+rk_status rk_train_workload(const rk_training *training, rk_training_summary *summary,
+                            rk_error *error);
