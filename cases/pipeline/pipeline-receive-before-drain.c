@@ -1,0 +1,56 @@
+#include "harness/case/case.h"
+
+static rk_value program(rk_context *ctx, rk_graph *graph, rk_value x) {
+    x = rk_graph_call(ctx, graph, "encode", {"x", x});
+    x = rk_graph_call(ctx, graph, "transform", {"x", x});
+    return rk_graph_call(ctx, graph, "decode", {"x", x});
+}
+
+// The blocks are placed 0, 1, 0: the first rank sends, and then needs an answer.
+static void setup(rk_context *ctx, rk_scenario *scenario) {
+    int away = scenario->topology->pp > 1 ? 1 : 0;
+    rk_module *transform = RK_SEQUENTIAL(ctx, rk_linear(ctx, 8, 8, true), rk_tanh_layer(ctx));
+    rk_graph *graph = rk_graph_new(ctx, program);
+    rk_graph_add(ctx, graph, (rk_block){.name = "encode", .module = rk_linear(ctx, 6, 8, true)});
+    rk_graph_add(ctx, graph, (rk_block){.name = "transform", .owner = away, .module = transform});
+    rk_graph_add(ctx, graph, (rk_block){.name = "decode", .module = rk_linear(ctx, 8, 3, true)});
+    scenario->recipe.graph = graph;
+    scenario->input = RK_SHAPE(6);
+    scenario->target = RK_SHAPE(3);
+}
+
+static rk_status leave_sends_queued(rk_context *ctx, rk_wire *wire) {
+    (void)wire;
+    return rk_status_of(ctx);
+}
+
+static void mistake(rk_context *ctx, rk_scenario *scenario) {
+    (void)ctx;
+    scenario->recipe.steps.pipeline.before_receive = leave_sends_queued;
+}
+
+// Buffering cannot help: the send is never posted.
+static rk_prediction predict(const rk_topology *topology) {
+    return rk_shows_if(topology->pp > 1);
+}
+
+RK_CASE({
+    .name = "pipeline-receive-before-drain",
+    .family = "pipeline",
+    .summary = "A rank waits for an answer to activations that it has not sent yet",
+    .source = "https://github.com/huggingface/nanotron/blob/2411b02/src/nanotron/parallel/"
+              "pipeline_parallel/block.py",
+    .origin = RK_GUARD,
+    .mechanism = "Under an engine, sending an activation only puts it in a queue, so a block "
+                 "empties that queue before it receives. With blocks placed 0, 1, 0 and no "
+                 "such drain, rank 0 waits for the middle block's output while that block's "
+                 "input is still in its queue, and rank 1 waits for the input.",
+    .fix = "Post every queued send before each receive.",
+    .finding = RK_DEADLOCK,
+    .mentions = "in receive",
+    .predict = predict,
+    .topologies = {"pp=2", "pp=2,accum=3,schedule=afab", "pp=2,eager=1M", "dp=1"},
+    .batch = 6,
+    .setup = setup,
+    .mistake = mistake,
+});

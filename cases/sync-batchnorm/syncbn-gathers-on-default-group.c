@@ -1,0 +1,55 @@
+#include "harness/case/case.h"
+
+static void setup(rk_context *ctx, rk_scenario *scenario) {
+    scenario->recipe.model = RK_SEQUENTIAL(
+        ctx, rk_linear(ctx, 4, 4, true), rk_batchnorm(ctx, RK_BATCHNORM_OPTIONS(3, true)),
+        rk_tanh_layer(ctx), rk_flatten(ctx), rk_linear(ctx, 12, 5, true));
+    scenario->recipe.loss = RK_CROSS_ENTROPY;
+    scenario->input = RK_SHAPE(3, 4);
+    scenario->classes = 5;
+    scenario->evaluates = true;
+}
+
+// `summaries` has a row for each member of the layer's group, but that group is never passed on.
+static rk_status gather_on_default_group(rk_context *ctx, rk_group *group, rk_tensor *summaries,
+                                         rk_tensor *own) {
+    (void)group;
+    return rk_all_gather(ctx, ctx->world, summaries, own);
+}
+
+static void mistake(rk_context *ctx, rk_scenario *scenario) {
+    (void)ctx;
+    scenario->recipe.steps.sync_batchnorm.gather = gather_on_default_group;
+}
+
+// A group of one never gathers, and a group of everyone is as good as the default.
+static rk_prediction predict(const rk_topology *topology) {
+    for (int index = 0; index < topology->dp; index++) {
+        int size = rk_bn_size(topology, index);
+        if (size > 1 && size < rk_world_size(topology))
+            return rk_shows_if(true);
+    }
+    return rk_shows_if(false);
+}
+
+RK_CASE({
+    .name = "syncbn-gathers-on-default-group",
+    .family = "sync-batchnorm",
+    .summary = "SyncBatchNorm gathers over every rank instead of over its own group",
+    .source = "https://github.com/pytorch/pytorch/pull/43861",
+    .origin = RK_REPORTED,
+    .mechanism =
+        "Forward makes room for one set of statistics from each member of the layer's group, "
+        "and then calls all-gather without naming the group. So the call goes to the default "
+        "group, which has more ranks than there is room for. Two GPUs cannot form a group that "
+        "is neither one rank nor all of them, which is how it reached a release.",
+    .fix = "Pass the layer's group to the all-gather.",
+    .finding = RK_ERROR,
+    .mentions = "but group world has",
+    .predict = predict,
+    .topologies = {"dp=3,bn=2", "dp=4,bn=2", "dp=4,bn=0+2/1+3,accum=2,batch=6", "dp=2,pp=2", "dp=2",
+                   "dp=4", "dp=4,bn=1"},
+    .batch = 14,
+    .setup = setup,
+    .mistake = mistake,
+});
