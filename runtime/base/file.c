@@ -43,6 +43,8 @@ static bool is_special(const char *path) {
 
 rk_status rk_replacement_open(rk_replacement *file, const char *path, rk_error *error) {
     *file = (rk_replacement){.path = path};
+    if (!path[0]) // its temporary could be made, but never renamed
+        return cannot("write", "a file", "its name is empty", error);
     if (is_special(path)) {
         file->stream = fopen(path, "wb");
     } else {
