@@ -84,3 +84,11 @@ void rk_cursor_store(rk_cursor *cursor, const double *values, int count) {
                          *element = (int64_t)saturate(values[done + i], -0x1p63, largest_i64))
     }
 }
+
+void rk_cursor_load_i64(rk_cursor *cursor, int64_t *values, int count) {
+    FOR_EACH_ELEMENT(int64_t, values[done + i] = *element)
+}
+
+void rk_cursor_store_i64(rk_cursor *cursor, const int64_t *values, int count) {
+    FOR_EACH_ELEMENT(int64_t, *element = values[done + i])
+}

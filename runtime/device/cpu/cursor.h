@@ -20,6 +20,10 @@ void rk_cursor_open(rk_cursor *cursor, const rk_view *view);
 void rk_cursor_load(rk_cursor *cursor, double *values, int count);
 void rk_cursor_store(rk_cursor *cursor, const double *values, int count);
 
+// The same for an i64 view, without the detour: a double holds only 53 bits.
+void rk_cursor_load_i64(rk_cursor *cursor, int64_t *values, int count);
+void rk_cursor_store_i64(rk_cursor *cursor, const int64_t *values, int count);
+
 static inline int rk_chunk_of(int64_t remaining) {
     return remaining < RK_CHUNK ? (int)remaining : RK_CHUNK;
 }

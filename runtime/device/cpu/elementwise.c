@@ -24,6 +24,37 @@ static void apply(const rk_map_call *call, double *restrict out, double in[3][RK
     }
 }
 
+static bool is_exact_in_i64(const rk_map_call *call) {
+    rk_formula formula = call->formula;
+    bool combines = formula == RK_ADD || formula == RK_MAXIMUM || formula == RK_MINIMUM;
+    return call->out.dtype == RK_I64 && call->in[0].dtype == RK_I64 &&
+           (formula == RK_COPY || (combines && call->in[1].dtype == RK_I64));
+}
+
+static int64_t combine_i64(rk_formula formula, int64_t a, int64_t b) {
+    if (formula != RK_ADD)
+        return (a > b) == (formula == RK_MAXIMUM) ? a : b;
+    int64_t sum = 0;
+    if (__builtin_add_overflow(a, b, &sum))
+        return a < 0 ? INT64_MIN : INT64_MAX;
+    return sum;
+}
+
+static void map_i64(const rk_map_call *call, rk_cursor *out, rk_cursor *in) {
+    int64_t a[RK_CHUNK];
+    int64_t b[RK_CHUNK];
+    for (int64_t left = rk_shape_count(call->out.shape); left > 0; left -= RK_CHUNK) {
+        int count = rk_chunk_of(left);
+        rk_cursor_load_i64(&in[0], a, count);
+        if (call->formula != RK_COPY) {
+            rk_cursor_load_i64(&in[1], b, count);
+            for (int i = 0; i < count; i++)
+                a[i] = combine_i64(call->formula, a[i], b[i]);
+        }
+        rk_cursor_store_i64(out, a, count);
+    }
+}
+
 rk_status rk_cpu_map(rk_device *device, const rk_map_call *call) {
     (void)device;
     int operands = rk_formula_operands(call->formula);
@@ -32,6 +63,10 @@ rk_status rk_cpu_map(rk_device *device, const rk_map_call *call) {
     rk_cursor_open(&out, &call->out);
     for (int i = 0; i < operands; i++)
         rk_cursor_open(&in[i], &call->in[i]);
+    if (is_exact_in_i64(call)) {
+        map_i64(call, &out, in);
+        return RK_OK;
+    }
 
     double inputs[3][RK_CHUNK];
     double results[RK_CHUNK];

@@ -69,6 +69,7 @@ rk_status rk_cpu_fold(rk_device *device, const rk_view *images, const rk_view *p
 static rk_status walk_rows(rk_device *device, element_mover mover, const rk_view *indices,
                            const rk_lookup *lookup) {
     const int64_t *index = rk_view_address(indices);
+    const int64_t columns = mover.source && mover.picked ? lookup->width : 0; // NULL when empty
     for (int64_t i = 0; i < lookup->count; i++) {
         if (lookup->may_ignore && index[i] == RK_IGNORED_INDEX)
             continue;
@@ -77,7 +78,7 @@ static rk_status walk_rows(rk_device *device, element_mover mover, const rk_view
                                 "index %" PRId64 " is not between 0 and %" PRId64, index[i],
                                 lookup->range - 1);
         int64_t row = (lookup->table_each ? i * lookup->range : 0) + index[i];
-        for (int64_t column = 0; column < lookup->width; column++)
+        for (int64_t column = 0; column < columns; column++)
             move(&mover, row * lookup->width + column, i * lookup->width + column);
     }
     return RK_OK;
