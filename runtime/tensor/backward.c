@@ -52,6 +52,8 @@ static void deliver(rk_context *ctx, const rk_edge *edge, rk_tensor *gradient) {
         return;
     }
     rk_tensor *leaf = edge->leaf;
+    if (!leaf->requires_grad) // frozen since forward
+        gradient = NULL;
     if (gradient && leaf->grad)
         rk_add_in_place(ctx, leaf->grad, gradient);
     else if (gradient)
@@ -113,8 +115,11 @@ rk_status rk_backward_from(rk_context *ctx, rk_tensor *const *roots, rk_tensor *
     rk_scope scope = rk_scope_open(ctx);
     rk_edge *edges = RK_NEW(ctx, rk_edge, count);
     for (int i = 0; i < count; i++)
-        if (roots[i] && gradients[i] && is_valid_root(ctx, roots[i], gradients[i]))
+        if (roots[i] && gradients[i] && is_valid_root(ctx, roots[i], gradients[i])) {
             edges[i] = root_edge(roots[i]);
+            rk_keep(ctx, roots[i]); // a hook may drop the caller's references
+            rk_keep(ctx, gradients[i]);
+        }
     if (rk_failed(ctx))
         return rk_scope_close(ctx, scope);
 
