@@ -12,6 +12,8 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "safetensors is little
 
 enum { LENGTH_BYTES = 8 };
 
+static const char metadata_key[] = "__metadata__";
+
 static const char *const dtype_codes[RK_DTYPES] = {
     [RK_F32] = "F32", [RK_F64] = "F64", [RK_I32] = "I32", [RK_I64] = "I64"};
 
@@ -107,7 +109,7 @@ static rk_status parse(rk_safetensors *file, size_t size, rk_error *error) {
     for (void *at = json_object_iter(file->header); at;
          at = json_object_iter_next(file->header, at)) {
         rk_stored_tensor tensor = {.name = json_object_iter_key(at)};
-        if (strcmp(tensor.name, "__metadata__") == 0)
+        if (strcmp(tensor.name, metadata_key) == 0)
             continue;
         if (parse_entry(&tensor, json_object_iter_value(at), data, end - data, error) != RK_OK)
             return rk_error_prefix(error, "tensor '%s'", tensor.name);
@@ -139,7 +141,7 @@ const rk_stored_tensor *rk_safetensors_find(const rk_safetensors *file, const ch
     return NULL;
 }
 
-// The caller frees it. NULL if memory ran out, or a name is repeated or is not UTF-8.
+// The caller frees it. NULL if memory ran out, or a name is repeated, reserved or not UTF-8.
 static char *header_text(const rk_stored_tensor *tensors, int count) {
     json_t *header = json_object();
     json_int_t offset = 0;
@@ -155,7 +157,8 @@ static char *header_text(const rk_stored_tensor *tensors, int count) {
                                           "shape", extents, "data_offsets", offset, end));
         offset = end;
     }
-    bool whole = !failures && json_object_size(header) == (size_t)count;
+    bool whole = !failures && json_object_size(header) == (size_t)count &&
+                 !json_object_get(header, metadata_key);
     char *text = whole ? json_dumps(header, JSON_COMPACT) : NULL;
     json_decref(header);
     return text;
@@ -165,7 +168,9 @@ rk_status rk_safetensors_write(const char *path, const rk_stored_tensor *tensors
                                rk_error *error) {
     char *header = header_text(tensors, count);
     if (!header)
-        return rk_error_set(error, RK_INVALID, "%s: tensors need distinct names in UTF-8", path);
+        return rk_error_set(error, RK_INVALID,
+                            "%s: tensors need distinct names in UTF-8, other than %s", path,
+                            metadata_key);
     rk_replacement file;
     rk_status status = rk_replacement_open(&file, path, error);
     if (status == RK_OK) {
