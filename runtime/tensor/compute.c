@@ -22,7 +22,7 @@ rk_status rk_map_into(rk_context *ctx, rk_tensor *out, rk_formula formula, rk_op
     rk_map_call call = {
         .formula = formula, .p = operands.p, .q = operands.q, .out = rk_view_of(out)};
     for (int i = 0; i < RK_LENGTH(inputs) && i < rk_formula_operands(formula); i++) {
-        if (!rk_together(ctx, out, inputs[i], label) ||
+        if (!rk_given(ctx, inputs[i], label) || !rk_together(ctx, out, inputs[i], label) ||
             !rk_require(ctx, broadcasts_to(inputs[i]->shape, out->shape), RK_BAD_SHAPE,
                         "%s: %s does not broadcast to %s", label,
                         rk_shape_label(inputs[i]->shape).text, rk_shape_label(out->shape).text))
