@@ -48,8 +48,10 @@ static bool can_take_name(rk_context *ctx, const rk_module *module, const char *
 
 rk_module *rk_add_child(rk_context *ctx, rk_module *parent, const char *name, rk_module *child) {
     if (!can_take_name(ctx, parent, name) ||
-        !rk_require(ctx, child && !child->parent && child != parent, RK_INVALID,
+        !rk_require(ctx, child && !child->parent, RK_INVALID,
                     "the child '%s' must be a module that has no parent yet", name) ||
+        !rk_require(ctx, !rk_contains(child, parent), RK_INVALID,
+                    "the child '%s' cannot hold its own parent", name) ||
         !RK_APPEND(ctx, &parent->children, child))
         return NULL;
     rk_text_copy(child->name, sizeof child->name, name);
@@ -81,6 +83,10 @@ rk_slot *rk_add_parameter(rk_context *ctx, rk_module *module, const char *name, 
                                  .spread = spread});
 }
 
+static rk_label slot_label(const rk_slot *slot) {
+    return rk_label_of("%s%s", rk_dtype_name(slot->dtype), rk_shape_label(slot->shape).text);
+}
+
 rk_status rk_tie(rk_context *ctx, rk_slot *slot, rk_slot *source) {
     if (!rk_require(ctx, slot && source, RK_INVALID, "tie: there is no such tensor"))
         return rk_status_of(ctx);
@@ -90,8 +96,7 @@ rk_status rk_tie(rk_context *ctx, rk_slot *slot, rk_slot *source) {
                    rk_slot_path(slot).text) &&
         rk_require(ctx, rk_shape_equal(slot->shape, source->shape) && slot->dtype == source->dtype,
                    RK_BAD_SHAPE, "tie: %s is %s, but %s is %s", rk_slot_path(slot).text,
-                   rk_shape_label(slot->shape).text, rk_slot_path(source).text,
-                   rk_shape_label(source->shape).text))
+                   slot_label(slot).text, rk_slot_path(source).text, slot_label(source).text))
         slot->tied_to = source;
     return rk_status_of(ctx);
 }

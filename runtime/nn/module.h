@@ -98,8 +98,12 @@ rk_label rk_slot_path(const rk_slot *slot);
 rk_module_list rk_modules(rk_context *ctx, rk_module *root);
 rk_slot_list rk_slots(rk_context *ctx, rk_module *root); // all, materialized or not
 
-// Those that this rank has materialized, a tied tensor once.
+// Those that this rank has materialized, a tied tensor once: by its source, even one outside
+// the tree.
 rk_slot_list rk_held_slots(rk_context *ctx, rk_module *root, rk_role role);
 rk_slot_list rk_trainable_slots(rk_context *ctx, rk_module *root);
 
 bool rk_communicates(const rk_module *root);
+
+// Whether `module` is `root`, or lies anywhere below it.
+bool rk_contains(const rk_module *root, const rk_module *module);

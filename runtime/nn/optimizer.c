@@ -33,6 +33,10 @@ rk_optimizer *rk_optimizer_new(rk_context *ctx, rk_slot_list parameters,
                                rk_optimizer_options options) {
     rk_optimizer optimizer = {options, parameters, RK_NEW(ctx, parameter_state, parameters.count)};
     for (int i = 0; i < parameters.count && !rk_failed(ctx); i++) {
+        if (!rk_require(ctx, parameters.items[i]->tensor, RK_INVALID,
+                        "optimizer: %s has not been materialized on this rank",
+                        rk_slot_path(parameters.items[i]).text))
+            return NULL;
         if (options.kind == RK_ADAMW || options.momentum != 0)
             optimizer.states[i].average = rk_zeros_like(ctx, parameters.items[i]->tensor);
         if (options.kind == RK_ADAMW)

@@ -19,7 +19,10 @@ rk_tensor *rk_parameter_list_at(rk_context *ctx, const rk_module *list, int inde
 
 rk_tensor *rk_add_positions(rk_context *ctx, rk_tensor *x, rk_tensor *grid) {
     if (!rk_require(ctx, grid, RK_INVALID, "there is no table of positions to slice") ||
-        !rk_given(ctx, x, "add_positions"))
+        !rk_given(ctx, x, "add_positions") ||
+        !rk_require(ctx, x->shape.axes == 3 && rk_extent(x, 2) == rk_extent(grid, 2), RK_BAD_SHAPE,
+                    "needs [batch, length, %lld], but the input is %s",
+                    (long long)rk_extent(grid, 2), rk_tensor_label(x).text))
         return NULL;
     int64_t places = rk_extent(grid, 0) * rk_extent(grid, 1);
     if (!rk_require(ctx, rk_extent(x, 1) <= places, RK_BAD_SHAPE,

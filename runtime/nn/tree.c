@@ -36,6 +36,12 @@ bool rk_communicates(const rk_module *root) {
     return any;
 }
 
+bool rk_contains(const rk_module *root, const rk_module *module) {
+    while (module && module != root)
+        module = module->parent;
+    return module != NULL;
+}
+
 static void collect(rk_context *ctx, rk_module *module, rk_module_list *list) {
     if (RK_APPEND(ctx, list, module))
         RK_EACH(child, module->children)
@@ -63,12 +69,23 @@ rk_slot_list rk_slots(rk_context *ctx, rk_module *root) {
     return list;
 }
 
+static bool is_listed(rk_slot_list list, const rk_slot *wanted) {
+    RK_EACH(slot, list)
+        if (*slot == wanted)
+            return true;
+    return false;
+}
+
 rk_slot_list rk_held_slots(rk_context *ctx, rk_module *root, rk_role role) {
     rk_slot_list all = rk_slots(ctx, root);
     rk_slot_list held = {.items = all.items};
-    RK_EACH(slot, all)
-        if ((*slot)->role == role && (*slot)->tensor && !(*slot)->tied_to)
-            held.items[held.count++] = *slot;
+    RK_EACH(slot, all) {
+        rk_slot *source = rk_slot_source(*slot);
+        bool listed_elsewhere =
+            source != *slot && (rk_contains(root, source->module) || is_listed(held, source));
+        if ((*slot)->role == role && (*slot)->tensor && !listed_elsewhere)
+            held.items[held.count++] = source;
+    }
     return held;
 }
 
