@@ -11,7 +11,10 @@ static bool has_room_for_all(rk_context *ctx, const rk_request *request) {
     const char *name = rk_comm_op_name(request->op);
     const rk_tensor *part = request->tensor;
     const rk_tensor *all = request->all;
-    if (!rk_together(ctx, part, all, name))
+    if (!require(ctx, request, all, RK_INVALID, "%s: there is no tensor for the whole", name) ||
+        !require(ctx, request, all->device == part->device, RK_WRONG_DEVICE,
+                 "%s: the part is on %s and the whole on %s", name,
+                 rk_device_label(part->device).text, rk_device_label(all->device).text))
         return false;
     bool whole_parts =
         all->dtype == part->dtype && rk_count(part) > 0 && rk_count(all) % rk_count(part) == 0;

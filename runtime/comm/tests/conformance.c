@@ -1,0 +1,318 @@
+#include "runtime/comm/tests/conformance.h"
+
+#include <math.h>
+
+#include "runtime/tensor/compute.h"
+#include "runtime/tensor/ops.h"
+#include "runtime/tests/testing.h"
+
+#define ABOVE_2_53 (((int64_t)1 << 53) + 1)
+
+static rk_tensor *filled(rk_context *ctx, int64_t count, double value) {
+    return rk_full(ctx, ctx->device, RK_F32, RK_SHAPE(count), value);
+}
+
+#define expect_filled(ctx, x, value) expect_close(ctx, x, filled(ctx, rk_count(x), value), 0)
+
+// Collectives
+
+enum { WORLD = 5, PART = 3 };
+
+// Which rank has the largest and the smallest changes from element to element.
+static double element(int rank, int64_t i) {
+    return (double)((rank + 1) * (i + 2) % 7 * 10 - 30 + rank);
+}
+
+// The reduction of `count` elements from `first` on, over these ranks.
+static rk_tensor *combined(rk_context *ctx, rk_dtype dtype, rk_reduction how, const int *ranks,
+                           int size, int first, int count) {
+    double values[WORLD * PART];
+    for (int i = 0; i < count; i++) {
+        values[i] = element(ranks[0], first + i);
+        for (int member = 1; member < size; member++) {
+            double next = element(ranks[member], first + i);
+            values[i] =
+                how == RK_SUM ? values[i] + next : (how == RK_MAX ? fmax : fmin)(values[i], next);
+        }
+    }
+    return rk_test_tensor(ctx, dtype, RK_SHAPE(count), values, count);
+}
+
+static rk_tensor *data_of(rk_context *ctx, rk_dtype dtype, int rank, int count) {
+    return combined(ctx, dtype, RK_SUM, &rank, 1, 0, count);
+}
+
+static void check_reductions(rk_context *ctx, rk_group *group, rk_dtype dtype, rk_reduction how) {
+    rk_tensor *total = combined(ctx, dtype, how, group->members, group->size, 0, PART);
+    rk_tensor *own = data_of(ctx, dtype, ctx->rank, PART);
+    rk_tensor *x = rk_copy_to(ctx, own, ctx->device);
+    rk_all_reduce(ctx, group, x, how);
+    expect_close(ctx, x, total, 0);
+
+    for (int root = 0; root < group->size; root++) {
+        rk_copy_into(ctx, x, own);
+        rk_reduce(ctx, group, x, how, root);
+        expect_close(ctx, x, root == group->index ? total : own, 0);
+    }
+    rk_tensor *whole = data_of(ctx, dtype, ctx->rank, group->size * PART);
+    rk_reduce_scatter(ctx, group, x, whole, how);
+    expect_close(ctx, x,
+                 combined(ctx, dtype, how, group->members, group->size, group->index * PART, PART),
+                 0);
+    expect_close(ctx, whole, data_of(ctx, dtype, ctx->rank, group->size * PART), 0);
+}
+
+static void check_copies(rk_context *ctx, rk_group *group, rk_dtype dtype) {
+    rk_tensor *whole = rk_full(ctx, ctx->device, dtype, RK_SHAPE(group->size, PART), 0);
+    rk_all_gather(ctx, group, whole, data_of(ctx, dtype, ctx->rank, PART));
+    for (int64_t member = 0; member < group->size; member++) {
+        rk_tensor *theirs = data_of(ctx, dtype, group->members[member], PART);
+        expect_close(ctx, rk_alias(ctx, whole, member * PART, RK_SHAPE(PART)), theirs, 0);
+        rk_tensor *x = data_of(ctx, dtype, ctx->rank, PART);
+        rk_broadcast(ctx, group, x, (int)member);
+        expect_close(ctx, x, theirs, 0);
+    }
+}
+
+static void check_group(rk_context *ctx, rk_group *group) {
+    for (rk_dtype dtype = 0; dtype < RK_DTYPES && !rk_failed(ctx); dtype++) {
+        rk_scope scope = rk_scope_open(ctx);
+        for (rk_reduction how = RK_SUM; how <= RK_MIN; how++)
+            check_reductions(ctx, group, dtype, how);
+        check_copies(ctx, group, dtype);
+        rk_barrier(ctx, group);
+        rk_scope_close(ctx, scope);
+    }
+    expect_true(ctx, rk_any(ctx, group, group->index == 0) && !rk_any(ctx, group, false));
+}
+
+static void collectives_on_the_world(rk_context *ctx, void *user) {
+    (void)user;
+    check_group(ctx, ctx->world);
+}
+
+static void collectives_on_overlapping_groups(rk_context *ctx, void *user) {
+    (void)user;
+    static const struct {
+        int size, members[WORLD];
+    } groups[] = {{3, {4, 0, 2}}, {2, {3, 1}}, {2, {1, 3}}, {1, {2}}, {4, {2, 3, 4, 1}}};
+    for (int i = 0; i < RK_LENGTH(groups); i++)
+        for (int member = 0; member < groups[i].size; member++)
+            if (groups[i].members[member] == ctx->rank)
+                check_group(ctx, rk_group_of(ctx, "some", groups[i].members, groups[i].size));
+}
+
+static void large_integers_reduce_exactly(rk_context *ctx, void *user) {
+    (void)user;
+    const int64_t wanted[] = {
+        [RK_SUM] = 2 * ABOVE_2_53 + 1, [RK_MAX] = ABOVE_2_53 + 1, [RK_MIN] = ABOVE_2_53};
+    for (rk_reduction how = RK_SUM; how <= RK_MIN; how++) {
+        int64_t value = ABOVE_2_53 + ctx->rank;
+        rk_tensor *x = rk_tensor_from(ctx, ctx->device, RK_I64, RK_SCALAR, &value);
+        rk_all_reduce(ctx, ctx->world, x, how);
+        rk_read(ctx, x, &value);
+        expect_true(ctx, value == wanted[how]);
+    }
+}
+
+static void a_part_may_lie_inside_its_whole(rk_context *ctx, void *user) {
+    (void)user;
+    rk_tensor *whole = TENSOR(ctx, RK_F32, RK_SHAPE(3), 1, 2, 3);
+    rk_tensor *part = rk_slice(ctx, whole, 0, ctx->rank, 1);
+    rk_reduce_scatter(ctx, ctx->world, part, whole, RK_SUM);
+    rk_all_gather(ctx, ctx->world, whole, part);
+    expect_close(ctx, whole, TENSOR(ctx, RK_F32, RK_SHAPE(3), 3, 6, 9), 0);
+}
+
+static void an_empty_collective_is_dropped(rk_context *ctx, void *user) {
+    (void)user;
+    rk_tensor *none = filled(ctx, 0, 0);
+    if (ctx->rank == 0) {
+        expect_true(ctx, rk_post(ctx, rk_all_reduce_request(ctx->world, none, RK_SUM)) == 0);
+        rk_all_gather(ctx, ctx->world, none, none);
+        rk_broadcast(ctx, ctx->world, none, 1);
+    }
+    expect_true(ctx, rk_any(ctx, ctx->world, ctx->rank == 1));
+}
+
+// The queue
+
+static void queued_entries_run_in_order_and_keep_their_tensors(rk_context *ctx, void *user) {
+    (void)user;
+    rk_tensor *x = filled(ctx, 2, ctx->rank + 1);
+    rk_scope scope = rk_scope_open(ctx);
+    rk_post(ctx, rk_all_reduce_request(ctx->world, filled(ctx, 2, 0), RK_SUM));
+    rk_scope_close(ctx, scope);
+    rk_post(ctx, rk_all_reduce_request(ctx->world, x, RK_SUM));
+    rk_ticket last = rk_post(ctx, rk_all_reduce_request(ctx->world, x, RK_SUM));
+    expect_true(ctx, ctx->device->live_bytes == 2 * rk_bytes(x));
+    rk_wait(ctx, last);
+    rk_wait(ctx, last);
+    expect_true(ctx, ctx->device->live_bytes == rk_bytes(x));
+    expect_filled(ctx, x, 3 * (1 + 2 + 3));
+}
+
+static void messages_meet_in_order(rk_context *ctx, void *user) {
+    (void)user;
+    rk_group *reversed = rk_group_of(ctx, "reversed", (int[]){1, 0}, 2);
+    for (int i = 0; i < 4; i++) {
+        rk_tensor *x = filled(ctx, i == 0 ? 0 : 2, ctx->rank == 0 ? i : -1);
+        if (ctx->rank == 0)
+            rk_post(ctx, rk_send_request(reversed, x, 0)); // the rank's end waits for it
+        else if (rk_receive(ctx, reversed, x, 1) == RK_OK)
+            expect_filled(ctx, x, i);
+    }
+}
+
+static void a_batch_exchanges_with_everyone_and_itself(rk_context *ctx, void *user) {
+    (void)user;
+    enum { RANKS = 3, EACH = 2, MESSAGES = RANKS * EACH };
+    rk_request requests[2 * MESSAGES];
+    for (int i = 0; i < MESSAGES; i++) {
+        requests[i] = rk_send_request(ctx->world, filled(ctx, 2, 10 * ctx->rank + i), i / EACH);
+        requests[MESSAGES + i] = rk_receive_request(ctx->world, filled(ctx, 2, -1), i / EACH);
+    }
+    rk_wait(ctx, rk_post_batch(ctx, requests, RK_LENGTH(requests)));
+    for (int i = 0; i < MESSAGES; i++) {
+        int sent = 10 * (i / EACH) + EACH * ctx->rank + i % EACH;
+        expect_filled(ctx, requests[MESSAGES + i].tensor, sent);
+    }
+}
+
+// Sixteen bytes each way.
+static void both_send_first(rk_context *ctx, void *user) {
+    (void)user;
+    rk_tensor *x = filled(ctx, 4, ctx->rank);
+    rk_send(ctx, ctx->world, x, 1 - ctx->rank);
+    rk_fill(ctx, x, -1);
+    rk_receive(ctx, ctx->world, x, 1 - ctx->rank);
+    expect_filled(ctx, x, 1 - ctx->rank);
+}
+
+static void two_groups_in_opposite_orders(rk_context *ctx, void *user) {
+    (void)user;
+    rk_group *groups[] = {ctx->world, rk_group_of(ctx, "twin", (int[]){0, 1}, 2)};
+    rk_post(ctx, rk_barrier_request(groups[ctx->rank]));
+    rk_post(ctx, rk_barrier_request(groups[1 - ctx->rank]));
+}
+
+static void a_member_never_arrives(rk_context *ctx, void *user) {
+    (void)user;
+    if (ctx->rank != 2)
+        rk_barrier(ctx, ctx->world);
+}
+
+// Mismatches
+
+typedef enum { OPERATION, REDUCTION, DTYPE, SIZE, ROOT, MESSAGE_SIZE, MESSAGE_DTYPE } disagreement;
+
+static void disagree(rk_context *ctx, void *user) {
+    disagreement about = *(const disagreement *)user;
+    bool odd = ctx->rank == 1;
+    rk_dtype dtype = odd && (about == DTYPE || about == MESSAGE_DTYPE) ? RK_I32 : RK_F32;
+    int64_t count = odd && (about == SIZE || about == MESSAGE_SIZE) ? 3 : 2;
+    rk_tensor *x = rk_full(ctx, ctx->device, dtype, RK_SHAPE(count), ctx->rank + 1);
+    if (about >= MESSAGE_SIZE && odd)
+        rk_receive(ctx, ctx->world, x, 0);
+    else if (about >= MESSAGE_SIZE)
+        rk_send(ctx, ctx->world, x, 1);
+    else if (about == ROOT || (about == OPERATION && odd))
+        rk_broadcast(ctx, ctx->world, x, ctx->rank);
+    else
+        rk_all_reduce(ctx, ctx->world, x, about == REDUCTION && odd ? RK_MAX : RK_SUM);
+    if (odd)
+        expect_failure(ctx, RK_ABORTED, "");
+    rk_recover(ctx, RK_ABORTED); // an eager sender has not failed
+    expect_filled(ctx, x, ctx->rank + 1);
+}
+
+// Arguments
+
+// A refusal must point at the line of the call.
+#define REFUSED(call, status, text) ((void)(call), expect_refusal(ctx, __LINE__, status, text))
+
+static void expect_refusal(rk_context *ctx, int line, rk_status status, const char *text) {
+    int blamed = ctx->error.where.line;
+    if (expect_failure(ctx, status, text) && blamed != line)
+        rk_fail(ctx, RK_ASSERTION, "'%s' points at line %d, not %d", text, blamed, line);
+}
+
+static void bad_arguments_are_refused_and_post_nothing(rk_context *ctx, void *user) {
+    (void)user;
+    rk_group *world = ctx->world;
+    rk_tensor *x = filled(ctx, 2, 1);
+    rk_tensor *six = filled(ctx, 6, 0);
+    rk_tensor *far = rk_to(ctx, filled(ctx, 4, 0), ctx->devices[1]);
+    rk_tensor *on_host = rk_to(ctx, x, ctx->host);
+    if (ctx->rank == 0) {
+        REFUSED(rk_barrier(ctx, NULL), RK_INVALID, "there is no group");
+        REFUSED(rk_broadcast(ctx, world, NULL, 0), RK_INVALID, "there is no tensor");
+        REFUSED(rk_broadcast(ctx, world, x, 2), RK_INVALID, "group world has no member 2");
+        REFUSED(rk_receive(ctx, world, x, -1), RK_INVALID, "has no member -1");
+        REFUSED(rk_send(ctx, world, x, 0), RK_INVALID, "its own peer only inside a batch");
+        REFUSED(rk_all_reduce(ctx, world, x, RK_SUM_OF_SQUARES), RK_INVALID, "sum, max or min");
+        REFUSED(rk_all_reduce(ctx, world, on_host, RK_SUM), RK_WRONG_DEVICE, "on the host");
+        REFUSED(rk_all_gather(ctx, world, six, x), RK_BAD_SHAPE, "has room for 3 ranks");
+        REFUSED(rk_reduce_scatter(ctx, world, six, x, RK_SUM), RK_BAD_SHAPE, "no whole number");
+        REFUSED(rk_all_gather(ctx, world, NULL, x), RK_INVALID, "there is no tensor");
+        REFUSED(rk_all_gather(ctx, world, far, x), RK_WRONG_DEVICE, "on device 1");
+        rk_post_batch(ctx, (rk_request[]){rk_send_request(world, x, 1), rk_barrier_request(world)},
+                      2);
+        expect_failure(ctx, RK_INVALID, "only sends and receives");
+    }
+    rk_all_reduce(ctx, world, x, RK_SUM);
+    expect_filled(ctx, x, 2);
+}
+
+static void a_group_is_its_name_and_members(rk_context *ctx, void *user) {
+    (void)user;
+    int other = 1 - ctx->rank;
+    expect_true(ctx, rk_group_of(ctx, "world", (int[]){0, 1}, 2) == ctx->world);
+    expect_true(ctx, rk_group_of(ctx, "world", (int[]){1, 0}, 2)->index == other);
+    rk_group_of(ctx, "g", &other, 1);
+    expect_failure(ctx, RK_INVALID, "is not a member");
+    rk_group_of(ctx, "g", (int[]){0, 1, 1}, 3);
+    expect_failure(ctx, RK_INVALID, "rank 1 is listed twice");
+    rk_group_of(ctx, "g", (int[]){0, 1, 2}, 3);
+    expect_failure(ctx, RK_INVALID, "no rank 2 in a world of 2");
+}
+
+// clang-format off
+#define SCENARIO(ending, function, ...) \
+    {#function " with " #__VA_ARGS__, {.main = function, __VA_ARGS__}, ending}
+#define MISMATCH(about, bytes) \
+    {"a mismatch of " #about " with .eager = " #bytes, \
+     {.main = disagree, .user = (void *)&(const disagreement){about}, .world_size = 2, .eager = bytes}, \
+     RK_ABORTED}
+
+const rk_test_scenario rk_test_conformance[] = {
+    SCENARIO(RK_OK, collectives_on_the_world, .world_size = 1),
+    SCENARIO(RK_OK, collectives_on_the_world, .world_size = WORLD),
+    SCENARIO(RK_OK, collectives_on_overlapping_groups, .world_size = WORLD),
+    SCENARIO(RK_OK, large_integers_reduce_exactly, .world_size = 2),
+    SCENARIO(RK_OK, a_part_may_lie_inside_its_whole, .world_size = 3),
+    SCENARIO(RK_OK, an_empty_collective_is_dropped, .world_size = 2),
+    SCENARIO(RK_OK, queued_entries_run_in_order_and_keep_their_tensors, .world_size = 3),
+    SCENARIO(RK_OK, messages_meet_in_order, .world_size = 2),
+    SCENARIO(RK_OK, messages_meet_in_order, .world_size = 2, .eager = 8),
+    SCENARIO(RK_OK, a_batch_exchanges_with_everyone_and_itself, .world_size = 3),
+    SCENARIO(RK_OK, a_batch_exchanges_with_everyone_and_itself, .world_size = 3, .eager = 8),
+    SCENARIO(RK_OK, both_send_first, .world_size = 2, .eager = 16),
+    SCENARIO(RK_ABORTED, both_send_first, .world_size = 2, .eager = 15),
+    SCENARIO(RK_ABORTED, both_send_first, .world_size = 2),
+    SCENARIO(RK_ABORTED, two_groups_in_opposite_orders, .world_size = 2),
+    SCENARIO(RK_ABORTED, a_member_never_arrives, .world_size = 3),
+    MISMATCH(OPERATION, 0),
+    MISMATCH(REDUCTION, 0),
+    MISMATCH(DTYPE, 0),
+    MISMATCH(SIZE, 0),
+    MISMATCH(ROOT, 0),
+    MISMATCH(MESSAGE_SIZE, 0),
+    MISMATCH(MESSAGE_SIZE, 64),
+    MISMATCH(MESSAGE_DTYPE, 0),
+    MISMATCH(MESSAGE_DTYPE, 64),
+    SCENARIO(RK_OK, bad_arguments_are_refused_and_post_nothing, .world_size = 2, .devices = 2),
+    SCENARIO(RK_OK, a_group_is_its_name_and_members, .world_size = 2),
+    {0},
+};
+// clang-format on

@@ -1,0 +1,13 @@
+// The rules of comm.h, as jobs that every backend must end in the same way. All sums are exact.
+#pragma once
+
+#include "runtime/comm/job.h"
+
+typedef struct {
+    const char *name;
+    rk_job job;       // without a driver, seed or recorder
+    rk_status ending; // RK_OK, or RK_ABORTED where ranks are left waiting
+} rk_test_scenario;
+
+// The last one has no name.
+extern const rk_test_scenario rk_test_conformance[];
