@@ -58,31 +58,44 @@ void rk_replicas_set_training(rk_replicas *replicas, bool training) {
     replicas->steps.set_training(replicas, training);
 }
 
-// For the length of the call, the copy's slots hold tensors that lead back to the originals. They
-// share the memory of its lasting ones.
-static rk_tensor *call_lasting_copy(rk_context *ctx, rk_module *original, rk_module *copy,
-                                    rk_tensor *x) {
-    rk_slot_list sources = rk_slots(ctx, original);
-    rk_slot_list slots = rk_slots(ctx, copy);
-    rk_tensor **lasting = RK_NEW(ctx, rk_tensor *, slots.count);
-    if (!lasting)
-        return NULL;
-    for (int i = 0; i < slots.count; i++) {
-        lasting[i] = slots.items[i]->tensor;
-        slots.items[i]->tensor = rk_transfer_into(ctx, sources.items[i]->tensor, lasting[i]);
-    }
-    rk_tensor *y = rk_call(ctx, copy, x);
-    for (int i = 0; i < slots.count; i++)
-        slots.items[i]->tensor = lasting[i];
-    return y;
+typedef struct {
+    rk_slot *slot;
+    rk_tensor *lasting;
+} slot_loan;
+
+static void end_loan(void *object) {
+    const slot_loan *loan = object;
+    if (loan->slot)
+        loan->slot->tensor = loan->lasting;
 }
 
-static rk_tensor *call_on_device(rk_context *ctx, rk_replicas *replicas, int index, rk_tensor *x) {
+// Until the scope closes, the copy's slots hold tensors that lead back to the originals. They share
+// the memory of its lasting ones.
+static rk_module *refresh(rk_context *ctx, rk_module *original, rk_module *copy) {
+    rk_slot_list sources = rk_slots(ctx, original);
+    rk_slot_list slots = rk_slots(ctx, copy);
+    for (int i = 0; i < slots.count; i++) {
+        rk_slot *slot = slots.items[i];
+        slot_loan *loan = RK_NEW_OBJECT(ctx, slot_loan, end_loan);
+        if (!loan)
+            return NULL;
+        *loan = (slot_loan){slot, slot->tensor};
+        slot->tensor = rk_transfer_into(ctx, sources.items[i]->tensor, loan->lasting);
+    }
+    return copy;
+}
+
+static rk_module *module_for_device(rk_context *ctx, const rk_replicas *replicas, int index) {
     if (replicas->copy_count == 0)
-        return rk_call(ctx, replicas->steps.replicate(ctx, replicas->module, ctx->devices[index]),
-                       x);
-    return index == 0 ? rk_call(ctx, replicas->module, x)
-                      : call_lasting_copy(ctx, replicas->module, replicas->copies[index - 1], x);
+        return replicas->steps.replicate(ctx, replicas->module, ctx->devices[index]);
+    return index == 0 ? replicas->module
+                      : refresh(ctx, replicas->module, replicas->copies[index - 1]);
+}
+
+static void label_any_failure(rk_context *ctx, int index) {
+    if (rk_failed(ctx))
+        rk_error_prefix(&ctx->error, "replica %d on %s", index,
+                        rk_device_label(ctx->devices[index]).text);
 }
 
 rk_tensor *rk_replicas_call(rk_context *ctx, rk_replicas *replicas, rk_tensor *x) {
@@ -94,6 +107,12 @@ rk_tensor *rk_replicas_call(rk_context *ctx, rk_replicas *replicas, rk_tensor *x
 
     rk_scope scope = rk_scope_open(ctx);
     int count = replicas->steps.count(rows.count, ctx->device_count);
+    // All are copied before any runs, because the first changes the original's buffers.
+    rk_module *modules[RK_MAX_DEVICES] = {0};
+    for (int i = 0; i < count && !rk_failed(ctx); i++) {
+        modules[i] = module_for_device(ctx, replicas, i);
+        label_any_failure(ctx, i);
+    }
     int64_t first_sample = ctx->first_sample;
     rk_tensor *outputs[RK_MAX_DEVICES];
     for (int i = 0; i < count && !rk_failed(ctx); i++) {
@@ -102,11 +121,9 @@ rk_tensor *rk_replicas_call(rk_context *ctx, rk_replicas *replicas, rk_tensor *x
         rk_scope replica_scope = rk_scope_open(ctx);
         rk_tensor *input =
             rk_to(ctx, rk_slice(ctx, x, 0, piece.first, piece.count), ctx->devices[i]);
-        rk_tensor *output = rk_to(ctx, call_on_device(ctx, replicas, i, input), ctx->device);
+        rk_tensor *output = rk_to(ctx, rk_call(ctx, modules[i], input), ctx->device);
         outputs[i] = rk_scope_return(ctx, replica_scope, output);
-        if (!outputs[i])
-            rk_error_prefix(&ctx->error, "replica %d on %s", i,
-                            rk_device_label(ctx->devices[i]).text);
+        label_any_failure(ctx, i);
     }
     ctx->first_sample = first_sample;
     return rk_scope_return(ctx, scope, rk_concat(ctx, outputs, count, 0));
