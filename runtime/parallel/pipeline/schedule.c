@@ -1,7 +1,6 @@
-// Each stage has a fixed order of its own: forwards until its window of microbatches in flight is
-// full, then one backward for each forward. Windows never grow along the pipeline, so those orders
-// cannot wait for each other in a circle. A rank that holds several stages takes the most urgent
-// one that is ready, and so no placement can add a circle either.
+// A schedule gives each task a priority, which never comes before that of a task it depends on. A
+// stage does its tasks in that order, and a rank that holds several stages takes the most urgent
+// one that is ready. The most urgent of all is always ready, so no placement can stall.
 #include "runtime/parallel/pipeline/schedule.h"
 
 #include <stdlib.h>
@@ -10,46 +9,46 @@ typedef struct {
     int forwards, backwards; // done so far
 } stage_progress;
 
-static int window_of(const rk_schedule_request *request, int stage) {
-    return request->schedule == RK_AFAB || request->forward_only ? request->microbatches
-                                                                 : request->stages - stage;
+// The beat at which a microbatch enters. They come in rounds of one a rank, and the first rank
+// takes a round through all its stages before it begins the next.
+static int64_t interleaved_entry(const rk_schedule_request *request, int microbatch) {
+    int64_t round = request->stages > request->ranks ? request->stages : request->ranks;
+    return microbatch / request->ranks * round + microbatch % request->ranks;
 }
 
-// How many microbatches a rank takes through one of its stages before it turns to the next.
-static int round_of(const rk_schedule_request *request) {
+// The lowest goes first. A beat has two halves: its forwards, and then its backwards.
+static int64_t priority_of(const rk_schedule_request *request, rk_task task) {
+    int64_t last_stage = request->stages - 1;
+    int64_t distance = task.backward ? 2 * last_stage - task.stage : task.stage; // there and back
+    int64_t beat = 0;
     switch (request->schedule) {
     case RK_AFAB:
-        return request->microbatches;
-    case RK_INTERLEAVED:
-        return request->ranks;
-    default:
-        return 1;
+        beat = (distance + task.backward) * request->microbatches + task.microbatch;
+        break;
+    case RK_1F1B: // a gradient goes all the way back within one beat
+        beat = task.microbatch + (task.backward ? last_stage : distance);
+        break;
+    case RK_INTERLEAVED: // Megatron's order
+        beat = interleaved_entry(request, task.microbatch) + distance;
+        break;
     }
+    return 2 * beat + task.backward;
 }
 
 // The stage's next task, if what it depends on is done.
 static bool next_task(const rk_schedule_request *request, const stage_progress *done, int stage,
                       rk_task *task) {
-    stage_progress own = done[stage];
-    if (own.forwards < request->microbatches &&
-        own.forwards - own.backwards < window_of(request, stage)) {
-        *task = (rk_task){.stage = stage, .microbatch = own.forwards};
-        return stage == 0 || done[stage - 1].forwards > own.forwards;
+    rk_task forward = {.stage = stage, .microbatch = done[stage].forwards};
+    rk_task backward = {.stage = stage, .microbatch = done[stage].backwards, .backward = true};
+    if (forward.microbatch < request->microbatches &&
+        (request->forward_only || priority_of(request, forward) < priority_of(request, backward))) {
+        *task = forward;
+        return stage == 0 || done[stage - 1].forwards > forward.microbatch;
     }
-    *task = (rk_task){.stage = stage, .microbatch = own.backwards, .backward = true};
-    if (request->forward_only || own.backwards == request->microbatches)
+    *task = backward;
+    if (request->forward_only || backward.microbatch == request->microbatches)
         return false;
-    return stage == request->stages - 1 || done[stage + 1].backwards > own.backwards;
-}
-
-// Backward first, because it frees memory. Then the earlier round, and then whichever comes first
-// in the direction of travel.
-static bool is_more_urgent(const rk_task *a, const rk_task *b, int round) {
-    if (a->backward != b->backward)
-        return a->backward;
-    if (a->microbatch / round != b->microbatch / round)
-        return a->microbatch < b->microbatch;
-    return a->backward ? a->stage > b->stage : a->stage < b->stage;
+    return stage == request->stages - 1 || done[stage + 1].backwards > backward.microbatch;
 }
 
 rk_task_list rk_schedule_tasks(rk_context *ctx, rk_schedule_request request) {
@@ -63,7 +62,8 @@ rk_task_list rk_schedule_tasks(rk_context *ctx, rk_schedule_request request) {
             rk_task *choice = &choices[request.owners[stage]];
             rk_task task;
             if (next_task(&request, done, stage, &task) &&
-                (choice->tick != tick || is_more_urgent(&task, choice, round_of(&request)))) {
+                (choice->tick != tick ||
+                 priority_of(&request, task) <= priority_of(&request, *choice))) {
                 *choice = task;
                 choice->tick = tick;
             }
