@@ -61,7 +61,7 @@ rk_status rk_wire_queue(rk_context *ctx, rk_wire *wire, const rk_parcel *parcel)
 }
 
 rk_status rk_wire_drain(rk_context *ctx, rk_wire *wire) {
-    if (wire->outbox.count > 0)
+    if (wire->outbox.count > 0 && rk_wait(ctx, wire->last_batch) == RK_OK)
         wire->last_batch = rk_post_batch(ctx, wire->outbox.items, wire->outbox.count);
     empty_outbox(wire);
     return rk_status_of(ctx);

@@ -29,7 +29,8 @@ void rk_wire_close(rk_wire *wire);
 // Only fills the outbox, so that consecutive parcels leave together.
 rk_status rk_wire_queue(rk_context *ctx, rk_wire *wire, const rk_parcel *parcel);
 
-// Posts the outbox as one batch, without waiting.
+// Posts the outbox as one batch. It waits only for the batch before, whose tensors a rank that
+// never receives would otherwise hold to the end of the step.
 rk_status rk_wire_drain(rk_context *ctx, rk_wire *wire);
 
 // Drains, and waits until everything has been sent.
