@@ -151,7 +151,8 @@ rk_status rk_ddp_broadcast_buffers(rk_context *ctx, rk_ddp *ddp) {
 }
 
 void rk_ddp_arm(rk_ddp *ddp) {
-    ddp->armed = true;
+    if (ddp)
+        ddp->armed = true;
 }
 
 rk_status rk_ddp_finish(rk_context *ctx, rk_ddp *ddp) {

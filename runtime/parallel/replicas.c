@@ -4,6 +4,8 @@
 #include "runtime/tensor/ops.h"
 
 rk_module *rk_replicate(rk_context *ctx, rk_module *original, rk_device *device) {
+    if (!rk_require(ctx, original, RK_INVALID, "there is no module to replicate"))
+        return NULL;
     rk_module *replica = rk_module_new(ctx, original->kind, original->forward, original->state);
     if (!replica)
         return NULL;
@@ -55,7 +57,8 @@ rk_replicas *rk_replicas_new(rk_context *ctx, rk_module *module, bool lasting,
 }
 
 void rk_replicas_set_training(rk_replicas *replicas, bool training) {
-    replicas->steps.set_training(replicas, training);
+    if (replicas)
+        replicas->steps.set_training(replicas, training);
 }
 
 typedef struct {

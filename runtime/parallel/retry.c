@@ -90,5 +90,5 @@ rk_status rk_retry_run(rk_context *ctx, rk_retry *retry, int64_t rows, rk_attemp
 }
 
 int rk_retry_microbatches(const rk_retry *retry) {
-    return retry->microbatches;
+    return retry ? retry->microbatches : 0;
 }

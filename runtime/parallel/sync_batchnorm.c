@@ -130,6 +130,8 @@ static bool is_synchronized(const rk_module *module) {
 }
 
 bool rk_has_sync_batchnorm(const rk_module *root) {
+    if (!root)
+        return false;
     bool any = is_synchronized(root);
     RK_EACH(child, root->children)
         any = any || rk_has_sync_batchnorm(*child);

@@ -139,6 +139,8 @@ rk_batch rk_trainer_shard(rk_context *ctx, const rk_trainer *trainer, rk_batch g
 }
 
 void rk_trainer_set_training(rk_trainer *trainer, bool training) {
+    if (!trainer)
+        return;
     if (trainer->replicas) {
         rk_replicas_set_training(trainer->replicas, training);
         return;

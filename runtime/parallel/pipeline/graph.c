@@ -25,7 +25,7 @@ static const rk_block *find_block(const rk_graph *graph, const char *name) {
 }
 
 const rk_block *rk_graph_block(rk_context *ctx, const rk_graph *graph, const char *name) {
-    const rk_block *block = find_block(graph, name);
+    const rk_block *block = graph ? find_block(graph, name) : NULL;
     return rk_require(ctx, block, RK_INVALID, "there is no block named '%s'", name) ? block : NULL;
 }
 
@@ -102,6 +102,7 @@ rk_status rk_graph_place(rk_context *ctx, rk_graph *graph, rk_pipeline *pipeline
 }
 
 rk_value rk_graph_forward(rk_context *ctx, rk_graph *graph, rk_tensor *x) {
-    return rk_failed(ctx) ? (rk_value){0}
-                          : graph->program(ctx, graph, rk_held_by(graph->pipeline, 0, x));
+    if (!rk_require(ctx, graph->pipeline, RK_INVALID, "the graph has not been placed"))
+        return (rk_value){0};
+    return graph->program(ctx, graph, rk_held_by(graph->pipeline, 0, x));
 }

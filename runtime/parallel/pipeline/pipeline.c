@@ -6,6 +6,8 @@
 #include "runtime/tensor/ops.h"
 
 rk_value rk_held_by(const rk_pipeline *pipeline, int holder, rk_tensor *tensor) {
+    if (!pipeline)
+        return (rk_value){0};
     return holder == pipeline->group->index ? rk_tensor_value(tensor) : rk_pointer_value(holder);
 }
 

@@ -28,6 +28,8 @@ static rk_group *holders_of(rk_context *ctx, const rk_graph *graph, const rk_slo
 }
 
 rk_ties rk_find_ties(rk_context *ctx, const rk_graph *graph) {
+    if (rk_failed(ctx))
+        return (rk_ties){0};
     rk_ties ties = {.parameters = rk_trainable_slots(ctx, graph->root)};
     ties.holders = RK_NEW(ctx, rk_group *, ties.parameters.count);
     ties.counted.items = RK_NEW(ctx, rk_slot *, ties.parameters.count);

@@ -43,8 +43,6 @@ static void note(void *self, const rk_event *event) {
     if (event->kind == RK_EVENT_POSTED)
         (void)RK_APPEND(tap->ctx, &tap->ledger, *(const rk_ledger_entry *)event->body);
     tap->forwards += event->kind == RK_EVENT_ENTERED;
-    tap->failed_forwards +=
-        event->kind == RK_EVENT_LEFT && *(const rk_status *)event->body != RK_OK;
     tap->recoveries += event->kind == RK_EVENT_RECOVERED;
     if (tap->next.record)
         tap->next.record(tap->next.self, event);

@@ -25,7 +25,7 @@ bool rk_test_same_model(rk_context *ctx, rk_module *actual, rk_module *expected,
 
 typedef struct {
     RK_ARRAY(rk_ledger_entry) ledger;
-    int forwards, failed_forwards; // of outermost modules
+    int forwards; // of outermost modules
     int recoveries;
 
     rk_context *ctx;
