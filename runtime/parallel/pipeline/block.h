@@ -8,10 +8,10 @@ enum { RK_MAX_PORTS = 8 }; // inputs, or outputs, of one block
 
 typedef struct {
     enum { RK_NO_VALUE, RK_TENSOR, RK_POINTER, RK_PLAIN } kind;
-    rk_tensor *tensor; // RK_TENSOR
-    const void *plain; // RK_PLAIN: never sent; the owner gets the one that it passed itself
     int holder;        // RK_POINTER: who has the tensor, as an index into the pipeline's group
     int call, output;  // RK_POINTER, under an engine: where it comes from; call 0 is outside
+    rk_tensor *tensor; // RK_TENSOR
+    const void *plain; // RK_PLAIN: never sent; the owner gets the one that it passed itself
 } rk_value;
 
 rk_value rk_tensor_value(rk_tensor *tensor);

@@ -88,12 +88,12 @@ static bool is_valid_call(rk_context *ctx, const rk_pipeline *pipeline, const rk
 static void exchange_now(rk_context *ctx, rk_pipeline *pipeline, int owner, rk_values *inputs,
                          rk_location where) {
     bool receiving = owner == pipeline->group->index;
-    rk_named_value *travellers[RK_MAX_PORTS];
+    int ports[RK_MAX_PORTS] = {0}; // of the parcel's items
     rk_parcel parcel = {.where = where};
     for (int i = 0; i < rk_values_count(inputs); i++) {
         rk_value *value = &inputs->items[i].value;
         if (value->kind == (receiving ? RK_POINTER : RK_TENSOR)) {
-            travellers[parcel.count] = &inputs->items[i];
+            ports[parcel.count] = i;
             parcel.items[parcel.count++] =
                 receiving
                     ? (rk_parcel_item){.peer = value->holder}
@@ -110,9 +110,10 @@ static void exchange_now(rk_context *ctx, rk_pipeline *pipeline, int owner, rk_v
         rk_wire_flush(ctx, &pipeline->wire);
     }
     for (int i = 0; i < parcel.count && !rk_failed(ctx); i++) {
-        travellers[i]->value = rk_tensor_value(parcel.items[i].tensor);
+        rk_named_value *input = &inputs->items[ports[i]];
+        input->value = rk_tensor_value(parcel.items[i].tensor);
         if (parcel.items[i].differentiable)
-            pipeline->steps.on_severed_gradient(ctx, travellers[i]->name);
+            pipeline->steps.on_severed_gradient(ctx, input->name);
     }
 }
 
