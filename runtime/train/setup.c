@@ -54,6 +54,9 @@ static const char *obstacle(const rk_recipe *recipe, const rk_topology *topology
     if (topology->auto_accum && synchronized && shares_statistics(topology))
         return "accum=auto cannot retry SyncBatchNorm across ranks: a rank that ran out of memory "
                "would leave its group waiting for it; give accum a number, or use bn=1";
+    if (topology->auto_accum && rk_communicates(recipe->model))
+        return "accum=auto cannot retry a model that communicates: a rank that ran out of memory "
+               "would leave the others waiting for it; give accum a number";
     return NULL;
 }
 

@@ -150,6 +150,31 @@ void rk_trainer_set_training(rk_trainer *trainer, bool training) {
             rk_replicas_set_training(block->replicas, training);
 }
 
+typedef struct {
+    rk_module *module;
+    bool training;
+} saved_mode;
+
+static void restore_mode(void *object) {
+    const saved_mode *saved = object;
+    if (saved->module)
+        saved->module->training = saved->training;
+}
+
+// Until the scope closes. Each module gets its own mode back: one may be held in evaluation.
+static void suspend_training(rk_context *ctx, rk_replicas *replicas) {
+    for (int i = 0; i <= replicas->copy_count; i++) {
+        rk_module_list modules = rk_modules(ctx, i ? replicas->copies[i - 1] : replicas->module);
+        RK_EACH(module, modules) {
+            saved_mode *saved = RK_NEW_OBJECT(ctx, saved_mode, restore_mode);
+            if (saved)
+                *saved = (saved_mode){*module, (*module)->training};
+        }
+    }
+    if (!rk_failed(ctx))
+        rk_replicas_set_training(replicas, false);
+}
+
 rk_tensor *rk_trainer_evaluate(rk_context *ctx, rk_trainer *trainer, rk_tensor *x) {
     if (rk_failed(ctx))
         return NULL;
@@ -158,9 +183,13 @@ rk_tensor *rk_trainer_evaluate(rk_context *ctx, rk_trainer *trainer, rk_tensor *
         rk_ddp_broadcast_buffers(ctx, trainer->ddp);
     bool recorded = ctx->records_gradients;
     ctx->records_gradients = false;
-    rk_trainer_set_training(trainer, false);
+    if (trainer->replicas)
+        suspend_training(ctx, trainer->replicas);
+    else
+        RK_EACH(block, trainer->recipe.graph->blocks)
+            if (block->replicas)
+                suspend_training(ctx, block->replicas);
     rk_value output = forward(ctx, trainer, x);
-    rk_trainer_set_training(trainer, true);
     ctx->records_gradients = recorded;
     return rk_scope_return(ctx, scope, output.tensor);
 }

@@ -77,7 +77,8 @@ rk_status rk_trainer_step(rk_context *ctx, rk_trainer *trainer, rk_batch shard);
 
 void rk_trainer_set_training(rk_trainer *trainer, bool training);
 
-// The model's output in evaluation mode; NULL on a pipeline rank that does not hold it.
+// The model's output in evaluation mode; NULL on a pipeline rank that does not hold it. Afterwards
+// every module is in the mode that it had.
 rk_tensor *rk_trainer_evaluate(rk_context *ctx, rk_trainer *trainer, rk_tensor *x);
 
 // Two ways to run the passes: each microbatch forward and backward in turn, or all of them under
