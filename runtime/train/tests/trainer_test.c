@@ -96,6 +96,26 @@ static void sync_batchnorm_shares_each_microbatch_under_a_pipeline(void **state)
     }
 }
 
+static rk_tensor *on_rank_zero_only(rk_context *ctx, rk_module *self, rk_tensor *x) {
+    return ctx->rank == 0 ? rk_call(ctx, rk_child(ctx, self, "layer"), x) : x;
+}
+
+// Rank 0 fills its first bucket before SyncBatchNorm's backward, and rank 1 never does.
+RANK_TEST(unused_parameters_and_sync_batchnorm_keep_collectives_in_order, .world_size = 2) {
+    rk_module *branch = rk_module_new(ctx, "branch", on_rank_zero_only, NULL);
+    rk_module *layer = rk_add_child(ctx, branch, "layer", rk_linear(ctx, 3, 3, false));
+    rk_recipe recipe = rk_default_recipe();
+    recipe.model = RK_SEQUENTIAL(ctx, rk_linear(ctx, 3, 3, true),
+                                 rk_batchnorm(ctx, RK_BATCHNORM_OPTIONS(3, true)), branch);
+    recipe.ddp = (rk_ddp_options){.find_unused = true};
+    rk_topology topology = rk_test_topology((rk_topology){.dp = 2});
+    rk_trainer *trainer = rk_trainer_new(ctx, &recipe, &topology, 0);
+    rk_rng rng = rk_rng_for(ctx->rank, "data");
+    rk_trainer_step(ctx, trainer, rk_test_square_rows(ctx, 2, &rng));
+    const rk_tensor *weight = rk_tensor_of(ctx, layer, "weight");
+    expect_true(ctx, weight && weight->grad);
+}
+
 static rk_trainer *local_trainer(rk_context *ctx, const rk_topology *topology, bool lasting) {
     rk_recipe recipe = rk_default_recipe();
     skips_and_batchnorm(ctx, &recipe, NULL);
@@ -214,6 +234,7 @@ int main(void) {
         cmocka_unit_test(a_tied_weight_counts_once_in_the_clipped_norm),
         cmocka_unit_test(skips_cross_stages_and_local_statistics_follow_the_pieces),
         cmocka_unit_test(sync_batchnorm_shares_each_microbatch_under_a_pipeline),
+        cmocka_unit_test(unused_parameters_and_sync_batchnorm_keep_collectives_in_order),
         cmocka_unit_test(evaluation_is_the_first_replicas_model_without_dropout),
         cmocka_unit_test(evaluation_leaves_each_module_in_its_mode),
         cmocka_unit_test(every_rank_refuses_what_cannot_run_and_says_why),
