@@ -1,6 +1,6 @@
-// Each noisy run moves every intermediate result by one rounding unit, which is more than any
-// other order of summation does to it. The drift that reaches a tensor takes in whatever the
-// computation makes of rounding: cancellation, a gradient that is zero but for rounding, and Adam
+// Each noisy run moves every intermediate result by one rounding unit, and some also add up their
+// sums in the noisiest order. The drift that reaches a tensor takes in whatever the computation
+// makes of rounding: long sums, cancellation, a gradient that is zero but for rounding, and Adam
 // dividing one such noise by another.
 #include "harness/check/tolerance.h"
 

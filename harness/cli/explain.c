@@ -24,7 +24,7 @@ static rank_row row_for(const rk_record *job, int rank) {
         exit && exit->status == RK_ABORTED ? rk_record_pending(job, rank) : NULL;
     if (!pending) {
         const char *state = !exit ? "(running)" : exit->status == RK_OK ? "(ended)" : "(failed)";
-        return (rank_row){rank, rk_label_of("%s", state), {"-"}, {"-"}, exit ? exit->location : ""};
+        return (rank_row){rank, rk_label_of("%s", state), {"-"}, {"-"}, "-"};
     }
     const rk_ledger_entry *entry = pending->entry;
     const rk_group_record *group = rk_record_group(job, entry->group);
@@ -158,9 +158,9 @@ void rk_explain(const rk_terminal *terminal, const rk_record *job,
     const rk_finding *finding = &examination->finding;
     if (finding->kind == RK_NO_FINDING) {
         rk_label summary =
-            rk_label_of("All %s match the reference; the worst error is %.2g of its tolerance.",
+            rk_label_of("All %s match the reference; the worst error is %.0f%% of its tolerance.",
                         rk_count_label(examination->compared, "observed tensor").text,
-                        examination->worst_ratio);
+                        100 * examination->worst_ratio);
         rk_print_paragraph(terminal, "", INDENT, summary.text);
         return;
     }

@@ -12,8 +12,11 @@ static bool play_references(rk_play play, rk_journal *journal) {
     if (!rk_run_pass(&platform, job, journal, REFERENCE_PASS, RK_ALL_EVENTS))
         return false;
     for (int i = 0; i < RK_NOISY_RUNS; i++) {
-        rk_rounding_noise noise = {rk_rng_for(play.seed, rk_label_of("noise %d", i / 2).text),
-                                   .mirrored = i % 2};
+        rk_rounding_noise noise = {
+            .rng = rk_rng_for(play.seed, rk_label_of("noise %d", i / 2).text),
+            .mirrored = i % 2,
+            .sums_naively = i < 2,
+        };
         platform.driver = rk_noisy_cpu_driver(&noise);
         if (!rk_run_pass(&platform, job, journal, FIRST_NOISY_PASS + i, RK_ALL_EVENTS))
             return false;

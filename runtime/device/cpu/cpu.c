@@ -84,15 +84,15 @@ const rk_kernels rk_cpu_kernels = {
 static rk_status open_cpu(rk_device *device, int rank, void *settings) {
     (void)rank;
     (void)settings;
-    // The cores go to whole cells, and the bits of a product must not depend on how many there are.
-    if (openblas_get_num_threads() != 1)
-        openblas_set_num_threads(1);
     device->kernels = &rk_cpu_kernels;
     device->in_host_memory = true;
     return RK_OK;
 }
 
 rk_driver rk_cpu_driver(void) {
+    // The cores go to whole cells, and the bits of a product must not depend on how many there are.
+    if (openblas_get_num_threads() != 1)
+        openblas_set_num_threads(1);
     return (rk_driver){.open = open_cpu};
 }
 

@@ -8,7 +8,8 @@ rk_driver rk_cpu_driver(void);
 
 typedef struct {
     rk_rng rng;
-    bool mirrored; // the same draws, each in the other direction
+    bool mirrored;     // the same draws, each in the other direction
+    bool sums_naively; // float32 sums and products add one term at a time: the noisiest order
 } rk_rounding_noise;
 
 // The CPU device, with every floating-point result moved by one rounding unit, up or down at

@@ -4,6 +4,7 @@
 #include "runtime/device/cpu/cpu.h"
 #include "runtime/device/cpu/cursor.h"
 #include "runtime/device/cpu/kernels.h"
+#include "runtime/device/memory.h"
 
 typedef struct {
     rk_kernels kernels;
@@ -41,14 +42,58 @@ static rk_status map(rk_device *device, const rk_map_call *call) {
     return exact ? status : nudge(device, &call->out, status);
 }
 
+static bool sums_naively(const rk_device *device, const rk_view *out) {
+    return ((const noisy_state *)device->state)->noise->sums_naively && out->dtype == RK_F32;
+}
+
+static void naive_sum(const rk_view *out, const rk_view *in) {
+    float *totals = rk_view_address(out);
+    int64_t outputs = rk_shape_count(out->shape);
+    int64_t run = rk_shape_count(in->shape) / outputs;
+    rk_cursor reader;
+    rk_cursor_open(&reader, in);
+    double terms[RK_CHUNK];
+    for (int64_t i = 0; i < outputs; i++) {
+        totals[i] = 0;
+        for (int64_t left = run; left > 0; left -= RK_CHUNK) {
+            rk_cursor_load(&reader, terms, rk_chunk_of(left));
+            for (int term = 0; term < rk_chunk_of(left); term++)
+                totals[i] += (float)terms[term];
+        }
+    }
+}
+
 static rk_status reduce(rk_device *device, rk_reduction how, const rk_view *out,
                         const rk_view *in) {
-    return nudge(device, out, rk_cpu_kernels.reduce(device, how, out, in));
+    if (how != RK_SUM || !sums_naively(device, out))
+        return nudge(device, out, rk_cpu_kernels.reduce(device, how, out, in));
+    naive_sum(out, in);
+    return nudge(device, out, RK_OK);
+}
+
+static void naive_product(float *out, const float *a, const float *b, const rk_product *product) {
+    const int64_t m = product->m;
+    const int64_t n = product->n;
+    const int64_t k = product->k;
+    for (int64_t row = 0; row < m; row++)
+        for (int64_t column = 0; column < n; column++) {
+            float total = 0;
+            for (int64_t i = 0; i < k; i++)
+                total += a[product->transpose_a ? i * m + row : row * k + i] *
+                         b[product->transpose_b ? column * k + i : i * n + column];
+            out[row * n + column] = total;
+        }
 }
 
 static rk_status matmul(rk_device *device, const rk_view *out, const rk_view *a, const rk_view *b,
                         const rk_product *product) {
-    return nudge(device, out, rk_cpu_kernels.matmul(device, out, a, b, product));
+    if (product->k == 0 || !sums_naively(device, out))
+        return nudge(device, out, rk_cpu_kernels.matmul(device, out, a, b, product));
+    for (int64_t batch = 0; batch < product->batches; batch++)
+        naive_product((float *)rk_view_address(out) + batch * product->m * product->n,
+                      (const float *)rk_view_address(a) + batch * product->m * product->k,
+                      (const float *)rk_view_address(b) + batch * product->k * product->n, product);
+    return nudge(device, out, RK_OK);
 }
 
 static rk_status fold(rk_device *device, const rk_view *images, const rk_view *patches,

@@ -61,7 +61,7 @@ static void compute_ones(rk_context *ctx, void *user) {
 }
 
 static void run_noisily(uint64_t seed, bool mirrored, float results[KERNELS][COUNT]) {
-    rk_rounding_noise noise = {rk_rng_for(seed, "noise"), mirrored};
+    rk_rounding_noise noise = {.rng = rk_rng_for(seed, "noise"), .mirrored = mirrored};
     rk_test_passes(
         (rk_job){.main = compute_ones, .user = results, .driver = rk_noisy_cpu_driver(&noise)});
 }

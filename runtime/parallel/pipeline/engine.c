@@ -6,6 +6,7 @@
 #include "runtime/parallel/pipeline/schedule.h"
 #include "runtime/tensor/autograd.h"
 #include "runtime/tensor/compute.h"
+#include "runtime/tensor/ops.h"
 
 typedef struct {
     int first_call, call_count; // within a microbatch
@@ -93,6 +94,8 @@ static void run_forward(rk_context *ctx, engine_run *run, const rk_task *task) {
         for (int port = 0; port < RK_MAX_PORTS; port++) {
             if (!call->exported[port])
                 rk_hold(&call->outputs[port], NULL);
+            if (!run->engine->forward_only)
+                rk_hold(&call->roots[port], call->outputs[port]);
             if (!call->gradient_due[port])
                 rk_hold(&call->arrived[port], NULL);
         }
@@ -125,8 +128,10 @@ static void run_backward(rk_context *ctx, engine_run *run, const rk_task *task) 
     rk_traced_call *taken = calls_of(run, microbatch, task->stage);
     rk_traced_call *turn = calls_of(run, task->microbatch, task->stage);
     for (int i = 0; i < ports; i++) {
-        roots[i] = taken[i / RK_MAX_PORTS].outputs[i % RK_MAX_PORTS];
+        roots[i] = taken[i / RK_MAX_PORTS].roots[i % RK_MAX_PORTS];
         gradients[i] = turn[i / RK_MAX_PORTS].output_gradients[i % RK_MAX_PORTS];
+        if (roots[i] && gradients[i])
+            gradients[i] = rk_to(ctx, gradients[i], roots[i]->device);
     }
     if (--run->backwards_left == 0 && run->engine->before_last_backward)
         run->engine->before_last_backward(run->engine->user);
@@ -137,7 +142,8 @@ static void run_backward(rk_context *ctx, engine_run *run, const rk_task *task) 
             if (taken[i].arrived[port])
                 rk_hold(&turn[i].input_gradients[port], taken[i].arrived[port]->grad);
         rk_release_ports(taken[i].arrived);
-        rk_release_ports(taken[i].outputs);
+        rk_release_ports(taken[i].roots);
+        rk_release_ports(turn[i].outputs);
         rk_release_ports(turn[i].output_gradients);
     }
 }

@@ -14,6 +14,7 @@ static void release_trace(void *object) {
             rk_release(call->inputs.items[i].value.tensor);
         rk_release_ports(call->arrived);
         rk_release_ports(call->outputs);
+        rk_release_ports(call->roots);
         rk_release_ports(call->output_gradients);
         rk_release_ports(call->input_gradients);
     }

@@ -14,7 +14,8 @@ typedef struct {
 
     // Filled in as the engine runs, and retained.
     rk_tensor *arrived[RK_MAX_PORTS]; // inputs from beyond the stage, as leaves
-    rk_tensor *outputs[RK_MAX_PORTS];
+    rk_tensor *outputs[RK_MAX_PORTS]; // for the calls that take them
+    rk_tensor *roots[RK_MAX_PORTS];   // the same, for the stage's own backward
     rk_tensor *output_gradients[RK_MAX_PORTS];
     rk_tensor *input_gradients[RK_MAX_PORTS];
     bool gradient_due[RK_MAX_PORTS]; // whether a gradient goes back for an input; both ends know
