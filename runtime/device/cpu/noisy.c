@@ -71,6 +71,8 @@ static rk_status reduce(rk_device *device, rk_reduction how, const rk_view *out,
     return nudge(device, out, RK_OK);
 }
 
+// From the last term to the first. BLAS may go the other way just as naively, and then it would
+// make the same roundings whatever the nudges.
 static void naive_product(float *out, const float *a, const float *b, const rk_product *product) {
     const int64_t m = product->m;
     const int64_t n = product->n;
@@ -78,7 +80,7 @@ static void naive_product(float *out, const float *a, const float *b, const rk_p
     for (int64_t row = 0; row < m; row++)
         for (int64_t column = 0; column < n; column++) {
             float total = 0;
-            for (int64_t i = 0; i < k; i++)
+            for (int64_t i = k - 1; i >= 0; i--)
                 total += a[product->transpose_a ? i * m + row : row * k + i] *
                          b[product->transpose_b ? column * k + i : i * n + column];
             out[row * n + column] = total;
