@@ -8,11 +8,11 @@
 enum { RK_NOISY_RUNS = 8 };
 
 typedef struct {
-    rk_record job;
+    rk_job_record job;
     // Optional: another computation of the same tensors, whole and on one rank; and that one again
     // under rounding noise, which is what sets the tolerances.
-    rk_record reference;
-    rk_record noisy[RK_NOISY_RUNS];
+    rk_job_record reference;
+    rk_job_record noisy[RK_NOISY_RUNS];
 } rk_evidence;
 
 void rk_evidence_close(rk_evidence *evidence);
@@ -28,8 +28,8 @@ rk_status rk_examine(const rk_evidence *evidence, rk_examination *result, rk_err
 
 // Each of these replaces `*finding` if it sees one that comes before it.
 
-void rk_check_exits(const rk_record *job, rk_finding *finding);
-void rk_check_deadlock(const rk_record *job, rk_finding *finding);
-void rk_check_leaks(const rk_record *job, rk_finding *finding);
-rk_status rk_check_mismatch(const rk_record *job, rk_finding *finding, rk_error *error);
+void rk_check_exits(const rk_job_record *job, rk_finding *finding);
+void rk_check_deadlock(const rk_job_record *job, rk_finding *finding);
+void rk_check_leaks(const rk_job_record *job, rk_finding *finding);
+rk_status rk_check_mismatch(const rk_job_record *job, rk_finding *finding, rk_error *error);
 rk_status rk_check_tensors(const rk_evidence *evidence, rk_examination *result, rk_error *error);

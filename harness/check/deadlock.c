@@ -4,7 +4,7 @@
 enum { NOBODY = -1 };
 
 typedef struct {
-    const rk_record *job;
+    const rk_job_record *job;
     const rk_posted *waits_in[RK_MAX_RANKS]; // NULL unless the rank was stopped while waiting
     int waits_for[RK_MAX_RANKS];
 } wait_graph;
@@ -78,7 +78,7 @@ static void check_abandoned(const wait_graph *graph, int rank, rk_finding *findi
     describe(graph, finding);
 }
 
-void rk_check_deadlock(const rk_record *job, rk_finding *finding) {
+void rk_check_deadlock(const rk_job_record *job, rk_finding *finding) {
     wait_graph graph = {.job = job};
     for (int rank = 0; rank < job->world_size; rank++)
         if (job->ranks[rank].exit && job->ranks[rank].exit->status == RK_ABORTED)

@@ -155,7 +155,7 @@ static bool covers(observation_run run, const rk_tensor_event *whole) {
     return run.first < run.end && reached >= whole->shape.extent[0];
 }
 
-static bool all_ranks_got_past(const rk_record *job, int step) {
+static bool all_ranks_got_past(const rk_job_record *job, int step) {
     for (const rk_rank_record *rank = job->ranks; rank < job->ranks + job->world_size; rank++)
         if (rank->step <= step && !(rank->exit && rank->exit->status == RK_OK))
             return false;

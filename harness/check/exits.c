@@ -4,7 +4,7 @@
 
 #include "harness/check/check.h"
 
-static void check_interruption(const rk_record *job, rk_finding *finding) {
+static void check_interruption(const rk_job_record *job, rk_finding *finding) {
     const rk_interruption *cut = &job->interruption;
     if (cut->how == RK_RAN_TO_THE_END ||
         !rk_finding_claim(finding, cut->how == RK_DIED ? RK_CRASH : RK_TIMEOUT,
@@ -34,7 +34,7 @@ static bool has_failed(const rk_rank_record *rank) {
     return rank->exit && rank->exit->status != RK_OK && rank->exit->status != RK_ABORTED;
 }
 
-static void check_failure(const rk_record *job, int first, rk_finding *finding) {
+static void check_failure(const rk_job_record *job, int first, rk_finding *finding) {
     const rk_rank_record *rank = &job->ranks[first];
     if (!has_failed(rank) || !rk_finding_claim(finding, RK_ERROR, rank->step))
         return;
@@ -51,7 +51,7 @@ static void check_failure(const rk_record *job, int first, rk_finding *finding) 
                        rk_ranks_label(finding->ranks + 1, finding->rank_count - 1).text);
 }
 
-void rk_check_exits(const rk_record *job, rk_finding *finding) {
+void rk_check_exits(const rk_job_record *job, rk_finding *finding) {
     check_interruption(job, finding);
     for (int rank = 0; rank < job->world_size; rank++)
         check_failure(job, rank, finding);

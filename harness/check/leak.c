@@ -42,7 +42,7 @@ static void check_remains(const rk_rank_record *record, int rank, rk_finding *fi
                        rk_bytes_label(exit->leaked_bytes).text);
 }
 
-void rk_check_leaks(const rk_record *job, rk_finding *finding) {
+void rk_check_leaks(const rk_job_record *job, rk_finding *finding) {
     for (int rank = 0; rank < job->world_size; rank++) {
         check_activations(&job->ranks[rank], rank, finding);
         check_growth(&job->ranks[rank], rank, finding);

@@ -53,7 +53,7 @@ static meeting meeting_at(const rk_posted *first, const rk_posted *end) {
 }
 
 // A majority proves nothing, so every party is named with what it posted.
-static void describe(const rk_record *job, const meeting *wrong, rk_finding *finding) {
+static void describe(const rk_job_record *job, const meeting *wrong, rk_finding *finding) {
     enum { MOST_PARTIES = 4 };
     const rk_ledger_entry *entry = wrong->sides[0].entry;
     rk_text_copy(finding->group, sizeof finding->group,
@@ -83,7 +83,7 @@ static void describe(const rk_record *job, const meeting *wrong, rk_finding *fin
     }
 }
 
-rk_status rk_check_mismatch(const rk_record *job, rk_finding *finding, rk_error *error) {
+rk_status rk_check_mismatch(const rk_job_record *job, rk_finding *finding, rk_error *error) {
     RK_ARRAY(rk_posted) all = {0};
     for (int rank = 0; rank < job->world_size; rank++)
         RK_EACH(posted, job->ranks[rank].ledger)

@@ -3,15 +3,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-rk_status rk_record_open(rk_record *record, int world_size, rk_error *error) {
-    *record = (rk_record){.ranks = calloc(world_size, sizeof(rk_rank_record))};
+rk_status rk_record_open(rk_job_record *record, int world_size, rk_error *error) {
+    *record = (rk_job_record){.ranks = calloc(world_size, sizeof(rk_rank_record))};
     if (!record->ranks)
         return rk_error_no_memory(error);
     record->world_size = world_size;
     return RK_OK;
 }
 
-void rk_record_close(rk_record *record) {
+void rk_record_close(rk_job_record *record) {
     for (int rank = 0; rank < record->world_size; rank++) {
         free(record->ranks[rank].ledger.items);
         free(record->ranks[rank].moments.items);
@@ -20,17 +20,17 @@ void rk_record_close(rk_record *record) {
     free(record->ranks);
     free(record->groups.items);
     free(record->observations.items);
-    *record = (rk_record){0};
+    *record = (rk_job_record){0};
 }
 
-const rk_group_record *rk_record_group(const rk_record *record, uint64_t id) {
+const rk_group_record *rk_record_group(const rk_job_record *record, uint64_t id) {
     RK_EACH(group, record->groups)
         if (group->about->id == id)
             return group;
     return NULL;
 }
 
-const rk_posted *rk_record_pending(const rk_record *record, int rank) {
+const rk_posted *rk_record_pending(const rk_job_record *record, int rank) {
     RK_EACH(posted, record->ranks[rank].ledger)
         if (!posted->ended)
             return posted;
@@ -39,11 +39,11 @@ const rk_posted *rk_record_pending(const rk_record *record, int rank) {
 
 #define HOLDS_TEXT(array) (memchr(array, '\0', sizeof(array)) != NULL)
 
-static bool is_rank(const rk_record *record, int rank) {
+static bool is_rank(const rk_job_record *record, int rank) {
     return rank >= 0 && rank < record->world_size;
 }
 
-static bool is_sound_group(const rk_record *record, const rk_event *event) {
+static bool is_sound_group(const rk_job_record *record, const rk_event *event) {
     const rk_group_event *group = event->body;
     const int *members = event->tail;
     for (size_t i = 0; i < event->tail_size / sizeof(int); i++)
@@ -52,7 +52,7 @@ static bool is_sound_group(const rk_record *record, const rk_event *event) {
     return HOLDS_TEXT(group->name);
 }
 
-static bool is_sound_entry(const rk_record *record, const rk_ledger_entry *entry) {
+static bool is_sound_entry(const rk_job_record *record, const rk_ledger_entry *entry) {
     const rk_signature *signature = &entry->signature;
     return (unsigned)signature->op < RK_COMM_OPS && (unsigned)signature->dtype < RK_DTYPES &&
            (unsigned)signature->reduction <= RK_MIN && rk_shape_is_valid(signature->shape) &&
@@ -69,7 +69,7 @@ static bool is_sound_tensor(const rk_event *event) {
            event->tail_size == rk_shape_count(tensor->shape) * rk_dtype_size(tensor->dtype);
 }
 
-static bool is_sound(const rk_record *record, const rk_event *event) {
+static bool is_sound(const rk_job_record *record, const rk_event *event) {
     size_t size = event->body_size;
     const void *body = event->body;
     if (!is_rank(record, event->rank))
@@ -102,7 +102,7 @@ static bool is_sound(const rk_record *record, const rk_event *event) {
 }
 
 // False if memory ran out.
-static bool file_event(rk_record *record, const rk_event *event, double time) {
+static bool file_event(rk_job_record *record, const rk_event *event, double time) {
     rk_rank_record *rank = &record->ranks[event->rank];
     switch (event->kind) {
     case RK_EVENT_GROUP:
@@ -147,7 +147,8 @@ static bool file_event(rk_record *record, const rk_event *event, double time) {
     }
 }
 
-rk_status rk_record_add(rk_record *record, const rk_event *event, double time, rk_error *error) {
+rk_status rk_record_add(rk_job_record *record, const rk_event *event, double time,
+                        rk_error *error) {
     if (!is_sound(record, event))
         return rk_error_set(error, RK_INVALID, "an event of kind %d from rank %d is damaged",
                             event->kind, event->rank);

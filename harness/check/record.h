@@ -56,21 +56,21 @@ typedef struct {
     RK_ARRAY(rk_group_record) groups;
     RK_ARRAY(rk_observation) observations; // in the order that they were made
     rk_interruption interruption;
-} rk_record;
+} rk_job_record;
 
 // Close the record whether or not this succeeds.
-rk_status rk_record_open(rk_record *record, int world_size, rk_error *error);
-void rk_record_close(rk_record *record);
+rk_status rk_record_open(rk_job_record *record, int world_size, rk_error *error);
+void rk_record_close(rk_job_record *record);
 
 // The record points into the event's body and tail, which must be aligned and must outlive it. An
 // event is checked first, since it may come from a process that has gone wrong.
-rk_status rk_record_add(rk_record *record, const rk_event *event, double time, rk_error *error);
+rk_status rk_record_add(rk_job_record *record, const rk_event *event, double time, rk_error *error);
 
 // Never NULL for the group of a ledger entry.
-const rk_group_record *rk_record_group(const rk_record *record, uint64_t id);
+const rk_group_record *rk_record_group(const rk_job_record *record, uint64_t id);
 
 // The head of a rank's queue: the first entry that never ended, or NULL.
-const rk_posted *rk_record_pending(const rk_record *record, int rank);
+const rk_posted *rk_record_pending(const rk_job_record *record, int rank);
 
 // -1, 0 or 1, for sorting what a record holds.
 #define RK_COMPARE(a, b) (((a) > (b)) - ((a) < (b)))

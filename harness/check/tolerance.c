@@ -27,7 +27,8 @@ rk_distance rk_distance_between(const rk_observation *a, const rk_observation *b
     return largest;
 }
 
-static const rk_observation *twin_in(const rk_record *run, const rk_observation *exact, int index) {
+static const rk_observation *twin_in(const rk_job_record *run, const rk_observation *exact,
+                                     int index) {
     const rk_observation *twin =
         index < run->observations.count ? &run->observations.items[index] : NULL;
     bool same = twin && strcmp(twin->about->name, exact->about->name) == 0 &&

@@ -18,7 +18,7 @@ typedef struct {
     const char *location;
 } rank_row;
 
-static rank_row row_for(const rk_record *job, int rank) {
+static rank_row row_for(const rk_job_record *job, int rank) {
     const rk_exit_event *exit = job->ranks[rank].exit;
     const rk_posted *pending =
         exit && exit->status == RK_ABORTED ? rk_record_pending(job, rank) : NULL;
@@ -49,7 +49,7 @@ static void widen(int *width, const rk_label *label) {
 }
 
 // Where each rank stands. In a large world, only those that the finding names.
-static void print_ranks(const rk_terminal *terminal, const rk_record *job,
+static void print_ranks(const rk_terminal *terminal, const rk_job_record *job,
                         const rk_finding *finding) {
     rank_row rows[MOST_ROWS + 1] = {
         {.state = {"waits in"}, .group = {"group"}, .peer = {"peer"}, .location = "at"}};
@@ -117,7 +117,7 @@ static void print_moment(const rk_terminal *terminal, const rk_moment *moment) {
 
 // A failure that was caught leaves no other trace, and may be the real cause. So show the step's
 // calls of forward, up to the failure that ended the rank.
-static void print_retries(const rk_terminal *terminal, const rk_record *job,
+static void print_retries(const rk_terminal *terminal, const rk_job_record *job,
                           const rk_finding *finding) {
     const rk_rank_record *rank = &job->ranks[finding->ranks[0]];
     const rk_moment *first = NULL;
@@ -146,14 +146,14 @@ static void print_retries(const rk_terminal *terminal, const rk_record *job,
         fputs("    ...\n", terminal->stream);
 }
 
-static bool is_anyone_waiting(const rk_record *job) {
+static bool is_anyone_waiting(const rk_job_record *job) {
     for (int rank = 0; rank < job->world_size; rank++)
         if (job->ranks[rank].exit && job->ranks[rank].exit->status == RK_ABORTED)
             return true;
     return false;
 }
 
-void rk_explain(const rk_terminal *terminal, const rk_record *job,
+void rk_explain(const rk_terminal *terminal, const rk_job_record *job,
                 const rk_examination *examination) {
     const rk_finding *finding = &examination->finding;
     if (finding->kind == RK_NO_FINDING) {

@@ -4,5 +4,5 @@
 #include "harness/check/check.h"
 #include "reports/terminal.h"
 
-void rk_explain(const rk_terminal *terminal, const rk_record *job,
+void rk_explain(const rk_terminal *terminal, const rk_job_record *job,
                 const rk_examination *examination);

@@ -42,7 +42,7 @@ void rk_play_cell(rk_cell cell, const rk_platform *platform, rk_journal *journal
 
 static rk_status read_evidence(rk_cell cell, const rk_task_end *end, rk_evidence *evidence,
                                rk_error *error) {
-    rk_record *records[PASSES] = {
+    rk_job_record *records[PASSES] = {
         [REFERENCE_PASS] = &evidence->reference, [JOB_PASS] = &evidence->job};
     for (int i = 0; i < RK_NOISY_RUNS; i++)
         records[FIRST_NOISY_PASS + i] = &evidence->noisy[i];

@@ -99,8 +99,8 @@ static rk_status damaged(rk_error *error) {
     return rk_error_set(error, RK_SYSTEM, "the worker overwrote its own record");
 }
 
-static rk_status read_frames(const char *at, const char *end, rk_record *const *records, int passes,
-                             rk_error *error) {
+static rk_status read_frames(const char *at, const char *end, rk_job_record *const *records,
+                             int passes, rk_error *error) {
     while (at < end) {
         const frame *head = (const frame *)at;
         size_t room = end - at;
@@ -118,7 +118,7 @@ static rk_status read_frames(const char *at, const char *end, rk_record *const *
     return RK_OK;
 }
 
-rk_status rk_journal_read(const rk_journal *journal, rk_record *const *records, int passes,
+rk_status rk_journal_read(const rk_journal *journal, rk_job_record *const *records, int passes,
                           rk_interruption interruption, rk_error *error) {
     const shared_page *shared = journal->shared;
     if (shared->used > journal->capacity || shared->pass < 0 || shared->pass >= passes ||

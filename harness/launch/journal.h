@@ -25,5 +25,5 @@ void rk_journal_abandon(rk_journal *journal, const rk_error *error);
 // Files each pass's events in its record, which must be open, and gives `interruption` to the pass
 // that was under way. The records point into the journal. Fails if the journal is damaged or
 // was abandoned; or if it overflowed, unless the task was interrupted anyway.
-rk_status rk_journal_read(const rk_journal *journal, rk_record *const *records, int passes,
+rk_status rk_journal_read(const rk_journal *journal, rk_job_record *const *records, int passes,
                           rk_interruption interruption, rk_error *error);

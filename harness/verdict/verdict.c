@@ -26,7 +26,7 @@ rk_finding_kind rk_documented_finding(rk_cell cell) {
 
 // The reason, if every rank declined the topology before doing any work. If only some did, or
 // later, that is an error like any other.
-static const char *refusal_of(const rk_record *record) {
+static const char *refusal_of(const rk_job_record *record) {
     for (const rk_rank_record *rank = record->ranks; rank < record->ranks + record->world_size;
          rank++)
         if (!rank->exit || rank->exit->status != RK_UNSUPPORTED || rank->step > 0)
@@ -34,7 +34,7 @@ static const char *refusal_of(const rk_record *record) {
     return record->world_size > 0 ? record->ranks[0].exit->message : NULL;
 }
 
-static bool is_usable_reference(const rk_record *reference, rk_outcome *outcome) {
+static bool is_usable_reference(const rk_job_record *reference, rk_outcome *outcome) {
     rk_finding trouble = {0};
     rk_check_exits(reference, &trouble);
     rk_check_deadlock(reference, &trouble);
@@ -44,7 +44,7 @@ static bool is_usable_reference(const rk_record *reference, rk_outcome *outcome)
     return trouble.kind == RK_NO_FINDING;
 }
 
-static bool have_all_ended_well(const rk_record *job) {
+static bool have_all_ended_well(const rk_job_record *job) {
     for (int rank = 0; rank < job->world_size; rank++)
         if (!job->ranks[rank].exit || job->ranks[rank].exit->status != RK_OK)
             return false;

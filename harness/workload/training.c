@@ -94,7 +94,7 @@ static void work(void *user, int64_t number, rk_journal *journal) {
                 RK_EVENT_BIT(RK_EVENT_TENSOR) | RK_EVENT_BIT(RK_EVENT_EXIT));
 }
 
-static rk_status explain_failure(const rk_record *record, rk_error *error) {
+static rk_status explain_failure(const rk_job_record *record, rk_error *error) {
     rk_finding finding = {0};
     rk_check_exits(record, &finding);
     const rk_exit_event *exit =
@@ -111,7 +111,7 @@ static rk_status explain_failure(const rk_record *record, rk_error *error) {
     return RK_OK;
 }
 
-static void summarize(const rk_record *record, rk_training_summary *summary) {
+static void summarize(const rk_job_record *record, rk_training_summary *summary) {
     for (int rank = 0; rank < record->world_size; rank++) {
         const rk_exit_event *exit = record->ranks[rank].exit;
         summary->traffic.collectives += exit->traffic.collectives;
@@ -137,7 +137,7 @@ static int in_file_order(const void *left, const void *right) {
     return order ? order : strcmp(a->name, b->name);
 }
 
-static rk_status save(const rk_record *record, const char *path, rk_error *error) {
+static rk_status save(const rk_job_record *record, const char *path, rk_error *error) {
     rk_stored_tensor *tensors = calloc(record->observations.count + 1, sizeof *tensors);
     if (!tensors)
         return rk_error_no_memory(error);
@@ -158,11 +158,11 @@ static rk_status save(const rk_record *record, const char *path, rk_error *error
 
 static rk_status collect(void *user, const rk_task_end *end, rk_error *error) {
     const training_task *task = user;
-    rk_record record;
+    rk_job_record record;
     rk_status status = rk_record_open(&record, task->summary->ranks, error);
     if (status == RK_OK)
-        status =
-            rk_journal_read(end->journal, (rk_record *[]){&record}, 1, end->interruption, error);
+        status = rk_journal_read(end->journal, (rk_job_record *[]){&record}, 1, end->interruption,
+                                 error);
     if (status == RK_OK && explain_failure(&record, error) != RK_OK)
         status = rk_error_prefix(error, "%s", task->training->workload->yaml.path);
     if (status == RK_OK) {
