@@ -3,6 +3,7 @@
 #include <sqlite3.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 enum { APPLICATION_ID = 0x524e4b4c /* "RNKL" */, BUSY_MILLISECONDS = 60000 };
 
@@ -135,6 +136,9 @@ static bool migrate(rk_store *store) {
 
 bool rk_store_open(rk_store *store, const char *path) {
     *store = (rk_store){.path = path};
+    struct stat facts; // SQLite takes a file of one byte for an empty one, and writes over it
+    if (stat(path, &facts) == 0 && S_ISREG(facts.st_mode) && facts.st_size == 1)
+        return refuse(store, sqlite3_errstr(SQLITE_NOTADB));
     // With "./" before it, SQLite cannot take a name for a URI or for ":memory:".
     char *file = sqlite3_mprintf("%s%s", path[0] == '/' ? "" : "./", path);
     int code = file ? sqlite3_open(file, &store->database) : SQLITE_NOMEM;
