@@ -25,8 +25,8 @@ void rk_summary_add(rk_summary_row *row, const rk_result *result) {
     int trouble = !result->reason                        ? NO_TROUBLE
                   : strcmp(result->verdict, "skip") == 0 ? SKIPPED
                                                          : WENT_WRONG;
-    if (trouble == NO_TROUBLE || trouble < row->trouble ||
-        (trouble == row->trouble && result->seed >= row->seed))
+    bool earlier = result->seed < row->seed || (result->seed == row->seed && faulty);
+    if (trouble == NO_TROUBLE || trouble < row->trouble || (trouble == row->trouble && !earlier))
         return;
     const char *message = rk_result_finding_message(result);
     row->trouble = trouble;
@@ -76,8 +76,17 @@ static void print_table(const rk_terminal *terminal, const rk_summary_row *rows,
     }
 }
 
+void rk_print_replay(FILE *stream, rk_invocation invocation, const char *case_name,
+                     const char *topology, int64_t seed) {
+    fprintf(stream, "  %s repro %s --topology %s --seed %" PRId64, invocation.program, case_name,
+            topology, seed);
+    if (invocation.timeout > 0)
+        fprintf(stream, " --timeout %g", invocation.timeout);
+    fputc('\n', stream);
+}
+
 void rk_print_summary(const rk_terminal *terminal, const rk_summary_row *rows, int count,
-                      const char *program) {
+                      rk_invocation invocation) {
     FILE *out = terminal->stream;
     print_table(terminal, rows, count);
     for (int trouble = SKIPPED; trouble <= WENT_WRONG; trouble++)
@@ -92,8 +101,7 @@ void rk_print_summary(const rk_terminal *terminal, const rk_summary_row *rows, i
                         row->case_name, row->topology, row->variant);
             rk_print_paragraph(terminal, "", 2, row->detail);
             if (trouble == WENT_WRONG)
-                fprintf(out, "  %s repro %s --topology %s --seed %" PRId64 "\n", program,
-                        row->case_name, row->topology, row->seed);
+                rk_print_replay(out, invocation, row->case_name, row->topology, row->seed);
         }
     fputc('\n', out);
 }

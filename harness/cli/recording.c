@@ -162,6 +162,10 @@ rk_status rk_record_run(rk_recording *recording, rk_error *error) {
     return status;
 }
 
+rk_invocation rk_invocation_of(const rk_options *options) {
+    return (rk_invocation){.program = options->arguments[0], .timeout = options->timeout};
+}
+
 rk_exit_code rk_exit_code_of(const rk_tally *tally) {
     if (tally->failed || tally->errors)
         return RK_EXIT_FAILED;

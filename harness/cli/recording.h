@@ -27,5 +27,7 @@ typedef struct {
 // After an interruption, the cells that had ended are stored and announced all the same.
 rk_status rk_record_run(rk_recording *recording, rk_error *error);
 
+rk_invocation rk_invocation_of(const rk_options *options);
+
 // Success needs a cell that passed, and none that failed.
 rk_exit_code rk_exit_code_of(const rk_tally *tally);

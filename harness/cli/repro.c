@@ -1,4 +1,3 @@
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "harness/cli/explain.h"
@@ -95,10 +94,11 @@ static rk_status repro(const rk_options *options, rk_exit_code *code, rk_error *
     rk_status status = make_plan(options, &plan, error);
     if (status == RK_OK)
         status = rk_record_run(&recording, error);
-    if (status == RK_OK && !json)
-        printf("\nReplay it with:\n  %s repro %s --topology %s --seed %" PRId64 "\n",
-               options->arguments[0], plan.pairings.items[0].subject->name,
-               plan.pairings.items[0].topology_text, options->seed);
+    if (status == RK_OK && !json) {
+        puts("\nReplay it with:");
+        rk_print_replay(stdout, rk_invocation_of(options), plan.pairings.items[0].subject->name,
+                        plan.pairings.items[0].topology_text, options->seed);
+    }
     *code = rk_exit_code_of(&recording.tally);
     rk_plan_close(&plan);
     return status;

@@ -72,7 +72,7 @@ static void print_ending(const run_state *run, double seconds) {
     rk_terminal terminal = rk_terminal_for(run->json ? stderr : stdout);
     if (!run->json)
         rk_print_summary(&terminal, run->rows, recording->plan->pairings.count,
-                         recording->options->arguments[0]);
+                         rk_invocation_of(recording->options));
     rk_print_tally(&terminal, &recording->tally);
     fprintf(terminal.stream, " in %.2f s, stored as run %" PRId64 " of %s\n", seconds,
             recording->run_id, recording->database);
