@@ -1,6 +1,7 @@
 // Not getopt_long: it accepts any abbreviation, and each of those would have to work for ever.
 #include "harness/cli/options.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +9,8 @@
 #include "harness/text/number.h"
 #include "harness/text/spelling.h"
 #include "runtime/base/text.h"
+
+#define LARGEST_SEED (((int64_t)1 << 53) - 1) // the last that every JSON reader keeps exact
 
 typedef struct {
     rk_option option;
@@ -46,12 +49,14 @@ void rk_print_options(FILE *stream, unsigned allowed) {
 // Also takes "--name=value" and "-j4", and then sets `*attached`.
 static const option_entry *find_entry(const char *argument, unsigned allowed, const char **attached,
                                       rk_error *error) {
-    rk_nearest nearest = {.typed = argument};
+    rk_label name = rk_label_of("%.*s", (int)strcspn(argument, "="), argument);
+    rk_nearest nearest = {.typed = name.text};
     const char *elsewhere = NULL;
     for (const option_entry *entry = entries; entry < entries + RK_LENGTH(entries); entry++) {
         size_t length = strlen(entry->name);
         const char *rest = strncmp(argument, entry->name, length) == 0 ? argument + length : NULL;
-        bool named = rest && (!*rest || *rest == '=' || entry->name[1] != '-');
+        bool named = rest && (!*rest || *rest == '=' ||
+                              (entry->name[1] != '-' && isdigit((unsigned char)*rest)));
         if (named && (entry->option & allowed)) {
             *attached = *rest ? rest + (*rest == '=') : NULL;
             return entry;
@@ -63,11 +68,11 @@ static const option_entry *find_entry(const char *argument, unsigned allowed, co
     }
     if (elsewhere)
         rk_error_set(error, RK_INVALID, "this command does not take %s", elsewhere);
-    else if (argument[1] == '-' && rk_nearest_slip(&nearest))
-        rk_error_set(error, RK_INVALID, "there is no option %s; did you mean %s?", argument,
+    else if (strlen(name.text) > strlen("-j") && rk_nearest_slip(&nearest))
+        rk_error_set(error, RK_INVALID, "there is no option %s; did you mean %s?", name.text,
                      nearest.best);
     else
-        rk_error_set(error, RK_INVALID, "there is no option %s", argument);
+        rk_error_set(error, RK_INVALID, "there is no option %s", name.text);
     return NULL;
 }
 
@@ -82,8 +87,6 @@ static rk_status read_integer(const char *name, const char *text, int64_t least,
 
 static rk_status read_value(rk_options *options, const option_entry *entry, const char *value,
                             rk_error *error) {
-    const int64_t largest_seed =
-        ((int64_t)1 << 53) - 1; // the last that every JSON reader keeps exact
     switch (entry->option) {
     case RK_OPTION_TOPOLOGY:
     case RK_OPTION_TOPOLOGIES:
@@ -91,7 +94,7 @@ static rk_status read_value(rk_options *options, const option_entry *entry, cons
     case RK_OPTION_EPOCHS:
         return read_integer(entry->name, value, 1, 10000000, &options->epochs, error);
     case RK_OPTION_SEED:
-        return read_integer(entry->name, value, 0, largest_seed, &options->seed, error);
+        return read_integer(entry->name, value, 0, LARGEST_SEED, &options->seed, error);
     case RK_OPTION_SEEDS:
         return read_integer(entry->name, value, 1, 1000000, &options->seeds, error);
     case RK_OPTION_JOBS:
@@ -158,6 +161,9 @@ rk_status rk_parse_options(rk_options *options, char **arguments, unsigned allow
             return error->status;
         }
     }
+    if (options->seed + options->seeds - 1 > LARGEST_SEED)
+        return rk_error_set(error, RK_INVALID, "--seeds goes beyond the largest seed, %" PRId64,
+                            LARGEST_SEED);
     return RK_OK;
 }
 
