@@ -1,0 +1,150 @@
+#include "harness/tests/cells.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#include "harness/text/number.h"
+
+typedef struct {
+    rk_pairing pairing;
+    rk_test_cell cell;
+    rk_outcome outcome;
+} sitting;
+
+// A scenario's topology lies inside its pairing.
+const void *rk_test_settings(const rk_scenario *scenario) {
+    const char *start = (const char *)scenario->topology - offsetof(sitting, pairing.topology);
+    return ((const sitting *)start)->cell.settings;
+}
+
+static rk_status keep_outcome(void *user, rk_cell cell, const rk_evidence *evidence,
+                              const rk_outcome *outcome, rk_error *error) {
+    (void)cell;
+    (void)error;
+    sitting *self = user;
+    self->outcome = *outcome;
+    if (self->cell.inspect)
+        self->cell.inspect(self->cell.user, evidence);
+    return RK_OK;
+}
+
+static rk_status play_here(const rk_launch *launch, rk_error *error) {
+    rk_journal *journal = NULL;
+    if (rk_journal_open(&journal, RK_CELL_JOURNAL_BYTES, error) != RK_OK)
+        return error->status;
+    rk_cell cell = rk_plan_cell(launch->plan, 0);
+    rk_evidence evidence;
+    rk_outcome outcome;
+    rk_play_cell(cell, &launch->platform, journal);
+    rk_assess_cell(cell, &(rk_task_end){.journal = journal}, &evidence, &outcome);
+    rk_status status = launch->on_cell(launch->user, cell, &evidence, &outcome, error);
+    rk_evidence_close(&evidence);
+    rk_journal_close(journal);
+    return status;
+}
+
+rk_outcome rk_test_play(rk_test_cell cell) {
+    rk_error error;
+    rk_plan parsed = rk_new_plan(cell.seed);
+    if (rk_plan_add(&parsed, cell.subject, &cell.topology, 1, &error) != RK_OK)
+        fail_msg("%s", error.message);
+    sitting self = {.pairing = parsed.pairings.items[0], .cell = cell};
+    rk_plan plan = {.pairings = {&self.pairing, 1, 1},
+                    .variants = {cell.variant},
+                    .variant_count = 1,
+                    .first_seed = cell.seed,
+                    .seeds = 1};
+    rk_launch launch = {.plan = &plan,
+                        .platform = rk_default_platform(),
+                        .workers = 1,
+                        .timeout = cell.timeout,
+                        .on_cell = keep_outcome,
+                        .user = &self};
+    rk_status status = (cell.timeout > 0 ? rk_launch_plan : play_here)(&launch, &error);
+    rk_plan_close(&parsed);
+    if (status != RK_OK)
+        fail_msg("%s", error.message);
+    return self.outcome;
+}
+
+bool rk_test_passes_unless_skipped(rk_test_cell cell) {
+    rk_outcome outcome = rk_test_play(cell);
+    const rk_finding *finding = &outcome.examination.finding;
+    if (outcome.verdict != RK_VERDICT_PASS && outcome.verdict != RK_VERDICT_SKIP)
+        fail_msg("%s, %s, on %s with seed %" PRId64 ": %s; step %d: %s (tolerance %g)",
+                 cell.subject->name, rk_variant_name(cell.variant), cell.topology, cell.seed,
+                 outcome.reason, finding->step, finding->message, finding->tolerance);
+    return outcome.verdict == RK_VERDICT_PASS;
+}
+
+rk_prediction rk_test_always_shows(const rk_topology *topology) {
+    (void)topology;
+    return rk_shows_if(true);
+}
+
+rk_prediction rk_test_never_shows(const rk_topology *topology) {
+    (void)topology;
+    return rk_shows_if(false);
+}
+
+static rk_status follow(rk_context *ctx, rk_test_script script, const void *settings) {
+    rk_observe(ctx, "common", rk_full(ctx, ctx->host, RK_I64, RK_SCALAR, 1));
+    if (script)
+        script(ctx, settings);
+    return rk_status_of(ctx);
+}
+
+static rk_status follow_on_ranks(rk_context *ctx, const rk_scenario *scenario) {
+    const rk_test_scripts *scripts = rk_test_settings(scenario);
+    return follow(ctx, scripts->ranks, scripts->settings);
+}
+
+static rk_status follow_in_reference(rk_context *ctx, const rk_scenario *scenario) {
+    const rk_test_scripts *scripts = rk_test_settings(scenario);
+    return follow(ctx, scripts->reference, scripts->settings);
+}
+
+static void set_up_scripts(rk_context *ctx, rk_scenario *scenario) {
+    (void)ctx;
+    scenario->run = follow_on_ranks;
+    scenario->reference = follow_in_reference;
+}
+
+rk_finding rk_test_finds(rk_finding_kind kind, rk_test_scripts scripts) {
+    const rk_case subject = {.predict = rk_test_never_shows, .setup = set_up_scripts, .batch = 1};
+    rk_finding first = {0};
+    for (int seed = 0; seed < (scripts.timeout > 0 ? 2 : 12); seed++) {
+        rk_outcome outcome = rk_test_play((rk_test_cell){&subject, scripts.topology, RK_FIXED, seed,
+                                                         &scripts, .timeout = scripts.timeout});
+        const rk_finding *finding = &outcome.examination.finding;
+        if (finding->kind != kind || outcome.verdict > RK_VERDICT_FAIL)
+            fail_msg("seed %d: wanted %s, but: %s; %s", seed, rk_finding_kind_name(kind),
+                     outcome.reason, finding->message);
+        if (seed == 0)
+            first = *finding;
+        assert_string_equal(finding->message, first.message);
+        assert_string_equal(rk_test_ranks_of(finding).text, rk_test_ranks_of(&first).text);
+        assert_int_equal(finding->step, first.step);
+    }
+    return first;
+}
+
+rk_label rk_test_ranks_of(const rk_finding *finding) {
+    rk_label label = {""};
+    for (int i = 0; i < finding->rank_count; i++)
+        rk_text_append(label.text, sizeof label.text, "%s%d", i ? " " : "", finding->ranks[i]);
+    return label;
+}
+
+void rk_test_crash(void) {
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+    abort();
+}
+
+int rk_test_rounds(int usual) {
+    const char *text = getenv("RANKLE_TEST_EFFORT");
+    int64_t effort = 1;
+    assert_true(!text || rk_parse_integer(text, 1, 100000, &effort));
+    return usual * (int)effort;
+}

@@ -1,0 +1,50 @@
+// Playing one cell, through a journal, as `run` does.
+#pragma once
+
+#include "harness/launch/cell.h"
+#include "reports/tests/support.h"
+#include "runtime/tensor/compute.h"
+
+typedef struct {
+    const rk_case *subject;
+    const char *topology;
+    rk_variant variant;
+    int64_t seed;
+    const void *settings; // for the case's functions, through rk_test_settings
+    double timeout;       // if above 0 the cell runs in a worker; otherwise in this process
+
+    void (*inspect)(void *user, const rk_evidence *evidence); // optional
+    void *user;
+} rk_test_cell;
+
+rk_outcome rk_test_play(rk_test_cell cell);
+const void *rk_test_settings(const rk_scenario *scenario);
+
+// The test fails, naming the cell, unless it passes. False if it was skipped.
+bool rk_test_passes_unless_skipped(rk_test_cell cell);
+
+// Predictions.
+rk_prediction rk_test_always_shows(const rk_topology *topology);
+rk_prediction rk_test_never_shows(const rk_topology *topology);
+
+// A job written from the runtime's primitives. The ranks and the reference first observe one tensor
+// alike, so that a quiet job has been compared with something.
+typedef void (*rk_test_script)(rk_context *ctx, const void *settings);
+typedef struct {
+    rk_test_script ranks, reference; // the second is optional
+    const void *settings;
+    const char *topology;
+    double timeout;
+} rk_test_scripts;
+
+// The job's finding, which must be of this kind, and the same on several seeds.
+rk_finding rk_test_finds(rk_finding_kind kind, rk_test_scripts scripts);
+
+// "0 2 1".
+rk_label rk_test_ranks_of(const rk_finding *finding);
+
+// Ends the process by SIGABRT, without a core file.
+_Noreturn void rk_test_crash(void);
+
+// How many rounds a seeded test makes: `usual`, times RANKLE_TEST_EFFORT if that is set.
+int rk_test_rounds(int usual);
