@@ -1,0 +1,86 @@
+// Every case's prediction, on topologies that nobody chose. RANKLE_TEST_EFFORT=100 tries more.
+#include <stdlib.h>
+
+#include "harness/plan/topology_text.h"
+#include "harness/tests/cells.h"
+
+// 1 half of the time, and otherwise from 2 to `most`.
+static int one_or_up_to(rk_rng *rng, int most) {
+    return rk_rng_below(rng, 2) ? 1 : 2 + rk_rng_below(rng, most - 1);
+}
+
+static rk_topology random_topology(rk_rng *rng) {
+    rk_topology topology = RK_ONE_RANK;
+    topology.dp = one_or_up_to(rng, 5);
+    topology.pp = one_or_up_to(rng, 4);
+    topology.dev = one_or_up_to(rng, 3);
+    topology.accum = one_or_up_to(rng, 5);
+    topology.auto_accum = topology.accum == 1 && rk_rng_below(rng, 6) == 0;
+    topology.schedule = (rk_schedule)rk_rng_below(rng, 3);
+    topology.batch = rk_rng_below(rng, 3) ? 1 + rk_rng_below(rng, 16) : 0;
+    topology.eager = rk_rng_below(rng, 3) ? 0 : (int64_t)16 << rk_rng_below(rng, 8);
+    for (int index = 0; index < topology.dp; index++) {
+        int companion = rk_rng_below(rng, index + 1);
+        topology.bn_leader[index] = companion == index ? index : topology.bn_leader[companion];
+    }
+    return topology;
+}
+
+// Budgets from too small for one row to enough for all, more of them small than large.
+static rk_topology random_budget(rk_rng *rng) {
+    rk_topology topology = RK_ONE_RANK;
+    topology.dp = one_or_up_to(rng, 3);
+    topology.auto_accum = true;
+    topology.batch = 1 + rk_rng_below(rng, 24);
+    topology.mem = 8192 + rk_rng_below(rng, 1 + 6144 * (topology.batch / topology.dp));
+    return topology;
+}
+
+// Goes on until the case has taken enough of them.
+static void try_topologies(const rk_case *subject, rk_topology (*draw)(rk_rng *), int wanted) {
+    rk_rng rng = rk_rng_for(0, subject->name);
+    for (int seed = 0, taken = 0; taken < wanted; seed++) {
+        if (seed == 10 * wanted)
+            fail_msg("%s skips nearly every topology", subject->name);
+        rk_topology topology = draw(&rng);
+        rk_topology_text text = rk_format_topology(&topology);
+        rk_test_cell cell = {subject, text.text, RK_FAULTY, .seed = seed};
+        bool ran = rk_test_passes_unless_skipped(cell);
+        cell.variant = RK_FIXED;
+        assert_int_equal(rk_test_passes_unless_skipped(cell), ran);
+        taken += ran;
+    }
+}
+
+static rk_case_list all_cases(void) {
+    rk_case_list cases;
+    rk_error error;
+    assert_int_equal(rk_select_cases(NULL, 0, &cases, &error), RK_OK);
+    assert_true(cases.count > 0);
+    return cases;
+}
+
+static void predictions_hold_on_random_topologies(void **state) {
+    (void)state;
+    rk_case_list cases = all_cases();
+    RK_EACH(subject, cases)
+        try_topologies(*subject, random_topology, rk_test_rounds(8));
+    free(cases.items);
+}
+
+static void predictions_hold_on_random_memory_budgets(void **state) {
+    (void)state;
+    rk_case_list cases = all_cases();
+    RK_EACH(subject, cases)
+        if ((*subject)->predicts_memory)
+            try_topologies(*subject, random_budget, rk_test_rounds(12));
+    free(cases.items);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(predictions_hold_on_random_topologies),
+        cmocka_unit_test(predictions_hold_on_random_memory_budgets),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
