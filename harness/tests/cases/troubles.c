@@ -1,0 +1,61 @@
+// Cases that put the harness through what the real ones never do. They run in this order.
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#include "harness/case/case.h"
+
+static void setup(rk_context *ctx, rk_scenario *scenario) {
+    scenario->recipe.model = rk_linear(ctx, 2, 2, true);
+    scenario->input = scenario->target = RK_SHAPE(2);
+    scenario->steps = 1;
+}
+
+static void fail_to_set_up(rk_context *ctx, rk_scenario *scenario) {
+    (void)scenario;
+    rk_fail(ctx, RK_ASSERTION, "no model today");
+}
+
+static void chatter_and_fail(rk_context *ctx, rk_scenario *scenario) {
+    (void)scenario;
+    puts("chatter");
+    if (ctx->rank > 0)
+        rk_fail(ctx, RK_ASSERTION, "only rank 0 has the file");
+}
+
+static void crash(rk_context *ctx, rk_scenario *scenario) {
+    (void)scenario;
+    if (ctx->rank == 1 && setrlimit(RLIMIT_CORE, &(struct rlimit){0}) == 0)
+        abort();
+}
+
+static void spin(rk_context *ctx, rk_scenario *scenario) {
+    (void)scenario;
+    for (volatile bool spins = ctx->rank == 1; spins;)
+        continue;
+}
+
+static rk_prediction shows_on_several_ranks(const rk_topology *topology) {
+    return topology->pp > 1 ? rk_skip("no pipelines here") : rk_shows_if(topology->dp > 1);
+}
+
+#define TEST_CASE(case_name, kind, its_setup, its_mistake)                                         \
+    RK_CASE({.name = case_name,                                                                    \
+             .family = "troubles",                                                                 \
+             .summary = "For tests",                                                               \
+             .source = "https://example.org",                                                      \
+             .origin = RK_GUARD,                                                                   \
+             .mechanism = "None.",                                                                 \
+             .fix = "None.",                                                                       \
+             .finding = kind,                                                                      \
+             .predict = shows_on_several_ranks,                                                    \
+             .topologies = {"dp=2", "dp=1"},                                                       \
+             .batch = 2,                                                                           \
+             .setup = its_setup,                                                                   \
+             .mistake = its_mistake})
+
+TEST_CASE("chatters", RK_ERROR, setup, chatter_and_fail);
+TEST_CASE("crashes", RK_CRASH, setup, crash);
+TEST_CASE("lacks-a-reference", RK_ERROR, fail_to_set_up, chatter_and_fail);
+TEST_CASE("mispredicts", RK_DEADLOCK, setup, chatter_and_fail);
+TEST_CASE("spins", RK_TIMEOUT, setup, spin);
