@@ -141,6 +141,16 @@ static void read_tie(layer_source layer, rk_module *const *modules, int count, i
                      "'tie' names layer %d, but there is no such layer with a weight", source);
 }
 
+// The sequence checks this too, but cannot tell the line. Returns the stack's new depth.
+static int follow_skips(layer_source layer, const rk_module *module, int depth) {
+    rk_skip_role role = module ? rk_skip_role_of(module) : RK_NO_SKIP;
+    if (role == RK_NO_SKIP || role == RK_PUSH_SKIP)
+        return depth + (role == RK_PUSH_SKIP);
+    if (depth == 0)
+        rk_yaml_fail(layer.yaml, layer.node, "%s has no push_skip before it", module->kind);
+    return depth - 1;
+}
+
 // Gives the runtime's complaint the line that caused it.
 static bool all_is_well(rk_context *ctx, rk_yaml *yaml, const yaml_node_t *node) {
     if (rk_status_of(ctx) == RK_INVALID || rk_status_of(ctx) == RK_BAD_SHAPE)
@@ -152,9 +162,10 @@ rk_module *rk_workload_model(rk_context *ctx, rk_yaml *yaml, rk_yaml_field layer
     int count = rk_yaml_length(yaml, layers);
     rk_module **modules = RK_NEW(ctx, rk_module *, count);
     bool well = all_is_well(ctx, yaml, layers.node);
-    for (int i = 0; well && i < count; i++) {
+    for (int i = 0, depth = 0; well && i < count; i++) {
         layer_source layer = {ctx, yaml, rk_yaml_item(yaml, layers, i).node};
         modules[i] = read_layer(layer);
+        depth = follow_skips(layer, modules[i], depth);
         well = all_is_well(ctx, yaml, layer.node);
     }
     rk_module *model = well ? rk_sequential(ctx, modules, count) : NULL;

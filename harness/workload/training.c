@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "harness/check/check.h"
 #include "harness/launch/pool.h"
@@ -187,6 +188,13 @@ static size_t journal_bytes_for(rk_workload *workload) {
     return total + largest * rk_yaml_length(&workload->yaml, workload->layers);
 }
 
+static bool is_same_file(const char *path, const char *other_path) {
+    struct stat file;
+    struct stat other;
+    return stat(path, &file) == 0 && stat(other_path, &other) == 0 && file.st_dev == other.st_dev &&
+           file.st_ino == other.st_ino;
+}
+
 rk_status rk_train_workload(const rk_training *training, rk_training_summary *summary,
                             rk_error *error) {
     const rk_shape data = training->workload->x->shape;
@@ -198,6 +206,11 @@ rk_status rk_train_workload(const rk_training *training, rk_training_summary *su
         return rk_error_set(error, RK_INVALID,
                             "%d epochs of %" PRId64 " steps are more than the limit of %d steps",
                             training->epochs, data.extent[0], RK_MAX_TRAINING_STEPS);
+    if (is_same_file(training->out, training->workload->yaml.path) ||
+        is_same_file(training->out, training->workload->tensors_path))
+        return rk_error_set(error, RK_INVALID,
+                            "cannot write %s: it is one of the workload's own files",
+                            training->out);
     if (rk_file_check_writable(training->out, error) != RK_OK)
         return error->status;
     *summary = (rk_training_summary){.ranks = rk_world_size(training->topology),
