@@ -50,7 +50,7 @@ static void the_failure_told_is_the_same_in_any_order_of_arrival(void **state) {
     };
     page first = summary_of(results, COUNT);
     assert_mentions(first.text, "FAIL (2 of 3)", "ERROR (1 of 2)",
-                    "FAILED some-case on dp=2, faulty variant\n  the lowest seed\n"
+                    "FAILED some-case on dp=2, faulty variant\n  the lowest seed\n",
                     "  rankle repro some-case --topology dp=2 --seed 3\n",
                     "5 cells: 1 pass, 2 fail, 1 error, 1 skip");
     for (int shift = 1; shift < COUNT; shift++) {

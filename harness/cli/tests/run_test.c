@@ -19,7 +19,7 @@ static void a_plain_run_replays_every_case_and_stores_it(void **state) {
     rk_test_run(&process, 0, (rk_test_command){WORDS("run"), .folder = *state});
     int cells = rk_test_occurrences(process.err, "] pass ");
     assert_int_equal(rk_test_occurrences(process.err, "\n"), cells);
-    assert_mentions(process.out, "faulty", "fixed\n", A_HANG "\n  pp=2 ", "shown: deadlock",
+    assert_mentions(process.out, "faulty", "fixed\n", A_HANG, "\n  pp=2 ", "shown: deadlock",
                     "clean\n", "  dp=1 ", "hidden", "clean\n",
                     rk_label_of("%d cells: %d pass, 0 fail", cells, cells).text,
                     "run 1 of rankle.db\n");
