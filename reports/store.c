@@ -11,6 +11,7 @@ enum { APPLICATION_ID = 0x524e4b4c /* "RNKL" */, BUSY_MILLISECONDS = 60000 };
 static const char *const migrations[] = {
     "CREATE TABLE runs (\n"
     "    id            INTEGER PRIMARY KEY,\n"
+    "    uid           TEXT NOT NULL UNIQUE DEFAULT (lower(hex(randomblob(16)))),\n"
     "    started_at    TEXT NOT NULL,\n"
     "    finished_at   TEXT,\n"
     "    command       TEXT NOT NULL,\n"
@@ -35,7 +36,8 @@ static const char *const migrations[] = {
     "    sample        INTEGER NOT NULL DEFAULT 1,\n"
     "    verdict       TEXT NOT NULL CHECK (verdict IN ('pass', 'fail', 'skip', 'error')),\n"
     "    reason        TEXT,\n"
-    "    expected_kind TEXT,\n"
+    "    expected      TEXT,\n"
+    "    unchecked     INTEGER NOT NULL,\n"
     "    finding_kind  TEXT,\n"
     "    message       TEXT,\n"
     "    finding       TEXT,\n"
@@ -44,7 +46,8 @@ static const char *const migrations[] = {
     ");\n"
     "CREATE VIEW results AS\n"
     "    SELECT run_id, case_name, variant, topology, backend, device, seed, verdict,\n"
-    "           finding_kind, coalesce(message, reason) AS message, seconds, sample\n"
+    "           finding_kind, coalesce(reason || ': ' || message, message, reason) AS message,\n"
+    "           seconds, sample\n"
     "    FROM cells;\n",
 };
 
@@ -187,6 +190,7 @@ static bool insert_result(rk_store *store, sqlite3_stmt *insert, const rk_result
         result->finding ? json_dumps(result->finding, JSON_COMPACT | JSON_REAL_PRECISION(6)) : NULL;
     bool done = succeeded(store, sqlite3_bind_int64(insert, 12, result->seed)) &&
                 succeeded(store, sqlite3_bind_double(insert, 13, result->seconds)) &&
+                succeeded(store, sqlite3_bind_int(insert, 15, result->unchecked)) &&
                 RUN_WITH_TEXTS(store, insert, result->case_name, result->variant, result->topology,
                                result->backend, result->device, result->verdict, result->reason,
                                result->expected, rk_result_finding_kind(result),
@@ -203,8 +207,8 @@ bool rk_store_add_results(rk_store *store, int64_t run_id, const rk_result *resu
         prepare(
             store,
             "INSERT INTO cells (case_name, variant, topology, backend, device, verdict, reason, "
-            "expected_kind, finding_kind, message, finding, seed, seconds, run_id) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "expected, finding_kind, message, finding, seed, seconds, run_id, unchecked) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             &insert) &&
         succeeded(store, sqlite3_bind_int64(insert, 14, run_id));
     for (int i = 0; done && i < count; i++)

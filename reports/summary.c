@@ -97,8 +97,9 @@ void rk_print_summary(const rk_terminal *terminal, const rk_summary_row *rows, i
                 fprintf(out, "\n%sskipped%s %s on %s\n", terminal->yellow, terminal->plain,
                         row->case_name, row->topology);
             else
-                fprintf(out, "\n%sFAILED%s %s on %s, %s variant\n", terminal->red, terminal->plain,
-                        row->case_name, row->topology, row->variant);
+                fprintf(out, "\n%s%s%s %s on %s, %s variant\n", terminal->red,
+                        row->faulty.failed || row->fixed.failed ? "FAILED" : "ERROR",
+                        terminal->plain, row->case_name, row->topology, row->variant);
             rk_print_paragraph(terminal, "", 2, row->detail);
             if (trouble == WENT_WRONG)
                 rk_print_replay(out, invocation, row->case_name, row->topology, row->seed);

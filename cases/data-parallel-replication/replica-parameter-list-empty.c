@@ -41,7 +41,7 @@ RK_CASE({
         "the sum of nothing, and fails to slice it, on the first device too.",
     .fix = "Let the list keep its own length, and fetch its entries by name.",
     .finding = RK_ERROR,
-    .mentions = "replica 0 on device 0",
+    .mentions = "no table of positions",
     .predict = predict,
     .topologies = {"dev=2", "dev=2,batch=1", "dp=2", "dp=1"},
     .batch = 4,

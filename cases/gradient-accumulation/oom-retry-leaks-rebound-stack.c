@@ -30,11 +30,11 @@ RK_CASE({
     .source = "https://github.com/mosaicml/composer/issues/1329",
     .origin = RK_REPORTED,
     .mechanism =
-        "A retry after running out of memory finds stale entries on the model's skip stack. "
-        "The reporter's workaround binds the model's attribute to a new list at the start of "
-        "forward. But the layers still hold the old list, and push and pop above the stale "
-        "entries. The results are right, and the failed attempt's activations stay on the "
-        "device for good. The leak is inferred from that code; the thread does not report it.",
+        "A retry after running out of memory finds stale entries on the model's skip stack. The "
+        "reporter's workaround binds the model's attribute to a new list at the start of forward. "
+        "But the layers still hold the old list, and push and pop above the stale entries. The "
+        "results are right, and the failed attempt's activations stay on the device for good. The "
+        "thread reports the retry; the leak is inferred from the workaround's code.",
     .fix = "Empty the stack in place, so that every holder sees it.",
     .finding = RK_LEAK,
     .mentions = "outlived the step",

@@ -33,10 +33,10 @@ RK_CASE({
     .source = "https://github.com/mosaicml/composer/issues/1329",
     .origin = RK_REPORTED,
     .mechanism = "Automatic accumulation catches an out-of-memory failure and starts the batch "
-                 "again in smaller pieces. The model's layers share a stack of skip "
-                 "connections, and a failure between a push and its pop leaves entries on it. "
-                 "The retry enters forward again and trips the model's own assertion. To the "
-                 "reporter it looked like two calls running in parallel.",
+                 "again in smaller pieces. The model's layers share a stack of skip connections, "
+                 "and a failure between a push and its pop leaves entries on it. The retry enters "
+                 "forward again, and the model crashes: going by its code, on its own assertion. "
+                 "To the reporter it looked like two calls running in parallel.",
     .fix = "Empty the stack when forward fails, or make it local to each call.",
     .finding = RK_ERROR,
     .mentions = "not empty on entry",

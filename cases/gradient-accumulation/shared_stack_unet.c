@@ -82,6 +82,7 @@ rk_prediction rk_unet_predict(const rk_topology *topology) {
     if (budget < LEAST_RESIDENT_BYTES + rows * FORWARD_BYTES)
         return rk_shows_if(true);
     if (budget < MOST_RESIDENT_BYTES + rows * FORWARD_BYTES)
-        return rk_skip("the budget is too near forward's peak to say on which side it falls");
+        return rk_cannot_tell(
+            "the budget is too near forward's peak to say on which side it falls");
     return rk_shows_if(false); // memory runs out in backward, if at all, and the stack is empty
 }

@@ -22,8 +22,8 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 static rk_prediction predict(const rk_topology *topology) {
     bool shows = topology->pp > 1 && topology->accum > 1 && topology->schedule != RK_AFAB;
     if (shows && topology->batch % (topology->dp * topology->accum) != 0)
-        return rk_skip("with unequal microbatches the swap can be a shape error instead; "
-                       "choose a batch that dp times accum divides");
+        return rk_cannot_tell("with unequal microbatches the swap can be a shape error instead; "
+                              "choose a batch that dp times accum divides");
     return rk_shows_if(shows);
 }
 

@@ -57,6 +57,7 @@ RK_CASE({
         "arrive under each other's names, and nothing complains.",
     .fix = "Sort a block's inputs by holder and name on every rank.",
     .finding = RK_REFERENCE_DIVERGENCE,
+    .mentions = "loss",
     .predict = predict,
     .topologies = {"pp=2", "dp=2,pp=2,accum=2", "dp=1"},
     .batch = 8,

@@ -1,19 +1,30 @@
 #include "harness/case/case.h"
 
-static rk_value program(rk_context *ctx, rk_graph *graph, rk_value x) {
-    x = rk_graph_call(ctx, graph, "encode", {"x", x});
-    x = rk_graph_call(ctx, graph, "transform", {"x", x});
-    return rk_graph_call(ctx, graph, "decode", {"x", x});
+static rk_values multiply(rk_context *ctx, const rk_block *block, const rk_values *inputs) {
+    (void)block;
+    rk_tensor *y =
+        rk_mul(ctx, rk_tensor_named(ctx, inputs, "a"), rk_tensor_named(ctx, inputs, "b"));
+    return RK_VALUES({"y", rk_tensor_value(y)});
 }
 
-// The blocks are placed 0, 1, 0: the first rank sends, and then needs an answer.
+// Two tensors cross. nanotron sends one queued tensor in any case, which hides the bug for one.
+static rk_value program(rk_context *ctx, rk_graph *graph, rk_value x) {
+    rk_value a = rk_graph_call(ctx, graph, "left", {"x", x});
+    rk_value b = rk_graph_call(ctx, graph, "right", {"x", x});
+    rk_value product = rk_graph_call(ctx, graph, "mix", {"a", a}, {"b", b});
+    return rk_graph_call(ctx, graph, "head", {"x", product});
+}
+
+// The stages are placed 0, 1, 0: the first rank sends, and then needs an answer.
 static void setup(rk_context *ctx, rk_scenario *scenario) {
     int away = scenario->topology->pp > 1 ? 1 : 0;
-    rk_module *transform = RK_SEQUENTIAL(ctx, rk_linear(ctx, 8, 8, true), rk_tanh_layer(ctx));
     rk_graph *graph = rk_graph_new(ctx, program);
-    rk_graph_add(ctx, graph, (rk_block){.name = "encode", .module = rk_linear(ctx, 6, 8, true)});
-    rk_graph_add(ctx, graph, (rk_block){.name = "transform", .owner = away, .module = transform});
-    rk_graph_add(ctx, graph, (rk_block){.name = "decode", .module = rk_linear(ctx, 8, 3, true)});
+    rk_graph_add(ctx, graph, (rk_block){.name = "left", .module = rk_linear(ctx, 6, 8, true)});
+    rk_graph_add(ctx, graph, (rk_block){.name = "right", .module = rk_linear(ctx, 6, 8, true)});
+    rk_graph_add(
+        ctx, graph,
+        (rk_block){.name = "mix", .owner = away, .inputs = {"a", "b"}, .compute = multiply});
+    rk_graph_add(ctx, graph, (rk_block){.name = "head", .module = rk_linear(ctx, 8, 3, true)});
     scenario->recipe.graph = graph;
     scenario->input = RK_SHAPE(6);
     scenario->target = RK_SHAPE(3);
@@ -42,9 +53,9 @@ RK_CASE({
               "pipeline_parallel/block.py",
     .origin = RK_GUARD,
     .mechanism = "Under an engine, sending an activation only puts it in a queue, so a block "
-                 "empties that queue before it receives. With blocks placed 0, 1, 0 and no "
-                 "such drain, rank 0 waits for the middle block's output while that block's "
-                 "input is still in its queue, and rank 1 waits for the input.",
+                 "empties that queue before it receives. With blocks placed 0, 1, 0 and no such "
+                 "drain, rank 0 waits for the middle block's output while that block's inputs are "
+                 "still in its queue, and rank 1 waits for those inputs.",
     .fix = "Post every queued send before each receive.",
     .finding = RK_DEADLOCK,
     .mentions = "in receive",

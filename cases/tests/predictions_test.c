@@ -47,7 +47,7 @@ static void try_topologies(const rk_case *subject, rk_topology (*draw)(rk_rng *)
         rk_test_cell cell = {subject, text.text, RK_FAULTY, .seed = seed};
         bool ran = rk_test_passes_unless_skipped(cell);
         cell.variant = RK_FIXED;
-        assert_int_equal(rk_test_passes_unless_skipped(cell), ran);
+        assert_true(rk_test_passes_unless_skipped(cell) || !ran);
         taken += ran;
     }
 }

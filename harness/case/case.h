@@ -26,9 +26,9 @@ struct rk_scenario {
     int steps;              // starts as 3
     bool evaluates;         // whether to observe the output in evaluation mode after training
 
-    // Optional replacements: the global batch of a step, on the host; what every rank does; and
-    // what the reference does, on one rank.
-    rk_batch (*batch)(rk_context *ctx, const rk_scenario *scenario, int step);
+    // These start as the defaults: the global batch of a step, on the host; what every rank does;
+    // and what the reference does, on one rank.
+    rk_batch (*make_batch)(rk_context *ctx, const rk_scenario *scenario, int step);
     rk_status (*run)(rk_context *ctx, const rk_scenario *scenario);
     rk_status (*reference)(rk_context *ctx, const rk_scenario *scenario);
 };
@@ -37,10 +37,12 @@ struct rk_scenario {
 typedef struct {
     bool shows;
     const char *skip; // if set, why the case cannot take the topology
+    bool fixed_runs;  // whether the skip is for the faulty variant alone
 } rk_prediction;
 
 #define rk_shows_if(condition) ((rk_prediction){.shows = (condition)})
 #define rk_skip(reason) ((rk_prediction){.skip = (reason)})
+#define rk_cannot_tell(reason) ((rk_prediction){.skip = (reason), .fixed_runs = true})
 
 typedef enum {
     RK_REPORTED = 1, // it happened upstream

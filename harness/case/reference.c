@@ -128,7 +128,7 @@ rk_status rk_train_plainly(rk_context *ctx, const rk_scenario *scenario) {
     for (int step = 0; step < scenario->steps && !rk_failed(ctx); step++) {
         rk_scope scope = rk_scope_open(ctx);
         rk_clear_gradients(parameters);
-        rk_tensor *loss = mean_loss(ctx, recipe, scenario->batch(ctx, scenario, step));
+        rk_tensor *loss = mean_loss(ctx, recipe, scenario->make_batch(ctx, scenario, step));
         rk_backward(ctx, loss);
         if (recipe->clip_norm > 0)
             rk_clip_gradients(ctx, parameters, rk_gradient_squares(ctx, parameters),
@@ -142,5 +142,5 @@ rk_status rk_train_plainly(rk_context *ctx, const rk_scenario *scenario) {
         return rk_status_of(ctx);
     rk_set_training(model, false);
     return rk_observe(ctx, "output",
-                      forward(ctx, recipe, scenario->batch(ctx, scenario, scenario->steps)));
+                      forward(ctx, recipe, scenario->make_batch(ctx, scenario, scenario->steps)));
 }

@@ -26,7 +26,7 @@ static rk_scenario set_up(rk_context *ctx, const rk_play *play) {
         .seed = play->seed,
         .recipe = rk_default_recipe(),
         .steps = 3,
-        .batch = random_batch,
+        .make_batch = random_batch,
         .run = rk_train_scenario,
         .reference = rk_train_plainly,
     };
@@ -35,19 +35,27 @@ static rk_scenario set_up(rk_context *ctx, const rk_play *play) {
     return scenario;
 }
 
+static void perform(rk_context *ctx, const rk_scenario *scenario,
+                    rk_status (*part)(rk_context *, const rk_scenario *)) {
+    if (!rk_require(ctx, part && scenario->make_batch, RK_INVALID,
+                    "the scenario's run, reference and make_batch cannot be NULL"))
+        return;
+    rk_status status = part(ctx, scenario);
+    if (status != RK_OK)
+        rk_fail(ctx, status, "the case returned status %d without calling rk_fail", status);
+}
+
 void rk_play_variant(rk_context *ctx, void *play) {
     const rk_play *what = play;
     rk_scenario scenario = set_up(ctx, what);
     if (what->variant == RK_FAULTY && !rk_failed(ctx))
         what->subject->mistake(ctx, &scenario);
-    if (!rk_failed(ctx))
-        scenario.run(ctx, &scenario);
+    perform(ctx, &scenario, scenario.run);
 }
 
 void rk_play_reference(rk_context *ctx, void *play) {
     rk_scenario scenario = set_up(ctx, play);
-    if (!rk_failed(ctx))
-        scenario.reference(ctx, &scenario);
+    perform(ctx, &scenario, scenario.reference);
 }
 
 rk_status rk_observe_step(rk_context *ctx, rk_module *model, const rk_tensor *loss,
@@ -61,21 +69,34 @@ rk_status rk_observe_step(rk_context *ctx, rk_module *model, const rk_tensor *lo
     return with_buffers ? rk_observe_state(ctx, model, RK_BUFFER) : rk_status_of(ctx);
 }
 
+// The ranks that share statistics with the first replica must have arrived at its running ones.
+static void observe_shared_statistics(rk_context *ctx, const rk_trainer *trainer) {
+    int index = trainer->grid.dp->index;
+    rk_module_list modules = rk_modules(ctx, trainer->recipe.model);
+    RK_EACH(module, modules) {
+        const rk_batchnorm_options *options = rk_batchnorm_options_of(*module);
+        if (options && options->synchronized && index > 0 &&
+            trainer->topology->bn_leader[index] == 0)
+            rk_observe_state(ctx, *module, RK_BUFFER);
+    }
+}
+
 rk_status rk_train_scenario(rk_context *ctx, const rk_scenario *scenario) {
     rk_trainer *trainer =
         rk_trainer_new(ctx, &scenario->recipe, scenario->topology, scenario->seed);
     for (int step = 0; step < scenario->steps && !rk_failed(ctx); step++) {
         rk_scope scope = rk_scope_open(ctx);
         rk_trainer_step(ctx, trainer,
-                        rk_trainer_shard(ctx, trainer, scenario->batch(ctx, scenario, step)));
+                        rk_trainer_shard(ctx, trainer, scenario->make_batch(ctx, scenario, step)));
         // Other replicas' buffers differ by right, and the next step overwrites them.
         rk_observe_step(ctx, trainer->recipe.model, trainer->loss, trainer->grid.dp->index == 0);
+        observe_shared_statistics(ctx, trainer);
         rk_scope_close(ctx, scope);
         rk_end_step(ctx);
     }
     if (!scenario->evaluates || rk_failed(ctx))
         return rk_status_of(ctx);
-    rk_batch batch = scenario->batch(ctx, scenario, scenario->steps);
+    rk_batch batch = scenario->make_batch(ctx, scenario, scenario->steps);
     rk_batch shard = rk_trainer_shard(ctx, trainer, batch);
     ctx->first_sample = shard.first_sample;
     rk_tensor *output = rk_trainer_evaluate(ctx, trainer, shard.x);

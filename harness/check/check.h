@@ -20,7 +20,9 @@ void rk_evidence_close(rk_evidence *evidence);
 typedef struct {
     rk_finding finding; // the cause, and none of its echoes
     int compared;       // observations held against the reference
-    double worst_ratio; // the largest error over tolerance among them
+    int unchecked;      // others, whose rounding noise would hide an error of 0.1%
+    rk_label first_unchecked;
+    double worst_ratio; // the largest error over tolerance
 } rk_examination;
 
 // Fails only if the evidence cannot be judged, as when the reference is not finite.

@@ -113,9 +113,11 @@ static bool is_part_of(const rk_tensor_event *part, const rk_tensor_event *whole
 }
 
 static void compare_with_reference(const rk_observation *seen, const rk_observation *wanted,
-                                   double tolerance, rk_examination *result) {
+                                   rk_tolerance tolerance, rk_examination *result) {
     rk_finding *finding = &result->finding;
-    result->compared++;
+    result->compared += !tolerance.too_wide;
+    if (tolerance.too_wide && result->unchecked++ == 0)
+        result->first_unchecked = rk_label_of("%s", wanted->about->name);
     if (!is_part_of(seen->about, wanted->about)) {
         if (!claim(finding, RK_REFERENCE_DIVERGENCE, seen))
             return;
@@ -130,12 +132,12 @@ static void compare_with_reference(const rk_observation *seen, const rk_observat
     int64_t first = first_row * rk_shape_count(rk_shape_of_row(seen->about->shape));
     rk_distance distance = rk_distance_between(seen, wanted, first);
     if (distance.size > 0)
-        result->worst_ratio = fmax(result->worst_ratio, distance.size / tolerance);
-    if (distance.size <= tolerance || !claim(finding, RK_REFERENCE_DIVERGENCE, seen))
+        result->worst_ratio = fmax(result->worst_ratio, distance.size / tolerance.limit);
+    if (distance.size <= tolerance.limit || !claim(finding, RK_REFERENCE_DIVERGENCE, seen))
         return;
     rk_finding_add_rank(finding, seen->rank);
     finding->error = distance.size;
-    finding->tolerance = tolerance;
+    finding->tolerance = tolerance.limit;
     rk_finding_say(finding,
                    "on rank %d has %.7g at element %" PRId64 ", where the reference has %.7g",
                    seen->rank, rk_dtype_load(seen->about->dtype, seen->values, distance.element),
@@ -167,7 +169,7 @@ static rk_status check_against_reference(const rk_evidence *evidence, observatio
                                          bool *checked, rk_examination *result, rk_error *error) {
     for (int i = 0; i < evidence->reference.observations.count; i++) {
         const rk_observation *wanted = &evidence->reference.observations.items[i];
-        double tolerance = 0;
+        rk_tolerance tolerance;
         if (wanted->about->first_row != RK_WHOLE_TENSOR)
             return rk_error_set(error, RK_INVALID, "the reference must observe %s whole",
                                 wanted->about->name);
@@ -202,6 +204,19 @@ static void check_the_rest(const rk_evidence *evidence, observation_run sorted, 
     }
 }
 
+// It would pass for a copy, and be reported as one that differs.
+static rk_status refuse_repeats(observation_run sorted, rk_error *error) {
+    for (const rk_observation *seen = sorted.first; seen + 1 < sorted.end; seen++)
+        if (compare_tensors(seen, seen + 1) == 0 && seen->rank == seen[1].rank &&
+            !is_empty_part(seen->about) && !is_empty_part(seen[1].about) &&
+            seen->about->first_row == seen[1].about->first_row)
+            return rk_error_set(
+                error, RK_INVALID,
+                "rank %d observed %s twice in step %d; use another name, or end the step",
+                seen->rank, seen->about->name, seen->step);
+    return RK_OK;
+}
+
 rk_status rk_check_tensors(const rk_evidence *evidence, rk_examination *result, rk_error *error) {
     size_t count = evidence->job.observations.count;
     rk_observation *observations = calloc(count + 1, sizeof *observations);
@@ -212,7 +227,9 @@ rk_status rk_check_tensors(const rk_evidence *evidence, rk_examination *result, 
             observations[i] = evidence->job.observations.items[i];
         qsort(observations, count, sizeof *observations, by_tensor_row_and_rank);
         observation_run sorted = {observations, observations + count};
-        status = check_against_reference(evidence, sorted, checked, result, error);
+        status = refuse_repeats(sorted, error);
+        if (status == RK_OK)
+            status = check_against_reference(evidence, sorted, checked, result, error);
         check_the_rest(evidence, sorted, checked, &result->finding);
     } else {
         status = rk_error_no_memory(error);

@@ -36,19 +36,19 @@ static const rk_observation *twin_in(const rk_job_record *run, const rk_observat
     return same ? twin : NULL;
 }
 
-rk_status rk_tolerance_of(const rk_evidence *evidence, int index, double *tolerance,
+rk_status rk_tolerance_of(const rk_evidence *evidence, int index, rk_tolerance *tolerance,
                           rk_error *error) {
     const rk_observation *exact = &evidence->reference.observations.items[index];
     const rk_tensor_event *about = exact->about;
-    *tolerance = 0;
+    *tolerance = (rk_tolerance){0};
     if (about->absent || !rk_dtype_is_floating(about->dtype))
         return RK_OK;
 
-    double noise = 0; // at least the rounding of the tensor's own largest element
-    for (int64_t i = 0, count = rk_shape_count(about->shape); i < count; i++) {
-        double unit = fabs(element_of(exact, i)) * rk_dtype_epsilon(about->dtype);
-        noise = isnan(unit) ? INFINITY : fmax(noise, unit);
-    }
+    double largest = 0;
+    for (int64_t i = 0, count = rk_shape_count(about->shape); i < count; i++)
+        largest =
+            isnan(element_of(exact, i)) ? INFINITY : fmax(largest, fabs(element_of(exact, i)));
+    double noise = largest * rk_dtype_epsilon(about->dtype);
     for (int run = 0; run < RK_NOISY_RUNS; run++) {
         const rk_observation *twin = twin_in(&evidence->noisy[run], exact, index);
         if (!twin)
@@ -60,6 +60,7 @@ rk_status rk_tolerance_of(const rk_evidence *evidence, int index, double *tolera
     if (isinf(noise))
         return rk_error_set(error, RK_INVALID, "the reference's %s is not finite in step %d",
                             about->name, exact->step);
-    *tolerance = SAMPLING_MARGIN * noise;
+    tolerance->limit = SAMPLING_MARGIN * noise;
+    tolerance->too_wide = tolerance->limit > 1e-3 * largest;
     return RK_OK;
 }

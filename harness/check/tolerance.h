@@ -11,7 +11,14 @@ typedef struct {
 // Between all of `a` and as many elements of `b`, from `b_first` on.
 rk_distance rk_distance_between(const rk_observation *a, const rk_observation *b, int64_t b_first);
 
+typedef struct {
+    double limit;
+    // An error of 0.1% would pass. Exceeding the limit is still a finding, but meeting it shows
+    // little.
+    bool too_wide;
+} rk_tolerance;
+
 // The tolerance of the reference's observation `index`. Fails if the reference is not finite, or
 // if a noisy run did not observe the same tensors.
-rk_status rk_tolerance_of(const rk_evidence *evidence, int index, double *tolerance,
+rk_status rk_tolerance_of(const rk_evidence *evidence, int index, rk_tolerance *tolerance,
                           rk_error *error);

@@ -63,12 +63,15 @@ static void print_ranks(const rk_terminal *terminal, const rk_job_record *job,
         widen(&widths[1], &rows[i].group);
         widen(&widths[2], &rows[i].peer);
     }
+    // A location that would be broken by the edge of the terminal gets a line of its own.
+    int room = terminal->width - (int)strlen("  rank        ") - widths[0] - widths[1] - widths[2];
     fputc('\n', terminal->stream);
     for (int i = 0; i < count; i++)
-        fprintf(terminal->stream, "  %s%-4s  %-*s  %-*s  %-*s  %s%s\n",
+        fprintf(terminal->stream, "  %s%-4s  %-*s  %-*s  %-*s%s%s%s\n",
                 i > 0 && is_named(finding, rows[i].rank) ? "" : terminal->dim,
                 i > 0 ? rk_label_of("%d", rows[i].rank).text : "rank", widths[0],
                 rows[i].state.text, widths[1], rows[i].group.text, widths[2], rows[i].peer.text,
+                terminal->interactive && (int)strlen(rows[i].location) > room ? "\n        " : "  ",
                 rows[i].location, terminal->plain);
     if (count - 1 < job->world_size)
         fprintf(terminal->stream, "  and %d more\n", job->world_size - count + 1);
@@ -96,11 +99,10 @@ static void print_distance(const rk_terminal *terminal, const rk_finding *findin
         fputs("\n  tolerance  0: these must be exactly equal\n", out);
 }
 
-static const char *times(int count, rk_label *buffer) {
-    static const char *const words[] = {"never", "once", "twice"};
-    *buffer =
-        count < RK_LENGTH(words) ? rk_label_of("%s", words[count]) : rk_label_of("%d times", count);
-    return buffer->text;
+static rk_label times(int count) {
+    static const char *const words[] = {"not at all", "once", "twice"};
+    return count < RK_LENGTH(words) ? rk_label_of("%s", words[count])
+                                    : rk_label_of("%d times", count);
 }
 
 static void print_moment(const rk_terminal *terminal, const rk_moment *moment) {
@@ -108,7 +110,8 @@ static void print_moment(const rk_terminal *terminal, const rk_moment *moment) {
         rk_print_paragraph(terminal, "    enter", 12, moment->text);
     else if (moment->kind == RK_EVENT_LEFT)
         rk_print_paragraph(terminal, "    leave", 12,
-                           moment->status == RK_OK ? "at its end" : "early, with that failure");
+                           moment->status == RK_OK ? "at its end"
+                                                   : "with that failure, never reaching its end");
     else if (moment->kind == RK_EVENT_FAILED)
         rk_print_paragraph(terminal, "    fail", 12, moment->text);
     else
@@ -132,14 +135,21 @@ static void print_retries(const rk_terminal *terminal, const rk_job_record *job,
     }
     if (!recovered || !last)
         return;
-    int counts[RK_EVENT_KINDS] = {0};
-    for (const rk_moment *moment = first; moment <= last; moment++)
-        counts[moment->kind]++;
-    rk_label entered;
-    rk_label left;
-    fprintf(terminal->stream, "\n  On rank %d, forward was entered %s and left %s:\n",
-            finding->ranks[0], times(counts[RK_EVENT_ENTERED], &entered),
-            times(counts[RK_EVENT_LEFT], &left));
+    int entered = 0;
+    int left = 0;
+    int cut_short = 0;
+    for (const rk_moment *moment = first; moment <= last; moment++) {
+        entered += moment->kind == RK_EVENT_ENTERED;
+        left += moment->kind == RK_EVENT_LEFT;
+        cut_short += moment->kind == RK_EVENT_LEFT && moment->status != RK_OK;
+    }
+    if (finding->kind == RK_ERROR)
+        fprintf(terminal->stream,
+                "\n  When rank %d failed, forward had been entered %s and left %s:\n",
+                finding->ranks[0], times(entered).text, times(left).text);
+    else
+        fprintf(terminal->stream, "\n  On rank %d, forward was entered %s, and cut short %s:\n",
+                finding->ranks[0], times(entered).text, times(cut_short).text);
     for (const rk_moment *moment = first; moment <= last && moment < first + MOST_ROWS; moment++)
         print_moment(terminal, moment);
     if (last - first >= MOST_ROWS)
@@ -153,15 +163,24 @@ static bool is_anyone_waiting(const rk_job_record *job) {
     return false;
 }
 
+static void print_agreement(const rk_terminal *terminal, const rk_examination *examination) {
+    char text[512] = "";
+    rk_text_append(text, sizeof text,
+                   "Checked %s against the reference; the worst error is %.0f%% of its tolerance.",
+                   rk_count_label(examination->compared, "observed tensor").text,
+                   100 * examination->worst_ratio);
+    if (examination->unchecked > 0)
+        rk_text_append(text, sizeof text,
+                       " In %d more, from %s on, rounding noise would hide an error of 0.1%%.",
+                       examination->unchecked, examination->first_unchecked.text);
+    rk_print_paragraph(terminal, "", INDENT, text);
+}
+
 void rk_explain(const rk_terminal *terminal, const rk_job_record *job,
                 const rk_examination *examination) {
     const rk_finding *finding = &examination->finding;
     if (finding->kind == RK_NO_FINDING) {
-        rk_label summary =
-            rk_label_of("All %s match the reference; the worst error is %.0f%% of its tolerance.",
-                        rk_count_label(examination->compared, "observed tensor").text,
-                        100 * examination->worst_ratio);
-        rk_print_paragraph(terminal, "", INDENT, summary.text);
+        print_agreement(terminal, examination);
         return;
     }
     rk_print_paragraph(terminal, "", INDENT, finding->message);
@@ -171,7 +190,9 @@ void rk_explain(const rk_terminal *terminal, const rk_job_record *job,
         print_distance(terminal, finding);
     if (finding->kind == RK_ERROR || finding->kind == RK_LEAK)
         print_retries(terminal, job, finding);
-    if (finding->kind <= RK_DEADLOCK && is_anyone_waiting(job))
+    bool explains_waits = finding->kind == RK_DEADLOCK || finding->kind == RK_COLLECTIVE_MISMATCH ||
+                          finding->kind == RK_ERROR;
+    if (explains_waits && is_anyone_waiting(job))
         print_ranks(terminal, job, finding);
     if (finding->is_cycle)
         print_cycle(terminal, finding);

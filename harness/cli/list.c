@@ -7,10 +7,10 @@
 #include "reports/terminal.h"
 
 static json_t *case_json(const rk_case *subject) {
-    return json_pack("{s:o, s:o, s:o, s:s, s:o, s:s}", "case", rk_json_text(subject->name),
+    return json_pack("{s:o, s:o, s:o, s:s, s:o, s:s, s:s}", "case", rk_json_text(subject->name),
                      "family", rk_json_text(subject->family), "source",
                      rk_json_text(subject->source), "origin", rk_origin_name(subject->origin),
-                     "summary", rk_json_text(subject->summary), "finding_kind",
+                     "summary", rk_json_text(subject->summary), "runs_on", "runtime", "expected",
                      rk_finding_kind_name(subject->finding));
 }
 

@@ -119,10 +119,14 @@ static rk_status read_value(rk_options *options, const option_entry *entry, cons
     case RK_OPTION_DEVICE:
         options->device = value;
         return RK_OK;
-    default:
+    case RK_OPTION_DB:
         options->db = value;
         return RK_OK;
+    case RK_OPTION_JSON:
+    case RK_OPTION_HELP:
+        break;
     }
+    return RK_OK;
 }
 
 // Moves `*next` past the option and its value.

@@ -99,6 +99,7 @@ static rk_status on_cell(void *user, rk_cell cell, const rk_evidence *evidence,
         .finding = finding_json(&outcome->examination.finding),
         .reason = passed ? NULL : strdup(outcome->reason),
         .seconds = outcome->seconds,
+        .unchecked = outcome->examination.unchecked,
     };
     if (state->results.count == 0)
         state->oldest_ended_at = rk_now();

@@ -15,6 +15,8 @@ static void print_background(const rk_terminal *terminal, rk_cell cell) {
                        subject->origin == RK_GUARD
                            ? "a guard: a rule of working code, which the faulty variant removes"
                            : "reported upstream");
+    rk_print_paragraph(terminal, "Runs on", LABEL_WIDTH,
+                       "Rankle's own runtime, as a model of the upstream code");
     rk_print_paragraph(terminal, "Mechanism", LABEL_WIDTH, subject->mechanism);
     rk_print_paragraph(terminal, "Fix", LABEL_WIDTH, subject->fix);
     rk_print_paragraph(terminal, "Case", LABEL_WIDTH, rk_case_file(subject));

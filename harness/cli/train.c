@@ -1,4 +1,6 @@
 
+#include <math.h>
+
 #include "harness/cli/command.h"
 #include "harness/plan/topology_text.h"
 #include "harness/workload/training.h"
@@ -53,6 +55,8 @@ static rk_status train(const rk_options *options, rk_exit_code *code, rk_error *
         print_json(&summary);
     else if (status == RK_OK)
         print_text(&training, &summary);
+    if (status == RK_OK && !isfinite(summary.last_loss))
+        fputs("rankle: warning: training diverged, and the last loss is not finite\n", stderr);
     rk_workload_close(&workload);
     return status;
 }

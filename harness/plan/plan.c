@@ -22,18 +22,36 @@ static rk_prediction predict(const rk_case *subject, const rk_topology *topology
     return subject->predict(topology);
 }
 
+static rk_topology_text format_for(const rk_case *subject, rk_topology topology) {
+    if (topology.batch == subject->batch)
+        topology.batch = 0;
+    return rk_format_topology(&topology);
+}
+
+static bool is_listed(const rk_case *subject, const char *canonical) {
+    for (int i = 0; i < RK_MAX_CASE_TOPOLOGIES && subject->topologies[i]; i++) {
+        rk_topology listed;
+        rk_error ignored;
+        if (rk_parse_topology(subject->topologies[i], &listed, &ignored) == RK_OK &&
+            strcmp(format_for(subject, listed).text, canonical) == 0)
+            return true;
+    }
+    return false;
+}
+
 static rk_status add_pairing(rk_plan *plan, const rk_case *subject, const char *text,
                              rk_error *error) {
     rk_pairing pairing = {.subject = subject};
     if (rk_parse_topology(text, &pairing.topology, error) != RK_OK)
         return error->status;
-    rk_topology_text canonical = rk_format_topology(&pairing.topology);
+    rk_topology_text canonical = format_for(subject, pairing.topology);
     RK_EACH(known, plan->pairings)
         if (known->subject == subject && strcmp(known->topology_text, canonical.text) == 0)
             return RK_OK;
     if (pairing.topology.batch == 0)
         pairing.topology.batch = subject->batch;
     pairing.prediction = predict(subject, &pairing.topology);
+    pairing.is_listed = is_listed(subject, canonical.text);
     pairing.topology_text = strdup(canonical.text);
     if (pairing.topology_text && RK_PUSH(&plan->pairings, pairing))
         return RK_OK;
@@ -50,6 +68,11 @@ rk_status rk_plan_add(rk_plan *plan, const rk_case *subject, const char *const *
         if (add_pairing(plan, subject, subject->topologies[i], error) != RK_OK)
             return rk_error_prefix(error, "%s", rk_case_file(subject));
     return RK_OK;
+}
+
+const char *rk_reason_to_skip(rk_cell cell) {
+    const rk_prediction *prediction = &cell.pairing->prediction;
+    return prediction->fixed_runs && cell.variant == RK_FIXED ? NULL : prediction->skip;
 }
 
 int64_t rk_plan_size(const rk_plan *plan) {

@@ -8,8 +8,9 @@
 typedef struct {
     const rk_case *subject;
     rk_topology topology; // with the case's batch, if it named none
-    char *topology_text;  // in its one form, as it was asked for
+    char *topology_text;  // in its one form, which leaves the case's own batch out
     rk_prediction prediction;
+    bool is_listed; // among the case's own topologies, which must run
 } rk_pairing;
 
 typedef struct {
@@ -34,6 +35,9 @@ void rk_plan_close(rk_plan *plan);
 // the same count once.
 rk_status rk_plan_add(rk_plan *plan, const rk_case *subject, const char *const *topologies,
                       int count, rk_error *error);
+
+// Why the case itself passes the cell over, or NULL.
+const char *rk_reason_to_skip(rk_cell cell);
 
 int64_t rk_plan_size(const rk_plan *plan);
 rk_cell rk_plan_cell(const rk_plan *plan, int64_t index);

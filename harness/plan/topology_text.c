@@ -41,8 +41,7 @@ static bool normalize(const char *text, rk_topology_text *out) {
         unsigned char letter = *text;
         if (length + 2 >= sizeof out->text)
             return false;
-        if (gap && length && isalnum(letter) && isdigit((unsigned char)out->text[length - 1]) &&
-            !strchr("kKmMgGtTbB", letter))
+        if (gap && length && isdigit(letter) && isdigit((unsigned char)out->text[length - 1]))
             out->text[length++] = ' ';
         gap = isspace(letter);
         if (!gap)

@@ -61,7 +61,7 @@ static void hold_against_the_case(rk_cell cell, const rk_evidence *evidence, rk_
                        "a rank did not finish, and no check can say why");
     else if (finding->kind == RK_NO_FINDING && outcome->examination.compared == 0)
         rk_set_verdict(outcome, RK_VERDICT_ERROR,
-                       "the case observed no tensor, so nothing was compared");
+                       "the case observed no tensor that its rounding noise allows to be checked");
     else if (finding->kind != documented)
         rk_set_verdict(outcome, RK_VERDICT_FAIL, "expected %s, found %s",
                        rk_finding_kind_name(documented), rk_finding_kind_name(finding->kind));
@@ -73,13 +73,17 @@ static void hold_against_the_case(rk_cell cell, const rk_evidence *evidence, rk_
 
 void rk_judge(rk_cell cell, const rk_evidence *evidence, rk_outcome *outcome) {
     *outcome = (rk_outcome){.verdict = RK_VERDICT_PASS};
-    const char *refusal = cell.pairing->prediction.skip;
+    const char *refusal = rk_reason_to_skip(cell);
     if (!refusal)
         refusal = refusal_of(&evidence->reference);
     if (!refusal)
         refusal = refusal_of(&evidence->job);
     if (refusal) {
-        rk_set_verdict(outcome, RK_VERDICT_SKIP, "%s", refusal);
+        if (cell.pairing->is_listed)
+            rk_set_verdict(outcome, RK_VERDICT_FAIL,
+                           "the case lists this topology, but it was declined: %s", refusal);
+        else
+            rk_set_verdict(outcome, RK_VERDICT_SKIP, "%s", refusal);
         return;
     }
     bool usable = is_usable_reference(&evidence->reference, outcome);

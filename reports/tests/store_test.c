@@ -44,7 +44,7 @@ static void the_results_view_has_a_row_for_each_cell(void **state) {
                 "1|it's|faulty|dp=2|sim|cpu|1|pass|leak|grew|0.25|1\n"
                 "1|it's|fixed|dp=2|sim|cpu|9007199254740991|skip|NULL|too small|0.25|1");
     assert_rows(path.text,
-                "SELECT expected_kind, json_extract(finding, '$.step') FROM cells WHERE seed = 1",
+                "SELECT expected, json_extract(finding, '$.step') FROM cells WHERE seed = 1",
                 "leak|1");
     assert_rows(path.text, "PRAGMA user_version", "1");
 }

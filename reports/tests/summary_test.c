@@ -79,7 +79,7 @@ static void json_takes_text_that_is_not_utf8(void **state) {
     rk_terminal terminal = terminal_over(&out);
     rk_print_json_line(terminal.stream, rk_result_json(&result));
     fclose(terminal.stream);
-    assert_mentions(out.text, "\"seed\": 5", "\"finding\": null", "\"\\\"cut\\n?\"}\n");
+    assert_mentions(out.text, "\"seed\": 5", "\"finding\": null", "\"\\\"cut\\n?\", ");
     assert_int_equal(rk_test_occurrences(out.text, "\n"), 1);
 }
 

@@ -43,7 +43,7 @@ rk_grid rk_grid_of(rk_context *ctx, const rk_topology *topology) {
     rk_grid grid = {0};
     if (!rk_require(
             ctx, rk_world_size(topology) == ctx->world->size && topology->dev == ctx->device_count,
-            RK_INVALID, "the topology has %d ranks of %d devices, but the job has %d of %d",
+            RK_INVALID, "the topology has world=%d and dev=%d, but the job has %d and %d",
             rk_world_size(topology), topology->dev, ctx->world->size, ctx->device_count))
         return grid;
     int dp_index = ctx->rank % topology->dp;

@@ -163,11 +163,15 @@ double rk_item(rk_context *ctx, const rk_tensor *x) {
     return rk_dtype_load(x->dtype, &element, 0);
 }
 
+// The failure has no location: this line would say nothing, and the module's name says more.
 bool rk_together(rk_context *ctx, const rk_tensor *a, const rk_tensor *b, const char *operation) {
-    return rk_given(ctx, a, operation) && rk_given(ctx, b, operation) &&
-           rk_require(ctx, a->device == b->device, RK_WRONG_DEVICE,
-                      "%s: one operand is on %s and another on %s", operation,
-                      rk_device_label(a->device).text, rk_device_label(b->device).text);
+    if (!rk_given(ctx, a, operation) || !rk_given(ctx, b, operation))
+        return false;
+    if (a->device != b->device)
+        rk_fail_at(ctx, (rk_location){0}, RK_WRONG_DEVICE,
+                   "%s: one operand is on %s and another on %s", operation,
+                   rk_device_label(a->device).text, rk_device_label(b->device).text);
+    return a->device == b->device;
 }
 
 rk_view rk_view_of(const rk_tensor *x) {

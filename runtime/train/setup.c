@@ -115,14 +115,15 @@ rk_trainer *rk_trainer_new(rk_context *ctx, const rk_recipe *recipe, const rk_to
     rk_trainer *trainer = RK_NEW(ctx, rk_trainer, 1);
     if (!rk_require(ctx, recipe->model || recipe->graph, RK_INVALID, "the recipe has no model"))
         return NULL;
-    *trainer =
-        (rk_trainer){.recipe = *recipe, .topology = topology, .grid = rk_grid_of(ctx, topology)};
+    *trainer = (rk_trainer){.recipe = *recipe, .topology = topology};
     if (recipe->graph)
         trainer->recipe.model = recipe->graph->root;
     const char *reason = obstacle(&trainer->recipe, topology);
     if (!rk_require(ctx, !reason, RK_UNSUPPORTED, "%s", reason))
         return NULL;
-    build_model(ctx, trainer, seed);
+    trainer->grid = rk_grid_of(ctx, topology);
+    if (!rk_failed(ctx))
+        build_model(ctx, trainer, seed);
     if (rk_failed(ctx))
         return NULL;
     replicate_over_devices(ctx, trainer);

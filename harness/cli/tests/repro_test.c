@@ -28,15 +28,15 @@ static void a_retry_shows_forward_entered_twice_and_left_once(void **state) {
     (void)state;
     rk_test_process process;
     RANKLE(&process, 0, "repro", "oom-retry-stale-skip-stack");
-    assert_mentions(process.out, "error in step 0", "forward was entered twice and left once",
-                    "enter", "out of memory", "leave", "retry", "enter", "not empty on entry");
+    assert_mentions(process.out, "error in step 0", "entered twice and left once", "enter",
+                    "out of memory", "leave", "retry", "enter", "not empty on entry");
 }
 
 static void a_bug_may_stay_hidden_or_be_skipped(void **state) {
     (void)state;
     rk_test_process process;
     RANKLE(&process, 0, "repro", "syncbn-gathers-on-default-group", "--topology", "dp=2");
-    assert_mentions(process.out, "the bug stays hidden, as documented", "match the reference");
+    assert_mentions(process.out, "the bug stays hidden, as documented", "against the reference");
     RANKLE(&process, 3, "repro", "syncbn-gathers-on-default-group", "--topology", "dev=2");
     assert_mentions(process.out, "skipped", "one device a rank");
 }
