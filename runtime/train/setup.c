@@ -1,4 +1,5 @@
 // Putting a trainer together for a topology.
+#include "runtime/nn/sequential.h"
 #include "runtime/nn/state.h"
 #include "runtime/tensor/compute.h"
 #include "runtime/train/trainer.h"
@@ -48,6 +49,8 @@ static const char *obstacle(const rk_recipe *recipe, const rk_topology *topology
         return "SyncBatchNorm takes one device a rank: use dp instead of dev";
     if (topology->dev > 1 && has_block_that_runs_its_own_module(recipe->graph))
         return "a block that calls its module itself cannot be replicated over devices";
+    if (topology->pp > 1 && !recipe->graph && !rk_is_sequential(recipe->model))
+        return "only a sequence of layers, or a graph of blocks, can be cut into pipeline stages";
     if (topology->auto_accum && topology->pp > 1)
         return "accum=auto cannot retry a pipeline: a stage that ran out of memory would leave the "
                "others waiting for it; give accum a number";
