@@ -17,7 +17,13 @@ SANITIZERS := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sani
 LANGUAGE := -std=c11 -D_GNU_SOURCE -I. -ffp-contract=off \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla -Werror
-LIBRARIES := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lm
+LIBRARIES := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lm -ldl
+
+# The mpi backend is a plugin, built if Open MPI's compiler wrapper is found.
+MPICC ?= mpicc
+MPI_LIBRARIES := $(shell $(MPICC) --showme:link 2>/dev/null)
+MPI_INCLUDES := $(patsubst -I%,-isystem %,$(shell $(MPICC) --showme:compile 2>/dev/null))
+PLUGINS := $(if $(MPI_LIBRARIES),$(BUILD)/rankle-mpi.so)
 
 # Nothing is listed by hand: a new source file, case or test is found by where it lies.
 FILES := $(sort $(shell find runtime harness reports cases -name '*.[ch]'))
@@ -25,7 +31,8 @@ SOURCES := $(filter %.c,$(FILES))
 IN_TESTS := $(foreach file,$(SOURCES),$(if $(findstring /tests/,$(file)),$(file)))
 MAIN := harness/cli/main.c
 CASES := $(filter cases/%,$(filter-out $(IN_TESTS),$(SOURCES)))
-LIBRARY := $(filter-out $(IN_TESTS) $(CASES) $(MAIN),$(SOURCES))
+MPI_PLUGIN := $(wildcard runtime/comm/mpi/*.c)
+LIBRARY := $(filter-out $(IN_TESTS) $(CASES) $(MAIN) $(MPI_PLUGIN),$(SOURCES))
 TESTS := $(filter %_test.c,$(IN_TESTS))
 TEST_CASES := $(filter harness/tests/cases/%,$(IN_TESTS))
 TEST_SUPPORT := $(filter-out $(TESTS) $(TEST_CASES),$(IN_TESTS))
@@ -36,7 +43,7 @@ TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(TESTS))
 .PHONY: all run test test-programs lint format bench clean check-packages FORCE
 .SECONDARY:
 
-all: $(BUILD)/rankle
+all: $(BUILD)/rankle $(PLUGINS)
 
 run:
 	@ci/packages install build
@@ -44,14 +51,14 @@ run:
 	$(BUILD)/rankle run
 
 test:
-	@ci/packages install build test
+	@ci/packages install build mpi test
 	@$(MAKE) $(JOBS) test-programs
 	@ci/run-tests $(BUILD) $(TEST_PROGRAMS)
 
-test-programs: $(BUILD)/rankle $(BUILD)/rankle-with-test-cases $(TEST_PROGRAMS)
+test-programs: all $(BUILD)/rankle-with-test-cases $(TEST_PROGRAMS)
 
 lint:
-	@ci/packages install build test lint
+	@ci/packages install build mpi test lint
 	@clang-format --dry-run --Werror $(FILES)
 	@$(MAKE) $(JOBS) $(patsubst %.c,$(BUILD)/tidy/%.ok,$(SOURCES))
 	shellcheck .ci/run ci/packages ci/run-tests ci/check-layers ci/bench
@@ -61,7 +68,7 @@ format:
 	@clang-format -i $(FILES)
 
 bench:
-	@ci/packages install build bench
+	@ci/packages install build mpi bench
 	@$(MAKE) $(JOBS) all
 	@ci/bench $(BUILD)/rankle
 
@@ -74,18 +81,23 @@ check-packages:
 $(BUILD)/objects/%.o: %.c Makefile | check-packages
 	@mkdir -p $(@D)
 	@echo "  CC   $<"
-	@$(CC) $(LANGUAGE) $(DEFINES) $(WARNINGS) $(SANITIZERS) $(CFLAGS) -MMD -MP -c $< -o $@
+	@$(CC) $(LANGUAGE) $(OWN_FLAGS) $(WARNINGS) $(SANITIZERS) $(CFLAGS) -MMD -MP -c $< -o $@
 
-# These two files change only when their contents would, so they rebuild only what they must.
+# These files change only when their contents would, so they rebuild only what they must.
 record = @mkdir -p $(@D); echo '$(1)' | cmp -s - $@ || echo '$(1)' > $@
 COMMIT := $(shell git describe --always --dirty --abbrev=12 2>/dev/null || echo unknown)
 $(BUILD)/commit: FORCE
 	$(call record,$(COMMIT))
+$(BUILD)/mpi: FORCE
+	$(call record,$(MPI_INCLUDES) $(MPI_LIBRARIES))
 $(BUILD)/sources: FORCE
 	$(call record,$(SOURCES))
 
 $(call objects,harness/launch/environment.c): $(BUILD)/commit
-$(call objects,harness/launch/environment.c): DEFINES := -DRK_COMMIT='"$(COMMIT)"'
+$(call objects,harness/launch/environment.c): OWN_FLAGS := -DRK_COMMIT='"$(COMMIT)"'
+
+$(call objects,$(MPI_PLUGIN)): $(BUILD)/mpi
+$(call objects,$(MPI_PLUGIN)): OWN_FLAGS := -fPIC $(MPI_INCLUDES)
 
 $(BUILD)/librankle.a: $(call objects,$(LIBRARY)) $(BUILD)/sources
 $(BUILD)/libtesting.a: $(call objects,$(TEST_SUPPORT)) $(BUILD)/sources
@@ -93,14 +105,20 @@ $(BUILD)/%.a:
 	@rm -f $@
 	@$(AR) qcs $@ $(filter %.o,$^)
 
+# A program exports its functions, for plugins to call.
 define link
 	@mkdir -p $(@D)
 	@echo "  LINK $@"
-	@$(CC) $(SANITIZERS) $(CFLAGS) $(LDFLAGS) $(filter %.o,$^) $(filter %.a,$^) $(LIBRARIES) $(1) -o $@
+	@$(CC) $(SANITIZERS) $(CFLAGS) $(LDFLAGS) -rdynamic $(filter %.o,$^) $(filter %.a,$^) \
+		$(LIBRARIES) $(1) -o $@
 endef
 
 $(BUILD)/rankle: $(call objects,$(MAIN) $(CASES)) $(BUILD)/librankle.a
 	$(call link)
+
+$(BUILD)/rankle-mpi.so: $(call objects,$(MPI_PLUGIN))
+	@echo "  LINK $@"
+	@$(CC) $(SANITIZERS) $(CFLAGS) $(LDFLAGS) -shared $^ $(MPI_LIBRARIES) -o $@
 
 $(BUILD)/rankle-with-test-cases: $(call objects,$(MAIN) $(TEST_CASES)) $(BUILD)/librankle.a
 	$(call link)
@@ -112,7 +130,8 @@ $(BUILD)/%_test: $(BUILD)/objects/%_test.o $(BUILD)/libtesting.a $(BUILD)/libran
 $(BUILD)/tidy/%.ok: %.c $(filter %.h,$(FILES)) .clang-tidy
 	@mkdir -p $(@D)
 	@echo "  TIDY $<"
-	@clang-tidy --quiet $< -- $(LANGUAGE) $(WARNINGS) > $@.log 2>&1 || { cat $@.log; exit 1; }
+	@clang-tidy --quiet $< -- $(LANGUAGE) $(MPI_INCLUDES) $(WARNINGS) > $@.log 2>&1 || \
+		 { cat $@.log; exit 1; }
 	@touch $@
 
 -include $(patsubst %.o,%.d,$(call objects,$(SOURCES)))

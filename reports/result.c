@@ -27,12 +27,14 @@ json_t *rk_json_text(const char *text) {
 }
 
 json_t *rk_result_json(const rk_result *result) {
-    return json_pack("{s:o, s:s, s:s, s:s, s:s, s:I, s:s, s:f, s:s?, s:O?, s:o, s:i}", "case",
-                     rk_json_text(result->case_name), "variant", result->variant, "topology",
-                     result->topology, "backend", result->backend, "device", result->device, "seed",
-                     (json_int_t)result->seed, "verdict", result->verdict, "seconds",
-                     result->seconds, "expected", result->expected, "finding", result->finding,
-                     "reason", rk_json_text(result->reason), "unchecked", result->unchecked);
+    return json_pack(
+        "{s:o, s:s, s:s, s:s, s:s, s:I, s:s, s:f, s:s?, s:O?, s:o, s:i, s:f, s:f, s:I}", "case",
+        rk_json_text(result->case_name), "variant", result->variant, "topology", result->topology,
+        "backend", result->backend, "device", result->device, "seed", (json_int_t)result->seed,
+        "verdict", result->verdict, "seconds", result->seconds, "expected", result->expected,
+        "finding", result->finding, "reason", rk_json_text(result->reason), "unchecked",
+        result->unchecked, "compute_seconds", result->compute_seconds, "communication_seconds",
+        result->communication_seconds, "bytes_moved", (json_int_t)result->bytes_moved);
 }
 
 void rk_print_json_line(FILE *stream, json_t *value) {

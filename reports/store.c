@@ -42,6 +42,9 @@ static const char *const migrations[] = {
     "    message       TEXT,\n"
     "    finding       TEXT,\n"
     "    seconds       REAL NOT NULL,\n"
+    "    compute_seconds       REAL NOT NULL,\n"
+    "    communication_seconds REAL NOT NULL,\n"
+    "    bytes_moved           INTEGER NOT NULL,\n"
     "    UNIQUE (run_id, case_name, variant, topology, backend, device, seed, sample)\n"
     ");\n"
     "CREATE VIEW results AS\n"
@@ -191,6 +194,9 @@ static bool insert_result(rk_store *store, sqlite3_stmt *insert, const rk_result
     bool done = succeeded(store, sqlite3_bind_int64(insert, 12, result->seed)) &&
                 succeeded(store, sqlite3_bind_double(insert, 13, result->seconds)) &&
                 succeeded(store, sqlite3_bind_int(insert, 15, result->unchecked)) &&
+                succeeded(store, sqlite3_bind_double(insert, 16, result->compute_seconds)) &&
+                succeeded(store, sqlite3_bind_double(insert, 17, result->communication_seconds)) &&
+                succeeded(store, sqlite3_bind_int64(insert, 18, result->bytes_moved)) &&
                 RUN_WITH_TEXTS(store, insert, result->case_name, result->variant, result->topology,
                                result->backend, result->device, result->verdict, result->reason,
                                result->expected, rk_result_finding_kind(result),
@@ -207,8 +213,9 @@ bool rk_store_add_results(rk_store *store, int64_t run_id, const rk_result *resu
         prepare(
             store,
             "INSERT INTO cells (case_name, variant, topology, backend, device, verdict, reason, "
-            "expected, finding_kind, message, finding, seed, seconds, run_id, unchecked) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "expected, finding_kind, message, finding, seed, seconds, run_id, unchecked, "
+            "compute_seconds, communication_seconds, bytes_moved) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             &insert) &&
         succeeded(store, sqlite3_bind_int64(insert, 14, run_id));
     for (int i = 0; done && i < count; i++)

@@ -1,5 +1,6 @@
 #include "reports/summary.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -76,10 +77,27 @@ static void print_table(const rk_terminal *terminal, const rk_summary_row *rows,
     }
 }
 
+// After `before`, and quoted if a shell would change it.
+static void print_word(FILE *stream, const char *before, const char *word) {
+    bool plain = true;
+    for (const char *letter = word; *letter; letter++)
+        plain = plain && (isalnum((unsigned char)*letter) || strchr("%+,-./:=@_", *letter));
+    fprintf(stream, "%s%s", before, plain ? "" : "'");
+    for (const char *letter = word; *letter; letter++)
+        fputs(*letter == '\'' ? "'\\''" : (char[]){*letter, '\0'}, stream);
+    fputs(plain ? "" : "'", stream);
+}
+
 void rk_print_replay(FILE *stream, rk_invocation invocation, const char *case_name,
                      const char *topology, int64_t seed) {
-    fprintf(stream, "  %s repro %s --topology %s --seed %" PRId64, invocation.program, case_name,
-            topology, seed);
+    print_word(stream, "  ", invocation.program);
+    fprintf(stream, " repro %s --topology %s --seed %" PRId64, case_name, topology, seed);
+    if (invocation.backend)
+        print_word(stream, " --backend ", invocation.backend);
+    if (invocation.hostfile)
+        print_word(stream, " --hostfile ", invocation.hostfile);
+    for (int i = 0; i < invocation.mpirun_argument_count; i++)
+        print_word(stream, " --mpirun-arg ", invocation.mpirun_arguments[i]);
     if (invocation.timeout > 0)
         fprintf(stream, " --timeout %g", invocation.timeout);
     fputc('\n', stream);

@@ -19,6 +19,13 @@ const char *rk_origin_name(rk_origin origin) {
     return origin == RK_GUARD ? "guard" : "reported";
 }
 
+const rk_case *rk_find_case(const char *name) {
+    FOR_EACH_CASE(entry)
+        if (strcmp((*entry)->subject.name, name) == 0)
+            return &(*entry)->subject;
+    return NULL;
+}
+
 const char *rk_case_file(const rk_case *subject) {
     FOR_EACH_CASE(entry)
         if (&(*entry)->subject == subject)

@@ -11,6 +11,9 @@ typedef RK_ARRAY(const rk_case *) rk_case_list;
 rk_status rk_select_cases(const char *const *patterns, int count, rk_case_list *cases,
                           rk_error *error);
 
+// By its exact name; NULL if there is none.
+const rk_case *rk_find_case(const char *name);
+
 // The source file that defines a case, from the root of the repository.
 const char *rk_case_file(const rk_case *subject);
 

@@ -4,21 +4,40 @@
 
 #include "harness/check/check.h"
 
+static void describe_ending(const rk_interruption *cut, rk_finding *finding) {
+    int status = cut->wait_status;
+    if (cut->how == RK_RAN_OUT_OF_TIME)
+        rk_finding_say(finding, "was still busy after %g s", cut->seconds);
+    else if (cut->how == RK_WAS_STOPPED)
+        rk_finding_say(finding, "was stopped by signal %d, and had not gone on after %g s",
+                       WSTOPSIG(status), cut->seconds);
+    else if (cut->how == RK_GOT_NO_DATA)
+        rk_finding_say(finding,
+                       "was still waiting after %g s, though its peers had come: the network "
+                       "between them is slow or cut",
+                       cut->seconds);
+    else if (cut->how == RK_FELL_SILENT)
+        rk_finding_say(
+            finding, "has not been heard from for %.0f s: its host, or the link to it, may be down",
+            cut->seconds);
+    else if (cut->how == RK_VANISHED)
+        rk_finding_say(finding, "vanished: its connection closed without a word");
+    else if (WIFSIGNALED(status))
+        rk_finding_say(finding, "was ended by signal %d (%s)", WTERMSIG(status),
+                       strsignal(WTERMSIG(status)));
+    else
+        rk_finding_say(finding, "ended its process with status %d", WEXITSTATUS(status));
+}
+
 static void check_interruption(const rk_job_record *job, rk_finding *finding) {
     const rk_interruption *cut = &job->interruption;
+    rk_finding_kind kind = cut->how == RK_DIED || cut->how == RK_VANISHED ? RK_CRASH : RK_TIMEOUT;
     if (cut->how == RK_RAN_TO_THE_END ||
-        !rk_finding_claim(finding, cut->how == RK_DIED ? RK_CRASH : RK_TIMEOUT,
-                          job->ranks[cut->rank].step))
+        !rk_finding_claim(finding, kind, job->ranks[cut->rank].step))
         return;
     rk_finding_add_rank(finding, cut->rank);
     rk_finding_say(finding, "rank %d ", cut->rank);
-    if (cut->how == RK_RAN_OUT_OF_TIME)
-        rk_finding_say(finding, "was still busy after %g s", cut->seconds);
-    else if (WIFSIGNALED(cut->wait_status))
-        rk_finding_say(finding, "was ended by signal %d (%s)", WTERMSIG(cut->wait_status),
-                       strsignal(WTERMSIG(cut->wait_status)));
-    else
-        rk_finding_say(finding, "ended its process with status %d", WEXITSTATUS(cut->wait_status));
+    describe_ending(cut, finding);
 
     const rk_rank_record *rank = &job->ranks[cut->rank];
     if (rank->ledger.count > 0) {

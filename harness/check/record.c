@@ -37,6 +37,25 @@ const rk_posted *rk_record_pending(const rk_job_record *record, int rank) {
     return NULL;
 }
 
+rk_job_cost rk_record_cost(const rk_job_record *record) {
+    rk_job_cost cost = {0};
+    int ended = 0;
+    for (int rank = 0; rank < record->world_size; rank++) {
+        const rk_exit_event *exit = record->ranks[rank].exit;
+        if (!exit)
+            continue;
+        ended++;
+        cost.compute_seconds += exit->seconds - exit->traffic.seconds;
+        cost.communication_seconds += exit->traffic.seconds;
+        cost.collectives += exit->traffic.collectives;
+        cost.messages += exit->traffic.messages;
+        cost.bytes += exit->traffic.bytes;
+    }
+    cost.compute_seconds /= ended ? ended : 1;
+    cost.communication_seconds /= ended ? ended : 1;
+    return cost;
+}
+
 #define HOLDS_TEXT(array) (memchr(array, '\0', sizeof(array)) != NULL)
 
 static bool is_rank(const rk_job_record *record, int rank) {
@@ -82,6 +101,8 @@ static bool is_sound(const rk_job_record *record, const rk_event *event) {
     case RK_EVENT_COMPLETED:
         return size == sizeof(int) &&
                *(const unsigned *)body < (unsigned)record->ranks[event->rank].ledger.count;
+    case RK_EVENT_WAITING:
+        return size == sizeof(rk_ticket);
     case RK_EVENT_ENTERED:
     case RK_EVENT_FAILED:
         return memchr(body, '\0', size) != NULL;
@@ -123,6 +144,9 @@ static bool file_event(rk_job_record *record, const rk_event *event, double time
         posted->end = time;
         return true;
     }
+    case RK_EVENT_WAITING:
+        rank->awaited = *(const rk_ticket *)event->body;
+        return true;
     case RK_EVENT_ENTERED:
     case RK_EVENT_FAILED:
         return RK_PUSH(&rank->moments, (rk_moment){event->kind, event->step, .text = event->body});

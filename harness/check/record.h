@@ -34,6 +34,7 @@ typedef struct {
     const rk_exit_event *exit; // NULL if the job was cut short before the rank ended
     int step;                  // the one that it had reached
     int observed;
+    rk_ticket awaited; // what it last said that it was waiting for; 0 if it never did
 } rk_rank_record;
 
 typedef struct {
@@ -42,12 +43,22 @@ typedef struct {
     int size;
 } rk_group_record;
 
-// How the process that ran the job ended, if it did not simply finish.
+typedef enum {
+    RK_RAN_TO_THE_END,
+    RK_DIED,            // with `wait_status`
+    RK_VANISHED,        // its connection closed, and nothing said why
+    RK_RAN_OUT_OF_TIME, // it was busy at the limit of `seconds`
+    RK_WAS_STOPPED,     // a signal held it at that limit, with `wait_status`
+    RK_GOT_NO_DATA,     // it waited at that limit, for an operation that all had come to
+    RK_FELL_SILENT,     // for `seconds`
+} rk_ending;
+
+// Why a job was cut short, and by which rank.
 typedef struct {
-    enum { RK_RAN_TO_THE_END, RK_DIED, RK_RAN_OUT_OF_TIME } how;
-    int rank;        // the one that was running
-    int wait_status; // if it died
-    double seconds;  // the limit, if time ran out
+    rk_ending how;
+    int rank;
+    int wait_status;
+    double seconds;
 } rk_interruption;
 
 typedef struct {
@@ -71,6 +82,14 @@ const rk_group_record *rk_record_group(const rk_job_record *record, uint64_t id)
 
 // The head of a rank's queue: the first entry that never ended, or NULL.
 const rk_posted *rk_record_pending(const rk_job_record *record, int rank);
+
+// What the ranks that ended spent. The seconds are means over them, and the rest are totals.
+typedef struct {
+    double compute_seconds, communication_seconds;
+    int64_t collectives, messages, bytes;
+} rk_job_cost;
+
+rk_job_cost rk_record_cost(const rk_job_record *record);
 
 // -1, 0 or 1, for sorting what a record holds.
 #define RK_COMPARE(a, b) (((a) > (b)) - ((a) < (b)))

@@ -12,7 +12,7 @@ typedef enum {
 
 typedef struct {
     const char *name;
-    const char *operands; // as the usage line shows them
+    const char *operands; // as the usage line shows them; NULL for none
     const char *summary, *description, *examples;
     unsigned options; // of rk_option
 
@@ -20,4 +20,5 @@ typedef struct {
     rk_status (*run)(const rk_options *options, rk_exit_code *code, rk_error *error);
 } rk_command;
 
-extern const rk_command rk_list_command, rk_repro_command, rk_run_command, rk_train_command;
+extern const rk_command rk_list_command, rk_repro_command, rk_run_command, rk_train_command,
+    rk_doctor_command;

@@ -2,11 +2,16 @@
 #include <string.h>
 
 #include "harness/cli/command.h"
-#include "harness/launch/pool.h"
+#include "harness/launch/cell.h"
+#include "harness/launch/probe.h"
 #include "harness/text/spelling.h"
+#include "harness/workload/training.h"
 
 static const rk_command *const commands[] = {&rk_list_command, &rk_repro_command, &rk_run_command,
-                                             &rk_train_command};
+                                             &rk_train_command, &rk_doctor_command};
+
+static const rk_rank_program *const rank_programs[] = {&rk_cell_program, &rk_training_program,
+                                                       &rk_probe_program, NULL};
 
 static void print_overview(FILE *stream) {
     fputs("Rankle replays bugs of distributed training on any topology.\n\n"
@@ -22,7 +27,8 @@ static void print_overview(FILE *stream) {
 }
 
 static void print_help(const rk_command *command) {
-    printf("Usage: rankle %s %s [OPTION...]\n\n%s\n\nOptions:\n", command->name, command->operands,
+    printf("Usage: rankle %s %s%s[OPTION...]\n\n%s\n\nOptions:\n", command->name,
+           command->operands ? command->operands : "", command->operands ? " " : "",
            command->description);
     rk_print_options(stdout, command->options);
     printf("\nExamples:\n%s", command->examples);
@@ -46,6 +52,8 @@ static const rk_command *find_command(const char *name, rk_error *error) {
 
 static rk_status dispatch(char **arguments, rk_exit_code *code, rk_error *error) {
     const char *name = arguments[1];
+    if (strcmp(name, RK_RANK_ARGUMENT) == 0)
+        return rk_serve_as_member(arguments, rank_programs, error);
     bool wants_help =
         strcmp(name, "help") == 0 || strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0;
     if (wants_help && !arguments[2]) {

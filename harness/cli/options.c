@@ -28,9 +28,12 @@ static const option_entry entries[] = {
     {RK_OPTION_EPOCHS, "--epochs", "N", "go through the data N times (default 1)"},
     {RK_OPTION_SEED, "--seed", "N", "the seed of random values and of the schedule (default 0)"},
     {RK_OPTION_SEEDS, "--seeds", "N", "run each cell on N seeds, from --seed on (default 1)"},
-    {RK_OPTION_JOBS, "-j", "N", "run N cells at once (default: one a core)"},
-    {RK_OPTION_BACKEND, "--backend", "B", "what carries messages: sim"},
+    {RK_OPTION_JOBS, "-j", "N", "run N cells at once (default: as many as fill the cores)"},
+    {RK_OPTION_BACKEND, "--backend", "B", "what carries messages: sim (the default) or mpi"},
     {RK_OPTION_DEVICE, "--device", "D", "what computes: cpu"},
+    {RK_OPTION_HOSTFILE, "--hostfile", "FILE", "under mpi, spread the ranks over these hosts"},
+    {RK_OPTION_MPIRUN_ARG, "--mpirun-arg", "ARG",
+     "under mpi, one more argument for mpirun; repeatable"},
     {RK_OPTION_TIMEOUT, "--timeout", "SECONDS",
      "the limit for a cell (default 30), or for training (default none)"},
     {RK_OPTION_DB, "--db", "FILE", "where results are stored (run: rankle.db; repro: nowhere)"},
@@ -119,6 +122,11 @@ static rk_status read_value(rk_options *options, const option_entry *entry, cons
     case RK_OPTION_DEVICE:
         options->device = value;
         return RK_OK;
+    case RK_OPTION_HOSTFILE:
+        options->hostfile = value;
+        return RK_OK;
+    case RK_OPTION_MPIRUN_ARG:
+        return RK_PUSH(&options->mpirun_arguments, value) ? RK_OK : rk_error_no_memory(error);
     case RK_OPTION_DB:
         options->db = value;
         return RK_OK;
@@ -137,12 +145,14 @@ static rk_status read_option(rk_options *options, char ***next, unsigned allowed
         find_entry(strcmp(argument, "-h") == 0 ? "--help" : argument, allowed, &value, error);
     if (!entry)
         return error->status;
-    if (entry->value && (options->given & entry->option & ~RK_OPTION_TOPOLOGIES))
+    if (entry->value &&
+        (options->given & entry->option & ~(RK_OPTION_TOPOLOGIES | RK_OPTION_MPIRUN_ARG)))
         return rk_error_set(error, RK_INVALID, "%s is given twice", entry->name);
     options->given |= entry->option;
     if (!entry->value)
         return value ? rk_error_set(error, RK_INVALID, "%s takes no value", entry->name) : RK_OK;
-    if (!value && **next && strncmp(**next, "--", 2) != 0)
+    if (!value && **next &&
+        (strncmp(**next, "--", 2) != 0 || entry->option == RK_OPTION_MPIRUN_ARG))
         value = *(*next)++;
     if (!value || !*value)
         return rk_error_set(error, RK_INVALID, "%s needs a value: %s %s", entry->name, entry->name,
@@ -174,4 +184,15 @@ rk_status rk_parse_options(rk_options *options, char **arguments, unsigned allow
 void rk_options_close(rk_options *options) {
     free(options->operands.items);
     free(options->topologies.items);
+    free(options->mpirun_arguments.items);
+}
+
+rk_placement rk_placement_of(const rk_options *options) {
+    return (rk_placement){options->hostfile, options->mpirun_arguments.items,
+                          options->mpirun_arguments.count};
+}
+
+rk_status rk_platform_of(const rk_options *options, rk_platform *platform, rk_error *error) {
+    return rk_find_platform(options->backend, options->device, rk_placement_of(options), platform,
+                            error);
 }

@@ -4,8 +4,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#include "runtime/base/array.h"
-#include "runtime/base/error.h"
+#include "harness/launch/platform.h"
 
 typedef enum {
     RK_OPTION_TOPOLOGY = 1 << 0,
@@ -22,19 +21,24 @@ typedef enum {
     RK_OPTION_DB = 1 << 11,
     RK_OPTION_JSON = 1 << 12,
     RK_OPTION_HELP = 1 << 13,
+    RK_OPTION_HOSTFILE = 1 << 14,
+    RK_OPTION_MPIRUN_ARG = 1 << 15,
 } rk_option;
 
-// What every command that runs ranks takes.
+#define RK_PLACEMENT_OPTIONS (RK_OPTION_HOSTFILE | RK_OPTION_MPIRUN_ARG)
+
+// What every command that runs a model takes.
 #define RK_JOB_OPTIONS                                                                             \
-    (RK_OPTION_SEED | RK_OPTION_BACKEND | RK_OPTION_DEVICE | RK_OPTION_TIMEOUT | RK_OPTION_JSON)
+    (RK_OPTION_SEED | RK_OPTION_BACKEND | RK_OPTION_DEVICE | RK_PLACEMENT_OPTIONS |                \
+     RK_OPTION_TIMEOUT | RK_OPTION_JSON)
 
 typedef RK_ARRAY(const char *) rk_words;
 
 // What was not given is zero or NULL. Strings point into `arguments`.
 typedef struct {
     char **arguments; // the whole command line, up to a NULL
-    rk_words operands, topologies;
-    const char *variant, *out, *backend, *device, *db;
+    rk_words operands, topologies, mpirun_arguments;
+    const char *variant, *out, *backend, *device, *db, *hostfile;
     int64_t epochs, seed, seeds, jobs;
     double timeout;
     unsigned given; // of rk_option
@@ -44,5 +48,10 @@ typedef struct {
 rk_status rk_parse_options(rk_options *options, char **arguments, unsigned allowed,
                            rk_error *error);
 void rk_options_close(rk_options *options);
+
+rk_placement rk_placement_of(const rk_options *options);
+
+// The backend and device that were asked for, if they can be had.
+rk_status rk_platform_of(const rk_options *options, rk_platform *platform, rk_error *error);
 
 void rk_print_options(FILE *stream, unsigned allowed);

@@ -99,6 +99,9 @@ static rk_status on_cell(void *user, rk_cell cell, const rk_evidence *evidence,
         .finding = finding_json(&outcome->examination.finding),
         .reason = passed ? NULL : strdup(outcome->reason),
         .seconds = outcome->seconds,
+        .compute_seconds = outcome->cost.compute_seconds,
+        .communication_seconds = outcome->cost.communication_seconds,
+        .bytes_moved = outcome->cost.bytes,
         .unchecked = outcome->examination.unchecked,
     };
     if (state->results.count == 0)
@@ -116,13 +119,15 @@ static bool begin_run(recording_state *state) {
     for (char **word = recording->options->arguments; *word; word++)
         rk_text_append(command, sizeof command, "%s%s", command[0] ? " " : "", *word);
     rk_environment environment;
-    rk_describe_environment(&environment);
+    rk_describe_environment(&environment, state->platform.has_cluster
+                                              ? state->platform.cluster.mpirun.version.text
+                                              : NULL);
     rk_run_header header = {
         .command = command,
         .commit = environment.commit,
         .host = environment.host.text,
         .facts = environment.facts,
-        .fact_count = RK_LENGTH(environment.facts),
+        .fact_count = environment.fact_count,
         .planned_cells = rk_plan_size(recording->plan),
     };
     return rk_store_open(&state->store, recording->database) &&
@@ -132,14 +137,16 @@ static bool begin_run(recording_state *state) {
 static rk_status run(recording_state *state, rk_error *error) {
     const rk_recording *recording = state->recording;
     const rk_options *options = recording->options;
-    if (rk_find_platform(options->backend, options->device, &state->platform, error) != RK_OK)
+    if (rk_platform_of(options, &state->platform, error) != RK_OK)
         return error->status;
     if (recording->database && !begin_run(state))
         return store_problem(state, error);
     rk_launch launch = {
         .plan = recording->plan,
         .platform = state->platform,
-        .workers = recording->workers,
+        .workers = recording->workers
+                       ? recording->workers
+                       : rk_platform_workers(&state->platform, rk_plan_most_ranks(recording->plan)),
         .timeout = options->timeout > 0 ? options->timeout : DEFAULT_TIMEOUT,
         .on_cell = on_cell,
         .tick = commit_if_due,
@@ -164,7 +171,14 @@ rk_status rk_record_run(rk_recording *recording, rk_error *error) {
 }
 
 rk_invocation rk_invocation_of(const rk_options *options) {
-    return (rk_invocation){.program = options->arguments[0], .timeout = options->timeout};
+    return (rk_invocation){
+        .program = options->arguments[0],
+        .timeout = options->timeout,
+        .backend = options->backend,
+        .hostfile = options->hostfile,
+        .mpirun_arguments = options->mpirun_arguments.items,
+        .mpirun_argument_count = options->mpirun_arguments.count,
+    };
 }
 
 rk_exit_code rk_exit_code_of(const rk_tally *tally) {

@@ -10,7 +10,7 @@ typedef struct {
     const rk_options *options;
     const rk_plan *plan;
     const char *database; // NULL to store nothing
-    int workers;
+    int workers;          // 0 for as many as suit the platform
 
     // Both are optional. The first gets a cell as soon as it is judged, while its evidence is at
     // hand; the second once it is committed, at most 100 ms later.

@@ -84,7 +84,7 @@ static rk_status run_plan(const rk_options *options, const rk_plan *plan, rk_exi
         .recording = {.options = options,
                       .plan = plan,
                       .database = options->db ? options->db : "rankle.db",
-                      .workers = options->jobs ? (int)options->jobs : rk_available_cores(),
+                      .workers = (int)options->jobs,
                       .announce = announce,
                       .user = &run},
         .rows = calloc(plan->pairings.count + 1, sizeof(rk_summary_row)),

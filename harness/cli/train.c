@@ -10,8 +10,8 @@ static void print_json(const rk_training_summary *summary) {
     rk_print_json_line(stdout,
                        json_pack("{s:i, s:i, s:f, s:I, s:I, s:I}", "ranks", summary->ranks, "steps",
                                  summary->steps, "step_seconds", summary->step_seconds,
-                                 "collectives", (json_int_t)summary->traffic.collectives,
-                                 "messages", (json_int_t)summary->traffic.messages, "peak_bytes",
+                                 "collectives", (json_int_t)summary->cost.collectives, "messages",
+                                 (json_int_t)summary->cost.messages, "peak_bytes",
                                  (json_int_t)summary->peak_bytes));
 }
 
@@ -20,8 +20,8 @@ static void print_text(const rk_training *training, const rk_training_summary *s
            rk_count_label(summary->steps, "step").text, rk_format_topology(training->topology).text,
            rk_count_label(summary->ranks, "rank").text, summary->first_loss, summary->last_loss);
     printf("%.3g ms a step, %s, %s, at most %s on a device\n", 1e3 * summary->step_seconds,
-           rk_count_label(summary->traffic.collectives, "collective").text,
-           rk_count_label(summary->traffic.messages, "message").text,
+           rk_count_label(summary->cost.collectives, "collective").text,
+           rk_count_label(summary->cost.messages, "message").text,
            rk_bytes_label(summary->peak_bytes).text);
     printf("Wrote %s\n", training->out);
 }
@@ -44,7 +44,7 @@ static rk_status train(const rk_options *options, rk_exit_code *code, rk_error *
     };
     if (rk_parse_topology(options->topologies.count ? options->topologies.items[0] : "dp=1",
                           &topology, error) != RK_OK ||
-        rk_find_platform(options->backend, options->device, &training.platform, error) != RK_OK)
+        rk_platform_of(options, &training.platform, error) != RK_OK)
         return error->status;
 
     rk_training_summary summary;

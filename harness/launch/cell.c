@@ -24,7 +24,26 @@ static bool play_references(rk_play play, rk_journal *journal) {
     return true;
 }
 
-void rk_play_cell(rk_cell cell, const rk_platform *platform, rk_journal *journal) {
+// A play without pointers.
+typedef struct {
+    rk_label case_name;
+    rk_variant variant;
+    rk_topology topology;
+    uint64_t seed;
+} portable_play;
+
+static void play_described(rk_context *ctx, void *user) {
+    const portable_play *described = ((const rk_portable_job *)user)->description;
+    rk_play play = {rk_find_case(described->case_name.text), described->variant,
+                    &described->topology, described->seed};
+    if (rk_require(ctx, play.subject, RK_SYSTEM, "this host's Rankle has no case %s",
+                   described->case_name.text))
+        rk_play_variant(ctx, &play);
+}
+
+const rk_rank_program rk_cell_program = {"cell", play_described};
+
+void rk_play_cell(rk_cell cell, rk_platform *platform, rk_journal *journal) {
     const rk_pairing *pairing = cell.pairing;
     rk_play play = {.subject = pairing->subject,
                     .variant = RK_FIXED,
@@ -37,6 +56,11 @@ void rk_play_cell(rk_cell cell, const rk_platform *platform, rk_journal *journal
     job.main = rk_play_variant;
     job.user = &play;
     job.seed = cell.seed;
+    portable_play described = {
+        .variant = cell.variant, .topology = pairing->topology, .seed = cell.seed};
+    if (pairing->subject->name)
+        described.case_name = rk_label_of("%s", pairing->subject->name);
+    job.portable = (rk_portable_job){rk_cell_program.name, &described, sizeof described};
     rk_run_pass(platform, job, journal, JOB_PASS, RK_ALL_EVENTS);
 }
 
@@ -64,12 +88,17 @@ void rk_assess_cell(rk_cell cell, const rk_task_end *end, rk_evidence *evidence,
         rk_judge(cell, evidence, outcome);
     else
         rk_set_verdict(outcome, RK_VERDICT_ERROR, "%s", error.message);
+    outcome->cost = rk_record_cost(&evidence->job);
     outcome->seconds = end->seconds + rk_now() - start;
 }
 
 static void work(void *user, int64_t task, rk_journal *journal) {
-    const rk_launch *launch = user;
+    rk_launch *launch = user;
     rk_play_cell(rk_plan_cell(launch->plan, task), &launch->platform, journal);
+}
+
+static void retire(void *user) {
+    rk_platform_close(&((rk_launch *)user)->platform);
 }
 
 static rk_status collect(void *user, const rk_task_end *end, rk_error *error) {
@@ -90,12 +119,14 @@ static rk_status tick(void *user, rk_error *error) {
 
 rk_status rk_launch_plan(const rk_launch *launch, rk_error *error) {
     rk_launch copy = *launch;
+    rk_platform_prepare(&copy.platform, rk_plan_most_ranks(launch->plan), launch->timeout);
     rk_pool pool = {
         .tasks = rk_plan_size(launch->plan),
         .workers = launch->workers,
         .timeout = launch->timeout,
         .journal_bytes = RK_CELL_JOURNAL_BYTES,
         .work = work,
+        .retire = retire,
         .collect = collect,
         .tick = tick,
         .user = &copy,

@@ -9,7 +9,10 @@
 enum { RK_CELL_JOURNAL_BYTES = 256 << 20 };
 
 // The worker's half.
-void rk_play_cell(rk_cell cell, const rk_platform *platform, rk_journal *journal);
+void rk_play_cell(rk_cell cell, rk_platform *platform, rk_journal *journal);
+
+// The variant, for ranks that are processes.
+extern const rk_rank_program rk_cell_program;
 
 // The supervisor's half. The evidence points into the journal; close it when done.
 void rk_assess_cell(rk_cell cell, const rk_task_end *end, rk_evidence *evidence,

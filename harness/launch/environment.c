@@ -32,7 +32,11 @@ static rk_label processor_model(void) {
     return model;
 }
 
-void rk_describe_environment(rk_environment *environment) {
+const char *rk_build_commit(void) {
+    return RK_COMMIT;
+}
+
+void rk_describe_environment(rk_environment *environment, const char *mpi) {
     struct utsname names = {0};
     uname(&names);
     *environment = (rk_environment){
@@ -51,6 +55,8 @@ void rk_describe_environment(rk_environment *environment) {
                 {"sqlite", sqlite3_libversion()},
                 {"jansson", jansson_version_str()},
                 {"libyaml", yaml_get_version_string()},
+                {"mpi", mpi},
             },
+        .fact_count = RK_ENVIRONMENT_FACTS - !mpi,
     };
 }

@@ -19,6 +19,10 @@ typedef struct {
     int pass, running_rank;
     unsigned kinds;
     bool overflowed;
+    atomic_bool keeps_own_time;
+    double excused;
+    rk_interruption interruption;
+    rk_gravity gravity;
     char abandoned[RK_MESSAGE_SIZE];
     _Alignas(frame) char frames[];
 } shared_page;
@@ -61,6 +65,19 @@ void rk_journal_clear(rk_journal *journal) {
     memset(journal->shared, 0, sizeof(shared_page));
 }
 
+// Where `size` more bytes go, or NULL. Nothing follows a gap.
+static void *make_room(rk_journal *journal, size_t size) {
+    shared_page *shared = journal->shared;
+    if (size > journal->capacity - shared->used)
+        shared->overflowed = true;
+    return shared->overflowed ? NULL : shared->frames + shared->used;
+}
+
+static void publish(rk_journal *journal, size_t size) {
+    atomic_store_explicit(&journal->shared->used, journal->shared->used + size,
+                          memory_order_release);
+}
+
 static void append(void *self, const rk_event *event) {
     rk_journal *journal = self;
     shared_page *shared = journal->shared;
@@ -68,20 +85,17 @@ static void append(void *self, const rk_event *event) {
         shared->running_rank = event->rank;
     if (event->kind == RK_EVENT_RUNNING || !(shared->kinds & RK_EVENT_BIT(event->kind)))
         return;
-    size_t used = shared->used;
     size_t size = sizeof(frame) + padded(event->body_size) + padded(event->tail_size);
-    if (size > journal->capacity - used)
-        shared->overflowed = true;
-    if (shared->overflowed)
+    frame *head = make_room(journal, size);
+    if (!head)
         return;
-    frame *head = (frame *)(shared->frames + used);
     *head = (frame){shared->pass, event->kind,      event->rank,     event->step,
                     rk_now(),     event->body_size, event->tail_size};
     if (event->body_size)
         memcpy(head + 1, event->body, event->body_size);
     if (event->tail_size)
         memcpy((char *)(head + 1) + padded(event->body_size), event->tail, event->tail_size);
-    atomic_store_explicit(&shared->used, used + size, memory_order_release);
+    publish(journal, size);
 }
 
 rk_recorder rk_journal_begin(rk_journal *journal, int pass, unsigned kinds) {
@@ -91,7 +105,8 @@ rk_recorder rk_journal_begin(rk_journal *journal, int pass, unsigned kinds) {
     return (rk_recorder){append, journal};
 }
 
-void rk_journal_abandon(rk_journal *journal, const rk_error *error) {
+void rk_journal_abandon(rk_journal *journal, const rk_error *error, rk_gravity gravity) {
+    journal->shared->gravity = gravity;
     rk_text_copy(journal->shared->abandoned, sizeof journal->shared->abandoned, error->message);
 }
 
@@ -99,8 +114,20 @@ static rk_status damaged(rk_error *error) {
     return rk_error_set(error, RK_SYSTEM, "the worker overwrote its own record");
 }
 
-static rk_status read_frames(const char *at, const char *end, rk_job_record *const *records,
-                             int passes, rk_error *error) {
+static rk_status say_why_abandoned(const shared_page *shared, rk_error *error) {
+    return rk_error_set(error, RK_SYSTEM, "%.*s", (int)sizeof shared->abandoned, shared->abandoned);
+}
+
+rk_status rk_journal_check_run(const rk_journal *journal, rk_error *error) {
+    return journal->shared->gravity == RK_ENDS_THE_RUN ? say_why_abandoned(journal->shared, error)
+                                                       : RK_OK;
+}
+
+// `records` are those of the passes from `first_pass` on. Earlier passes are passed over.
+static rk_status read_frames(const shared_page *shared, rk_job_record *const *records,
+                             int first_pass, int passes, rk_error *error) {
+    const char *at = shared->frames;
+    const char *end = at + shared->used;
     while (at < end) {
         const frame *head = (const frame *)at;
         size_t room = end - at;
@@ -111,7 +138,8 @@ static rk_status read_frames(const char *at, const char *end, rk_job_record *con
         const char *tail = (const char *)(head + 1) + padded(head->body_size);
         rk_event event = {head->kind, head->rank,      head->step,     head + 1,
                           tail,       head->body_size, head->tail_size};
-        if (rk_record_add(records[head->pass], &event, head->time, error) != RK_OK)
+        if (head->pass >= first_pass &&
+            rk_record_add(records[head->pass - first_pass], &event, head->time, error) != RK_OK)
             return error->status;
         at = tail + padded(head->tail_size);
     }
@@ -121,17 +149,70 @@ static rk_status read_frames(const char *at, const char *end, rk_job_record *con
 rk_status rk_journal_read(const rk_journal *journal, rk_job_record *const *records, int passes,
                           rk_interruption interruption, rk_error *error) {
     const shared_page *shared = journal->shared;
+    interruption.rank = shared->running_rank;
+    if (interruption.how == RK_RAN_TO_THE_END)
+        interruption = shared->interruption;
     if (shared->used > journal->capacity || shared->pass < 0 || shared->pass >= passes ||
-        shared->running_rank < 0 || shared->running_rank >= records[shared->pass]->world_size)
+        interruption.rank < 0 || interruption.rank >= records[shared->pass]->world_size)
         return damaged(error);
     if (shared->abandoned[0])
-        return rk_error_set(error, RK_SYSTEM, "%.*s", (int)sizeof shared->abandoned,
-                            shared->abandoned);
+        return say_why_abandoned(shared, error);
     if (shared->overflowed && interruption.how == RK_RAN_TO_THE_END)
         return rk_error_set(error, RK_SYSTEM,
                             "the ranks recorded more than the %s that there is room for",
                             rk_bytes_label((int64_t)journal->capacity).text);
-    interruption.rank = shared->running_rank;
     records[shared->pass]->interruption = interruption;
-    return read_frames(shared->frames, shared->frames + shared->used, records, passes, error);
+    return read_frames(shared, records, 0, passes, error);
+}
+
+rk_status rk_journal_read_current(const rk_journal *journal, rk_job_record *record,
+                                  rk_error *error) {
+    return read_frames(journal->shared, &record, journal->shared->pass, journal->shared->pass + 1,
+                       error);
+}
+
+size_t rk_journal_capacity(const rk_journal *journal) {
+    return journal->capacity;
+}
+
+const void *rk_journal_frames_from(const rk_journal *journal, size_t first, size_t *size) {
+    size_t used = journal->shared->used;
+    *size = used > first && used <= journal->capacity ? used - first : 0;
+    return journal->shared->frames + first;
+}
+
+void rk_journal_add_frames(rk_journal *journal, const void *frames, size_t size) {
+    void *room = make_room(journal, size);
+    if (room) {
+        memcpy(room, frames, size);
+        publish(journal, size);
+    }
+}
+
+bool rk_journal_has_overflowed(const rk_journal *journal) {
+    return journal->shared->overflowed;
+}
+
+void rk_journal_mark_overflow(rk_journal *journal) {
+    journal->shared->overflowed = true;
+}
+
+void rk_journal_keep_own_time(rk_journal *journal) {
+    journal->shared->keeps_own_time = true;
+}
+
+bool rk_journal_keeps_own_time(const rk_journal *journal) {
+    return journal->shared->keeps_own_time;
+}
+
+void rk_journal_interrupt(rk_journal *journal, rk_interruption interruption) {
+    journal->shared->interruption = interruption;
+}
+
+void rk_journal_excuse(rk_journal *journal, double seconds) {
+    journal->shared->excused += seconds;
+}
+
+double rk_journal_excused(const rk_journal *journal) {
+    return journal->shared->excused;
 }

@@ -19,11 +19,40 @@ void rk_journal_clear(rk_journal *journal);
 // Starts a pass that keeps the events of these kinds.
 rk_recorder rk_journal_begin(rk_journal *journal, int pass, unsigned kinds);
 
-// Notes why the pass could not be launched.
-void rk_journal_abandon(rk_journal *journal, const rk_error *error);
+// Notes why the pass could not be carried out, and whether any later one could.
+typedef enum { RK_ENDS_THE_TASK, RK_ENDS_THE_RUN } rk_gravity;
+void rk_journal_abandon(rk_journal *journal, const rk_error *error, rk_gravity gravity);
+
+// The reason, if the journal was abandoned with RK_ENDS_THE_RUN; otherwise RK_OK.
+rk_status rk_journal_check_run(const rk_journal *journal, rk_error *error);
 
 // Files each pass's events in its record, which must be open, and gives `interruption` to the pass
 // that was under way. The records point into the journal. Fails if the journal is damaged or
 // was abandoned; or if it overflowed, unless the task was interrupted anyway.
 rk_status rk_journal_read(const rk_journal *journal, rk_job_record *const *records, int passes,
                           rk_interruption interruption, rk_error *error);
+
+// For a pass whose ranks are other processes, each with a journal of its own
+
+size_t rk_journal_capacity(const rk_journal *journal);
+
+// The whole frames that have been written from byte `first` on, and their arrival elsewhere.
+const void *rk_journal_frames_from(const rk_journal *journal, size_t first, size_t *size);
+void rk_journal_add_frames(rk_journal *journal, const void *frames, size_t size);
+bool rk_journal_has_overflowed(const rk_journal *journal);
+void rk_journal_mark_overflow(rk_journal *journal);
+
+// Files the events so far of the pass that is under way.
+rk_status rk_journal_read_current(const rk_journal *journal, rk_job_record *record,
+                                  rk_error *error);
+
+// From here to the task's end the worker enforces the time limit, so the watchdog must not.
+void rk_journal_keep_own_time(rk_journal *journal);
+bool rk_journal_keeps_own_time(const rk_journal *journal);
+
+// What cut the pass short, as the worker saw it.
+void rk_journal_interrupt(rk_journal *journal, rk_interruption interruption);
+
+// Seconds that were not the task's own, such as a launch, and their total.
+void rk_journal_excuse(rk_journal *journal, double seconds);
+double rk_journal_excused(const rk_journal *journal);

@@ -16,7 +16,7 @@
 
 #include "runtime/base/clock.h"
 
-enum { IDLE = -1, TICK_MILLISECONDS = 20 };
+enum { IDLE = -1, TICK_MILLISECONDS = 20, CLEAN_UP_MILLISECONDS = 10000 };
 
 // The supervisor sends a task's number, and the worker answers with the seconds that it took.
 typedef struct {
@@ -46,9 +46,11 @@ _Noreturn static void serve(const rk_pool *pool, const worker *self, pid_t paren
             double start = rk_now();
             pool->work(pool->user, task, self->journal);
             fflush(stdout);
-            double seconds = rk_now() - start;
+            double seconds = rk_now() - start - rk_journal_excused(self->journal);
             send(self->socket, &seconds, sizeof seconds, MSG_NOSIGNAL);
         }
+        if (pool->retire)
+            pool->retire(pool->user);
     }
     _exit(0); // never back into the supervisor's code
 }
@@ -60,6 +62,7 @@ static rk_status start_worker(const rk_pool *pool, worker *self, rk_error *error
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
         return system_error(error, "connect to a worker");
     pid_t parent = getpid();
+    signal(SIGCHLD, SIG_DFL); // if it is ignored, wait statuses are lost
     fflush(NULL);
     pid_t child = fork();
     if (child == 0) {
@@ -77,10 +80,23 @@ static rk_status start_worker(const rk_pool *pool, worker *self, rk_error *error
     return RK_OK;
 }
 
-// Returns its wait status.
+static void dismiss(const worker *self) {
+    if (self->process && self->task == IDLE)
+        shutdown(self->socket, SHUT_WR);
+    else if (self->process)
+        kill(self->process, SIGKILL);
+}
+
+// Returns its wait status. A process that cleans up after the worker holds its socket open, so the
+// end of that means that all is gone.
 static int end_worker(worker *self) {
     int status = 0;
+    dismiss(self);
     if (self->process) {
+        struct pollfd watched = {.fd = self->socket, .events = POLLIN};
+        for (double answer = 0; poll(&watched, 1, CLEAN_UP_MILLISECONDS) > 0 &&
+                                recv(self->socket, &answer, sizeof answer, 0) > 0;)
+            continue;
         kill(self->process, SIGKILL);
         waitpid(self->process, &status, 0);
         close(self->socket);
@@ -103,8 +119,11 @@ static rk_status assign(supervisor *boss, worker *self, rk_error *error) {
 
 static rk_status attend(supervisor *boss, worker *self, bool has_news, rk_error *error) {
     const rk_pool *pool = boss->pool;
-    bool overdue = pool->timeout > 0 && self->busy_for >= pool->timeout;
-    if (self->task == IDLE || (!has_news && !overdue))
+    if (self->task == IDLE)
+        return RK_OK;
+    bool overdue = pool->timeout > 0 && self->busy_for >= pool->timeout &&
+                   !rk_journal_keeps_own_time(self->journal);
+    if (!has_news && !overdue)
         return RK_OK;
     rk_task_end end = {.task = self->task, .journal = self->journal, .seconds = self->busy_for};
     if (!has_news || recv(self->socket, &end.seconds, sizeof end.seconds, 0) != sizeof end.seconds)
@@ -115,6 +134,8 @@ static rk_status attend(supervisor *boss, worker *self, bool has_news, rk_error 
         };
     self->task = IDLE;
     boss->collected++;
+    if (rk_journal_check_run(self->journal, error) != RK_OK)
+        return error->status;
     return pool->collect(pool->user, &end, error) == RK_OK ? assign(boss, self, error)
                                                            : error->status;
 }
@@ -177,6 +198,8 @@ static rk_status run_with_signals_held(supervisor *boss, rk_error *error) {
         boss->workers[i].task = IDLE;
 
     rk_status status = supervise(boss, error);
+    for (int i = 0; i < boss->count; i++)
+        dismiss(&boss->workers[i]); // all first, so that they clean up side by side
     for (int i = 0; i < boss->count; i++) {
         end_worker(&boss->workers[i]);
         rk_journal_close(boss->workers[i].journal);

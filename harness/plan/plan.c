@@ -75,6 +75,16 @@ const char *rk_reason_to_skip(rk_cell cell) {
     return prediction->fixed_runs && cell.variant == RK_FIXED ? NULL : prediction->skip;
 }
 
+int rk_plan_most_ranks(const rk_plan *plan) {
+    int most = 1;
+    RK_EACH(pairing, plan->pairings) {
+        bool runs = !rk_reason_to_skip((rk_cell){.pairing = pairing, .variant = RK_FIXED});
+        if (runs && rk_world_size(&pairing->topology) > most)
+            most = rk_world_size(&pairing->topology);
+    }
+    return most;
+}
+
 int64_t rk_plan_size(const rk_plan *plan) {
     return (int64_t)plan->pairings.count * plan->variant_count * plan->seeds;
 }

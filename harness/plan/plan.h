@@ -39,5 +39,8 @@ rk_status rk_plan_add(rk_plan *plan, const rk_case *subject, const char *const *
 // Why the case itself passes the cell over, or NULL.
 const char *rk_reason_to_skip(rk_cell cell);
 
+// The largest world among the cells that will run; at least 1.
+int rk_plan_most_ranks(const rk_plan *plan);
+
 int64_t rk_plan_size(const rk_plan *plan);
 rk_cell rk_plan_cell(const rk_plan *plan, int64_t index);

@@ -36,7 +36,8 @@ static rk_status play_here(const rk_launch *launch, rk_error *error) {
     rk_cell cell = rk_plan_cell(launch->plan, 0);
     rk_evidence evidence;
     rk_outcome outcome;
-    rk_play_cell(cell, &launch->platform, journal);
+    rk_platform platform = launch->platform;
+    rk_play_cell(cell, &platform, journal);
     rk_assess_cell(cell, &(rk_task_end){.journal = journal}, &evidence, &outcome);
     rk_status status = launch->on_cell(launch->user, cell, &evidence, &outcome, error);
     rk_evidence_close(&evidence);

@@ -56,11 +56,14 @@ static void parse(rk_yaml *yaml, const char *text, size_t size) {
 
 const yaml_node_t *rk_yaml_open(rk_yaml *yaml, const char *path) {
     *yaml = (rk_yaml){.path = path};
-    char *text = NULL;
-    size_t size = 0;
-    if (rk_file_read(path, &text, &size, &yaml->error) == RK_OK)
-        parse(yaml, text, size);
-    free(text);
+    if (rk_file_read(path, &yaml->text, &yaml->size, &yaml->error) != RK_OK)
+        return NULL;
+    return rk_yaml_parse(yaml, path, yaml->text, yaml->size);
+}
+
+const yaml_node_t *rk_yaml_parse(rk_yaml *yaml, const char *path, char *text, size_t size) {
+    *yaml = (rk_yaml){.path = path, .text = text, .size = size};
+    parse(yaml, text, size);
     const yaml_node_t *root =
         rk_yaml_failed(yaml) ? NULL : yaml_document_get_root_node(&yaml->document);
     if (!root)
@@ -70,6 +73,7 @@ const yaml_node_t *rk_yaml_open(rk_yaml *yaml, const char *path) {
 
 void rk_yaml_close(rk_yaml *yaml) {
     yaml_document_delete(&yaml->document);
+    free(yaml->text);
 }
 
 static const yaml_node_t *node_at(rk_yaml *yaml, int id) {

@@ -12,12 +12,16 @@
 
 typedef struct {
     const char *path; // borrowed
+    char *text;
+    size_t size;
     yaml_document_t document;
     rk_error error;
 } rk_yaml;
 
 // Returns the root. Close the file whether or not this succeeds.
 const yaml_node_t *rk_yaml_open(rk_yaml *yaml, const char *path);
+// The same from a file's bytes, which it takes over, and frees.
+const yaml_node_t *rk_yaml_parse(rk_yaml *yaml, const char *path, char *text, size_t size);
 void rk_yaml_close(rk_yaml *yaml);
 
 static inline bool rk_yaml_failed(const rk_yaml *yaml) {

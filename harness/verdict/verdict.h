@@ -19,6 +19,7 @@ typedef struct {
     char reason[RK_MESSAGE_SIZE]; // for any verdict but a pass
     rk_examination examination;
     double seconds;
+    rk_job_cost cost; // of the variant alone
 } rk_outcome;
 
 // RK_NO_FINDING for a fixed variant, and for a faulty one where its bug hides.

@@ -14,9 +14,18 @@
 // No layer's tensor can have this name, and it is not saved.
 static const char median_name[] = "median step seconds";
 
+// What a rank needs besides the workload. It has no pointers, so that it can travel.
+typedef struct {
+    rk_topology topology;
+    uint64_t seed;
+    int steps;
+} training_order;
+
 typedef struct {
     const rk_training *training;
     rk_training_summary *summary;
+    rk_platform platform;
+    training_order order;
 } training_task;
 
 // Some rows of one step of `x` or `y`. A rank loads no more than its own.
@@ -53,16 +62,13 @@ static void observe_history(rk_context *ctx, const float *losses, double *second
     rk_observe(ctx, median_name, rk_tensor_from(ctx, ctx->host, RK_F64, RK_SCALAR, &median));
 }
 
-static void train_on_rank(rk_context *ctx, void *user) {
-    const training_task *task = user;
-    const rk_training *training = task->training;
-    rk_workload *workload = training->workload;
-    int steps = task->summary->steps;
+static void train(rk_context *ctx, rk_workload *workload, const training_order *order) {
+    int steps = order->steps;
     float *losses = RK_NEW(ctx, float, ctx->rank == 0 ? steps : 0);
     double *seconds = RK_NEW(ctx, double, ctx->rank == 0 ? steps : 0);
     rk_recipe recipe = workload->recipe;
     recipe.model = rk_workload_model(ctx, &workload->yaml, workload->layers);
-    rk_trainer *trainer = rk_trainer_new(ctx, &recipe, training->topology, training->seed);
+    rk_trainer *trainer = rk_trainer_new(ctx, &recipe, &order->topology, order->seed);
 
     for (int step = 0; step < steps && !rk_failed(ctx); step++) {
         double start = rk_now();
@@ -83,16 +89,48 @@ static void train_on_rank(rk_context *ctx, void *user) {
         observe_history(ctx, losses, seconds, steps);
 }
 
+static void train_here(rk_context *ctx, void *user) {
+    const training_task *task = user;
+    train(ctx, task->training->workload, &task->order);
+}
+
+static void train_described(rk_context *ctx, void *user) {
+    const training_order *order = ((const rk_portable_job *)user)->description;
+    rk_workload *workload = rk_workload_unpack(ctx, order + 1);
+    if (workload)
+        train(ctx, workload, order);
+}
+
+const rk_rank_program rk_training_program = {"training", train_described};
+
 // Without the ledger, so that the journal does not grow with the steps.
 static void work(void *user, int64_t number, rk_journal *journal) {
     (void)number;
-    const rk_training *training = ((training_task *)user)->training;
-    rk_job job = rk_job_for(training->topology);
-    job.main = train_on_rank;
-    job.user = user;
-    job.seed = training->seed;
-    rk_run_pass(&training->platform, job, journal, 0,
+    training_task *task = user;
+    rk_job job = rk_job_for(&task->order.topology);
+    job.main = train_here;
+    job.user = task;
+    job.seed = task->order.seed;
+    training_order *packed = NULL;
+    if (task->platform.has_cluster) {
+        packed = rk_workload_pack(task->training->workload, sizeof *packed, &job.portable.size);
+        if (!packed) {
+            rk_error error;
+            rk_error_no_memory(&error);
+            rk_journal_abandon(journal, &error, RK_ENDS_THE_RUN);
+            return;
+        }
+        *packed = task->order;
+        job.portable.program = rk_training_program.name;
+        job.portable.description = packed;
+    }
+    rk_run_pass(&task->platform, job, journal, 0,
                 RK_EVENT_BIT(RK_EVENT_TENSOR) | RK_EVENT_BIT(RK_EVENT_EXIT));
+    free(packed);
+}
+
+static void retire(void *user) {
+    rk_platform_close(&((training_task *)user)->platform);
 }
 
 static rk_status explain_failure(const rk_job_record *record, rk_error *error) {
@@ -113,10 +151,9 @@ static rk_status explain_failure(const rk_job_record *record, rk_error *error) {
 }
 
 static void summarize(const rk_job_record *record, rk_training_summary *summary) {
+    summary->cost = rk_record_cost(record);
     for (int rank = 0; rank < record->world_size; rank++) {
         const rk_exit_event *exit = record->ranks[rank].exit;
-        summary->traffic.collectives += exit->traffic.collectives;
-        summary->traffic.messages += exit->traffic.messages;
         if (exit->peak_bytes > summary->peak_bytes)
             summary->peak_bytes = exit->peak_bytes;
     }
@@ -215,14 +252,20 @@ rk_status rk_train_workload(const rk_training *training, rk_training_summary *su
         return error->status;
     *summary = (rk_training_summary){.ranks = rk_world_size(training->topology),
                                      .steps = (int)data.extent[0] * training->epochs};
+    training_task task = {training,
+                          summary,
+                          training->platform,
+                          {*training->topology, training->seed, summary->steps}};
+    rk_platform_prepare(&task.platform, summary->ranks, training->timeout);
     rk_pool pool = {
         .tasks = 1,
         .workers = 1,
         .timeout = training->timeout,
         .journal_bytes = journal_bytes_for(training->workload),
         .work = work,
+        .retire = retire,
         .collect = collect,
-        .user = &(training_task){training, summary},
+        .user = &task,
     };
     return rk_pool_run(&pool, error);
 }

@@ -19,11 +19,14 @@ typedef struct {
 typedef struct {
     int ranks, steps;
     double step_seconds; // the median, on rank 0
-    rk_traffic traffic;  // of all ranks
-    int64_t peak_bytes;  // of the fullest device
+    rk_job_cost cost;
+    int64_t peak_bytes; // of the fullest device
     double first_loss, last_loss;
 } rk_training_summary;
 
 // A rank's failure keeps its status. A crash or a timeout is RK_ASSERTION.
 rk_status rk_train_workload(const rk_training *training, rk_training_summary *summary,
                             rk_error *error);
+
+// The same, for ranks that are processes.
+extern const rk_rank_program rk_training_program;

@@ -1,9 +1,11 @@
 #include "harness/workload/workload.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
-#include "harness/launch/platform.h"
+#include "runtime/comm/sim/sim.h"
+#include "runtime/device/cpu/cpu.h"
 #include "runtime/nn/state.h"
 
 #define KEYS(...) ((const char *const[]){__VA_ARGS__, NULL})
@@ -52,6 +54,8 @@ static void read_tensors_path(rk_workload *workload, rk_yaml_field field) {
 static void read_settings(rk_workload *workload, const yaml_node_t *root) {
     rk_yaml *yaml = &workload->yaml;
     rk_recipe *recipe = &workload->recipe;
+    *recipe = rk_default_recipe();
+    recipe->initial_state = &workload->tensors;
     rk_yaml_is_mapping(yaml, root, "a workload",
                        KEYS("model", "loss", "optimizer", "clip_norm", "tensors"));
     workload->layers = rk_yaml_required(yaml, root, "model");
@@ -121,20 +125,18 @@ static void inspect(rk_context *ctx, void *user) {
 }
 
 rk_status rk_workload_open(rk_workload *workload, const char *path, rk_error *error) {
-    *workload = (rk_workload){.recipe = rk_default_recipe()};
-    workload->recipe.initial_state = &workload->tensors;
+    *workload = (rk_workload){0};
     read_settings(workload, rk_yaml_open(&workload->yaml, path));
     *error = workload->yaml.error;
     if (error->status != RK_OK)
         return error->status;
 
-    rk_platform platform = rk_default_platform();
     rk_job job = {.main = inspect,
                   .user = &(inspection){workload, error},
                   .world_size = 1,
-                  .driver = platform.driver};
+                  .driver = rk_cpu_driver()};
     rk_error job_error;
-    if (platform.run(&job, &job_error) != RK_OK && error->status == RK_OK)
+    if (rk_sim_run(&job, &job_error) != RK_OK && error->status == RK_OK)
         *error = job_error;
     return error->status;
 }
@@ -142,4 +144,44 @@ rk_status rk_workload_open(rk_workload *workload, const char *path, rk_error *er
 void rk_workload_close(rk_workload *workload) {
     rk_yaml_close(&workload->yaml);
     rk_safetensors_close(&workload->tensors);
+}
+
+void *rk_workload_pack(const rk_workload *workload, size_t room, size_t *size) {
+    const size_t sizes[] = {workload->yaml.size, workload->tensors.size};
+    *size = room + sizeof sizes + sizes[0] + sizes[1];
+    char *packed = malloc(*size);
+    if (packed) {
+        char *next = mempcpy(packed + room, sizes, sizeof sizes);
+        next = mempcpy(next, workload->yaml.text, sizes[0]);
+        memcpy(next, workload->tensors.bytes, sizes[1]);
+    }
+    return packed;
+}
+
+static void release_workload(void *workload) {
+    rk_workload_close(workload);
+}
+
+static char *copy_of(rk_context *ctx, const char *bytes, size_t size) {
+    char *copy = rk_allocated(ctx, malloc(size));
+    return copy ? memcpy(copy, bytes, size) : NULL;
+}
+
+rk_workload *rk_workload_unpack(rk_context *ctx, const void *packed) {
+    size_t sizes[2];
+    memcpy(sizes, packed, sizeof sizes);
+    const char *files = (const char *)packed + sizeof sizes;
+    rk_workload *workload = RK_NEW_OBJECT(ctx, rk_workload, release_workload);
+    char *text = workload ? copy_of(ctx, files, sizes[0]) : NULL;
+    if (!text)
+        return NULL;
+    read_settings(workload, rk_yaml_parse(&workload->yaml, "the workload", text, sizes[0]));
+    char *tensors = copy_of(ctx, files + sizes[0], sizes[1]);
+    rk_error error = workload->yaml.error;
+    if (tensors)
+        rk_safetensors_parse(&workload->tensors, tensors, sizes[1], &error);
+    if (error.status != RK_OK)
+        rk_fail(ctx, error.status, "%s", error.message);
+    check_data(ctx, workload);
+    return rk_failed(ctx) ? NULL : workload;
 }

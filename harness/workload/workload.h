@@ -20,5 +20,12 @@ typedef struct {
 rk_status rk_workload_open(rk_workload *workload, const char *path, rk_error *error);
 void rk_workload_close(rk_workload *workload);
 
+// Both files' bytes, for a rank that may not share our file system. The caller frees the result,
+// which has `room` bytes of the caller's own at its start. NULL if memory ran out.
+void *rk_workload_pack(const rk_workload *workload, size_t room, size_t *size);
+
+// From what follows those bytes; it was checked before it was packed. It belongs to the scope.
+rk_workload *rk_workload_unpack(rk_context *ctx, const void *packed);
+
 // The `model` list as a sequence. A fault of the file is left in the YAML's error.
 rk_module *rk_workload_model(rk_context *ctx, rk_yaml *yaml, rk_yaml_field layers);

@@ -10,6 +10,7 @@ typedef enum {
     RK_EVENT_GROUP,     // rk_group_event     int members[]
     RK_EVENT_POSTED,    // rk_ledger_entry    -
     RK_EVENT_COMPLETED, // int                -             the index of a ledger entry
+    RK_EVENT_WAITING,   // rk_ticket          -             a wait has grown long
     RK_EVENT_ENTERED,   // text               -             a model's forward began
     RK_EVENT_LEFT,      // rk_status          -             and ended
     RK_EVENT_FAILED,    // text               -

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "runtime/base/clock.h"
 #include "runtime/device/cpu/cpu.h"
 #include "runtime/tensor/observe.h"
 
@@ -45,10 +46,11 @@ static void set_up(rk_context *ctx, const rk_job *job) {
     ctx->world = rk_group_of(ctx, "world", everyone, job->world_size);
 }
 
-static void report_exit(rk_context *ctx) {
+static void report_exit(rk_context *ctx, double start) {
     rk_exit_event event = {
         .status = rk_status_of(ctx),
         .leaked_bytes = rk_memory_in_use(ctx).live_bytes,
+        .seconds = rk_now() - start,
         .traffic = ctx->comm->traffic,
     };
     rk_text_copy(event.message, sizeof event.message, ctx->error.message);
@@ -67,6 +69,7 @@ rk_status rk_run_rank(const rk_job *job, int rank, rk_transport transport, rk_er
     rk_context *ctx = &context;
     ctx->comm = &comm;
 
+    double start = rk_now();
     rk_scope life = rk_scope_open(ctx);
     set_up(ctx, job);
     rk_scope work = rk_scope_open(ctx);
@@ -75,7 +78,7 @@ rk_status rk_run_rank(const rk_job *job, int rank, rk_transport transport, rk_er
     rk_wait(ctx, comm.last_ticket);
     rk_scope_close(ctx, work);
     rk_comm_close(&comm);
-    report_exit(ctx);
+    report_exit(ctx, start);
 
     rk_reclaim_tensors(ctx);
     rk_scope_close(ctx, life);

@@ -5,10 +5,19 @@
 
 enum { RK_MAX_DEVICES = 64 };
 
+// How a process other than the caller's finds the job: a program that it knows by this name, and
+// bytes for that program to read.
+typedef struct {
+    const char *program;
+    const void *description;
+    size_t size;
+} rk_portable_job;
+
 typedef struct {
     // Runs in a scope of its own. The rank has failed if it leaves a failure in the context.
     void (*main)(rk_context *ctx, void *user);
     void *user;
+    rk_portable_job portable; // instead of those two, where ranks are processes
 
     int world_size;
     int devices;    // a rank; 0 means 1
@@ -25,6 +34,7 @@ typedef struct {
     char location[96];    // "file:line", or empty
     int64_t leaked_bytes; // device memory that outlived the rank's scopes
     int64_t peak_bytes;   // of its fullest device
+    double seconds;       // of its whole life
     rk_traffic traffic;
 } rk_exit_event;
 

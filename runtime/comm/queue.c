@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "runtime/base/clock.h"
+
 // Failures point at the caller's line.
 #define require(ctx, request, condition, status, ...)                                              \
     (!rk_failed(ctx) &&                                                                            \
@@ -98,7 +100,9 @@ static rk_ticket enqueue(rk_context *ctx, const rk_request *requests, int count,
     comm->newest = work;
     if (!comm->current)
         comm->current = work;
+    double start = rk_now();
     comm->transport.progress(comm->transport.self, comm);
+    comm->traffic.seconds += rk_now() - start;
     return comm->last_ticket;
 }
 
@@ -112,11 +116,18 @@ rk_ticket rk_post_batch(rk_context *ctx, const rk_request *requests, int count) 
 
 void rk_transfer_complete(rk_comm *comm, rk_transfer *transfer) {
     transfer->done = true;
+    if (transfer->request.op != RK_RECEIVE)
+        comm->traffic.bytes += rk_bytes(transfer->request.tensor);
     rk_emit(comm->ctx, (rk_event){.kind = RK_EVENT_COMPLETED,
                                   .body = &transfer->ledger_index,
                                   .body_size = sizeof(int)});
     if (--comm->current->unfinished == 0)
         comm->current = comm->current->next;
+}
+
+rk_status rk_work_never_ends(const rk_work *work, rk_error *error) {
+    return rk_error_set(error, RK_ABORTED, "its %s can never finish",
+                        rk_comm_op_name(work->transfers[0].request.op));
 }
 
 static void free_oldest(rk_comm *comm) {
@@ -135,7 +146,10 @@ rk_status rk_wait(rk_context *ctx, rk_ticket ticket) {
     rk_comm *comm = ctx->comm;
     while (!rk_failed(ctx) && comm->oldest && comm->oldest->ticket <= ticket) {
         rk_error error;
-        if (comm->transport.wait(comm->transport.self, comm, comm->oldest, &error) != RK_OK)
+        double start = rk_now();
+        rk_status status = comm->transport.wait(comm->transport.self, comm, comm->oldest, &error);
+        comm->traffic.seconds += rk_now() - start;
+        if (status != RK_OK)
             return rk_fail_at(ctx, comm->oldest->transfers[0].request.where, error.status, "%s",
                               error.message);
         free_oldest(comm);

@@ -34,6 +34,8 @@ typedef struct {
 
 typedef struct {
     int64_t collectives, messages; // posted; a message is a send
+    int64_t bytes;  // of its sends and its own parts of collectives, once they have ended
+    double seconds; // spent posting and waiting
 } rk_traffic;
 
 struct rk_comm {
@@ -52,6 +54,14 @@ struct rk_comm {
 
 // For the backend to call on a transfer of `comm->current`, which moves on once all are done.
 void rk_transfer_complete(rk_comm *comm, rk_transfer *transfer);
+
+// For a backend's `wait` to fail with, once no rank can move.
+rk_status rk_work_never_ends(const rk_work *work, rk_error *error);
+
+// Whether a message of this size goes without waiting for its receiver.
+static inline bool rk_is_eager(int64_t bytes, int64_t eager) {
+    return eager > 0 && bytes <= eager;
+}
 
 // Leaves the transport, and frees the groups and whatever is still queued.
 void rk_comm_close(rk_comm *comm);

@@ -88,7 +88,8 @@ static rk_status check_tiling(rk_safetensors *file, const char *data, const char
     return RK_OK;
 }
 
-static rk_status parse(rk_safetensors *file, size_t size, rk_error *error) {
+rk_status rk_safetensors_parse(rk_safetensors *file, char *bytes, size_t size, rk_error *error) {
+    *file = (rk_safetensors){.bytes = bytes, .size = size};
     uint64_t header_size = 0;
     if (size >= LENGTH_BYTES)
         memcpy(&header_size, file->bytes, LENGTH_BYTES);
@@ -124,7 +125,9 @@ rk_status rk_safetensors_read(rk_safetensors *file, const char *path, rk_error *
     size_t size = 0;
     if (rk_file_read(path, &file->bytes, &size, error) != RK_OK)
         return error->status;
-    return parse(file, size, error) == RK_OK ? RK_OK : rk_error_prefix(error, "%s", path);
+    return rk_safetensors_parse(file, file->bytes, size, error) == RK_OK
+               ? RK_OK
+               : rk_error_prefix(error, "%s", path);
 }
 
 void rk_safetensors_close(rk_safetensors *file) {

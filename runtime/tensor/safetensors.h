@@ -16,11 +16,14 @@ typedef struct {
 typedef struct {
     RK_ARRAY(rk_stored_tensor) tensors; // pointing into the two below
     char *bytes;
+    size_t size;
     struct json_t *header;
 } rk_safetensors;
 
 // Close the file whether or not this succeeds.
 rk_status rk_safetensors_read(rk_safetensors *file, const char *path, rk_error *error);
+// The same from a file's bytes, which it takes over, and frees. An error names no file.
+rk_status rk_safetensors_parse(rk_safetensors *file, char *bytes, size_t size, rk_error *error);
 void rk_safetensors_close(rk_safetensors *file);
 
 // NULL if there is none.

@@ -95,7 +95,8 @@ static void a_run_that_is_refused_leaves_no_database(void **state) {
         {2, "-j", "many", "-j must be"},
         {2, "-json", "pipeline", "did you mean --json?"},
         {2, "--seed=9007199254740991", "--seeds=2", "beyond the largest seed"},
-        {3, "--backend", "mpi", "no mpi backend"},
+        {3, "--backend", "nccl", "no nccl backend"},
+        {2, "--hostfile", "hosts", "need --backend mpi"},
         {3, "--device", "cuda", "no cuda device"},
     };
     for (int i = 0; i < RK_LENGTH(table); i++)

@@ -148,7 +148,7 @@ static void try_message(rk_network *network, int rank, rk_transfer *transfer) {
         complete(network, peer, partner);
     } else if (!sending) {
         collect_letter(network, rank, transfer);
-    } else if (network->eager > 0 && rk_bytes(request->tensor) <= network->eager) {
+    } else if (rk_is_eager(rk_bytes(request->tensor), network->eager)) {
         post_letter(network, rank, peer, transfer);
     }
 }

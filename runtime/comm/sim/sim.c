@@ -45,8 +45,7 @@ static rk_status wait_for(void *self, rk_comm *comm, const rk_work *work, rk_err
         return RK_OK;
     if (network->error.status != RK_OK)
         return rk_error_set(error, network->error.status, "%s", network->error.message);
-    return rk_error_set(error, RK_ABORTED, "its %s can never finish",
-                        rk_comm_op_name(work->transfers[0].request.op));
+    return rk_work_never_ends(work, error);
 }
 
 static void leave(void *self, rk_comm *comm) {

@@ -68,9 +68,8 @@ static rk_value call_layers(rk_context *ctx, rk_graph *graph, rk_value x) {
 
 rk_graph *rk_graph_of_layers(rk_context *ctx, rk_module *sequential, int ranks, int chunks) {
     rk_graph *graph = rk_graph_new(ctx, call_layers);
-    if (!rk_require(
-            ctx, rk_is_sequential(sequential), RK_UNSUPPORTED,
-            "only a sequence of layers, or a graph of blocks, can be cut into pipeline stages"))
+    if (!rk_require(ctx, rk_is_sequential(sequential), RK_INVALID, "%s is no sequence of layers",
+                    sequential->kind))
         return NULL;
     graph->root = sequential;
     int layers = sequential->children.count;

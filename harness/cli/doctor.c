@@ -1,0 +1,81 @@
+#include <string.h>
+
+#include "harness/cli/command.h"
+#include "harness/launch/environment.h"
+#include "harness/launch/probe.h"
+#include "reports/terminal.h"
+#include "runtime/device/cpu/cpu.h"
+
+enum { INDENT = 16 };
+
+typedef struct {
+    const char *kind, *name;
+    const char *backend, *device; // what to try it with
+} component;
+
+static const component components[] = {
+    {"backend", "sim", .backend = "sim"},   {"backend", "mpi", .backend = "mpi"},
+    {"backend", "nccl", .backend = "nccl"}, {"device", "cpu", .device = "cpu"},
+    {"device", "cuda", .device = "cuda"},
+};
+
+// `version` and `problem` may each be NULL.
+static void print_state(const rk_options *options, const component *part, const char *version,
+                        const char *problem) {
+    if (options->given & RK_OPTION_JSON) {
+        rk_print_json_line(stdout,
+                           json_pack("{s:s, s:s, s:b, s:o, s:o}", "kind", part->kind, "name",
+                                     part->name, "works", !problem, "version",
+                                     rk_json_text(version), "problem", rk_json_text(problem)));
+        return;
+    }
+    rk_terminal terminal = rk_terminal_for(stdout);
+    printf("%-8s%s%-8s%s%s%s%s%s%s\n", part->kind, terminal.bold, part->name, terminal.plain,
+           problem ? terminal.yellow : terminal.green, problem ? "unavailable" : "works",
+           terminal.plain, version ? ": " : "", version ? version : "");
+    if (problem)
+        rk_print_paragraph(&terminal, "", INDENT, problem);
+}
+
+// Fails only on bad input, or when interrupted.
+static rk_status examine(const rk_options *options, const component *part, rk_error *error) {
+    bool is_mpi = part->backend && strcmp(part->backend, "mpi") == 0;
+    rk_label built_in = rk_label_of("Rankle %s", rk_build_commit());
+    const char *version = NULL;
+    rk_platform platform;
+    rk_status status =
+        rk_find_platform(part->backend, part->device,
+                         is_mpi ? rk_placement_of(options) : (rk_placement){0}, &platform, error);
+    if (status == RK_OK) {
+        version = is_mpi         ? platform.cluster.mpirun.version.text
+                  : part->device ? rk_cpu_blas_version()
+                                 : built_in.text;
+        status = rk_probe_platform(platform, error);
+    }
+    if (status != RK_OK && status != RK_SYSTEM)
+        return status;
+    print_state(options, part, version, status == RK_OK ? NULL : error->message);
+    return RK_OK;
+}
+
+static rk_status doctor(const rk_options *options, rk_exit_code *code, rk_error *error) {
+    *code = RK_EXIT_AS_EXPECTED;
+    if (options->operands.count > 0)
+        return rk_error_set(error, RK_INVALID, "doctor takes only options, not '%s'",
+                            options->operands.items[0]);
+    for (int i = 0; i < RK_LENGTH(components); i++)
+        if (examine(options, &components[i], error) != RK_OK)
+            return error->status;
+    return RK_OK;
+}
+
+const rk_command rk_doctor_command = {
+    .name = "doctor",
+    .summary = "Say what this machine can run, and how to get the rest",
+    .description = "Tries each backend and device with a job of two ranks, and prints its version "
+                   "or its problem.",
+    .examples = "  rankle doctor\n"
+                "  rankle doctor --hostfile hosts --json\n",
+    .options = RK_PLACEMENT_OPTIONS | RK_OPTION_JSON,
+    .run = doctor,
+};

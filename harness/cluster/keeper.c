@@ -1,0 +1,161 @@
+#include "harness/cluster/keeper.h"
+
+#include <ctype.h>
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <limits.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "runtime/base/clock.h"
+#include "runtime/base/text.h"
+
+// mpirun cleans up after one SIGTERM, on other hosts too, but a second makes it give that up.
+#define SECONDS_TO_END_UNASKED 1.5
+#define SECONDS_AFTER_SIGTERM 3.0
+
+static bool ends_within(pid_t process, double seconds) {
+    for (double start = rk_now(); waitpid(process, NULL, WNOHANG) == 0; poll(NULL, 0, 2))
+        if (rk_now() - start >= seconds)
+            return false;
+    return true;
+}
+
+static pid_t parent_of(const char *process) {
+    char line[512] = "";
+    FILE *stream = isdigit((unsigned char)process[0])
+                       ? fopen(rk_label_of("/proc/%s/stat", process).text, "r")
+                       : NULL;
+    if (!stream)
+        return 0;
+    const char *after_name = fgets(line, sizeof line, stream) ? strrchr(line, ')') : NULL;
+    fclose(stream);
+    int parent = 0;
+    return after_name && sscanf(after_name, ") %*c %d", &parent) == 1 ? parent : 0;
+}
+
+// The keeper adopts orphans, so killing its children round after round reaches every descendant,
+// whatever session or process group it has moved to.
+static void kill_descendants(void) {
+    while (waitpid(-1, NULL, WNOHANG) >= 0) {
+        DIR *processes = opendir("/proc");
+        if (!processes)
+            return;
+        for (const struct dirent *entry; (entry = readdir(processes));)
+            if (parent_of(entry->d_name) == getpid())
+                kill((pid_t)strtol(entry->d_name, NULL, 10), SIGKILL);
+        closedir(processes);
+        poll(NULL, 0, 1);
+    }
+}
+
+static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *place) {
+    (void)facts;
+    (void)kind;
+    (void)place;
+    remove(path);
+    return 0;
+}
+
+_Noreturn static void become_command(const rk_kept_command *command, const char *folder, int log) {
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+    dup2(log, STDERR_FILENO);
+    setenv("TMPDIR", folder, 1);
+    command->prepare(command->user);
+    execvp(command->arguments[0], command->arguments);
+    dprintf(log, "cannot run %s: %s", command->arguments[0], strerror(errno));
+    _exit(127);
+}
+
+static void see_it_out(pid_t command, int lifeline) {
+    bool ended = false;
+    while (!ended && poll(&(struct pollfd){.fd = lifeline, .events = POLLIN}, 1, 50) <= 0)
+        ended = ends_within(command, 0);
+    if (!ended && !ends_within(command, SECONDS_TO_END_UNASKED)) {
+        kill(command, SIGTERM);
+        ends_within(command, SECONDS_AFTER_SIGTERM);
+    }
+}
+
+_Noreturn static void keep(const rk_kept_command *command, int lifeline, int log) {
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, NULL);
+    signal(SIGCHLD, SIG_DFL);
+    setsid();
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    prctl(PR_SET_NAME, "mpirun-keeper");
+    close(command->file_to_close);
+
+    const char *base = getenv("TMPDIR");
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s/rankle-XXXXXX", base && base[0] ? base : "/tmp");
+    if (!mkdtemp(folder)) {
+        dprintf(log, "cannot make the folder %s: %s", folder, strerror(errno));
+        _exit(1);
+    }
+    pid_t process = fork();
+    if (process == 0)
+        become_command(command, folder, log);
+    if (process > 0)
+        see_it_out(process, lifeline);
+    kill_descendants();
+    nftw(folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    _exit(0);
+}
+
+rk_status rk_keeper_start(rk_keeper *keeper, const rk_kept_command *command, rk_error *error) {
+    int ends[2] = {-1, -1};
+    *keeper = (rk_keeper){.process = -1, .log = memfd_create("log", MFD_CLOEXEC)};
+    if (keeper->log >= 0 && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0)
+        keeper->process = fork();
+    if (keeper->process == 0) {
+        close(ends[0]);
+        keep(command, ends[1], keeper->log);
+    }
+    if (keeper->process < 0) {
+        rk_error_set(error, RK_SYSTEM, "cannot start %s: %s", command->arguments[0],
+                     strerror(errno));
+        close(ends[0]);
+        close(keeper->log);
+    }
+    close(ends[1]);
+    keeper->lifeline = ends[0];
+    return keeper->process < 0 ? RK_SYSTEM : RK_OK;
+}
+
+// Open MPI frames its messages with rules of dashes, which are left out.
+static void read_as_one_line(int file, char *line, size_t size) {
+    char text[4096] = "";
+    line[0] = '\0';
+    if (pread(file, text, sizeof text - 1, 0) <= 0)
+        return;
+    char *rest = text;
+    for (const char *word = NULL; (word = strsep(&rest, " \t\r\n"));)
+        if (word[strspn(word, "-")])
+            rk_text_append(line, size, "%s%s", line[0] ? " " : "", word);
+}
+
+void rk_keeper_end(rk_keeper *keeper, char *log, size_t log_size) {
+    close(keeper->lifeline);
+    while (waitpid(keeper->process, NULL, 0) < 0 && errno == EINTR)
+        continue;
+    read_as_one_line(keeper->log, log, log_size);
+    close(keeper->log);
+}

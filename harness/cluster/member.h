@@ -1,0 +1,35 @@
+// A member of a cluster: what mpirun starts. It is two processes.
+//
+// The rank runs the jobs, and writes its events to a journal. Its parent, the shepherd, runs none
+// of a job's code. It passes the journal on to the coordinator, and says when the rank stops or
+// dies; so a crash loses no event, on any host. If the coordinator goes, the shepherd ends the
+// rank.
+#pragma once
+
+#include <stdatomic.h>
+
+#include "harness/launch/journal.h"
+
+// A job's main function, under the name by which rk_portable_job asks for it. `user` is the
+// rk_portable_job.
+typedef struct {
+    const char *name;
+    void (*main)(rk_context *ctx, void *user);
+} rk_rank_program;
+
+// For main to call when its first argument is RK_RANK_ARGUMENT. `programs` ends with NULL.
+rk_status rk_serve_as_member(char **arguments, const rk_rank_program *const *programs,
+                             rk_error *error);
+
+// What the shepherd and the rank share.
+typedef struct {
+    int rank, size;
+    const char *plugin;
+    const rk_rank_program *const *programs;
+    rk_journal *journal;
+    atomic_bool *stopped; // set by the shepherd, once no rank can move
+    int socket;           // each has its own end
+} rk_member;
+
+// The rank's process, until the shepherd hangs up. False if MPI could not be used or ended well.
+bool rk_serve_jobs(const rk_member *member);

@@ -1,0 +1,142 @@
+#include "harness/cluster/mpirun.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "runtime/base/array.h"
+
+#define INSTALL_HINT "on Debian or Ubuntu, `apt-get install openmpi-bin libopenmpi-dev`"
+
+static rk_status read_version(rk_mpirun *mpirun, rk_error *error) {
+    char line[128] = "";
+    FILE *output = popen("mpirun --version 2>/dev/null", "r");
+    bool answered = output && fgets(line, sizeof line, output);
+    while (answered && fgetc(output) != EOF)
+        continue;
+    if (output)
+        pclose(output);
+    line[strcspn(line, "\n")] = '\0';
+    const char *after_name = strstr(line, "(Open MPI) ");
+    if (!answered)
+        return rk_error_set(error, RK_SYSTEM,
+                            "the mpi backend needs Open MPI, and there is no working mpirun on "
+                            "PATH: install it (" INSTALL_HINT "), and run `make`");
+    if (!after_name)
+        return rk_error_set(error, RK_SYSTEM,
+                            "the mpi backend needs Open MPI, but the mpirun on PATH says '%s'; put "
+                            "Open MPI's first",
+                            line);
+    mpirun->version = rk_label_of("Open MPI %s", strchr(after_name, ')') + 2);
+    return RK_OK;
+}
+
+static rk_status find_plugin(rk_mpirun *mpirun, const char *folder, rk_error *error) {
+    if (readlink("/proc/self/exe", mpirun->program, sizeof mpirun->program - 1) <= 0)
+        return rk_error_set(error, RK_SYSTEM, "cannot find this program's own path: %s",
+                            strerror(errno));
+    rk_text_copy(mpirun->plugin, sizeof mpirun->plugin, folder ? folder : mpirun->program);
+    if (!folder)
+        *strrchr(mpirun->plugin, '/') = '\0';
+    rk_text_append(mpirun->plugin, sizeof mpirun->plugin, "/rankle-mpi.so");
+    if (access(mpirun->plugin, R_OK) != 0)
+        return rk_error_set(error, RK_SYSTEM,
+                            "the mpi backend needs %s, which is built only where mpicc is found: "
+                            "install Open MPI with its headers (" INSTALL_HINT "), and run `make`",
+                            mpirun->plugin);
+    return RK_OK;
+}
+
+rk_status rk_find_mpirun(rk_mpirun *mpirun, rk_placement placement, const char *plugin_folder,
+                         rk_error *error) {
+    *mpirun = (rk_mpirun){.placement = placement};
+    if (placement.hostfile && access(placement.hostfile, R_OK) != 0)
+        return rk_error_set(error, RK_INVALID, "cannot read the hostfile %s: %s",
+                            placement.hostfile, strerror(errno));
+    return read_version(mpirun, error) == RK_OK ? find_plugin(mpirun, plugin_folder, error)
+                                                : error->status;
+}
+
+// Whether the user gives mpirun this option, with one dash or two.
+static bool passes(const rk_placement *placement, const char *option) {
+    for (int i = 0; i < placement->argument_count; i++) {
+        const char *argument = placement->arguments[i];
+        const char *name = argument + strspn(argument, "-");
+        if (name != argument && strcspn(name, "=") == strlen(option) &&
+            strncmp(name, option, strlen(option)) == 0)
+            return true;
+    }
+    return false;
+}
+
+bool rk_may_use_other_hosts(const rk_placement *placement) {
+    static const char *const options[] = {"H",           "host",     "hostfile",
+                                          "machinefile", "rankfile", "default-hostfile"};
+    static const char *const allocations[] = {"SLURM_JOB_ID", "SLURM_JOBID", "PBS_JOBID",
+                                              "LSB_JOBID"};
+    bool any = placement->hostfile;
+    for (int i = 0; i < RK_LENGTH(options); i++)
+        any = any || passes(placement, options[i]);
+    for (int i = 0; i < RK_LENGTH(allocations); i++)
+        any = any || getenv(allocations[i]);
+    return any;
+}
+
+typedef struct {
+    const rk_placement *placement;
+    const rk_listener *listener;
+} launch_facts;
+
+// These are defaults: the user's own variables and arguments override them.
+static void set_environment(const void *user) {
+    const launch_facts *facts = user;
+    setenv(RK_INVITATION_VARIABLE, facts->listener->invitation, 1);
+    setenv("OPENBLAS_NUM_THREADS", "1", 1); // or every rank starts a thread a core
+    setenv("OMPI_MCA_mpi_yield_when_idle", "1", 0);
+    setenv("OMPI_MCA_odls_base_sigkill_timeout", "0", 0); // saves a second after a crash
+    if (!rk_may_use_other_hosts(facts->placement)) {      // saves probing for networks
+        setenv("OMPI_MCA_pml", "ob1", 0);
+        setenv("OMPI_MCA_btl", "self,vader", 0);
+    }
+}
+
+rk_status rk_start_mpirun(const rk_mpirun *mpirun, int ranks, size_t journal_bytes,
+                          const rk_listener *listener, rk_keeper *keeper, rk_error *error) {
+    enum { MOST_OF_OUR_OWN = 24 };
+    const rk_placement *placement = &mpirun->placement;
+    const char **words = calloc(MOST_OF_OUR_OWN + placement->argument_count, sizeof *words);
+    if (!words)
+        return rk_error_no_memory(error);
+    rk_label count = rk_label_of("%d", ranks);
+    rk_label bytes = rk_label_of("%zu", journal_bytes);
+    const char **next = words;
+#define ADD(...)                                                                                   \
+    next = mempcpy(next, (const char *[]){__VA_ARGS__}, sizeof((const char *[]){__VA_ARGS__}))
+
+    ADD("mpirun", "-n", count.text, "-x", RK_INVITATION_VARIABLE, "-x", "OPENBLAS_NUM_THREADS");
+    if (geteuid() == 0 && !passes(placement, "allow-run-as-root"))
+        ADD("--allow-run-as-root");
+    // Ranks go round the hosts, so that even a cell of two crosses the network.
+    if (!passes(placement, "map-by"))
+        ADD("--map-by", passes(placement, "oversubscribe") ? "node" : "node:OVERSUBSCRIBE");
+    if (!passes(placement, "bind-to")) // or concurrent jobs would all take core 0
+        ADD("--bind-to", "none");
+    if (placement->hostfile)
+        ADD("--hostfile", placement->hostfile);
+    for (int i = 0; i < placement->argument_count; i++)
+        ADD(placement->arguments[i]);
+    ADD(mpirun->program, RK_RANK_ARGUMENT, mpirun->plugin, bytes.text);
+#undef ADD
+
+    rk_kept_command command = {
+        .arguments = (char *const *)words,
+        .prepare = set_environment,
+        .user = &(launch_facts){placement, listener},
+        .file_to_close = listener->socket,
+    };
+    rk_status status = rk_keeper_start(keeper, &command, error);
+    free(words);
+    return status;
+}

@@ -1,0 +1,36 @@
+// Open MPI's launcher, versions 4.1 and 5: finding it, and what to tell it.
+#pragma once
+
+#include <limits.h>
+
+#include "harness/cluster/keeper.h"
+#include "harness/cluster/rendezvous.h"
+#include "runtime/base/text.h"
+
+// The first argument of a process that mpirun starts as a rank. It is not a command for people.
+#define RK_RANK_ARGUMENT "--be-a-rank"
+
+// Where the ranks go. The strings are borrowed.
+typedef struct {
+    const char *hostfile;         // optional
+    const char *const *arguments; // more for mpirun
+    int argument_count;
+} rk_placement;
+
+typedef struct {
+    rk_placement placement;
+    char program[PATH_MAX], plugin[PATH_MAX]; // which every host needs at these same paths
+    rk_label version;                         // "Open MPI 4.1.4"
+} rk_mpirun;
+
+// Looks for mpirun on PATH, and for the plugin in `plugin_folder`, or if that is NULL beside this
+// program. RK_SYSTEM, with the remedy, if either is missing.
+rk_status rk_find_mpirun(rk_mpirun *mpirun, rk_placement placement, const char *plugin_folder,
+                         rk_error *error);
+
+// By a hostfile, by mpirun's own options for hosts, or by a batch system's allocation.
+bool rk_may_use_other_hosts(const rk_placement *placement);
+
+// Starts this program as that many ranks, each with a journal of this size.
+rk_status rk_start_mpirun(const rk_mpirun *mpirun, int ranks, size_t journal_bytes,
+                          const rk_listener *listener, rk_keeper *keeper, rk_error *error);

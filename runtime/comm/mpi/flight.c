@@ -1,0 +1,181 @@
+#include "runtime/comm/mpi/flight.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+// The analyzer's MPI checker expects each request to be waited for where it is made.
+// NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker)
+
+static MPI_Datatype datatype_of(const rk_flight *flight) {
+    const MPI_Datatype datatypes[RK_DTYPES] = {[RK_F32] = MPI_FLOAT,
+                                               [RK_F64] = MPI_DOUBLE,
+                                               [RK_I32] = MPI_INT32_T,
+                                               [RK_I64] = MPI_INT64_T};
+    return datatypes[flight->about.signature.dtype];
+}
+
+static int count_of(const rk_flight *flight) {
+    return (int)rk_count(flight->request->tensor);
+}
+
+static rk_note note_about(const rk_flight *flight, rk_note_kind kind) {
+    rk_note note = flight->about;
+    note.kind = kind;
+    return note;
+}
+
+static bool is_root(const rk_request *request) {
+    return request->peer == request->group->index;
+}
+
+static const rk_tensor *input_of(const rk_request *request) {
+    if (request->op == RK_RECEIVE || (request->op == RK_BROADCAST && !is_root(request)))
+        return NULL;
+    return request->op == RK_REDUCE_SCATTER ? request->all : request->tensor;
+}
+
+static rk_tensor *output_of(const rk_request *request) {
+    if (request->op == RK_SEND || (request->op == RK_BROADCAST && is_root(request)) ||
+        (request->op == RK_REDUCE && !is_root(request)))
+        return NULL;
+    return request->op == RK_ALL_GATHER ? request->all : request->tensor;
+}
+
+void rk_flight_begin(rk_flight *flight, rk_context *ctx, rk_mailbox *mailbox,
+                     const rk_transfer *transfer, int64_t eager, int tag) {
+    rk_mpi *mpi = mailbox->mpi;
+    const rk_request *request = &transfer->request;
+    int64_t bytes = rk_bytes(request->tensor);
+    *flight = (rk_flight){
+        .request = request,
+        .about = {.tag = tag,
+                  .group = request->group->id,
+                  .sequence = transfer->sequence,
+                  .signature = rk_signature_of(request)},
+        .eager = !rk_is_collective(request->op) && rk_is_eager(bytes, eager),
+        .operation = MPI_REQUEST_NULL,
+    };
+    if (rk_count(request->tensor) > INT_MAX ||
+        (flight->eager && bytes > INT_MAX - (int64_t)sizeof(rk_note)))
+        rk_error_set(&mpi->error, RK_SYSTEM, "%s is too large for MPI's counts",
+                     rk_signature_label(&flight->about.signature).text);
+    flight->part = rk_mpi_allocate(mpi, bytes);
+    flight->all = rk_mpi_allocate(mpi, rk_bytes(request->all));
+    if (mpi->error.status != RK_OK)
+        return;
+    if (input_of(request))
+        rk_read(ctx, input_of(request),
+                request->op == RK_REDUCE_SCATTER ? flight->all : flight->part);
+
+    int peer = flight->about.signature.peer;
+    if (rk_is_collective(request->op) && request->group->index != 0) {
+        rk_send_note(mailbox, request->group->members[0], note_about(flight, RK_NOTE_ARRIVED), NULL,
+                     0);
+    } else if (request->op == RK_SEND && flight->eager) {
+        rk_send_note(mailbox, peer, note_about(flight, RK_NOTE_LETTER), flight->part, bytes);
+        flight->moving = true;
+    } else if (request->op == RK_RECEIVE && !flight->eager) {
+        flight->moving = RK_MPI(mpi, MPI_Irecv, flight->part, count_of(flight), datatype_of(flight),
+                                peer, tag, mpi->data, &flight->operation);
+        rk_send_note(mailbox, peer, note_about(flight, RK_NOTE_RECEIVING), NULL, 0);
+    }
+}
+
+static bool start_collective(rk_flight *flight, rk_mpi *mpi) {
+    const MPI_Op reductions[] = {[RK_SUM] = MPI_SUM, [RK_MAX] = MPI_MAX, [RK_MIN] = MPI_MIN};
+    const rk_request *request = flight->request;
+    MPI_Comm group =
+        rk_mpi_communicator(mpi, request->group->id, request->group->members, request->group->size);
+    MPI_Op how = reductions[flight->about.signature.reduction];
+    MPI_Datatype type = datatype_of(flight);
+    MPI_Request *started = &flight->operation;
+    int count = count_of(flight);
+    void *part = flight->part;
+    switch (request->op) {
+    case RK_ALL_REDUCE:
+        return RK_MPI(mpi, MPI_Iallreduce, MPI_IN_PLACE, part, count, type, how, group, started);
+    case RK_ALL_GATHER:
+        return RK_MPI(mpi, MPI_Iallgather, part, count, type, flight->all, count, type, group,
+                      started);
+    case RK_REDUCE_SCATTER:
+        return RK_MPI(mpi, MPI_Ireduce_scatter_block, flight->all, part, count, type, how, group,
+                      started);
+    case RK_BROADCAST:
+        return RK_MPI(mpi, MPI_Ibcast, part, count, type, request->peer, group, started);
+    case RK_REDUCE:
+        return RK_MPI(mpi, MPI_Ireduce, is_root(request) ? MPI_IN_PLACE : part,
+                      is_root(request) ? part : NULL, count, type, how, request->peer, group,
+                      started);
+    default:
+        return RK_MPI(mpi, MPI_Ibarrier, group, started);
+    }
+}
+
+// The first member hears from all the others, and then tells them.
+static bool have_all_agreed(const rk_flight *flight, rk_mailbox *mailbox) {
+    const rk_group *group = flight->request->group;
+    rk_note go = note_about(flight, RK_NOTE_GO);
+    if (group->index != 0) {
+        const rk_note *heard = rk_find_note(mailbox, group->members[0], &go);
+        rk_discard_note(mailbox, heard);
+        return heard != NULL;
+    }
+    rk_note arrived = note_about(flight, RK_NOTE_ARRIVED);
+    for (int i = 1; i < group->size; i++)
+        if (!rk_find_note(mailbox, group->members[i], &arrived))
+            return false;
+    for (int i = 1; i < group->size; i++) {
+        rk_discard_note(mailbox, rk_find_note(mailbox, group->members[i], &arrived));
+        rk_send_note(mailbox, group->members[i], go, NULL, 0);
+    }
+    return true;
+}
+
+static bool start_if_agreed(rk_flight *flight, rk_mailbox *mailbox) {
+    rk_mpi *mpi = mailbox->mpi;
+    if (rk_is_collective(flight->request->op))
+        return have_all_agreed(flight, mailbox) && start_collective(flight, mpi);
+
+    int peer = flight->about.signature.peer;
+    bool sending = flight->request->op == RK_SEND;
+    rk_note wanted = note_about(flight, sending ? RK_NOTE_RECEIVING : RK_NOTE_LETTER);
+    const rk_note *note = rk_find_note(mailbox, peer, &wanted);
+    if (!note)
+        return false;
+    if (!sending)
+        memcpy(flight->part, note->data, rk_bytes(flight->request->tensor));
+    bool started =
+        !sending || RK_MPI(mpi, MPI_Issend, flight->part, count_of(flight), datatype_of(flight),
+                           peer, note->tag, mpi->data, &flight->operation);
+    rk_discard_note(mailbox, note);
+    return started;
+}
+
+bool rk_flight_advance(rk_flight *flight, rk_context *ctx, rk_mailbox *mailbox) {
+    if (!flight->moving && mailbox->mpi->error.status == RK_OK)
+        flight->moving = start_if_agreed(flight, mailbox);
+    if (!flight->moving || !rk_mpi_test(mailbox->mpi, &flight->operation))
+        return false;
+    if (output_of(flight->request))
+        rk_write(ctx, output_of(flight->request),
+                 flight->request->op == RK_ALL_GATHER ? flight->all : flight->part);
+    return true;
+}
+
+void rk_flight_close(rk_flight *flight, rk_mpi *mpi) {
+    bool withdrawn =
+        flight->operation == MPI_REQUEST_NULL ||
+        (flight->request->op == RK_RECEIVE && RK_MPI(mpi, MPI_Cancel, &flight->operation) &&
+         RK_MPI(mpi, MPI_Wait, &flight->operation, MPI_STATUS_IGNORE));
+    if (!withdrawn) { // MPI may still write to the staging, so that has to stay
+        if (mpi->error.status == RK_OK)
+            rk_error_set(&mpi->error, RK_SYSTEM, "a %s was given up half way",
+                         rk_comm_op_name(flight->request->op));
+        return;
+    }
+    free(flight->part);
+    free(flight->all);
+}
+
+// NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker)

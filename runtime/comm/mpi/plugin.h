@@ -1,0 +1,29 @@
+// The `mpi` backend's side of a rank. It is a plugin, rankle-mpi.so, so that the program runs where
+// MPI is not installed; only a process that mpirun started ever loads it.
+#pragma once
+
+#include "runtime/comm/job.h"
+
+typedef struct rk_mpi rk_mpi;
+
+// A rank cannot tell a deadlock from a slow peer. Whoever sees all the ledgers can.
+typedef struct {
+    // The rank has been waiting a while, or has ended: its events so far should be looked at.
+    void (*stalled)(void *self);
+    // True once no rank can move. Every wait then fails, as under `sim`.
+    bool (*stopped)(void *self);
+    void *self;
+} rk_overseer;
+
+typedef struct {
+    // Initialises MPI, and checks that it agrees on this process's place. NULL after a failure.
+    rk_mpi *(*open)(int rank, int size, rk_error *error);
+    // Runs this process's rank of a job that takes the first `world_size` processes. The rank's
+    // own failure goes to the recorder alone. A deadlock leaves nothing behind in MPI, so any
+    // number of jobs can follow; a failure here means that MPI itself can no longer be used.
+    rk_status (*run)(rk_mpi *mpi, const rk_job *job, rk_overseer overseer, rk_error *error);
+    void (*close)(rk_mpi *mpi);
+} rk_mpi_plugin;
+
+#define RK_MPI_PLUGIN_SYMBOL "rk_mpi_entry"
+extern const rk_mpi_plugin rk_mpi_entry;

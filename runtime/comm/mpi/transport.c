@@ -1,0 +1,140 @@
+// A rank's queue, moved along by MPI: one entry at a time, whenever the rank posts or waits.
+#include <sched.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "runtime/base/clock.h"
+#include "runtime/comm/mpi/flight.h"
+
+typedef struct {
+    rk_mailbox mailbox;
+    rk_overseer overseer;
+    int64_t eager;
+    rk_flight *flights; // one for each transfer of the entry that has begun; NULL if none has
+    int flight_count;
+    bool leaving; // no further entry may begin
+} mpi_rank;
+
+static bool is_broken(const mpi_rank *rank) {
+    return rank->mailbox.mpi->error.status != RK_OK;
+}
+
+static void begin_entry(mpi_rank *rank, rk_comm *comm) {
+    const rk_work *work = comm->current;
+    rank->flights = rk_mpi_allocate(rank->mailbox.mpi, work->count * sizeof(rk_flight));
+    rank->flight_count = rank->flights ? work->count : 0;
+    for (int i = 0; i < rank->flight_count; i++)
+        rk_flight_begin(&rank->flights[i], comm->ctx, &rank->mailbox, &work->transfers[i],
+                        rank->eager, i);
+}
+
+static void close_entry(mpi_rank *rank) {
+    for (int i = 0; i < rank->flight_count; i++)
+        rk_flight_close(&rank->flights[i], rank->mailbox.mpi);
+    free(rank->flights);
+    rank->flights = NULL;
+    rank->flight_count = 0;
+}
+
+static void progress(void *self, rk_comm *comm) {
+    mpi_rank *rank = self;
+    while (comm->current && !is_broken(rank) && !rank->overseer.stopped(rank->overseer.self)) {
+        if (!rank->flights && rank->leaving)
+            return;
+        if (!rank->flights)
+            begin_entry(rank, comm);
+        rk_mailbox_poll(&rank->mailbox);
+        rk_work *work = comm->current;
+        for (int i = 0; i < rank->flight_count; i++)
+            if (!work->transfers[i].done &&
+                rk_flight_advance(&rank->flights[i], comm->ctx, &rank->mailbox))
+                rk_transfer_complete(comm, &work->transfers[i]);
+        if (work->unfinished > 0)
+            return;
+        close_entry(rank);
+    }
+}
+
+// Spinning answers a peer at once, and sleeping leaves the core to a slow one. Returns whether the
+// wait has grown long.
+static bool pause_in_wait(double since) {
+    bool is_long = rk_now() - since > 0.005;
+    if (is_long)
+        nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
+    else
+        sched_yield();
+    return is_long;
+}
+
+static rk_status wait_for(void *self, rk_comm *comm, const rk_work *work, rk_error *error) {
+    mpi_rank *rank = self;
+    double since = rk_now();
+    bool reported = false;
+    for (progress(rank, comm); work->unfinished > 0; progress(rank, comm)) {
+        if (is_broken(rank))
+            return rk_error_set(error, RK_SYSTEM, "%s", rank->mailbox.mpi->error.message);
+        if (rank->overseer.stopped(rank->overseer.self))
+            return rk_work_never_ends(work, error);
+        if (pause_in_wait(since) && !reported) {
+            rk_emit(comm->ctx, (rk_event){.kind = RK_EVENT_WAITING,
+                                          .body = &work->ticket,
+                                          .body_size = sizeof work->ticket});
+            rank->overseer.stalled(rank->overseer.self);
+            reported = true;
+        }
+    }
+    return RK_OK;
+}
+
+// An entry that has begun is a promise: a peer may have started its side, and cannot take that
+// back. So even a rank that has failed sees it through, or waits until the job is stopped.
+static void leave(void *self, rk_comm *comm) {
+    mpi_rank *rank = self;
+    rank->leaving = true;
+    rk_error ignored;
+    if (rank->flights)
+        wait_for(rank, comm, comm->current, &ignored);
+    close_entry(rank);
+}
+
+// Takes in every note that was sent here, wanted or not, so that none is left for the next job.
+static void settle(mpi_rank *rank, MPI_Comm everyone) {
+    rk_mpi *mpi = rank->mailbox.mpi;
+    MPI_Request counting = MPI_REQUEST_NULL;
+    int expected = 0;
+    double since = rk_now();
+    bool reported = false;
+    // NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): it is tested below
+    if (!RK_MPI(mpi, MPI_Ireduce_scatter_block, rank->mailbox.sent_to, &expected, 1, MPI_INT,
+                MPI_SUM, everyone, &counting))
+        return;
+    while (!is_broken(rank) &&
+           !(rk_mpi_test(mpi, &counting) && rk_mailbox_is_settled(&rank->mailbox, expected))) {
+        rk_mailbox_poll(&rank->mailbox);
+        if (pause_in_wait(since) && !reported) {
+            rank->overseer.stalled(rank->overseer.self);
+            reported = true;
+        }
+    }
+}
+
+static rk_status run(rk_mpi *mpi, const rk_job *job, rk_overseer overseer, rk_error *error) {
+    int members[RK_MAX_RANKS];
+    for (int i = 0; i < job->world_size; i++)
+        members[i] = i;
+    // The sizes stand in for ids here: those of groups are hashes.
+    MPI_Comm everyone = rk_mpi_communicator(mpi, job->world_size, members, job->world_size);
+
+    mpi_rank rank = {.mailbox = {.mpi = mpi}, .overseer = overseer, .eager = job->eager};
+    rk_transport transport = {
+        .self = &rank, .progress = progress, .wait = wait_for, .leave = leave};
+    if (!is_broken(&rank))
+        rk_run_rank(job, mpi->rank, transport, error);
+    settle(&rank, everyone);
+    if (!is_broken(&rank))
+        rk_mailbox_close(&rank.mailbox);
+    *error = mpi->error;
+    return error->status;
+}
+
+const rk_mpi_plugin rk_mpi_entry = {.open = rk_mpi_open, .run = run, .close = rk_mpi_close};
