@@ -61,7 +61,7 @@ lint:
 	@ci/packages install build mpi test lint
 	@clang-format --dry-run --Werror $(FILES)
 	@$(MAKE) $(JOBS) $(patsubst %.c,$(BUILD)/tidy/%.ok,$(SOURCES))
-	shellcheck .ci/run ci/packages ci/run-tests ci/check-layers ci/bench
+	shellcheck .ci/run ci/* harness/cluster/tests/two-hosts
 	ci/check-layers
 
 format:

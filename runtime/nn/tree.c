@@ -1,10 +1,14 @@
 // Walking a tree of modules.
 #include <stdlib.h>
+#include <string.h>
 
 #include "runtime/nn/module.h"
 
 static void append_name(rk_label *path, const char *name) {
-    rk_text_append(path->text, sizeof path->text, "%s%s", path->text[0] ? "." : "", name);
+    size_t used = strlen(path->text);
+    if (used > 0 && used + 1 < sizeof path->text)
+        path->text[used++] = '.';
+    rk_text_copy(path->text + used, sizeof path->text - used, name);
 }
 
 rk_label rk_module_path(const rk_module *module) {
