@@ -34,7 +34,7 @@ typedef struct {
     const rk_exit_event *exit; // NULL if the job was cut short before the rank ended
     int step;                  // the one that it had reached
     int observed;
-    rk_ticket awaited; // what it last said that it was waiting for; 0 if it never did
+    rk_ticket awaited; // what it last said that it was waiting for; 0 for nothing
 } rk_rank_record;
 
 typedef struct {

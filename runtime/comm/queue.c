@@ -125,6 +125,12 @@ void rk_transfer_complete(rk_comm *comm, rk_transfer *transfer) {
         comm->current = comm->current->next;
 }
 
+void rk_announce_wait(rk_comm *comm, rk_ticket ticket) {
+    comm->announced = ticket;
+    rk_emit(comm->ctx,
+            (rk_event){.kind = RK_EVENT_WAITING, .body = &ticket, .body_size = sizeof ticket});
+}
+
 rk_status rk_work_never_ends(const rk_work *work, rk_error *error) {
     return rk_error_set(error, RK_ABORTED, "its %s can never finish",
                         rk_comm_op_name(work->transfers[0].request.op));

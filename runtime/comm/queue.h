@@ -48,12 +48,16 @@ struct rk_comm {
     rk_work *current; // the first that has not ended, or NULL
     rk_work *newest;
     rk_ticket last_ticket;
+    rk_ticket announced; // by rk_announce_wait
     int ledger_length;
     rk_traffic traffic;
 };
 
 // For the backend to call on a transfer of `comm->current`, which moves on once all are done.
 void rk_transfer_complete(rk_comm *comm, rk_transfer *transfer);
+
+// For a backend to say which entry holds the rank up, or with 0 that none does.
+void rk_announce_wait(rk_comm *comm, rk_ticket ticket);
 
 // For a backend's `wait` to fail with, once no rank can move.
 rk_status rk_work_never_ends(const rk_work *work, rk_error *error);

@@ -82,11 +82,23 @@ void rk_flight_begin(rk_flight *flight, rk_context *ctx, rk_mailbox *mailbox,
     }
 }
 
-static bool start_collective(rk_flight *flight, rk_mpi *mpi) {
+// Making one waits for every member, even in a call that only posts. Unless the rank says so, it
+// looks busy, and takes the blame for a member that is.
+static MPI_Comm communicator_of(const rk_group *group, rk_comm *comm, rk_mpi *mpi) {
+    MPI_Comm communicator = rk_mpi_find_communicator(mpi, group->id);
+    if (communicator == MPI_COMM_NULL) {
+        rk_ticket before = comm->announced;
+        rk_announce_wait(comm, comm->current->ticket);
+        communicator = rk_mpi_make_communicator(mpi, group->id, group->members, group->size);
+        rk_announce_wait(comm, before);
+    }
+    return communicator;
+}
+
+static bool start_collective(rk_flight *flight, rk_comm *comm, rk_mpi *mpi) {
     const MPI_Op reductions[] = {[RK_SUM] = MPI_SUM, [RK_MAX] = MPI_MAX, [RK_MIN] = MPI_MIN};
     const rk_request *request = flight->request;
-    MPI_Comm group =
-        rk_mpi_communicator(mpi, request->group->id, request->group->members, request->group->size);
+    MPI_Comm group = communicator_of(request->group, comm, mpi);
     MPI_Op how = reductions[flight->about.signature.reduction];
     MPI_Datatype type = datatype_of(flight);
     MPI_Request *started = &flight->operation;
@@ -132,10 +144,10 @@ static bool have_all_agreed(const rk_flight *flight, rk_mailbox *mailbox) {
     return true;
 }
 
-static bool start_if_agreed(rk_flight *flight, rk_mailbox *mailbox) {
+static bool start_if_agreed(rk_flight *flight, rk_comm *comm, rk_mailbox *mailbox) {
     rk_mpi *mpi = mailbox->mpi;
     if (rk_is_collective(flight->request->op))
-        return have_all_agreed(flight, mailbox) && start_collective(flight, mpi);
+        return have_all_agreed(flight, mailbox) && start_collective(flight, comm, mpi);
 
     int peer = flight->about.signature.peer;
     bool sending = flight->request->op == RK_SEND;
@@ -154,7 +166,7 @@ static bool start_if_agreed(rk_flight *flight, rk_mailbox *mailbox) {
 
 bool rk_flight_advance(rk_flight *flight, rk_context *ctx, rk_mailbox *mailbox) {
     if (!flight->moving && mailbox->mpi->error.status == RK_OK)
-        flight->moving = start_if_agreed(flight, mailbox);
+        flight->moving = start_if_agreed(flight, ctx->comm, mailbox);
     if (!flight->moving || !rk_mpi_test(mailbox->mpi, &flight->operation))
         return false;
     if (output_of(flight->request))

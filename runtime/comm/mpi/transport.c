@@ -76,9 +76,7 @@ static rk_status wait_for(void *self, rk_comm *comm, const rk_work *work, rk_err
         if (rank->overseer.stopped(rank->overseer.self))
             return rk_work_never_ends(work, error);
         if (pause_in_wait(since) && !reported) {
-            rk_emit(comm->ctx, (rk_event){.kind = RK_EVENT_WAITING,
-                                          .body = &work->ticket,
-                                          .body_size = sizeof work->ticket});
+            rk_announce_wait(comm, work->ticket);
             rank->overseer.stalled(rank->overseer.self);
             reported = true;
         }
@@ -123,7 +121,9 @@ static rk_status run(rk_mpi *mpi, const rk_job *job, rk_overseer overseer, rk_er
     for (int i = 0; i < job->world_size; i++)
         members[i] = i;
     // The sizes stand in for ids here: those of groups are hashes.
-    MPI_Comm everyone = rk_mpi_communicator(mpi, job->world_size, members, job->world_size);
+    MPI_Comm everyone = rk_mpi_find_communicator(mpi, job->world_size);
+    if (everyone == MPI_COMM_NULL)
+        everyone = rk_mpi_make_communicator(mpi, job->world_size, members, job->world_size);
 
     mpi_rank rank = {.mailbox = {.mpi = mpi}, .overseer = overseer, .eager = job->eager};
     rk_transport transport = {

@@ -24,10 +24,14 @@ bool rk_mpi_test(rk_mpi *mpi, MPI_Request *request) {
     return ended || (RK_MPI(mpi, MPI_Test, request, &ended, MPI_STATUS_IGNORE) && ended);
 }
 
-MPI_Comm rk_mpi_communicator(rk_mpi *mpi, uint64_t id, const int *members, int size) {
+MPI_Comm rk_mpi_find_communicator(const rk_mpi *mpi, uint64_t id) {
     RK_EACH(known, mpi->groups)
         if (known->id == id)
             return known->communicator;
+    return MPI_COMM_NULL;
+}
+
+MPI_Comm rk_mpi_make_communicator(rk_mpi *mpi, uint64_t id, const int *members, int size) {
     rk_known_group made = {id, MPI_COMM_NULL};
     MPI_Group everyone = MPI_GROUP_NULL;
     MPI_Group group = MPI_GROUP_NULL;

@@ -28,8 +28,11 @@ void *rk_mpi_allocate(rk_mpi *mpi, size_t bytes);
 // Whether a request has ended. MPI_REQUEST_NULL has.
 bool rk_mpi_test(rk_mpi *mpi, MPI_Request *request);
 
-// The first time, this blocks until every member has called it.
-MPI_Comm rk_mpi_communicator(rk_mpi *mpi, uint64_t id, const int *members, int size);
+// MPI_COMM_NULL until it has been made.
+MPI_Comm rk_mpi_find_communicator(const rk_mpi *mpi, uint64_t id);
+
+// Blocks until every member has called it.
+MPI_Comm rk_mpi_make_communicator(rk_mpi *mpi, uint64_t id, const int *members, int size);
 
 rk_mpi *rk_mpi_open(int rank, int size, rk_error *error);
 void rk_mpi_close(rk_mpi *mpi);
