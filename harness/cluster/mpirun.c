@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "runtime/base/array.h"
@@ -49,12 +50,21 @@ static rk_status find_plugin(rk_mpirun *mpirun, const char *folder, rk_error *er
     return RK_OK;
 }
 
+// An errno, or 0. It does not open the file, which may be a pipe that can be read only once.
+static int why_unreadable(const char *path) {
+    struct stat facts;
+    if (access(path, R_OK) != 0 || stat(path, &facts) != 0)
+        return errno;
+    return S_ISDIR(facts.st_mode) ? EISDIR : 0;
+}
+
 rk_status rk_find_mpirun(rk_mpirun *mpirun, rk_placement placement, const char *plugin_folder,
                          rk_error *error) {
     *mpirun = (rk_mpirun){.placement = placement};
-    if (placement.hostfile && access(placement.hostfile, R_OK) != 0)
+    int problem = placement.hostfile ? why_unreadable(placement.hostfile) : 0;
+    if (problem)
         return rk_error_set(error, RK_INVALID, "cannot read the hostfile %s: %s",
-                            placement.hostfile, strerror(errno));
+                            placement.hostfile, strerror(problem));
     return read_version(mpirun, error) == RK_OK ? find_plugin(mpirun, plugin_folder, error)
                                                 : error->status;
 }
