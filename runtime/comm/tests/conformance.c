@@ -1,6 +1,7 @@
 #include "runtime/comm/tests/conformance.h"
 
 #include <math.h>
+#include <poll.h>
 
 #include "runtime/tensor/compute.h"
 #include "runtime/tensor/ops.h"
@@ -202,6 +203,79 @@ static void a_member_never_arrives(rk_context *ctx, void *user) {
         rk_barrier(ctx, ctx->world);
 }
 
+// Sizes that take several trips through any transport's buffers
+
+enum { LARGE = (1 << 19) + 3, LARGE_BYTES = 4 * LARGE };
+
+// Element i is `scale * (first + i)`, so a piece in the wrong place shows.
+static rk_tensor *ramp(rk_context *ctx, int first, int count, int scale) {
+    int32_t *values = RK_NEW(ctx, int32_t, count);
+    for (int i = 0; values && i < count; i++)
+        values[i] = scale * (first + i);
+    return rk_tensor_from(ctx, ctx->device, RK_I32, RK_SHAPE(count), values);
+}
+
+static void large_collectives(rk_context *ctx, void *user) {
+    (void)user;
+    rk_tensor *x = ramp(ctx, 0, LARGE, ctx->rank + 1);
+    rk_all_reduce(ctx, ctx->world, x, RK_SUM);
+    rk_reduce(ctx, ctx->world, x, RK_SUM, 2);
+    rk_broadcast(ctx, ctx->world, x, 2);
+    expect_close(ctx, x, ramp(ctx, 0, LARGE, 3 * (1 + 2 + 3)), 0);
+
+    rk_tensor *whole = ramp(ctx, 0, 3 * LARGE, ctx->rank + 1);
+    rk_reduce_scatter(ctx, ctx->world, x, whole, RK_SUM);
+    rk_all_gather(ctx, ctx->world, whole, x);
+    expect_close(ctx, whole, ramp(ctx, 0, 3 * LARGE, 1 + 2 + 3), 0);
+}
+
+static void large_messages_go_round_a_ring(rk_context *ctx, void *user) {
+    (void)user;
+    int before = (ctx->rank + 2) % 3;
+    rk_tensor *x = ramp(ctx, 0, LARGE, 0);
+    rk_request ring[] = {
+        rk_send_request(ctx->world, ramp(ctx, ctx->rank, LARGE, 1), (ctx->rank + 1) % 3),
+        rk_receive_request(ctx->world, x, before)};
+    rk_wait(ctx, rk_post_batch(ctx, ring, RK_LENGTH(ring)));
+    expect_close(ctx, x, ramp(ctx, before, LARGE, 1), 0);
+}
+
+static void nobody_receives_a_large_send(rk_context *ctx, void *user) {
+    (void)user;
+    if (ctx->rank == 0)
+        rk_send(ctx, ctx->world, ramp(ctx, 0, LARGE, -1), 1);
+}
+
+// Ranks that fail, or are slow
+
+// Whether the others' first sum ends depends on the schedule. Their second cannot.
+static void a_rank_fails_with_collectives_outstanding(rk_context *ctx, void *user) {
+    (void)user;
+    rk_post(ctx, rk_all_reduce_request(ctx->world, filled(ctx, LARGE, 1), RK_SUM));
+    rk_post(ctx, rk_all_reduce_request(ctx->world, filled(ctx, 2, 1), RK_SUM));
+    if (ctx->rank == 1)
+        rk_fail(ctx, RK_REFUSED, "on purpose");
+    rk_barrier(ctx, ctx->world);
+}
+
+static void a_rank_fails_with_a_collective_that_nobody_joins(rk_context *ctx, void *user) {
+    (void)user;
+    if (ctx->rank == 1 && rk_post(ctx, rk_barrier_request(ctx->world)))
+        rk_fail(ctx, RK_REFUSED, "on purpose");
+}
+
+// First before it posts, and then between posting and waiting.
+static void a_slow_rank_is_no_deadlock(rk_context *ctx, void *user) {
+    (void)user;
+    rk_tensor *x = filled(ctx, 2, 1);
+    poll(NULL, 0, ctx->rank == 1 ? 300 : 0);
+    rk_all_reduce(ctx, ctx->world, x, RK_SUM);
+    rk_ticket ticket = rk_post(ctx, rk_all_reduce_request(ctx->world, x, RK_SUM));
+    poll(NULL, 0, ctx->rank == 0 ? 100 : 0);
+    rk_wait(ctx, ticket);
+    expect_filled(ctx, x, 3 * 3);
+}
+
 // Mismatches
 
 typedef enum { OPERATION, REDUCTION, DTYPE, SIZE, ROOT, MESSAGE_SIZE, MESSAGE_DTYPE } disagreement;
@@ -302,6 +376,14 @@ const rk_test_scenario rk_test_conformance[] = {
     SCENARIO(RK_ABORTED, both_send_first, .world_size = 2),
     SCENARIO(RK_ABORTED, two_groups_in_opposite_orders, .world_size = 2),
     SCENARIO(RK_ABORTED, a_member_never_arrives, .world_size = 3),
+    SCENARIO(RK_OK, large_collectives, .world_size = 3),
+    SCENARIO(RK_OK, nobody_receives_a_large_send, .world_size = 2, .eager = LARGE_BYTES),
+    SCENARIO(RK_OK, large_messages_go_round_a_ring, .world_size = 3, .eager = LARGE_BYTES),
+    SCENARIO(RK_ABORTED, nobody_receives_a_large_send, .world_size = 2),
+    SCENARIO(RK_OK, large_messages_go_round_a_ring, .world_size = 3),
+    SCENARIO(RK_REFUSED, a_rank_fails_with_collectives_outstanding, .world_size = 3),
+    SCENARIO(RK_REFUSED, a_rank_fails_with_a_collective_that_nobody_joins, .world_size = 2),
+    SCENARIO(RK_OK, a_slow_rank_is_no_deadlock, .world_size = 3),
     MISMATCH(OPERATION, 0),
     MISMATCH(REDUCTION, 0),
     MISMATCH(DTYPE, 0),

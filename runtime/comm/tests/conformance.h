@@ -6,7 +6,7 @@
 typedef struct {
     const char *name;
     rk_job job;       // without a driver, seed or recorder
-    rk_status ending; // RK_OK, or RK_ABORTED where ranks are left waiting
+    rk_status ending; // a rank's own failure; or else RK_ABORTED if any is left waiting
 } rk_test_scenario;
 
 // The last one has no name.
