@@ -1,93 +1,24 @@
 // `rankle train` on the workloads, against what PyTorch computes for them.
-#include <glob.h>
 #include <math.h>
 #include <string.h>
 
 #include "harness/tests/program.h"
-#include "runtime/tensor/safetensors.h"
+#include "harness/workload/tests/pytorch.h"
 
 #define MLP "workloads/mlp/workload.yaml"
 #define UNET "workloads/unet/workload.yaml"
 #define SYNCBN "workloads/conv-syncbn/workload.yaml"
 #define OUT rk_test_path(state, "out.safetensors").text
 
-#define TOLERANCE 1e-3
-
-static rk_safetensors read_tensors(const char *path) {
-    rk_safetensors file;
-    rk_error error;
-    if (rk_safetensors_read(&file, path, &error) != RK_OK)
-        fail_msg("%s", error.message);
-    return file;
-}
-
-// Euclidean. NULL stands for zeros.
-static double distance(const rk_stored_tensor *a, const rk_stored_tensor *b) {
-    double squares = 0;
-    for (int64_t i = 0; i < rk_shape_count(a->shape); i++) {
-        double other = b ? rk_dtype_load(b->dtype, b->values, i) : 0;
-        squares += pow(rk_dtype_load(a->dtype, a->values, i) - other, 2);
-    }
-    return sqrt(squares);
-}
-
-// A tensor's error is its distance from PyTorch's over the distance that it moved in training, so
-// that doing nothing cannot pass.
-static double worst_error(const char *folder, const char *expected_name, const char *path) {
-    rk_safetensors initial = read_tensors(rk_label_of("%s/tensors.safetensors", folder).text);
-    rk_safetensors expected = read_tensors(rk_label_of("%s/%s", folder, expected_name).text);
-    rk_safetensors actual = read_tensors(path);
-    double worst = 0;
-    RK_EACH(wanted, expected.tensors) {
-        const rk_stored_tensor *got = rk_safetensors_find(&actual, wanted->name);
-        double moved = fmax(distance(wanted, rk_safetensors_find(&initial, wanted->name)), 1e-6);
-        double error =
-            got && rk_shape_equal(got->shape, wanted->shape) ? distance(wanted, got) / moved : NAN;
-        worst = isnan(error) ? INFINITY : fmax(worst, error);
-    }
-    rk_safetensors_close(&initial);
-    rk_safetensors_close(&expected);
-    rk_safetensors_close(&actual);
-    return worst;
-}
-
-// Returns how many topologies it tried.
-static int check_workload(const char *folder, const char *out) {
-    json_t *index = json_load_file(rk_label_of("%s/expected.json", folder).text, 0, NULL);
-    int count = 0;
-    for (void *entry = json_object_iter(index); entry;
-         entry = json_object_iter_next(index, entry)) {
-        const char *topology = json_object_iter_key(entry);
-        if (strstr(topology, "tp=") || strstr(topology, "zero="))
-            continue;
-        rk_test_process process;
-        remove(out);
-        RANKLE(&process, 0, "train", rk_label_of("%s/workload.yaml", folder).text, "--topology",
-               topology, "--out", out);
-        double error = worst_error(folder, json_string_value(json_object_iter_value(entry)), out);
-        if (error > TOLERANCE)
-            fail_msg("%s on %s is off by %g", folder, topology, error);
-        count++;
-    }
-    json_decref(index);
-    return count;
-}
-
 static void every_workload_matches_pytorch_on_every_topology(void **state) {
-    glob_t folders = {0};
-    glob("workloads/*/", 0, NULL, &folders);
-    int count = 0;
-    for (size_t i = 0; i < folders.gl_pathc; i++)
-        count += check_workload(folders.gl_pathv[i], OUT);
-    globfree(&folders);
-    assert_int_equal(count, 40);
+    assert_int_equal(rk_test_check_workloads("sim", OUT), 40);
 }
 
 static void the_measure_tells_other_batch_statistics_apart(void **state) {
     rk_test_process process;
     RANKLE(&process, 0, "train", SYNCBN, "--topology", "dp=4,bn=2", "--out", OUT);
-    double error = worst_error("workloads/conv-syncbn", "expected-0.safetensors", OUT);
-    assert_true(error > TOLERANCE && isfinite(error));
+    double error = rk_test_worst_error("workloads/conv-syncbn", "expected-0.safetensors", OUT);
+    assert_true(error > RK_TEST_TOLERANCE && isfinite(error));
 }
 
 typedef struct {
@@ -123,11 +54,11 @@ static void json_counts_the_work(void **state) {
 
 static void epochs_go_through_the_data_again(void **state) {
     assert_int_equal(train(state, MLP, "dp=2", "5").steps, 20);
-    rk_safetensors expected = read_tensors("workloads/mlp/expected-0.safetensors");
-    rk_safetensors actual = read_tensors(OUT);
+    rk_safetensors expected = rk_test_read_tensors("workloads/mlp/expected-0.safetensors");
+    rk_safetensors actual = rk_test_read_tensors(OUT);
     const rk_stored_tensor *losses = rk_safetensors_find(&actual, "loss");
     assert_true(rk_shape_equal(losses->shape, RK_SHAPE(20)));
-    assert_true(distance(rk_safetensors_find(&expected, "loss"), losses) < 1e-4);
+    assert_true(rk_test_distance(rk_safetensors_find(&expected, "loss"), losses) < 1e-4);
     assert_true(rk_dtype_load(losses->dtype, losses->values, 16) <
                 rk_dtype_load(losses->dtype, losses->values, 0));
     rk_safetensors_close(&expected);
@@ -156,7 +87,8 @@ static void automatic_accumulation_fits_a_budget_that_a_whole_batch_does_not(voi
     remove(OUT);
     rk_label automatic = rk_label_of("dp=2,accum=auto,mem=%d", budget);
     assert_in_range(train(state, UNET, automatic.text, "1").peak_bytes, 1, budget);
-    assert_true(worst_error("workloads/unet", "expected-0.safetensors", OUT) <= TOLERANCE);
+    assert_true(rk_test_worst_error("workloads/unet", "expected-0.safetensors", OUT) <=
+                RK_TEST_TOLERANCE);
 }
 
 static void a_refusal_gives_its_reason_and_keeps_the_old_output(void **state) {
