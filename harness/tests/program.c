@@ -29,10 +29,12 @@ _Noreturn static void become(rk_test_command command, int out, int err) {
     unsetenv("NO_COLOR");
     if (command.no_color)
         setenv("NO_COLOR", command.no_color, 1);
+    for (const char *const *variable = command.variables; variable && *variable; variable++)
+        putenv((char *)*variable);
     dup2(out, STDOUT_FILENO);
     dup2(err, STDERR_FILENO);
     if (!command.folder || chdir(command.folder) == 0)
-        execv(path, (char *const *)words);
+        execv(command.program ? command.program : path, (char *const *)words);
     perror(path);
     _exit(127);
 }

@@ -16,6 +16,8 @@ typedef struct {
     const char *folder;           // to run in; by default the repository's root
     bool on_terminal;             // then both streams arrive in `out`
     const char *no_color;         // the value of NO_COLOR; by default it is unset
+    const char *const *variables; // more for its environment, as NAME=VALUE, up to a NULL
+    const char *program;          // a path to run instead of the built one
 } rk_test_command;
 
 typedef struct {
