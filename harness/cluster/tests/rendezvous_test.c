@@ -54,12 +54,16 @@ static void strangers_are_dropped_and_a_rank_still_gets_in(void **state) {
     struct sockaddr_in address = listen_on_loopback(&listener);
     char words[256];
     memset(words, 'x', sizeof words);
-    const size_t sizes[] = {0, 5, sizeof words};
-    for (int i = 0; i < 3; i++) {
+    const struct {
+        size_t says;
+        bool hangs_up;
+    } strangers[] = {{0, true}, {5, true}, {sizeof words, false}, {0, false}};
+    for (int i = 0; i < RK_LENGTH(strangers); i++) {
         int stranger = socket(AF_INET, SOCK_STREAM, 0);
         assert_int_equal(connect(stranger, (struct sockaddr *)&address, sizeof address), 0);
-        assert_true(rk_send_all(stranger, words, sizes[i]));
-        shutdown(stranger, SHUT_WR);
+        assert_true(rk_send_all(stranger, words, strangers[i].says));
+        if (strangers[i].hangs_up)
+            shutdown(stranger, SHUT_WR);
         assert_int_equal(admit(&listener), -1);
         char heard[RK_WORD_SIZE + 1];
         assert_false(rk_receive_all(stranger, heard, sizeof heard)); // the greeting at most
