@@ -27,14 +27,31 @@ json_t *rk_json_text(const char *text) {
 }
 
 json_t *rk_result_json(const rk_result *result) {
-    return json_pack(
-        "{s:o, s:s, s:s, s:s, s:s, s:I, s:s, s:f, s:s?, s:O?, s:o, s:i, s:f, s:f, s:I}", "case",
-        rk_json_text(result->case_name), "variant", result->variant, "topology", result->topology,
-        "backend", result->backend, "device", result->device, "seed", (json_int_t)result->seed,
-        "verdict", result->verdict, "seconds", result->seconds, "expected", result->expected,
-        "finding", result->finding, "reason", rk_json_text(result->reason), "unchecked",
-        result->unchecked, "compute_seconds", result->compute_seconds, "communication_seconds",
-        result->communication_seconds, "bytes_moved", (json_int_t)result->bytes_moved);
+    bool costed = result->has_costs;
+    const struct {
+        const char *key;
+        json_t *value;
+    } fields[] = {
+        {"case", rk_json_text(result->case_name)},
+        {"variant", rk_json_text(result->variant)},
+        {"topology", rk_json_text(result->topology)},
+        {"backend", rk_json_text(result->backend)},
+        {"device", rk_json_text(result->device)},
+        {"seed", json_integer(result->seed)},
+        {"verdict", rk_json_text(result->verdict)},
+        {"seconds", json_real(result->seconds)},
+        {"expected", rk_json_text(result->expected)},
+        {"finding", result->finding ? json_incref(result->finding) : json_null()},
+        {"reason", rk_json_text(result->reason)},
+        {"unchecked", json_integer(result->unchecked)},
+        {"compute_seconds", costed ? json_real(result->compute_seconds) : json_null()},
+        {"communication_seconds", costed ? json_real(result->communication_seconds) : json_null()},
+        {"bytes_moved", costed ? json_integer(result->bytes_moved) : json_null()},
+    };
+    json_t *object = json_object();
+    for (size_t i = 0; i < sizeof fields / sizeof fields[0]; i++)
+        json_object_set_new(object, fields[i].key, fields[i].value);
+    return object;
 }
 
 void rk_print_json_line(FILE *stream, json_t *value) {

@@ -42,9 +42,9 @@ static const char *const migrations[] = {
     "    message       TEXT,\n"
     "    finding       TEXT,\n"
     "    seconds       REAL NOT NULL,\n"
-    "    compute_seconds       REAL NOT NULL,\n"
-    "    communication_seconds REAL NOT NULL,\n"
-    "    bytes_moved           INTEGER NOT NULL,\n"
+    "    compute_seconds       REAL,\n"
+    "    communication_seconds REAL,\n"
+    "    bytes_moved           INTEGER,\n"
     "    UNIQUE (run_id, case_name, variant, topology, backend, device, seed, sample)\n"
     ");\n"
     "CREATE VIEW results AS\n"
@@ -188,15 +188,25 @@ bool rk_store_begin_run(rk_store *store, const rk_run_header *header, int64_t *r
            end(store, insert_run(store, header, run_id) && insert_facts(store, header, *run_id));
 }
 
+// A statement's parameters keep their values from one row to the next, so NULL has to be bound.
+static bool bind_costs(rk_store *store, sqlite3_stmt *insert, int first, const rk_result *result) {
+    if (!result->has_costs)
+        return succeeded(store, sqlite3_bind_null(insert, first)) &&
+               succeeded(store, sqlite3_bind_null(insert, first + 1)) &&
+               succeeded(store, sqlite3_bind_null(insert, first + 2));
+    return succeeded(store, sqlite3_bind_double(insert, first, result->compute_seconds)) &&
+           succeeded(store,
+                     sqlite3_bind_double(insert, first + 1, result->communication_seconds)) &&
+           succeeded(store, sqlite3_bind_int64(insert, first + 2, result->bytes_moved));
+}
+
 static bool insert_result(rk_store *store, sqlite3_stmt *insert, const rk_result *result) {
     char *finding =
         result->finding ? json_dumps(result->finding, JSON_COMPACT | JSON_REAL_PRECISION(6)) : NULL;
     bool done = succeeded(store, sqlite3_bind_int64(insert, 12, result->seed)) &&
                 succeeded(store, sqlite3_bind_double(insert, 13, result->seconds)) &&
                 succeeded(store, sqlite3_bind_int(insert, 15, result->unchecked)) &&
-                succeeded(store, sqlite3_bind_double(insert, 16, result->compute_seconds)) &&
-                succeeded(store, sqlite3_bind_double(insert, 17, result->communication_seconds)) &&
-                succeeded(store, sqlite3_bind_int64(insert, 18, result->bytes_moved)) &&
+                bind_costs(store, insert, 16, result) &&
                 RUN_WITH_TEXTS(store, insert, result->case_name, result->variant, result->topology,
                                result->backend, result->device, result->verdict, result->reason,
                                result->expected, rk_result_finding_kind(result),

@@ -18,7 +18,8 @@ static void describe_ending(const rk_interruption *cut, rk_finding *finding) {
                        cut->seconds);
     else if (cut->how == RK_FELL_SILENT)
         rk_finding_say(
-            finding, "has not been heard from for %.0f s: its host, or the link to it, may be down",
+            finding,
+            "has not been heard from for %.0f s: it is frozen, or its host or link is down",
             cut->seconds);
     else if (cut->how == RK_VANISHED)
         rk_finding_say(finding, "vanished: its connection closed without a word");
@@ -48,23 +49,18 @@ static void check_interruption(const rk_job_record *job, rk_finding *finding) {
     }
 }
 
-// A rank that was stopped while it waited has not failed on its own.
-static bool has_failed(const rk_rank_record *rank) {
-    return rank->exit && rank->exit->status != RK_OK && rank->exit->status != RK_ABORTED;
-}
-
 static void check_failure(const rk_job_record *job, int first, rk_finding *finding) {
     const rk_rank_record *rank = &job->ranks[first];
-    if (!has_failed(rank) || !rk_finding_claim(finding, RK_ERROR, rank->step))
+    if (!rank->failure || !rk_finding_claim(finding, RK_ERROR, rank->step))
         return;
     for (int other = first; other < job->world_size; other++) {
         const rk_rank_record *peer = &job->ranks[other];
-        if (has_failed(peer) && peer->step == rank->step) {
+        if (peer->failure && peer->step == rank->step) {
             rk_finding_add_rank(finding, other);
-            rk_finding_add_location(finding, peer->exit->location);
+            rk_finding_add_location(finding, peer->failure->location);
         }
     }
-    rk_finding_say(finding, "rank %d: %s", first, rank->exit->message);
+    rk_finding_say(finding, "rank %d: %s", first, rank->failure->message);
     if (finding->rank_count > 1)
         rk_finding_say(finding, " (%s failed too)",
                        rk_ranks_label(finding->ranks + 1, finding->rank_count - 1).text);

@@ -38,21 +38,17 @@ const rk_posted *rk_record_pending(const rk_job_record *record, int rank) {
 }
 
 rk_job_cost rk_record_cost(const rk_job_record *record) {
-    rk_job_cost cost = {0};
-    int ended = 0;
+    rk_job_cost cost = {.known = record->world_size > 0};
     for (int rank = 0; rank < record->world_size; rank++) {
         const rk_exit_event *exit = record->ranks[rank].exit;
         if (!exit)
-            continue;
-        ended++;
-        cost.compute_seconds += exit->seconds - exit->traffic.seconds;
-        cost.communication_seconds += exit->traffic.seconds;
+            return (rk_job_cost){0};
+        cost.compute_seconds += (exit->seconds - exit->traffic.seconds) / record->world_size;
+        cost.communication_seconds += exit->traffic.seconds / record->world_size;
         cost.collectives += exit->traffic.collectives;
         cost.messages += exit->traffic.messages;
         cost.bytes += exit->traffic.bytes;
     }
-    cost.compute_seconds /= ended ? ended : 1;
-    cost.communication_seconds /= ended ? ended : 1;
     return cost;
 }
 
@@ -113,6 +109,7 @@ static bool is_sound(const rk_job_record *record, const rk_event *event) {
     case RK_EVENT_STEP_END:
         return size == sizeof(rk_memory_event) &&
                HOLDS_TEXT(((const rk_memory_event *)body)->oldest_activation.text);
+    case RK_EVENT_FAILING:
     case RK_EVENT_EXIT:
         return size == sizeof(rk_exit_event) &&
                HOLDS_TEXT(((const rk_exit_event *)body)->message) &&
@@ -162,6 +159,10 @@ static bool file_event(rk_job_record *record, const rk_event *event, double time
     case RK_EVENT_STEP_END:
         rank->step = event->step + 1;
         return RK_PUSH(&rank->step_ends, event->body);
+    case RK_EVENT_FAILING:
+        rank->step = event->step;
+        rank->failure = event->body;
+        return true;
     case RK_EVENT_EXIT:
         rank->step = event->step;
         rank->exit = event->body;

@@ -31,8 +31,9 @@ typedef struct {
     RK_ARRAY(rk_posted) ledger;
     RK_ARRAY(rk_moment) moments;
     RK_ARRAY(const rk_memory_event *) step_ends;
-    const rk_exit_event *exit; // NULL if the job was cut short before the rank ended
-    int step;                  // the one that it had reached
+    const rk_exit_event *exit;    // NULL if the job was cut short before the rank ended
+    const rk_exit_event *failure; // NULL unless it failed on its own, not for being left waiting
+    int step;                     // the one that it had reached
     int observed;
     rk_ticket awaited; // what it last said that it was waiting for; 0 for nothing
 } rk_rank_record;
@@ -83,8 +84,9 @@ const rk_group_record *rk_record_group(const rk_job_record *record, uint64_t id)
 // The head of a rank's queue: the first entry that never ended, or NULL.
 const rk_posted *rk_record_pending(const rk_job_record *record, int rank);
 
-// What the ranks that ended spent. The seconds are means over them, and the rest are totals.
+// What the ranks spent. The seconds are means over them, and the rest are totals.
 typedef struct {
+    bool known; // only if every rank ended
     double compute_seconds, communication_seconds;
     int64_t collectives, messages, bytes;
 } rk_job_cost;

@@ -19,6 +19,7 @@ typedef enum {
     RK_MESSAGE_EVENTS, // whole frames of its journal; with none, it is a heartbeat
     RK_MESSAGE_DONE,   // text: empty, or why this rank can take no further job
     RK_MESSAGE_STATUS, // int: the wait status of its process, which has stopped, gone on or ended
+    RK_MESSAGE_WAITS,  // unsigned: how many long waits it has begun and ended in this job
     RK_MESSAGE_FULL,   // its journal has overflowed
 } rk_message_kind;
 

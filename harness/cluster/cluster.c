@@ -10,19 +10,18 @@
 #include "runtime/base/clock.h"
 
 // `log` gets what mpirun had to say.
-static void shut_down(rk_cluster *cluster, char *log, size_t log_size) {
+static int shut_down(rk_cluster *cluster, char *log, size_t log_size) {
     for (int rank = 0; rank < cluster->size; rank++)
         if (cluster->sockets[rank] >= 0)
             close(cluster->sockets[rank]);
     free(cluster->sockets);
     cluster->sockets = NULL;
-    rk_keeper_end(&cluster->keeper, log, log_size);
+    return rk_keeper_end(&cluster->keeper, log, log_size);
 }
 
-void rk_cluster_close(rk_cluster *cluster) {
+int rk_cluster_close(rk_cluster *cluster) {
     char ignored[1];
-    if (cluster->sockets)
-        shut_down(cluster, ignored, sizeof ignored);
+    return cluster->sockets ? shut_down(cluster, ignored, sizeof ignored) : 0;
 }
 
 static rk_status admit_rank(rk_cluster *cluster, const rk_listener *listener,
@@ -40,10 +39,19 @@ static rk_status admit_rank(rk_cluster *cluster, const rk_listener *listener,
     return RK_OK;
 }
 
+// RK_SYSTEM if the rank's own word is all that there is to say, and RK_ABORTED if mpirun may know
+// more.
 static rk_status hear_if_ready(struct pollfd *watched, int rank, rk_error *error) {
     rk_message message;
-    if (!rk_receive_message(watched->fd, &message) || message.kind != RK_MESSAGE_READY)
-        rk_error_set(error, RK_SYSTEM, "rank %d ended before MPI had started", rank);
+    int status = 0;
+    bool heard = rk_receive_message(watched->fd, &message);
+    if (heard && message.kind == RK_MESSAGE_STATUS && message.size == sizeof status)
+        memcpy(&status, message.bytes, sizeof status);
+    if (WIFSIGNALED(status) || WIFSTOPPED(status))
+        rk_error_set(error, RK_SYSTEM, "rank %d got signal %d while MPI was starting", rank,
+                     WIFSTOPPED(status) ? WSTOPSIG(status) : WTERMSIG(status));
+    else if (!heard || message.kind != RK_MESSAGE_READY)
+        rk_error_set(error, RK_ABORTED, "rank %d ended before MPI had started", rank);
     else if (message.bytes[0])
         rk_error_set(error, RK_SYSTEM, "rank %d: %s", rank, message.bytes);
     free(message.bytes);
@@ -66,7 +74,7 @@ static rk_status gather_ranks(rk_cluster *cluster, const rk_listener *listener, 
     for (int ready = 0; ready < cluster->size && error->status == RK_OK;) {
         int news = poll(watched, cluster->size + 2, 1000);
         if (news == 0 && rk_now() - start > limit)
-            return rk_error_set(error, RK_SYSTEM, "only %d of %d ranks had started after %d s",
+            return rk_error_set(error, RK_ABORTED, "only %d of %d ranks had started after %d s",
                                 ready, cluster->size, limit);
         for (int rank = 0; news > 0 && rank < cluster->size && error->status == RK_OK; rank++)
             if (watched[rank].revents)
@@ -74,7 +82,7 @@ static rk_status gather_ranks(rk_cluster *cluster, const rk_listener *listener, 
         if (news > 0 && callers->revents && error->status == RK_OK)
             admit_rank(cluster, listener, watched, error);
         if (news > 0 && keeper->revents && error->status == RK_OK)
-            rk_error_set(error, RK_SYSTEM, "mpirun ended before its ranks had started");
+            rk_error_set(error, RK_ABORTED, "mpirun ended before its ranks had started");
     }
     return error->status;
 }
@@ -108,8 +116,9 @@ rk_status rk_cluster_launch(rk_cluster *cluster, size_t journal_bytes, rk_error 
     if (status != RK_OK && cluster->sockets) {
         char log[RK_MESSAGE_SIZE];
         shut_down(cluster, log, sizeof log);
-        if (log[0])
+        if (status == RK_ABORTED && log[0])
             rk_text_append(error->message, sizeof error->message, "; mpirun said: %s", log);
+        status = error->status = RK_SYSTEM;
     }
     return status;
 }

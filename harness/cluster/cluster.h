@@ -26,5 +26,6 @@ rk_status rk_cluster_launch(rk_cluster *cluster, size_t journal_bytes, rk_error 
 void rk_cluster_run(rk_cluster *cluster, const rk_job *job, rk_journal *journal, int pass,
                     unsigned event_kinds);
 
-// Returns once no process or file of the cluster remains.
-void rk_cluster_close(rk_cluster *cluster);
+// Returns once no process or file of the cluster remains, with the signal by which something
+// else had ended mpirun, or 0.
+int rk_cluster_close(rk_cluster *cluster);

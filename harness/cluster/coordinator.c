@@ -1,5 +1,5 @@
-// Seeing one job through on a cluster. Every wait here has a limit, so no rank, and no cut link,
-// can hold the harness up for good.
+// Seeing one job through on a cluster: starting its ranks, hearing from them, and ending it if it
+// cannot end by itself.
 #include <math.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -11,211 +11,266 @@
 #include "harness/cluster/cluster.h"
 #include "runtime/base/clock.h"
 
+// For a job without a time limit: how long every rank may sit in one wait.
+enum { STANDSTILL_SECONDS = 120 };
+
 typedef struct {
     double silent_for;
     int stopped_by; // a wait status, while a signal holds it; otherwise 0
+    double stopped_at;
+    unsigned waits; // long waits begun and ended, so it is odd during one
 } rank_state;
 
+// Its times count from the job's start, without any in which this process was suspended.
 typedef struct {
     rk_cluster *cluster;
     const rk_job *job;
+    int size; // the job's
     rk_journal *journal;
     bool has_ledgers;
 
     struct pollfd sockets[RK_MAX_RANKS]; // without those of ranks that are done or gone
     rank_state ranks[RK_MAX_RANKS];
     int done;
-    double elapsed;
-    bool has_news; // since the ledgers were last read
+    double now, moved_at; // the second: when a wait last began or ended
+    bool has_news;        // since the ledgers were last read
     bool told_to_stop;
 
     // Any of these ends the cluster.
     rk_interruption interruption;
     rk_error failure;
     bool given_up;
-} watch;
+} coordinator;
 
-static bool is_spoiled(const watch *job) {
-    return job->interruption.how != RK_RAN_TO_THE_END || job->failure.status != RK_OK ||
-           job->given_up;
+static bool is_spoiled(const coordinator *self) {
+    return self->interruption.how != RK_RAN_TO_THE_END || self->failure.status != RK_OK ||
+           self->given_up;
 }
 
 // The first is the cause: mpirun ends the other ranks in its wake.
-static void interrupt(watch *job, rk_interruption interruption) {
-    if (job->interruption.how == RK_RAN_TO_THE_END)
-        job->interruption = interruption;
+static void interrupt(coordinator *self, rk_interruption interruption) {
+    if (self->interruption.how == RK_RAN_TO_THE_END)
+        self->interruption = interruption;
 }
 
-static void take_status(watch *job, int rank, const rk_message *message) {
-    int status = 0;
-    memcpy(&status, message->bytes, message->size == sizeof status ? sizeof status : 0);
-    job->ranks[rank].stopped_by = WIFSTOPPED(status) ? status : 0;
+static int number_in(const rk_message *message) {
+    int number = 0;
+    memcpy(&number, message->bytes, message->size == sizeof number ? sizeof number : 0);
+    return number;
+}
+
+static void take_status(coordinator *self, int rank, int status) {
+    self->ranks[rank].stopped_by = WIFSTOPPED(status) ? status : 0;
+    self->ranks[rank].stopped_at = self->now;
     if (WIFEXITED(status) || WIFSIGNALED(status))
-        interrupt(job, (rk_interruption){.how = RK_DIED, .rank = rank, .wait_status = status});
+        interrupt(self, (rk_interruption){.how = RK_DIED, .rank = rank, .wait_status = status});
 }
 
-static void hear_from(watch *job, int rank) {
+static void hear_from(coordinator *self, int rank) {
     rk_message message;
-    job->ranks[rank].silent_for = 0;
-    if (!rk_receive_message(job->sockets[rank].fd, &message)) {
-        job->sockets[rank].fd = -1;
-        interrupt(job, (rk_interruption){.how = RK_VANISHED, .rank = rank});
+    self->ranks[rank].silent_for = 0;
+    if (!rk_receive_message(self->sockets[rank].fd, &message)) {
+        self->sockets[rank].fd = -1;
+        interrupt(self, (rk_interruption){.how = RK_VANISHED, .rank = rank});
     } else if (message.kind == RK_MESSAGE_EVENTS) {
-        rk_journal_add_frames(job->journal, message.bytes, message.size);
-        job->has_news = job->has_news || message.size > 0;
+        rk_journal_add_frames(self->journal, message.bytes, message.size);
+        self->has_news = self->has_news || message.size > 0;
+    } else if (message.kind == RK_MESSAGE_WAITS) {
+        self->ranks[rank].waits = number_in(&message);
+        self->moved_at = self->now;
     } else if (message.kind == RK_MESSAGE_FULL) {
-        rk_journal_mark_overflow(job->journal);
+        rk_journal_mark_overflow(self->journal);
     } else if (message.kind == RK_MESSAGE_STATUS) {
-        take_status(job, rank, &message);
+        take_status(self, rank, number_in(&message));
     } else if (message.kind == RK_MESSAGE_DONE) {
-        job->sockets[rank].fd = -1;
-        job->done++;
-        if (message.bytes[0] && job->failure.status == RK_OK)
-            rk_error_set(&job->failure, RK_SYSTEM, "rank %d: %s", rank, message.bytes);
+        self->sockets[rank].fd = -1;
+        self->done++;
+        if (message.bytes[0] && self->failure.status == RK_OK)
+            rk_error_set(&self->failure, RK_SYSTEM, "rank %d: %s", rank, message.bytes);
     }
     free(message.bytes);
 }
 
-// Returns whether any rank spoke.
-static bool listen_for(watch *job, int milliseconds) {
+static void listen_for(coordinator *self, int milliseconds) {
     double start = rk_now();
-    int speakers = poll(job->sockets, job->job->world_size, milliseconds);
+    int speakers = poll(self->sockets, self->size, milliseconds);
     double elapsed = fmin(rk_now() - start, 0.25); // a longer gap means that we were suspended
-    for (int rank = 0; rank < job->job->world_size; rank++) {
-        if (speakers > 0 && job->sockets[rank].revents)
-            hear_from(job, rank);
-        else if (job->sockets[rank].fd >= 0)
-            job->ranks[rank].silent_for += elapsed;
+    for (int rank = 0; rank < self->size; rank++) {
+        if (speakers > 0 && self->sockets[rank].revents)
+            hear_from(self, rank);
+        else if (self->sockets[rank].fd >= 0)
+            self->ranks[rank].silent_for += elapsed;
     }
-    job->elapsed += fmin(rk_now() - start, 0.25);
-    return speakers > 0;
+    self->now += fmin(rk_now() - start, 0.25);
 }
 
-static bool read_record(watch *job, rk_job_record *record) {
-    return rk_record_open(record, job->job->world_size, &job->failure) == RK_OK &&
-           rk_journal_read_current(job->journal, record, &job->failure) == RK_OK;
+static bool is_in_a_wait(const coordinator *self, int rank) {
+    return self->ranks[rank].waits % 2 == 1;
+}
+
+// A rank that has ended waits too, for the others.
+static bool are_all_in_a_wait(const coordinator *self) {
+    for (int rank = 0; rank < self->size; rank++)
+        if (self->sockets[rank].fd >= 0 && !is_in_a_wait(self, rank))
+            return false;
+    return true;
+}
+
+static bool read_record(coordinator *self, rk_job_record *record) {
+    return rk_record_open(record, self->size, &self->failure) == RK_OK &&
+           rk_journal_read_current(self->journal, record, &self->failure) == RK_OK;
 }
 
 static bool has_any_rank_failed(const rk_job_record *record) {
     for (int rank = 0; rank < record->world_size; rank++)
-        if (record->ranks[rank].exit && record->ranks[rank].exit->status != RK_OK)
+        if (record->ranks[rank].failure)
             return true;
     return false;
 }
 
-// Without ledgers nobody can tell when the others are left waiting, so a failure ends the job.
-static void stop_if_stalled(watch *job) {
+// Without ledgers nobody can tell whether the others are left waiting, so a failure ends the job.
+static void stop_if_stalled(coordinator *self) {
     rk_job_record record;
-    job->has_news = false;
-    if (read_record(job, &record) && !job->told_to_stop) {
-        job->given_up = !job->has_ledgers && has_any_rank_failed(&record);
-        job->told_to_stop = job->has_ledgers && !rk_journal_has_overflowed(job->journal) &&
-                            rk_is_stalled(&record, job->job->eager);
-        for (int rank = 0; job->told_to_stop && rank < record.world_size; rank++)
-            rk_send_message(job->cluster->sockets[rank], RK_MESSAGE_STOP, NULL, 0);
+    self->has_news = false;
+    if (read_record(self, &record)) {
+        self->given_up = !self->has_ledgers && has_any_rank_failed(&record);
+        self->told_to_stop = self->has_ledgers && !rk_journal_has_overflowed(self->journal) &&
+                             rk_is_stalled(&record, self->job->eager);
+        for (int rank = 0; self->told_to_stop && rank < self->size; rank++)
+            rk_send_message(self->cluster->sockets[rank], RK_MESSAGE_STOP, NULL, 0);
     }
     rk_record_close(&record);
 }
 
-// The rank to blame at the time limit: one that is stopped, or has gone quiet, or is not waiting.
-static rk_interruption find_the_laggard(watch *job) {
-    rk_interruption worst = {.how = RK_GOT_NO_DATA, .seconds = job->cluster->timeout};
-    int worst_weight = 0;
-    rk_job_record record;
-    for (int rank = 0, readable = read_record(job, &record); readable && rank < record.world_size;
-         rank++) {
-        const rank_state *state = &job->ranks[rank];
-        bool ended = record.ranks[rank].exit;
-        bool busy = !ended && !rk_is_waiting(&record, rank);
-        int weight = state->stopped_by ? 4 : state->silent_for > 1 ? 3 : busy ? 2 : !ended;
-        if (weight <= worst_weight)
-            continue;
-        worst_weight = weight;
-        worst.rank = rank;
-        worst.wait_status = state->stopped_by;
-        worst.how = weight == 4   ? RK_WAS_STOPPED
-                    : weight == 3 ? RK_FELL_SILENT
-                    : busy        ? RK_RAN_OUT_OF_TIME
-                                  : RK_GOT_NO_DATA;
-        worst.seconds = weight == 3 ? state->silent_for : job->cluster->timeout;
+static bool is_in_state(const coordinator *self, const rk_job_record *record, int rank,
+                        rk_ending state) {
+    bool running = !record->ranks[rank].exit;
+    switch (state) {
+    case RK_WAS_STOPPED:
+        return self->ranks[rank].stopped_by;
+    case RK_FELL_SILENT:
+        return self->ranks[rank].silent_for > 1;
+    case RK_RAN_OUT_OF_TIME:
+        return running && !is_in_a_wait(self, rank) && !rk_is_waiting(record, rank);
+    default:
+        return running;
     }
+}
+
+static void blame_the_laggard(coordinator *self, double limit) {
+    static const rk_ending most_telling_first[] = {RK_WAS_STOPPED, RK_FELL_SILENT,
+                                                   RK_RAN_OUT_OF_TIME, RK_GOT_NO_DATA};
+    rk_job_record record;
+    bool readable = read_record(self, &record);
+    for (int i = 0; readable && i < RK_LENGTH(most_telling_first); i++)
+        for (int rank = 0; rank < self->size; rank++) {
+            rk_ending how = most_telling_first[i];
+            const rank_state *state = &self->ranks[rank];
+            if (is_in_state(self, &record, rank, how))
+                interrupt(self,
+                          (rk_interruption){how, rank, state->stopped_by,
+                                            how == RK_FELL_SILENT ? state->silent_for : limit});
+        }
+    if (readable)
+        interrupt(self, (rk_interruption){.how = RK_GOT_NO_DATA, .seconds = limit});
     rk_record_close(&record);
-    return worst;
 }
 
-static void enforce_limits(watch *job) {
-    for (int rank = 0; rank < job->job->world_size; rank++)
-        if (job->ranks[rank].silent_for >= RK_SILENCE_SECONDS)
-            interrupt(job, (rk_interruption){
-                               .how = RK_FELL_SILENT, .rank = rank, .seconds = RK_SILENCE_SECONDS});
-    if (job->cluster->timeout > 0 && job->elapsed >= job->cluster->timeout &&
-        job->done < job->job->world_size)
-        interrupt(job, find_the_laggard(job));
+// Without a time limit a busy rank may take any time, but one that cannot move may not.
+static void enforce_limits(coordinator *self) {
+    double timeout = self->cluster->timeout;
+    for (int rank = 0; rank < self->size && !is_spoiled(self); rank++) {
+        const rank_state *state = &self->ranks[rank];
+        bool held = timeout == 0 && state->stopped_by &&
+                    self->now - state->stopped_at >= RK_SILENCE_SECONDS;
+        if (held || state->silent_for >= RK_SILENCE_SECONDS)
+            blame_the_laggard(self, RK_SILENCE_SECONDS);
+    }
+    if (timeout > 0 && self->now >= timeout)
+        blame_the_laggard(self, timeout);
+    if (timeout == 0 && self->now - self->moved_at >= STANDSTILL_SECONDS && are_all_in_a_wait(self))
+        blame_the_laggard(self, STANDSTILL_SECONDS);
 }
 
-static void start_ranks(watch *job, int pass, unsigned event_kinds) {
-    const rk_job *plan = job->job;
-    size_t size = sizeof(rk_start_order) + plan->portable.size;
+static void start_ranks(coordinator *self, int pass, unsigned event_kinds) {
+    const rk_job *job = self->job;
+    for (int rank = 0; rank < self->size; rank++)
+        self->sockets[rank] = (struct pollfd){.fd = self->cluster->sockets[rank], .events = POLLIN};
+    size_t size = sizeof(rk_start_order) + job->portable.size;
     rk_start_order *order = malloc(size);
     if (!order) {
-        rk_error_no_memory(&job->failure);
+        rk_error_no_memory(&self->failure);
         return;
     }
-    *order = (rk_start_order){.world_size = plan->world_size,
-                              .devices = plan->devices,
-                              .pass = pass,
-                              .event_kinds = event_kinds,
-                              .budget = plan->budget,
-                              .eager = plan->eager,
-                              .seed = plan->seed};
-    rk_text_copy(order->program, sizeof order->program, plan->portable.program);
-    if (plan->portable.size)
-        memcpy(order + 1, plan->portable.description, plan->portable.size);
-    for (int rank = 0; rank < plan->world_size; rank++) {
-        job->sockets[rank] = (struct pollfd){.fd = job->cluster->sockets[rank], .events = POLLIN};
-        if (!is_spoiled(job) &&
-            !rk_send_message(job->sockets[rank].fd, RK_MESSAGE_START, order, size))
-            interrupt(job, (rk_interruption){.how = RK_VANISHED, .rank = rank});
-    }
+    *order = (rk_start_order){
+        .world_size = job->world_size,
+        .devices = job->devices,
+        .pass = pass,
+        .event_kinds = event_kinds,
+        .budget = job->budget,
+        .eager = job->eager,
+        .seed = job->seed,
+    };
+    rk_text_copy(order->program, sizeof order->program, job->portable.program);
+    if (job->portable.size)
+        memcpy(order + 1, job->portable.description, job->portable.size);
+    for (int rank = 0; rank < self->size && !is_spoiled(self); rank++)
+        if (!rk_send_message(self->sockets[rank].fd, RK_MESSAGE_START, order, size))
+            interrupt(self, (rk_interruption){.how = RK_VANISHED, .rank = rank});
     free(order);
 }
 
-static void see_through(watch *job) {
-    while (job->done < job->job->world_size && !is_spoiled(job)) {
-        // Ranks speak in bursts, so the ledgers are read in the lull after one.
-        if (!listen_for(job, job->has_news ? 1 : 50) && job->has_news)
-            stop_if_stalled(job);
-        enforce_limits(job);
+static void see_through(coordinator *self) {
+    while (!is_spoiled(self)) {
+        listen_for(self, RK_HEARTBEAT_MILLISECONDS);
+        if (self->done == self->size)
+            break;
+        if (self->has_news && !self->told_to_stop &&
+            (!self->has_ledgers || are_all_in_a_wait(self)))
+            stop_if_stalled(self);
+        enforce_limits(self);
     }
     // One more heartbeat brings the others' last events, and perhaps the death behind a failure.
     for (double since = rk_now();
-         is_spoiled(job) && rk_now() - since < 2e-3 * RK_HEARTBEAT_MILLISECONDS;)
-        listen_for(job, 10);
+         is_spoiled(self) && rk_now() - since < 2e-3 * RK_HEARTBEAT_MILLISECONDS;)
+        listen_for(self, 10);
+}
+
+// Ranks that vanish because mpirun was killed have done nothing wrong.
+static void end_spoiled_job(coordinator *self) {
+    double start = rk_now();
+    int launcher_signal = rk_cluster_close(self->cluster);
+    rk_journal_excuse(self->journal, rk_now() - start);
+    if (launcher_signal && self->interruption.how == RK_VANISHED) {
+        rk_error_set(&self->failure, RK_SYSTEM, "mpirun was ended by signal %d (%s)",
+                     launcher_signal, strsignal(launcher_signal));
+        self->interruption.how = RK_RAN_TO_THE_END;
+    }
+    if (self->interruption.how != RK_RAN_TO_THE_END)
+        rk_journal_interrupt(self->journal, self->interruption);
+    else if (self->failure.status != RK_OK)
+        rk_journal_abandon(self->journal, &self->failure, RK_ENDS_THE_TASK);
 }
 
 void rk_cluster_run(rk_cluster *cluster, const rk_job *job, rk_journal *journal, int pass,
                     unsigned event_kinds) {
-    watch state = {.cluster = cluster,
-                   .job = job,
-                   .journal = journal,
-                   .has_ledgers = event_kinds & RK_EVENT_BIT(RK_EVENT_POSTED)};
+    coordinator self = {
+        .cluster = cluster,
+        .job = job,
+        .size = job->world_size,
+        .journal = journal,
+        .has_ledgers = event_kinds & RK_EVENT_BIT(RK_EVENT_POSTED),
+    };
     rk_journal_begin(journal, pass, event_kinds);
     rk_journal_keep_own_time(journal);
     double start = rk_now();
-    if (rk_cluster_launch(cluster, rk_journal_capacity(journal), &state.failure) != RK_OK) {
-        rk_journal_abandon(journal, &state.failure, RK_ENDS_THE_RUN);
+    if (rk_cluster_launch(cluster, rk_journal_capacity(journal), &self.failure) != RK_OK) {
+        rk_journal_abandon(journal, &self.failure, RK_ENDS_THE_RUN);
         return;
     }
     rk_journal_excuse(journal, rk_now() - start);
-
-    start_ranks(&state, pass, event_kinds);
-    see_through(&state);
-    if (state.interruption.how != RK_RAN_TO_THE_END)
-        rk_journal_interrupt(journal, state.interruption);
-    else if (state.failure.status != RK_OK)
-        rk_journal_abandon(journal, &state.failure, RK_ENDS_THE_TASK);
-    start = rk_now();
-    if (is_spoiled(&state))
-        rk_cluster_close(cluster);
-    rk_journal_excuse(journal, rk_now() - start);
+    start_ranks(&self, pass, event_kinds);
+    see_through(&self);
+    if (is_spoiled(&self))
+        end_spoiled_job(&self);
 }

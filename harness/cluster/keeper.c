@@ -24,9 +24,10 @@
 // mpirun cleans up after one SIGTERM, on other hosts too, but a second makes it give that up.
 #define SECONDS_TO_END_UNASKED 1.5
 #define SECONDS_AFTER_SIGTERM 3.0
+#define SECONDS_FOR_STRAGGLERS 0.5 // such as srun, which reports to Slurm after mpirun has gone
 
-static bool ends_within(pid_t process, double seconds) {
-    for (double start = rk_now(); waitpid(process, NULL, WNOHANG) == 0; poll(NULL, 0, 2))
+static bool ends_within(pid_t process, double seconds, int *status) {
+    for (double start = rk_now(); waitpid(process, status, WNOHANG) == 0; poll(NULL, 0, 2))
         if (rk_now() - start >= seconds)
             return false;
     return true;
@@ -48,7 +49,9 @@ static pid_t parent_of(const char *process) {
 // The keeper adopts orphans, so killing its children round after round reaches every descendant,
 // whatever session or process group it has moved to.
 static void kill_descendants(void) {
-    while (waitpid(-1, NULL, WNOHANG) >= 0) {
+    for (double start = rk_now(); waitpid(-1, NULL, WNOHANG) >= 0; poll(NULL, 0, 1)) {
+        if (rk_now() - start < SECONDS_FOR_STRAGGLERS)
+            continue;
         DIR *processes = opendir("/proc");
         if (!processes)
             return;
@@ -56,7 +59,6 @@ static void kill_descendants(void) {
             if (parent_of(entry->d_name) == getpid())
                 kill((pid_t)strtol(entry->d_name, NULL, 10), SIGKILL);
         closedir(processes);
-        poll(NULL, 0, 1);
     }
 }
 
@@ -76,21 +78,23 @@ _Noreturn static void become_command(const rk_kept_command *command, const char 
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     dup2(STDERR_FILENO, STDOUT_FILENO);
     dup2(log, STDERR_FILENO);
-    setenv("TMPDIR", folder, 1);
-    command->prepare(command->user);
+    command->prepare(command->user, folder);
     execvp(command->arguments[0], command->arguments);
     dprintf(log, "cannot run %s: %s", command->arguments[0], strerror(errno));
     _exit(127);
 }
 
-static void see_it_out(pid_t command, int lifeline) {
+// Returns the signal that ended the command, unless it came from here; otherwise 0.
+static int see_it_out(pid_t command, int lifeline) {
+    int status = 0;
     bool ended = false;
     while (!ended && poll(&(struct pollfd){.fd = lifeline, .events = POLLIN}, 1, 50) <= 0)
-        ended = ends_within(command, 0);
-    if (!ended && !ends_within(command, SECONDS_TO_END_UNASKED)) {
-        kill(command, SIGTERM);
-        ends_within(command, SECONDS_AFTER_SIGTERM);
-    }
+        ended = ends_within(command, 0, &status);
+    if (ended || ends_within(command, SECONDS_TO_END_UNASKED, &status))
+        return WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    kill(command, SIGTERM);
+    ends_within(command, SECONDS_AFTER_SIGTERM, &status);
+    return 0;
 }
 
 _Noreturn static void keep(const rk_kept_command *command, int lifeline, int log) {
@@ -100,24 +104,24 @@ _Noreturn static void keep(const rk_kept_command *command, int lifeline, int log
     signal(SIGCHLD, SIG_DFL);
     setsid();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    prctl(PR_SET_NAME, "mpirun-keeper");
+    prctl(PR_SET_NAME, "job-keeper"); // which `pkill mpirun` and `pkill rankle` both spare
     close(command->file_to_close);
 
     const char *base = getenv("TMPDIR");
+    char pattern[PATH_MAX];
     char folder[PATH_MAX];
-    snprintf(folder, sizeof folder, "%s/rankle-XXXXXX", base && base[0] ? base : "/tmp");
-    if (!mkdtemp(folder)) {
-        dprintf(log, "cannot make the folder %s: %s", folder, strerror(errno));
-        _exit(1);
+    snprintf(pattern, sizeof pattern, "%s/rankle-XXXXXX", base && base[0] ? base : "/tmp");
+    if (!mkdtemp(pattern) || !realpath(pattern, folder)) {
+        dprintf(log, "cannot make the folder %s: %s", pattern, strerror(errno));
+        _exit(0);
     }
     pid_t process = fork();
     if (process == 0)
         become_command(command, folder, log);
-    if (process > 0)
-        see_it_out(process, lifeline);
+    int fatal_signal = process > 0 ? see_it_out(process, lifeline) : 0;
     kill_descendants();
     nftw(folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
-    _exit(0);
+    _exit(fatal_signal);
 }
 
 rk_status rk_keeper_start(rk_keeper *keeper, const rk_kept_command *command, rk_error *error) {
@@ -152,10 +156,12 @@ static void read_as_one_line(int file, char *line, size_t size) {
             rk_text_append(line, size, "%s%s", line[0] ? " " : "", word);
 }
 
-void rk_keeper_end(rk_keeper *keeper, char *log, size_t log_size) {
+int rk_keeper_end(rk_keeper *keeper, char *log, size_t log_size) {
+    int status = 0;
     close(keeper->lifeline);
-    while (waitpid(keeper->process, NULL, 0) < 0 && errno == EINTR)
+    while (waitpid(keeper->process, &status, 0) < 0 && errno == EINTR)
         continue;
     read_as_one_line(keeper->log, log, log_size);
     close(keeper->log);
+    return WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status);
 }

@@ -21,14 +21,19 @@ typedef struct {
 rk_status rk_serve_as_member(char **arguments, const rk_rank_program *const *programs,
                              rk_error *error);
 
+typedef struct {
+    atomic_bool stopped; // set by the shepherd, once no rank can move
+    atomic_uint waits;   // the rank counts the start and the end of each long wait
+} rk_member_signals;
+
 // What the shepherd and the rank share.
 typedef struct {
     int rank, size;
     const char *plugin;
     const rk_rank_program *const *programs;
     rk_journal *journal;
-    atomic_bool *stopped; // set by the shepherd, once no rank can move
-    int socket;           // each has its own end
+    rk_member_signals *signals;
+    int socket; // each has its own end
 } rk_member;
 
 // The rank's process, until the shepherd hangs up. False if MPI could not be used or ended well.

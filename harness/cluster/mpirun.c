@@ -58,17 +58,6 @@ static int why_unreadable(const char *path) {
     return S_ISDIR(facts.st_mode) ? EISDIR : 0;
 }
 
-rk_status rk_find_mpirun(rk_mpirun *mpirun, rk_placement placement, const char *plugin_folder,
-                         rk_error *error) {
-    *mpirun = (rk_mpirun){.placement = placement};
-    int problem = placement.hostfile ? why_unreadable(placement.hostfile) : 0;
-    if (problem)
-        return rk_error_set(error, RK_INVALID, "cannot read the hostfile %s: %s",
-                            placement.hostfile, strerror(problem));
-    return read_version(mpirun, error) == RK_OK ? find_plugin(mpirun, plugin_folder, error)
-                                                : error->status;
-}
-
 // Whether the user gives mpirun this option, with one dash or two.
 static bool passes(const rk_placement *placement, const char *option) {
     for (int i = 0; i < placement->argument_count; i++) {
@@ -81,16 +70,38 @@ static bool passes(const rk_placement *placement, const char *option) {
     return false;
 }
 
+static bool mentions(const rk_placement *placement, const char *word) {
+    for (int i = 0; i < placement->argument_count; i++)
+        if (strcasestr(placement->arguments[i], word))
+            return true;
+    return false;
+}
+
+rk_status rk_find_mpirun(rk_mpirun *mpirun, rk_placement placement, const char *plugin_folder,
+                         rk_error *error) {
+    *mpirun = (rk_mpirun){.placement = placement};
+    if (passes(&placement, "n") || passes(&placement, "np") || passes(&placement, "c"))
+        return rk_error_set(error, RK_INVALID,
+                            "--mpirun-arg: the topology decides the number of ranks");
+    int problem = placement.hostfile ? why_unreadable(placement.hostfile) : 0;
+    if (problem)
+        return rk_error_set(error, RK_INVALID, "cannot read the hostfile %s: %s",
+                            placement.hostfile, strerror(problem));
+    return read_version(mpirun, error) == RK_OK ? find_plugin(mpirun, plugin_folder, error)
+                                                : error->status;
+}
+
+static bool is_in_allocation(void) {
+    return getenv("SLURM_JOB_ID") || getenv("SLURM_JOBID") || getenv("PBS_JOBID") ||
+           getenv("LSB_JOBID");
+}
+
 bool rk_may_use_other_hosts(const rk_placement *placement) {
     static const char *const options[] = {"H",           "host",     "hostfile",
                                           "machinefile", "rankfile", "default-hostfile"};
-    static const char *const allocations[] = {"SLURM_JOB_ID", "SLURM_JOBID", "PBS_JOBID",
-                                              "LSB_JOBID"};
-    bool any = placement->hostfile;
+    bool any = placement->hostfile || is_in_allocation();
     for (int i = 0; i < RK_LENGTH(options); i++)
         any = any || passes(placement, options[i]);
-    for (int i = 0; i < RK_LENGTH(allocations); i++)
-        any = any || getenv(allocations[i]);
     return any;
 }
 
@@ -100,13 +111,15 @@ typedef struct {
 } launch_facts;
 
 // These are defaults: the user's own variables and arguments override them.
-static void set_environment(const void *user) {
+static void set_environment(const void *user, const char *folder) {
     const launch_facts *facts = user;
     setenv(RK_INVITATION_VARIABLE, facts->listener->invitation, 1);
     setenv("OPENBLAS_NUM_THREADS", "1", 1); // or every rank starts a thread a core
     setenv("OMPI_MCA_mpi_yield_when_idle", "1", 0);
     setenv("OMPI_MCA_odls_base_sigkill_timeout", "0", 0); // saves a second after a crash
-    if (!rk_may_use_other_hosts(facts->placement)) {      // saves probing for networks
+    if (!is_in_allocation()) // Slurm would make the folder on every node, and leave it there
+        setenv("TMPDIR", folder, 1);
+    if (!rk_may_use_other_hosts(facts->placement)) { // saves probing for networks
         setenv("OMPI_MCA_pml", "ob1", 0);
         setenv("OMPI_MCA_btl", "self,vader", 0);
     }
@@ -130,7 +143,9 @@ rk_status rk_start_mpirun(const rk_mpirun *mpirun, int ranks, size_t journal_byt
         ADD("--allow-run-as-root");
     // Ranks go round the hosts, so that even a cell of two crosses the network.
     if (!passes(placement, "map-by"))
-        ADD("--map-by", passes(placement, "oversubscribe") ? "node" : "node:OVERSUBSCRIBE");
+        ADD("--map-by", mentions(placement, "oversubscribe") ? "node" : "node:OVERSUBSCRIBE");
+    else if (!mentions(placement, "oversubscribe"))
+        ADD("--oversubscribe");
     if (!passes(placement, "bind-to")) // or concurrent jobs would all take core 0
         ADD("--bind-to", "none");
     if (placement->hostfile)

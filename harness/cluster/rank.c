@@ -10,12 +10,15 @@
 #include "runtime/comm/mpi/plugin.h"
 #include "runtime/device/cpu/cpu.h"
 
-static void report_stall(void *self) {
-    rk_send_message(((const rk_member *)self)->socket, RK_MESSAGE_EVENTS, NULL, 0);
+static void note_wait(void *self, bool begins) {
+    const rk_member *member = self;
+    member->signals->waits++;
+    if (begins)
+        rk_send_message(member->socket, RK_MESSAGE_EVENTS, NULL, 0);
 }
 
 static bool is_stopped(void *self) {
-    return *((const rk_member *)self)->stopped;
+    return ((const rk_member *)self)->signals->stopped;
 }
 
 static void report(const rk_member *member, rk_message_kind kind, const rk_error *error) {
@@ -45,7 +48,7 @@ static void run_job(const rk_member *member, const rk_mpi_plugin *plugin, rk_mpi
         .driver = rk_cpu_driver(),
         .recorder = rk_journal_begin(member->journal, order->pass, order->event_kinds),
     };
-    plugin->run(mpi, &job, (rk_overseer){report_stall, is_stopped, (void *)member}, error);
+    plugin->run(mpi, &job, (rk_overseer){note_wait, is_stopped, (void *)member}, error);
     fflush(stdout);
 }
 

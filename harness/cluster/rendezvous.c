@@ -16,7 +16,7 @@
 #include "harness/launch/environment.h"
 #include "runtime/base/clock.h"
 
-enum { MOST_ADDRESSES = 32, CALL_SECONDS = 30 };
+enum { MOST_ADDRESSES = 32, CALL_SECONDS = 60, INTRODUCTION_SECONDS = 5 };
 
 typedef struct {
     char answer[RK_WORD_SIZE];
@@ -34,13 +34,21 @@ static void limit_waits(int socket, int seconds) {
     setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
 }
 
-// With these the kernel notices a cut link, whether or not there is anything to send.
+// With these the kernel notices a cut link while there is nothing to send.
 static void watch_link(int socket) {
     set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
     set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
     set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, RK_SILENCE_SECONDS);
     set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 1);
-    set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, 2000 * RK_SILENCE_SECONDS);
+    set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, RK_SILENCE_SECONDS);
+}
+
+// Not TCP_USER_TIMEOUT, which also gives up on a peer that is only suspended, once its buffer
+// fills.
+bool rk_is_cut_off(int socket) {
+    struct tcp_info facts = {0};
+    getsockopt(socket, IPPROTO_TCP, TCP_INFO, &facts, &(socklen_t){sizeof facts});
+    return facts.tcpi_retransmits > 0 && facts.tcpi_last_ack_recv > 2000 * RK_SILENCE_SECONDS;
 }
 
 static bool draw_word(char word[RK_WORD_SIZE]) {
@@ -99,12 +107,13 @@ rk_status rk_admit(const rk_listener *listener, int *socket, int *rank, rk_error
                    ? rk_error_set(error, RK_SYSTEM,
                                   "each rank takes a file descriptor; raise `ulimit -n`")
                    : RK_OK;
-    limit_waits(caller, RK_SILENCE_SECONDS);
+    limit_waits(caller, INTRODUCTION_SECONDS); // the other ranks wait meanwhile
     introduction said = {0};
     bool invited = rk_send_all(caller, listener->greeting, RK_WORD_SIZE) &&
                    rk_receive_all(caller, &said, sizeof said) &&
                    memcmp(said.answer, listener->answer, RK_WORD_SIZE) == 0;
     if (invited && strncmp(said.commit, rk_build_commit(), sizeof said.commit) == 0) {
+        limit_waits(caller, RK_SILENCE_SECONDS);
         watch_link(caller);
         *socket = caller;
         *rank = said.rank;

@@ -27,3 +27,6 @@ rk_status rk_admit(const rk_listener *listener, int *socket, int *rank, rk_error
 
 // Tries all of the invitation's addresses at once.
 rk_status rk_call_coordinator(const char *invitation, int rank, int *socket, rk_error *error);
+
+// Whether the peer's host has long stopped acknowledging what is sent to it.
+bool rk_is_cut_off(int socket);

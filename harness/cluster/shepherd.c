@@ -23,15 +23,22 @@ typedef struct {
     int last_status;
     bool in_job, idle; // neither, until MPI has started
     size_t forwarded;  // bytes of the journal
+    unsigned waits;    // as last reported
 } shepherd;
 
+// The count of waits is read first and sent last, so that it is never ahead of the events.
 static bool forward_events(shepherd *self) {
+    unsigned reported = self->waits;
+    self->waits = self->member.signals->waits;
     size_t size = 0;
     const void *frames = rk_journal_frames_from(self->member.journal, self->forwarded, &size);
     self->forwarded += size;
-    return rk_send_message(self->coordinator, RK_MESSAGE_EVENTS, frames, size) &&
+    int socket = self->coordinator;
+    return !rk_is_cut_off(socket) && rk_send_message(socket, RK_MESSAGE_EVENTS, frames, size) &&
            (!rk_journal_has_overflowed(self->member.journal) ||
-            rk_send_message(self->coordinator, RK_MESSAGE_FULL, NULL, 0));
+            rk_send_message(socket, RK_MESSAGE_FULL, NULL, 0)) &&
+           (self->waits == reported ||
+            rk_send_message(socket, RK_MESSAGE_WAITS, &self->waits, sizeof self->waits));
 }
 
 // These three are false once the coordinator has gone.
@@ -40,10 +47,11 @@ static bool attend_coordinator(shepherd *self) {
     rk_message order;
     if (!rk_receive_message(self->coordinator, &order))
         return false;
-    *self->member.stopped = order.kind == RK_MESSAGE_STOP;
+    self->member.signals->stopped = order.kind == RK_MESSAGE_STOP;
     if (order.kind == RK_MESSAGE_START) {
         rk_journal_clear(self->member.journal);
         self->forwarded = 0;
+        self->member.signals->waits = self->waits = 0;
         self->in_job = true;
         self->idle = false;
         rk_send_message(self->member.socket, order.kind, order.bytes, order.size);
@@ -121,11 +129,11 @@ static rk_status start_rank(shepherd *self, rk_error *error) {
     sigaddset(&child_signal, SIGCHLD);
     sigprocmask(SIG_BLOCK, &child_signal, NULL);
     self->child_signals = signalfd(-1, &child_signal, SFD_CLOEXEC);
-    self->member.stopped =
-        mmap(NULL, sizeof(atomic_bool), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    self->member.signals = mmap(NULL, sizeof(rk_member_signals), PROT_READ | PROT_WRITE,
+                                MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     pid_t parent = getpid();
     int ends[2];
-    if (self->child_signals < 0 || self->member.stopped == MAP_FAILED ||
+    if (self->child_signals < 0 || self->member.signals == MAP_FAILED ||
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return rk_error_set(error, RK_SYSTEM, "cannot prepare a rank: %s", strerror(errno));
     self->rank_process = fork();
@@ -141,6 +149,7 @@ static rk_status start_rank(shepherd *self, rk_error *error) {
                       rk_serve_jobs(&self->member);
         _exit(served ? 0 : 1); // never back into the shepherd's code
     }
+    prctl(PR_SET_NAME, "rankle-shepherd");
     return RK_OK;
 }
 

@@ -149,6 +149,9 @@ static rk_status read_frames(const shared_page *shared, rk_job_record *const *re
 rk_status rk_journal_read(const rk_journal *journal, rk_job_record *const *records, int passes,
                           rk_interruption interruption, rk_error *error) {
     const shared_page *shared = journal->shared;
+    if (interruption.how != RK_RAN_TO_THE_END && shared->keeps_own_time)
+        return rk_error_set(error, RK_SYSTEM, "the worker that coordinated the ranks %s",
+                            interruption.how == RK_DIED ? "died" : "got stuck");
     interruption.rank = shared->running_rank;
     if (interruption.how == RK_RAN_TO_THE_END)
         interruption = shared->interruption;

@@ -46,7 +46,7 @@ void rk_journal_mark_overflow(rk_journal *journal);
 rk_status rk_journal_read_current(const rk_journal *journal, rk_job_record *record,
                                   rk_error *error);
 
-// From here to the task's end the worker enforces the time limit, so the watchdog must not.
+// From here to the task's end the worker enforces the time limit, and runs no rank itself.
 void rk_journal_keep_own_time(rk_journal *journal);
 bool rk_journal_keeps_own_time(const rk_journal *journal);
 

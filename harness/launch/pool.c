@@ -18,6 +18,9 @@
 
 enum { IDLE = -1, TICK_MILLISECONDS = 20, CLEAN_UP_MILLISECONDS = 10000 };
 
+// For a worker that keeps its own time: more than the longest that a launch may take.
+enum { BACKSTOP_SECONDS = 1200 };
+
 // The supervisor sends a task's number, and the worker answers with the seconds that it took.
 typedef struct {
     pid_t process; // 0 until it is started, and after it has died
@@ -121,8 +124,9 @@ static rk_status attend(supervisor *boss, worker *self, bool has_news, rk_error 
     const rk_pool *pool = boss->pool;
     if (self->task == IDLE)
         return RK_OK;
-    bool overdue = pool->timeout > 0 && self->busy_for >= pool->timeout &&
-                   !rk_journal_keeps_own_time(self->journal);
+    double limit =
+        pool->timeout + (rk_journal_keeps_own_time(self->journal) ? BACKSTOP_SECONDS : 0);
+    bool overdue = pool->timeout > 0 && self->busy_for >= limit;
     if (!has_news && !overdue)
         return RK_OK;
     rk_task_end end = {.task = self->task, .journal = self->journal, .seconds = self->busy_for};

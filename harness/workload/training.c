@@ -125,7 +125,8 @@ static void work(void *user, int64_t number, rk_journal *journal) {
         job.portable.description = packed;
     }
     rk_run_pass(&task->platform, job, journal, 0,
-                RK_EVENT_BIT(RK_EVENT_TENSOR) | RK_EVENT_BIT(RK_EVENT_EXIT));
+                RK_EVENT_BIT(RK_EVENT_TENSOR) | RK_EVENT_BIT(RK_EVENT_FAILING) |
+                    RK_EVENT_BIT(RK_EVENT_EXIT));
     free(packed);
 }
 
@@ -137,7 +138,7 @@ static rk_status explain_failure(const rk_job_record *record, rk_error *error) {
     rk_finding finding = {0};
     rk_check_exits(record, &finding);
     const rk_exit_event *exit =
-        finding.kind == RK_ERROR ? record->ranks[finding.ranks[0]].exit : NULL;
+        finding.kind == RK_ERROR ? record->ranks[finding.ranks[0]].failure : NULL;
     if (exit && exit->status == RK_UNSUPPORTED)
         return rk_error_set(error, RK_UNSUPPORTED, "%s", exit->message);
     if (exit)

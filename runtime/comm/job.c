@@ -46,7 +46,7 @@ static void set_up(rk_context *ctx, const rk_job *job) {
     ctx->world = rk_group_of(ctx, "world", everyone, job->world_size);
 }
 
-static void report_exit(rk_context *ctx, double start) {
+static void report(rk_context *ctx, rk_event_kind kind, double start) {
     rk_exit_event event = {
         .status = rk_status_of(ctx),
         .leaked_bytes = rk_memory_in_use(ctx).live_bytes,
@@ -60,7 +60,7 @@ static void report_exit(rk_context *ctx, double start) {
     for (int i = 0; i < ctx->device_count; i++)
         if (ctx->devices[i]->peak_bytes > event.peak_bytes)
             event.peak_bytes = ctx->devices[i]->peak_bytes;
-    rk_emit(ctx, (rk_event){.kind = RK_EVENT_EXIT, .body = &event, .body_size = sizeof event});
+    rk_emit(ctx, (rk_event){.kind = kind, .body = &event, .body_size = sizeof event});
 }
 
 rk_status rk_run_rank(const rk_job *job, int rank, rk_transport transport, rk_error *error) {
@@ -77,8 +77,11 @@ rk_status rk_run_rank(const rk_job *job, int rank, rk_transport transport, rk_er
         job->main(ctx, job->user);
     rk_wait(ctx, comm.last_ticket);
     rk_scope_close(ctx, work);
+    // Leaving may have to wait for a peer, which may never come.
+    if (rk_failed(ctx) && rk_status_of(ctx) != RK_ABORTED)
+        report(ctx, RK_EVENT_FAILING, start);
     rk_comm_close(&comm);
-    report_exit(ctx, start);
+    report(ctx, RK_EVENT_EXIT, start);
 
     rk_reclaim_tensors(ctx);
     rk_scope_close(ctx, life);

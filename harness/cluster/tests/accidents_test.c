@@ -81,6 +81,9 @@ static void a_rank_that_dies_is_named_and_costs_one_cell(void **state) {
     assert_mentions(process.err, "6 cells: 6 pass");
     assert_named(state, "crashes", "crash", "was ended by signal 6");
     assert_named(state, "exits", "crash", "ended its process with status 0");
+    assert_rows(DATABASE,
+                "SELECT DISTINCT finding IS NULL, bytes_moved IS NULL FROM cells ORDER BY 1",
+                "0|1\n1|0");
     assert_named(state, "is-killed", "crash", "signal 9 (Killed); it last posted barrier");
     assert_nothing_remains(state);
 }
@@ -93,6 +96,44 @@ static void a_rank_that_stops_or_spins_is_named_and_costs_one_cell(void **state)
     assert_named(state, "stops", "timeout", "was stopped by signal");
     assert_named(state, "spins", "timeout", "was still busy");
     assert_named(state, "posts-and-spins", "timeout", "was still busy");
+    assert_nothing_remains(state);
+}
+
+static void a_failure_is_not_lost_behind_a_later_death(void **state) {
+    rk_test_process process;
+    rk_test_run(&process, 0, RUN("fails-first", "--variant=faulty", "--topology=dp=2"));
+    assert_rows(DATABASE, "SELECT message FROM results", "rank 0: the real cause");
+}
+
+// One of this test's own processes, once it has started.
+static pid_t await_process_named(void **state, const char *name) {
+    for (int tries = 0; tries < 30000; tries++, poll(NULL, 0, 2)) {
+        glob_t all = {0};
+        glob("/proc/[0-9]*", 0, NULL, &all);
+        pid_t last = 0;
+        for (size_t i = 0; i < all.gl_pathc; i++)
+            if (has_entry(all.gl_pathv[i], "environ", '\0', MARK) &&
+                has_entry(all.gl_pathv[i], "comm", '\n', name)) {
+                last = (pid_t)strtol(all.gl_pathv[i] + strlen("/proc/"), NULL, 10);
+            }
+        globfree(&all);
+        if (last)
+            return last;
+    }
+    fail_msg("no process named %s has started", name);
+    return 0;
+}
+
+static void no_rank_is_blamed_for_the_death_of_mpirun(void **state) {
+    rk_test_process process;
+    rk_test_start(&process, RUN("deadlocks", "spins", "--variant=faulty", "--topology=dp=2",
+                                "--timeout=9999"));
+    rk_test_await_lines(&process, 1);
+    pid_t launcher = await_process_named(state, "mpirun");
+    assert_true(launcher > 0 && kill(launcher, SIGKILL) == 0);
+    rk_test_finish(&process, 1);
+    assert_rows(DATABASE, "SELECT verdict, message FROM results WHERE case_name = 'spins'",
+                "error|mpirun was ended by signal 9 (Killed)");
     assert_nothing_remains(state);
 }
 
@@ -143,6 +184,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(a_rank_that_dies_is_named_and_costs_one_cell),
         FOLDER_TEST(a_rank_that_stops_or_spins_is_named_and_costs_one_cell),
+        FOLDER_TEST(a_failure_is_not_lost_behind_a_later_death),
+        FOLDER_TEST(no_rank_is_blamed_for_the_death_of_mpirun),
         FOLDER_TEST(a_hang_leaves_nothing),
         FOLDER_TEST(a_signal_in_mid_cell_leaves_only_the_finished_cells),
         FOLDER_TEST(a_signal_during_the_launch_leaves_nothing),

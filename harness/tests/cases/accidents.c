@@ -54,6 +54,18 @@ static void post_and_spin(rk_context *ctx, rk_scenario *scenario) {
     rk_wait(ctx, ticket);
 }
 
+// Rank 0's send is never received, so it is still seeing that through when rank 1 dies.
+static void fail_before_a_peer_dies(rk_context *ctx, rk_scenario *scenario) {
+    (void)scenario;
+    if (ctx->rank == 0 && ctx->world->size > 1) {
+        rk_post(ctx,
+                rk_send_request(ctx->world, rk_full(ctx, ctx->device, RK_F32, RK_SCALAR, 0), 1));
+        rk_fail(ctx, RK_ASSERTION, "the real cause");
+    }
+    if (ctx->rank == 1 && rk_end_step(ctx) == RK_OK && poll(NULL, 0, 500) == 0)
+        raise(SIGKILL);
+}
+
 static rk_prediction shows_on_several_ranks(const rk_topology *topology) {
     return rk_shows_if(topology->dp > 1);
 }
@@ -76,6 +88,7 @@ static rk_prediction shows_on_several_ranks(const rk_topology *topology) {
 TEST_CASE("deadlocks", RK_DEADLOCK, wait_for_nothing);
 TEST_CASE("disagrees", RK_COLLECTIVE_MISMATCH, disagree);
 TEST_CASE("exits", RK_CRASH, call_exit);
+TEST_CASE("fails-first", RK_ERROR, fail_before_a_peer_dies);
 TEST_CASE("is-killed", RK_CRASH, get_killed);
 TEST_CASE("posts-and-spins", RK_TIMEOUT, post_and_spin);
 TEST_CASE("stops", RK_TIMEOUT, stop);

@@ -8,6 +8,7 @@
 // NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker)
 
 static MPI_Datatype datatype_of(const rk_flight *flight) {
+    _Static_assert(RK_DTYPES == 4, "every dtype needs an MPI datatype");
     const MPI_Datatype datatypes[RK_DTYPES] = {[RK_F32] = MPI_FLOAT,
                                                [RK_F64] = MPI_DOUBLE,
                                                [RK_I32] = MPI_INT32_T,

@@ -8,8 +8,8 @@ typedef struct rk_mpi rk_mpi;
 
 // A rank cannot tell a deadlock from a slow peer. Whoever sees all the ledgers can.
 typedef struct {
-    // The rank has been waiting a while, or has ended: its events so far should be looked at.
-    void (*stalled)(void *self);
+    // A wait has grown long, or such a wait is over. A rank that has ended waits for the others.
+    void (*long_wait)(void *self, bool begins);
     // True once no rank can move. Every wait then fails, as under `sim`.
     bool (*stopped)(void *self);
     void *self;

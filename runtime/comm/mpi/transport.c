@@ -19,6 +19,10 @@ static bool is_broken(const mpi_rank *rank) {
     return rank->mailbox.mpi->error.status != RK_OK;
 }
 
+static bool can_go_on(const mpi_rank *rank) {
+    return !is_broken(rank) && !rank->overseer.stopped(rank->overseer.self);
+}
+
 static void begin_entry(mpi_rank *rank, rk_comm *comm) {
     const rk_work *work = comm->current;
     rank->flights = rk_mpi_allocate(rank->mailbox.mpi, work->count * sizeof(rk_flight));
@@ -38,7 +42,7 @@ static void close_entry(mpi_rank *rank) {
 
 static void progress(void *self, rk_comm *comm) {
     mpi_rank *rank = self;
-    while (comm->current && !is_broken(rank) && !rank->overseer.stopped(rank->overseer.self)) {
+    while (comm->current && can_go_on(rank)) {
         if (!rank->flights && rank->leaving)
             return;
         if (!rank->flights)
@@ -55,33 +59,41 @@ static void progress(void *self, rk_comm *comm) {
     }
 }
 
-// Spinning answers a peer at once, and sleeping leaves the core to a slow one. Returns whether the
-// wait has grown long.
-static bool pause_in_wait(double since) {
-    bool is_long = rk_now() - since > 0.005;
-    if (is_long)
+typedef struct {
+    double since;
+    bool is_long;
+} wait_state;
+
+// Spinning answers a peer at once, and sleeping leaves the core to a slow one. Returns true once,
+// as the wait grows long.
+static bool pause_in(wait_state *wait) {
+    if (wait->is_long) {
         nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
-    else
-        sched_yield();
-    return is_long;
+        return false;
+    }
+    sched_yield();
+    wait->is_long = rk_now() - wait->since > 0.005;
+    return wait->is_long;
+}
+
+static void end_wait(const mpi_rank *rank, const wait_state *wait) {
+    if (wait->is_long)
+        rank->overseer.long_wait(rank->overseer.self, false);
 }
 
 static rk_status wait_for(void *self, rk_comm *comm, const rk_work *work, rk_error *error) {
     mpi_rank *rank = self;
-    double since = rk_now();
-    bool reported = false;
-    for (progress(rank, comm); work->unfinished > 0; progress(rank, comm)) {
-        if (is_broken(rank))
-            return rk_error_set(error, RK_SYSTEM, "%s", rank->mailbox.mpi->error.message);
-        if (rank->overseer.stopped(rank->overseer.self))
-            return rk_work_never_ends(work, error);
-        if (pause_in_wait(since) && !reported) {
+    wait_state wait = {.since = rk_now()};
+    for (progress(rank, comm); work->unfinished > 0 && can_go_on(rank); progress(rank, comm))
+        if (pause_in(&wait)) {
             rk_announce_wait(comm, work->ticket);
-            rank->overseer.stalled(rank->overseer.self);
-            reported = true;
+            rank->overseer.long_wait(rank->overseer.self, true);
         }
-    }
-    return RK_OK;
+    end_wait(rank, &wait);
+    if (work->unfinished == 0)
+        return RK_OK;
+    return is_broken(rank) ? rk_error_set(error, RK_SYSTEM, "%s", rank->mailbox.mpi->error.message)
+                           : rk_work_never_ends(work, error);
 }
 
 // An entry that has begun is a promise: a peer may have started its side, and cannot take that
@@ -100,8 +112,7 @@ static void settle(mpi_rank *rank, MPI_Comm everyone) {
     rk_mpi *mpi = rank->mailbox.mpi;
     MPI_Request counting = MPI_REQUEST_NULL;
     int expected = 0;
-    double since = rk_now();
-    bool reported = false;
+    wait_state wait = {.since = rk_now()};
     // NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): it is tested below
     if (!RK_MPI(mpi, MPI_Ireduce_scatter_block, rank->mailbox.sent_to, &expected, 1, MPI_INT,
                 MPI_SUM, everyone, &counting))
@@ -109,11 +120,10 @@ static void settle(mpi_rank *rank, MPI_Comm everyone) {
     while (!is_broken(rank) &&
            !(rk_mpi_test(mpi, &counting) && rk_mailbox_is_settled(&rank->mailbox, expected))) {
         rk_mailbox_poll(&rank->mailbox);
-        if (pause_in_wait(since) && !reported) {
-            rank->overseer.stalled(rank->overseer.self);
-            reported = true;
-        }
+        if (pause_in(&wait))
+            rank->overseer.long_wait(rank->overseer.self, true);
     }
+    end_wait(rank, &wait);
 }
 
 static rk_status run(rk_mpi *mpi, const rk_job *job, rk_overseer overseer, rk_error *error) {
