@@ -53,8 +53,9 @@ static void normalize_together(rk_context *ctx, rk_module *self, rk_tensor *x, i
         }
     if (count == 0)
         return;
-    rk_tensor *y =
-        normalize(ctx, self, rk_concat(ctx, inputs, count, 0), leader == 0 && device == 0);
+    rk_tensor *y = rk_concat(ctx, inputs, count, 0);
+    if (rk_count(y) > 0)
+        y = normalize(ctx, self, y, leader == 0 && device == 0);
     int64_t first = 0;
     for (int i = 0; i < count; first += rk_extent(inputs[i++], 0))
         pieces[piece_number(topology, ranks[i], microbatch, device)] =
