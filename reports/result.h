@@ -13,10 +13,10 @@ typedef struct {
     json_t *finding;      // an object with at least "kind" and "message"; NULL for none
     const char *reason;   // why the verdict is not a pass; NULL if it is
     double seconds;
-    bool has_costs;                                // whether the next three are known
     double compute_seconds, communication_seconds; // of the variant: means over its ranks
     int64_t bytes_moved;
-    int unchecked; // observed tensors whose rounding noise was too large to check them closely
+    bool has_costs; // whether those three are known
+    int unchecked;  // observed tensors whose rounding noise was too large to check them closely
 } rk_result;
 
 // NULL without a finding.
