@@ -105,23 +105,20 @@ static void a_failure_is_not_lost_behind_a_later_death(void **state) {
     assert_rows(DATABASE, "SELECT message FROM results", "rank 0: the real cause");
 }
 
-// One of this test's own processes, once it has started.
-static pid_t await_process_named(void **state, const char *name) {
-    for (int tries = 0; tries < 30000; tries++, poll(NULL, 0, 2)) {
-        glob_t all = {0};
-        glob("/proc/[0-9]*", 0, NULL, &all);
-        pid_t last = 0;
-        for (size_t i = 0; i < all.gl_pathc; i++)
-            if (has_entry(all.gl_pathv[i], "environ", '\0', MARK) &&
-                has_entry(all.gl_pathv[i], "comm", '\n', name)) {
-                last = (pid_t)strtol(all.gl_pathv[i] + strlen("/proc/"), NULL, 10);
-            }
-        globfree(&all);
-        if (last)
-            return last;
+// This test's own mpirun, which in Open MPI 5 becomes prterun; 0 if there is none.
+static pid_t find_launcher(void **state) {
+    glob_t all = {0};
+    glob("/proc/[0-9]*", 0, NULL, &all);
+    pid_t launcher = 0;
+    for (size_t i = 0; i < all.gl_pathc; i++) {
+        const char *process = all.gl_pathv[i];
+        if (has_entry(process, "environ", '\0', MARK) &&
+            (has_entry(process, "comm", '\n', "mpirun") ||
+             has_entry(process, "comm", '\n', "prterun")))
+            launcher = (pid_t)strtol(process + strlen("/proc/"), NULL, 10);
     }
-    fail_msg("no process named %s has started", name);
-    return 0;
+    globfree(&all);
+    return launcher;
 }
 
 static void no_rank_is_blamed_for_the_death_of_mpirun(void **state) {
@@ -129,7 +126,7 @@ static void no_rank_is_blamed_for_the_death_of_mpirun(void **state) {
     rk_test_start(&process, RUN("deadlocks", "spins", "--variant=faulty", "--topology=dp=2",
                                 "--timeout=9999"));
     rk_test_await_lines(&process, 1);
-    pid_t launcher = await_process_named(state, "mpirun");
+    pid_t launcher = find_launcher(state);
     assert_true(launcher > 0 && kill(launcher, SIGKILL) == 0);
     rk_test_finish(&process, 1);
     assert_rows(DATABASE, "SELECT verdict, message FROM results WHERE case_name = 'spins'",
