@@ -3,14 +3,8 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "harness/case/case.h"
+#include "harness/tests/cases/test_case.h"
 #include "runtime/tensor/compute.h"
-
-static void setup(rk_context *ctx, rk_scenario *scenario) {
-    scenario->recipe.model = rk_linear(ctx, 2, 2, true);
-    scenario->input = scenario->target = RK_SHAPE(2);
-    scenario->steps = 1;
-}
 
 static void disagree(rk_context *ctx, rk_scenario *scenario) {
     (void)scenario;
@@ -71,19 +65,9 @@ static rk_prediction shows_on_several_ranks(const rk_topology *topology) {
 }
 
 #define TEST_CASE(case_name, kind, its_mistake)                                                    \
-    RK_CASE({.name = case_name,                                                                    \
-             .family = "accidents",                                                                \
-             .summary = "For tests",                                                               \
-             .source = "https://example.org",                                                      \
-             .origin = RK_GUARD,                                                                   \
-             .mechanism = "None.",                                                                 \
-             .fix = "None.",                                                                       \
-             .finding = kind,                                                                      \
-             .predict = shows_on_several_ranks,                                                    \
-             .topologies = {"dp=3", "dp=1"},                                                       \
-             .batch = 3,                                                                           \
-             .setup = setup,                                                                       \
-             .mistake = its_mistake})
+    RK_TEST_CASE(case_name, .family = "accidents", .finding = kind,                                \
+                 .predict = shows_on_several_ranks, .topologies = {"dp=3", "dp=1"}, .batch = 3,    \
+                 .setup = rk_test_set_up_one_layer, .mistake = its_mistake)
 
 TEST_CASE("deadlocks", RK_DEADLOCK, wait_for_nothing);
 TEST_CASE("disagrees", RK_COLLECTIVE_MISMATCH, disagree);

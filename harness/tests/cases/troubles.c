@@ -3,13 +3,7 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
-#include "harness/case/case.h"
-
-static void setup(rk_context *ctx, rk_scenario *scenario) {
-    scenario->recipe.model = rk_linear(ctx, 2, 2, true);
-    scenario->input = scenario->target = RK_SHAPE(2);
-    scenario->steps = 1;
-}
+#include "harness/tests/cases/test_case.h"
 
 static void fail_to_set_up(rk_context *ctx, rk_scenario *scenario) {
     (void)scenario;
@@ -40,22 +34,12 @@ static rk_prediction shows_on_several_ranks(const rk_topology *topology) {
 }
 
 #define TEST_CASE(case_name, kind, its_setup, its_mistake)                                         \
-    RK_CASE({.name = case_name,                                                                    \
-             .family = "troubles",                                                                 \
-             .summary = "For tests",                                                               \
-             .source = "https://example.org",                                                      \
-             .origin = RK_GUARD,                                                                   \
-             .mechanism = "None.",                                                                 \
-             .fix = "None.",                                                                       \
-             .finding = kind,                                                                      \
-             .predict = shows_on_several_ranks,                                                    \
-             .topologies = {"dp=2", "dp=1"},                                                       \
-             .batch = 2,                                                                           \
-             .setup = its_setup,                                                                   \
-             .mistake = its_mistake})
+    RK_TEST_CASE(case_name, .family = "troubles", .finding = kind,                                 \
+                 .predict = shows_on_several_ranks, .topologies = {"dp=2", "dp=1"}, .batch = 2,    \
+                 .setup = its_setup, .mistake = its_mistake)
 
-TEST_CASE("chatters", RK_ERROR, setup, chatter_and_fail);
-TEST_CASE("crashes", RK_CRASH, setup, crash);
+TEST_CASE("chatters", RK_ERROR, rk_test_set_up_one_layer, chatter_and_fail);
+TEST_CASE("crashes", RK_CRASH, rk_test_set_up_one_layer, crash);
 TEST_CASE("lacks-a-reference", RK_ERROR, fail_to_set_up, chatter_and_fail);
-TEST_CASE("mispredicts", RK_DEADLOCK, setup, chatter_and_fail);
-TEST_CASE("spins", RK_TIMEOUT, setup, spin);
+TEST_CASE("mispredicts", RK_DEADLOCK, rk_test_set_up_one_layer, chatter_and_fail);
+TEST_CASE("spins", RK_TIMEOUT, rk_test_set_up_one_layer, spin);
