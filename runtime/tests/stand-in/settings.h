@@ -1,0 +1,24 @@
+// The stand-in's controls, read from the environment.
+#pragma once
+
+#include <stdint.h>
+
+#include <cuda_runtime_api.h>
+
+#pragma GCC visibility push(hidden)
+
+enum { RK_MAX_GPUS = 64 };
+
+typedef struct {
+    cudaError_t status; // why there is no GPU to use, if there is none
+    int gpu_count;
+    int physical[RK_MAX_GPUS]; // by ordinal. Elsewhere a `gpu` is an ordinal.
+    int64_t memory_bytes;      // of each GPU
+
+    // Each counts from 1, and is 0 for none.
+    int64_t skipped_wait, faulty_launch, faulty_nccl_operation;
+} rk_gpu_settings;
+
+rk_gpu_settings rk_gpu_settings_read(void);
+
+#pragma GCC visibility pop
