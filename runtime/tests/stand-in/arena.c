@@ -12,7 +12,7 @@ __attribute__((weak)) void __asan_poison_memory_region(const volatile void *star
 __attribute__((weak)) void __asan_unpoison_memory_region(const volatile void *start, size_t bytes);
 // NOLINTEND(bugprone-reserved-identifier)
 
-enum { REDZONE = 256, SIZE_CLASSES = 48, NONE = -1 };
+enum { REDZONE = 256, SIZE_CLASSES = 48, NONE = -1, MAPPING_STEP = 2 << 20 };
 #define PINNED_BYTES ((size_t)4 << 30)
 
 // A power of two of bytes: a redzone, an allocation, and at least another redzone.
@@ -26,9 +26,10 @@ typedef struct {
 
 typedef struct {
     char *base;
-    size_t reserved, carved; // bytes of address space
-    size_t room;             // bytes that may still be allocated
-    slot *slots;             // in order of address
+    size_t reserved, mapped, carved; // bytes of address space, each a prefix of the one before
+    int key;                         // the protection key of the mapped part, or NONE
+    size_t room;                     // bytes that may still be allocated
+    slot *slots;                     // in order of address
     int slot_count, slot_capacity;
     int first_free[SIZE_CLASSES];
     int first_unfilled; // garbage is written at the next opening, which saves opening for it
@@ -39,10 +40,16 @@ static struct {
     uint64_t open; // a bit for each GPU
 } memory;
 
+static size_t whole_steps(size_t bytes) {
+    return (bytes + MAPPING_STEP - 1) / MAPPING_STEP * MAPPING_STEP;
+}
+
 // Slots are never merged, so an arena has far more address space than room.
-static void reserve(arena *a, size_t room) {
-    a->room = room;
-    a->reserved = 16 * room + ((size_t)1 << 30);
+static void reserve(int place) {
+    arena *a = &memory.places[place];
+    a->room = place == RK_PINNED ? PINNED_BYTES : (size_t)rk_process_settings()->memory_bytes;
+    a->reserved = whole_steps(16 * a->room + ((size_t)1 << 30));
+    a->key = place == RK_PINNED ? NONE : pkey_alloc(0, PKEY_DISABLE_ACCESS);
     a->base =
         mmap(NULL, a->reserved, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (a->base == MAP_FAILED)
@@ -52,9 +59,22 @@ static void reserve(arena *a, size_t room) {
         a->first_free[i] = NONE;
 }
 
-static void protect(const arena *a, int access) {
-    if (a->carved && mprotect(a->base, a->carved, access) != 0)
+// A protection key opens and closes memory at once, whereas mprotect takes time for every page in
+// use. But not every processor has keys, and none has more than a few.
+static void set_access(const arena *a, bool open) {
+    if (a->key != NONE ? pkey_set(a->key, open ? 0 : PKEY_DISABLE_ACCESS)
+                       : mprotect(a->base, a->mapped, open ? PROT_READ | PROT_WRITE : PROT_NONE))
         rk_violation("cannot change the protection of an arena");
+}
+
+static void map_carved_part(int place) {
+    arena *a = &memory.places[place];
+    if (a->carved <= a->mapped)
+        return;
+    a->mapped = whole_steps(a->carved);
+    if (a->key != NONE && pkey_mprotect(a->base, a->mapped, PROT_READ | PROT_WRITE, a->key) != 0)
+        rk_violation("cannot give an arena its protection key");
+    set_access(a, place == RK_PINNED);
 }
 
 static void poison(const void *start, size_t bytes) {
@@ -91,15 +111,14 @@ static int take_slot(int place, size_t bytes) {
         return index;
     }
     index = carve(a, size_class);
-    if (place == RK_PINNED)
-        protect(a, PROT_READ | PROT_WRITE);
+    map_carved_part(place);
     return index;
 }
 
 void *rk_arena_allocate(int place, size_t bytes) {
     arena *a = &memory.places[place];
     if (!a->base)
-        reserve(a, place == RK_PINNED ? PINNED_BYTES : (size_t)rk_process_settings()->memory_bytes);
+        reserve(place);
     int index = bytes <= a->room ? take_slot(place, bytes) : NONE;
     if (index == NONE)
         return NULL;
@@ -181,7 +200,7 @@ void rk_arena_open(int place) {
     if (place == RK_PINNED || !a->base || memory.open >> place & 1)
         return;
     memory.open |= UINT64_C(1) << place;
-    protect(a, PROT_READ | PROT_WRITE);
+    set_access(a, true);
     while (a->first_unfilled != NONE) {
         slot *s = &a->slots[a->first_unfilled];
         memset(s->start, RK_GARBAGE, s->bytes);
@@ -193,6 +212,6 @@ void rk_arena_open(int place) {
 void rk_arena_close_all_but(int place) {
     uint64_t kept = place < RK_MAX_GPUS ? UINT64_C(1) << place : 0;
     for (uint64_t rest = memory.open & ~kept; rest; rest &= rest - 1)
-        protect(&memory.places[__builtin_ctzll(rest)], PROT_NONE);
+        set_access(&memory.places[__builtin_ctzll(rest)], false);
     memory.open &= kept;
 }

@@ -23,6 +23,28 @@ SCENARIO(the_host_cannot_touch_device_memory, .dies_of = SIGSEGV) {
     CHECK(*device == 1);
 }
 
+// More GPUs than a processor has protection keys.
+static int *upload_to_many_gpus(void) {
+    int *last = NULL;
+    for (int gpu = 0; gpu < 40; gpu++) {
+        OK(cudaSetDevice(gpu));
+        last = UPLOAD(int, gpu);
+        CHECK(HOLDS(last, new_stream(), int, gpu));
+    }
+    return last;
+}
+
+SCENARIO(memory_works_without_a_key, .controls = {{"RANKLE_STAND_IN_GPUS", "40"}}) {
+    int *device = upload_to_many_gpus();
+    CHECK(HOLDS(device, new_stream(), int, 39));
+}
+
+SCENARIO(memory_is_closed_without_a_key, .controls = {{"RANKLE_STAND_IN_GPUS", "40"}},
+         .dies_of = SIGSEGV) {
+    volatile int *device = upload_to_many_gpus();
+    CHECK(*device == 39);
+}
+
 SCENARIO(new_and_reused_memory_holds_garbage) {
     CHECK(isnan(*(double *)download(on_device(8), 8, new_stream())));
     CHECK(isnan(*(float *)pinned(4)));
@@ -131,6 +153,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(values_survive_every_kind_of_copy),
         cmocka_unit_test(the_host_cannot_touch_device_memory),
+        cmocka_unit_test(memory_works_without_a_key),
+        cmocka_unit_test(memory_is_closed_without_a_key),
         cmocka_unit_test(new_and_reused_memory_holds_garbage),
         cmocka_unit_test(allocations_are_aligned_and_have_redzones),
         cmocka_unit_test(each_gpu_runs_out_of_memory),
