@@ -52,12 +52,15 @@ __global__ void one_waits(rk_sample_argument a) {
 
 __global__ void one_waits_again(rk_sample_argument a) {
     __syncthreads();
-    one_waits(a);
+    if (threadIdx.x == a.odd_one)
+        __syncthreads();
 }
 
 __global__ void one_strays(rk_sample_argument a) {
-    one_waits(a);
-    one_leaves(a);
+    if (threadIdx.x == a.odd_one)
+        __syncthreads();
+    if (threadIdx.x != a.odd_one)
+        __syncthreads();
 }
 
 } // namespace
