@@ -1,6 +1,8 @@
 # make        builds build/rankle, and installs nothing
 # make run    installs what is missing, builds, and replays every case into rankle.db
 # make test   installs what is missing, builds, and runs the tests
+# make test-gpu  runs the GPU tests on this machine's GPUs; `make test` runs them on stand-ins
+# make dist   packs the program, its libraries and the GPU tests into an archive
 # make lint   checks formatting and runs clang-tidy; `make format` applies the formatting
 # make bench  measures the figures of docs/performance.md
 #
@@ -26,24 +28,28 @@ MPI_INCLUDES := $(patsubst -I%,-isystem %,$(shell $(MPICC) --showme:compile 2>/d
 PLUGINS := $(if $(MPI_LIBRARIES),$(BUILD)/rankle-mpi.so)
 
 # Nothing is listed by hand: a new source file, case or test is found by where it lies.
-FILES := $(sort $(shell find runtime harness reports cases -name '*.[ch]'))
-SOURCES := $(filter %.c,$(FILES))
+FILES := $(sort $(shell find runtime harness reports cases -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh'))
+SOURCES := $(filter %.c %.cu,$(FILES))
 IN_TESTS := $(foreach file,$(SOURCES),$(if $(findstring /tests/,$(file)),$(file)))
 MAIN := harness/cli/main.c
 CASES := $(filter cases/%,$(filter-out $(IN_TESTS),$(SOURCES)))
 MPI_PLUGIN := $(wildcard runtime/comm/mpi/*.c)
-LIBRARY := $(filter-out $(IN_TESTS) $(CASES) $(MAIN) $(MPI_PLUGIN),$(SOURCES))
+CUDA_PLUGIN := $(wildcard runtime/device/cuda/*.c runtime/device/cuda/*.cu)
+NCCL_PLUGIN := $(wildcard runtime/comm/nccl/*.c)
+LIBRARY := $(filter-out $(IN_TESTS) $(CASES) $(MAIN) $(MPI_PLUGIN) $(CUDA_PLUGIN) $(NCCL_PLUGIN),$(SOURCES))
 TESTS := $(filter %_test.c,$(IN_TESTS))
 TEST_CASES := $(filter harness/tests/cases/%,$(IN_TESTS))
-TEST_SUPPORT := $(filter-out $(TESTS) $(TEST_CASES),$(IN_TESTS))
+TEST_SUPPORT := $(filter-out $(TESTS) $(TEST_CASES) runtime/tests/stand-in/%,$(IN_TESTS))
 
-objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))
+objects = $(patsubst %,$(BUILD)/objects/%.o,$(basename $(1)))
 TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(TESTS))
 
 .PHONY: all run test test-programs lint format bench clean check-packages FORCE
 .SECONDARY:
 
 all: $(BUILD)/rankle $(PLUGINS)
+
+include gpu.mk
 
 run:
 	@ci/packages install build
@@ -55,12 +61,12 @@ test:
 	@$(MAKE) $(JOBS) test-programs
 	@ci/run-tests $(BUILD) $(TEST_PROGRAMS)
 
-test-programs: all $(BUILD)/rankle-with-test-cases $(TEST_PROGRAMS)
+test-programs: $(BUILD)/rankle $(PLUGINS) $(BUILD)/rankle-with-test-cases stand-ins $(TEST_PROGRAMS)
 
 lint:
 	@ci/packages install build mpi test lint
 	@clang-format --dry-run --Werror $(FILES)
-	@$(MAKE) $(JOBS) $(patsubst %.c,$(BUILD)/tidy/%.ok,$(SOURCES))
+	@$(MAKE) $(JOBS) $(patsubst %,$(BUILD)/tidy/%.ok,$(basename $(SOURCES)))
 	shellcheck .ci/run ci/* harness/cluster/tests/two-hosts
 	ci/check-layers
 
@@ -105,11 +111,12 @@ $(BUILD)/%.a:
 	@rm -f $@
 	@$(AR) qcs $@ $(filter %.o,$^)
 
-# A program exports its functions, for plugins to call.
+# A program exports its functions, for plugins to call. In an archive, its libraries are in lib/.
 define link
 	@mkdir -p $(@D)
 	@echo "  LINK $@"
 	@$(CC) $(SANITIZERS) $(CFLAGS) $(LDFLAGS) -rdynamic $(filter %.o,$^) $(filter %.a,$^) \
+		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/lib' \
 		$(LIBRARIES) $(1) -o $@
 endef
 
@@ -127,11 +134,14 @@ $(filter $(BUILD)/cases/%,$(TEST_PROGRAMS)): $(call objects,$(CASES))
 $(BUILD)/%_test: $(BUILD)/objects/%_test.o $(BUILD)/libtesting.a $(BUILD)/librankle.a
 	$(call link,-lcmocka)
 
-$(BUILD)/tidy/%.ok: %.c $(filter %.h,$(FILES)) .clang-tidy
+define tidy
 	@mkdir -p $(@D)
 	@echo "  TIDY $<"
-	@clang-tidy --quiet $< -- $(LANGUAGE) $(MPI_INCLUDES) $(WARNINGS) > $@.log 2>&1 || \
-		 { cat $@.log; exit 1; }
+	@clang-tidy --quiet $< -- $(1) > $@.log 2>&1 || { cat $@.log; exit 1; }
 	@touch $@
+endef
+
+$(BUILD)/tidy/%.ok: %.c $(filter %.h,$(FILES)) .clang-tidy
+	$(call tidy,$(LANGUAGE) $(MPI_INCLUDES) $(STAND_IN_FLAGS) $(WARNINGS))
 
 -include $(patsubst %.o,%.d,$(call objects,$(SOURCES)))

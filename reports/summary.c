@@ -94,6 +94,10 @@ void rk_print_replay(FILE *stream, rk_invocation invocation, const char *case_na
     fprintf(stream, " repro %s --topology %s --seed %" PRId64, case_name, topology, seed);
     if (invocation.backend)
         print_word(stream, " --backend ", invocation.backend);
+    if (invocation.device)
+        print_word(stream, " --device ", invocation.device);
+    if (invocation.gpus)
+        print_word(stream, " --gpus ", invocation.gpus);
     if (invocation.hostfile)
         print_word(stream, " --hostfile ", invocation.hostfile);
     for (int i = 0; i < invocation.mpirun_argument_count; i++)

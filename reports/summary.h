@@ -29,8 +29,8 @@ void rk_summary_add(rk_summary_row *row, const rk_result *result);
 // What a replay takes over from the command line that ran the cell.
 typedef struct {
     const char *program;
-    double timeout;                 // 0 if none was given
-    const char *backend, *hostfile; // NULL if they were not given
+    double timeout;                                 // 0 if none was given
+    const char *backend, *device, *gpus, *hostfile; // NULL if they were not given
     const char *const *mpirun_arguments;
     int mpirun_argument_count;
 } rk_invocation;

@@ -11,11 +11,14 @@ enum { INDENT = 16 };
 typedef struct {
     const char *kind, *name;
     const char *backend, *device; // what to try it with
+    bool on_processes;
 } component;
 
 static const component components[] = {
-    {"backend", "sim", .backend = "sim"},   {"backend", "mpi", .backend = "mpi"},
-    {"backend", "nccl", .backend = "nccl"}, {"device", "cpu", .device = "cpu"},
+    {"backend", "sim", .backend = "sim"},
+    {"backend", "mpi", .backend = "mpi", .on_processes = true},
+    {"backend", "nccl", .backend = "nccl", .on_processes = true},
+    {"device", "cpu", .device = "cpu"},
     {"device", "cuda", .device = "cuda"},
 };
 
@@ -37,24 +40,36 @@ static void print_state(const rk_options *options, const component *part, const 
         rk_print_paragraph(&terminal, "", INDENT, problem);
 }
 
+static rk_label version_of(const component *part, const rk_platform *platform) {
+    const rk_census *census = &platform->census;
+    const rk_gpu_report *found = &census->first;
+    if (found->nccl.text[0])
+        return rk_label_of("NCCL %s%s", found->nccl.text, found->stands_in ? " (stand-in)" : "");
+    if (census->gpus)
+        return rk_label_of("CUDA %s, %d x %s, driver %s", found->cuda.text, census->gpus,
+                           found->models.text, found->driver.text);
+    if (platform->has_cluster)
+        return platform->cluster.mpirun.version;
+    return part->device ? rk_label_of("%s", rk_cpu_blas_version())
+                        : rk_label_of("Rankle %s", rk_build_commit());
+}
+
 // Fails only on bad input, or when interrupted.
 static rk_status examine(const rk_options *options, const component *part, rk_error *error) {
-    bool is_mpi = part->backend && strcmp(part->backend, "mpi") == 0;
-    rk_label built_in = rk_label_of("Rankle %s", rk_build_commit());
-    const char *version = NULL;
+    rk_platform_choice choice = {.backend = part->backend, .device = part->device};
+    if (part->on_processes)
+        choice.placement = rk_platform_choice_of(options).placement;
+    rk_label version = {""};
     rk_platform platform;
-    rk_status status =
-        rk_find_platform(part->backend, part->device,
-                         is_mpi ? rk_placement_of(options) : (rk_placement){0}, &platform, error);
+    rk_status status = rk_find_platform(choice, RK_PROBE_RANKS, &platform, error);
     if (status == RK_OK) {
-        version = is_mpi         ? platform.cluster.mpirun.version.text
-                  : part->device ? rk_cpu_blas_version()
-                                 : built_in.text;
+        version = version_of(part, &platform);
         status = rk_probe_platform(platform, error);
     }
     if (status != RK_OK && status != RK_SYSTEM)
         return status;
-    print_state(options, part, version, status == RK_OK ? NULL : error->message);
+    print_state(options, part, version.text[0] ? version.text : NULL,
+                status == RK_OK ? NULL : error->message);
     return RK_OK;
 }
 

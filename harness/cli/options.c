@@ -28,12 +28,14 @@ static const option_entry entries[] = {
     {RK_OPTION_EPOCHS, "--epochs", "N", "go through the data N times (default 1)"},
     {RK_OPTION_SEED, "--seed", "N", "the seed of random values and of the schedule (default 0)"},
     {RK_OPTION_SEEDS, "--seeds", "N", "run each cell on N seeds, from --seed on (default 1)"},
-    {RK_OPTION_JOBS, "-j", "N", "run N cells at once (default: as many as fill the cores)"},
-    {RK_OPTION_BACKEND, "--backend", "B", "what carries messages: sim (the default) or mpi"},
-    {RK_OPTION_DEVICE, "--device", "D", "what computes: cpu"},
-    {RK_OPTION_HOSTFILE, "--hostfile", "FILE", "under mpi, spread the ranks over these hosts"},
-    {RK_OPTION_MPIRUN_ARG, "--mpirun-arg", "ARG",
-     "under mpi, one more argument for mpirun; repeatable"},
+    {RK_OPTION_JOBS, "-j", "N", "run N cells at once (default: as many as fill the machine)"},
+    {RK_OPTION_BACKEND, "--backend", "B", "what carries messages: sim (the default), mpi or nccl"},
+    {RK_OPTION_DEVICE, "--device", "D",
+     "what computes: cpu (the default), or cuda, which nccl implies"},
+    {RK_OPTION_GPUS, "--gpus", "LIST", "use only these of the visible GPUs, such as 0,2 or 0-3"},
+    {RK_OPTION_HOSTFILE, "--hostfile", "FILE",
+     "under mpi or nccl, spread the ranks over these hosts"},
+    {RK_OPTION_MPIRUN_ARG, "--mpirun-arg", "ARG", "one more argument for mpirun; repeatable"},
     {RK_OPTION_TIMEOUT, "--timeout", "SECONDS",
      "the limit for a cell (default 30), or for training (default none)"},
     {RK_OPTION_DB, "--db", "FILE", "where results are stored (run: rankle.db; repro: nowhere)"},
@@ -122,6 +124,9 @@ static rk_status read_value(rk_options *options, const option_entry *entry, cons
     case RK_OPTION_DEVICE:
         options->device = value;
         return RK_OK;
+    case RK_OPTION_GPUS:
+        options->gpus = value;
+        return RK_OK;
     case RK_OPTION_HOSTFILE:
         options->hostfile = value;
         return RK_OK;
@@ -187,12 +192,22 @@ void rk_options_close(rk_options *options) {
     free(options->mpirun_arguments.items);
 }
 
-rk_placement rk_placement_of(const rk_options *options) {
-    return (rk_placement){options->hostfile, options->mpirun_arguments.items,
-                          options->mpirun_arguments.count};
+rk_platform_choice rk_platform_choice_of(const rk_options *options) {
+    return (rk_platform_choice){
+        .backend = options->backend,
+        .device = options->device,
+        .gpus = options->gpus,
+        .placement = {options->hostfile, options->mpirun_arguments.items,
+                      options->mpirun_arguments.count},
+    };
 }
 
-rk_status rk_platform_of(const rk_options *options, rk_platform *platform, rk_error *error) {
-    return rk_find_platform(options->backend, options->device, rk_placement_of(options), platform,
-                            error);
+rk_status rk_platform_of(const rk_options *options, int most_ranks, rk_platform *platform,
+                         rk_error *error) {
+    if (rk_find_platform(rk_platform_choice_of(options), most_ranks, platform, error) != RK_OK)
+        return error->status;
+    if (platform->census.first.stands_in)
+        fputs("rankle: warning: this build runs on stand-ins for CUDA and NCCL, and on no GPU\n",
+              stderr);
+    return RK_OK;
 }

@@ -23,14 +23,15 @@ typedef enum {
     RK_OPTION_HELP = 1 << 13,
     RK_OPTION_HOSTFILE = 1 << 14,
     RK_OPTION_MPIRUN_ARG = 1 << 15,
+    RK_OPTION_GPUS = 1 << 16,
 } rk_option;
 
 #define RK_PLACEMENT_OPTIONS (RK_OPTION_HOSTFILE | RK_OPTION_MPIRUN_ARG)
 
 // What every command that runs a model takes.
 #define RK_JOB_OPTIONS                                                                             \
-    (RK_OPTION_SEED | RK_OPTION_BACKEND | RK_OPTION_DEVICE | RK_PLACEMENT_OPTIONS |                \
-     RK_OPTION_TIMEOUT | RK_OPTION_JSON)
+    (RK_OPTION_SEED | RK_OPTION_BACKEND | RK_OPTION_DEVICE | RK_OPTION_GPUS |                      \
+     RK_PLACEMENT_OPTIONS | RK_OPTION_TIMEOUT | RK_OPTION_JSON)
 
 typedef RK_ARRAY(const char *) rk_words;
 
@@ -38,7 +39,7 @@ typedef RK_ARRAY(const char *) rk_words;
 typedef struct {
     char **arguments; // the whole command line, up to a NULL
     rk_words operands, topologies, mpirun_arguments;
-    const char *variant, *out, *backend, *device, *db, *hostfile;
+    const char *variant, *out, *backend, *device, *gpus, *db, *hostfile;
     int64_t epochs, seed, seeds, jobs;
     double timeout;
     unsigned given; // of rk_option
@@ -49,9 +50,10 @@ rk_status rk_parse_options(rk_options *options, char **arguments, unsigned allow
                            rk_error *error);
 void rk_options_close(rk_options *options);
 
-rk_placement rk_placement_of(const rk_options *options);
+rk_platform_choice rk_platform_choice_of(const rk_options *options);
 
-// The backend and device that were asked for, if they can be had.
-rk_status rk_platform_of(const rk_options *options, rk_platform *platform, rk_error *error);
+// The platform that was asked for, if it can be had. It warns of stand-ins.
+rk_status rk_platform_of(const rk_options *options, int most_ranks, rk_platform *platform,
+                         rk_error *error);
 
 void rk_print_options(FILE *stream, unsigned allowed);

@@ -120,9 +120,7 @@ static bool begin_run(recording_state *state) {
     for (char **word = recording->options->arguments; *word; word++)
         rk_text_append(command, sizeof command, "%s%s", command[0] ? " " : "", *word);
     rk_environment environment;
-    rk_describe_environment(&environment, state->platform.has_cluster
-                                              ? state->platform.cluster.mpirun.version.text
-                                              : NULL);
+    rk_describe_environment(&environment, &state->platform);
     rk_run_header header = {
         .command = command,
         .commit = environment.commit,
@@ -135,19 +133,31 @@ static bool begin_run(recording_state *state) {
            rk_store_begin_run(&state->store, &header, &recording->run_id);
 }
 
+static int choose_workers(const rk_recording *recording, const rk_platform *platform) {
+    rk_plan_demand demand = rk_plan_demand_of(recording->plan);
+    int workers = rk_platform_workers(platform, recording->workers, demand.ranks, demand.devices);
+    if (workers < recording->workers)
+        fprintf(stderr, "rankle: warning: running %s at once, not %d, so that no two share a GPU\n",
+                rk_count_label(workers, "cell").text, recording->workers);
+    return workers;
+}
+
 static rk_status run(recording_state *state, rk_error *error) {
-    const rk_recording *recording = state->recording;
+    rk_recording *recording = state->recording;
     const rk_options *options = recording->options;
-    if (rk_platform_of(options, &state->platform, error) != RK_OK)
+    if (rk_platform_of(options, rk_plan_demand_of(recording->plan).ranks, &state->platform,
+                       error) != RK_OK)
         return error->status;
+    recording->device = state->platform.device;
+    RK_EACH(pairing, recording->plan->pairings)
+        pairing->unfit = rk_platform_refusal(&state->platform, rk_world_size(&pairing->topology),
+                                             pairing->topology.dev);
     if (recording->database && !begin_run(state))
         return store_problem(state, error);
     rk_launch launch = {
         .plan = recording->plan,
         .platform = state->platform,
-        .workers = recording->workers
-                       ? recording->workers
-                       : rk_platform_workers(&state->platform, rk_plan_most_ranks(recording->plan)),
+        .workers = choose_workers(recording, &state->platform),
         .timeout = options->timeout > 0 ? options->timeout : DEFAULT_TIMEOUT,
         .on_cell = on_cell,
         .tick = commit_if_due,
@@ -176,6 +186,8 @@ rk_invocation rk_invocation_of(const rk_options *options) {
         .program = options->arguments[0],
         .timeout = options->timeout,
         .backend = options->backend,
+        .device = options->device,
+        .gpus = options->gpus,
         .hostfile = options->hostfile,
         .mpirun_arguments = options->mpirun_arguments.items,
         .mpirun_argument_count = options->mpirun_arguments.count,

@@ -8,7 +8,7 @@
 
 typedef struct {
     const rk_options *options;
-    const rk_plan *plan;
+    rk_plan *plan;        // gets the pairings marked that the platform cannot take
     const char *database; // NULL to store nothing
     int workers;          // 0 for as many as suit the platform
 
@@ -20,6 +20,7 @@ typedef struct {
     void *user;
 
     // Results.
+    const char *device;
     int64_t run_id;
     rk_tally tally;
 } rk_recording;

@@ -74,11 +74,13 @@ static void print_ending(const run_state *run, double seconds) {
         rk_print_summary(&terminal, run->rows, recording->plan->pairings.count,
                          rk_invocation_of(recording->options));
     rk_print_tally(&terminal, &recording->tally);
+    if (strcmp(recording->device, RK_STAND_IN_DEVICE) == 0)
+        fputs(" on stand-ins for GPUs", terminal.stream);
     fprintf(terminal.stream, " in %.2f s, stored as run %" PRId64 " of %s\n", seconds,
             recording->run_id, recording->database);
 }
 
-static rk_status run_plan(const rk_options *options, const rk_plan *plan, rk_exit_code *code,
+static rk_status run_plan(const rk_options *options, rk_plan *plan, rk_exit_code *code,
                           rk_error *error) {
     run_state run = {
         .recording = {.options = options,
@@ -102,7 +104,7 @@ static rk_status run_plan(const rk_options *options, const rk_plan *plan, rk_exi
     erase_progress(&run);
     if (status == RK_OK)
         print_ending(&run, rk_now() - start);
-    if (status == RK_ABORTED)
+    if (status == RK_ABORTED && run.recording.run_id)
         rk_error_set(error, status, "interrupted; %s stored as run %" PRId64 " of %s",
                      rk_count_label(rk_tally_total(&run.recording.tally), "cell").text,
                      run.recording.run_id, run.recording.database);

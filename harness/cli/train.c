@@ -6,13 +6,14 @@
 #include "harness/workload/training.h"
 #include "reports/result.h"
 
-static void print_json(const rk_training_summary *summary) {
-    rk_print_json_line(stdout,
-                       json_pack("{s:i, s:i, s:f, s:I, s:I, s:I}", "ranks", summary->ranks, "steps",
-                                 summary->steps, "step_seconds", summary->step_seconds,
-                                 "collectives", (json_int_t)summary->cost.collectives, "messages",
-                                 (json_int_t)summary->cost.messages, "peak_bytes",
-                                 (json_int_t)summary->peak_bytes));
+static void print_json(const rk_training *training, const rk_training_summary *summary) {
+    rk_print_json_line(
+        stdout,
+        json_pack("{s:i, s:i, s:f, s:I, s:I, s:I, s:s, s:s}", "ranks", summary->ranks, "steps",
+                  summary->steps, "step_seconds", summary->step_seconds, "collectives",
+                  (json_int_t)summary->cost.collectives, "messages",
+                  (json_int_t)summary->cost.messages, "peak_bytes", (json_int_t)summary->peak_bytes,
+                  "backend", training->platform.backend, "device", training->platform.device));
 }
 
 static void print_text(const rk_training *training, const rk_training_summary *summary) {
@@ -44,15 +45,19 @@ static rk_status train(const rk_options *options, rk_exit_code *code, rk_error *
     };
     if (rk_parse_topology(options->topologies.count ? options->topologies.items[0] : "dp=1",
                           &topology, error) != RK_OK ||
-        rk_platform_of(options, &training.platform, error) != RK_OK)
+        rk_platform_of(options, rk_world_size(&topology), &training.platform, error) != RK_OK)
         return error->status;
+    rk_label refusal =
+        rk_platform_refusal(&training.platform, rk_world_size(&topology), topology.dev);
+    if (refusal.text[0])
+        return rk_error_set(error, RK_SYSTEM, "%s", refusal.text);
 
     rk_training_summary summary;
     rk_status status = rk_workload_open(&workload, options->operands.items[0], error);
     if (status == RK_OK)
         status = rk_train_workload(&training, &summary, error);
     if (status == RK_OK && (options->given & RK_OPTION_JSON))
-        print_json(&summary);
+        print_json(&training, &summary);
     else if (status == RK_OK)
         print_text(&training, &summary);
     if (status == RK_OK && !isfinite(summary.last_loss))

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "harness/gpu/session.h"
 #include "runtime/comm/job.h"
 
 // While it runs a job, a rank speaks at least this often.
@@ -15,13 +16,19 @@ typedef enum {
     RK_MESSAGE_START, // rk_start_order, and then the job's description
     RK_MESSAGE_STOP,  // no rank can move
     // From a rank.
-    RK_MESSAGE_READY,  // text: empty if MPI has started, and otherwise why not
-    RK_MESSAGE_EVENTS, // whole frames of its journal; with none, it is a heartbeat
-    RK_MESSAGE_DONE,   // text: empty, or why this rank can take no further job
-    RK_MESSAGE_STATUS, // int: the wait status of its process, which has stopped, gone on or ended
-    RK_MESSAGE_WAITS,  // unsigned: how many long waits it has begun and ended in this job
-    RK_MESSAGE_FULL,   // its journal has overflowed
+    RK_MESSAGE_READY,   // rk_readiness
+    RK_MESSAGE_EVENTS,  // whole frames of its journal; with none, it is a heartbeat
+    RK_MESSAGE_DONE,    // text: empty, or why this rank can take no further job
+    RK_MESSAGE_RETIRED, // the same, and new processes should take the next
+    RK_MESSAGE_STATUS,  // int: the wait status of its process, which has stopped, gone on or ended
+    RK_MESSAGE_WAITS,   // unsigned: how many long waits it has begun and ended in this job
+    RK_MESSAGE_FULL,    // its journal has overflowed
 } rk_message_kind;
+
+typedef struct {
+    char problem[RK_MESSAGE_SIZE]; // empty if MPI and the GPUs have started
+    rk_gpu_report gpus;
+} rk_readiness;
 
 typedef struct {
     char program[32];

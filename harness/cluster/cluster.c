@@ -41,7 +41,8 @@ static rk_status admit_rank(rk_cluster *cluster, const rk_listener *listener,
 
 // RK_SYSTEM if the rank's own word is all that there is to say, and RK_ABORTED if mpirun may know
 // more.
-static rk_status hear_if_ready(struct pollfd *watched, int rank, rk_error *error) {
+static rk_status hear_if_ready(rk_cluster *cluster, struct pollfd *watched, int rank,
+                               rk_error *error) {
     rk_message message;
     int status = 0;
     bool heard = rk_receive_message(watched->fd, &message);
@@ -50,10 +51,12 @@ static rk_status hear_if_ready(struct pollfd *watched, int rank, rk_error *error
     if (WIFSIGNALED(status) || WIFSTOPPED(status))
         rk_error_set(error, RK_SYSTEM, "rank %d got signal %d while MPI was starting", rank,
                      WIFSTOPPED(status) ? WSTOPSIG(status) : WTERMSIG(status));
-    else if (!heard || message.kind != RK_MESSAGE_READY)
+    else if (!heard || message.kind != RK_MESSAGE_READY || message.size != sizeof(rk_readiness))
         rk_error_set(error, RK_ABORTED, "rank %d ended before MPI had started", rank);
     else if (message.bytes[0])
         rk_error_set(error, RK_SYSTEM, "rank %d: %s", rank, message.bytes);
+    else if (cluster->reports)
+        cluster->reports[rank] = ((const rk_readiness *)message.bytes)->gpus;
     free(message.bytes);
     watched->fd = -1;
     return error->status;
@@ -78,7 +81,7 @@ static rk_status gather_ranks(rk_cluster *cluster, const rk_listener *listener, 
                                 ready, cluster->size, limit);
         for (int rank = 0; news > 0 && rank < cluster->size && error->status == RK_OK; rank++)
             if (watched[rank].revents)
-                ready += hear_if_ready(&watched[rank], rank, error) == RK_OK;
+                ready += hear_if_ready(cluster, &watched[rank], rank, error) == RK_OK;
         if (news > 0 && callers->revents && error->status == RK_OK)
             admit_rank(cluster, listener, watched, error);
         if (news > 0 && keeper->revents && error->status == RK_OK)

@@ -6,12 +6,13 @@
 #include "harness/launch/journal.h"
 #include "runtime/comm/job.h"
 
-// Set the first three fields, and leave the rest zero. Nothing starts before the first job, so
+// Set the first four fields, and leave the rest zero. Nothing starts before the first job, so
 // each of several forked workers may use its own copy.
 typedef struct {
     rk_mpirun mpirun;
-    int size;       // the most ranks that a job will have
-    double timeout; // seconds a job, launches apart; 0 for no limit
+    int size;               // the most ranks that a job will have
+    double timeout;         // seconds a job, launches apart; 0 for no limit
+    rk_gpu_report *reports; // optional, [size]: a launch fills it in
 
     int *sockets; // [size]; NULL while nothing runs
     rk_keeper keeper;

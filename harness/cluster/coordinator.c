@@ -35,6 +35,7 @@ typedef struct {
     double now, moved_at; // the second: when a wait last began or ended
     bool has_news;        // since the ledgers were last read
     bool told_to_stop;
+    bool retiring; // the cluster, once the job is done
 
     // Any of these ends the cluster.
     rk_interruption interruption;
@@ -82,7 +83,8 @@ static void hear_from(coordinator *self, int rank) {
         rk_journal_mark_overflow(self->journal);
     } else if (message.kind == RK_MESSAGE_STATUS) {
         take_status(self, rank, number_in(&message));
-    } else if (message.kind == RK_MESSAGE_DONE) {
+    } else if (message.kind == RK_MESSAGE_DONE || message.kind == RK_MESSAGE_RETIRED) {
+        self->retiring = self->retiring || message.kind == RK_MESSAGE_RETIRED;
         self->sockets[rank].fd = -1;
         self->done++;
         if (message.bytes[0] && self->failure.status == RK_OK)
@@ -237,7 +239,7 @@ static void see_through(coordinator *self) {
 }
 
 // Ranks that vanish because mpirun was killed have done nothing wrong.
-static void end_spoiled_job(coordinator *self) {
+static void end_cluster(coordinator *self) {
     double start = rk_now();
     int launcher_signal = rk_cluster_close(self->cluster);
     rk_journal_excuse(self->journal, rk_now() - start);
@@ -271,6 +273,6 @@ void rk_cluster_run(rk_cluster *cluster, const rk_job *job, rk_journal *journal,
     rk_journal_excuse(journal, rk_now() - start);
     start_ranks(&self, pass, event_kinds);
     see_through(&self);
-    if (is_spoiled(&self))
-        end_spoiled_job(&self);
+    if (is_spoiled(&self) || self.retiring)
+        end_cluster(&self);
 }

@@ -8,6 +8,7 @@
 
 #include <stdatomic.h>
 
+#include "harness/gpu/session.h"
 #include "harness/launch/journal.h"
 
 // A job's main function, under the name by which rk_portable_job asks for it. `user` is the
@@ -28,8 +29,9 @@ typedef struct {
 
 // What the shepherd and the rank share.
 typedef struct {
-    int rank, size;
-    const char *plugin;
+    int rank, size, local_rank;
+    const char *plugin_folder;
+    rk_gpu_order gpus;
     const rk_rank_program *const *programs;
     rk_journal *journal;
     rk_member_signals *signals;

@@ -7,9 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/base/array.h"
-
-#define INSTALL_HINT "on Debian or Ubuntu, `apt-get install openmpi-bin libopenmpi-dev`"
+#include "harness/gpu/list.h"
 
 static rk_status read_version(rk_mpirun *mpirun, rk_error *error) {
     char line[128] = "";
@@ -23,30 +21,14 @@ static rk_status read_version(rk_mpirun *mpirun, rk_error *error) {
     const char *after_name = strstr(line, "(Open MPI) ");
     if (!answered)
         return rk_error_set(error, RK_SYSTEM,
-                            "the mpi backend needs Open MPI, and there is no working mpirun on "
-                            "PATH: install it (" INSTALL_HINT "), and run `make`");
+                            "this backend needs Open MPI, and there is no working mpirun on "
+                            "PATH: install it (" RK_MPI_INSTALL_HINT "), and run `make`");
     if (!after_name)
         return rk_error_set(error, RK_SYSTEM,
-                            "the mpi backend needs Open MPI, but the mpirun on PATH says '%s'; put "
+                            "this backend needs Open MPI, but the mpirun on PATH says '%s'; put "
                             "Open MPI's first",
                             line);
     mpirun->version = rk_label_of("Open MPI %s", strchr(after_name, ')') + 2);
-    return RK_OK;
-}
-
-static rk_status find_plugin(rk_mpirun *mpirun, const char *folder, rk_error *error) {
-    if (readlink("/proc/self/exe", mpirun->program, sizeof mpirun->program - 1) <= 0)
-        return rk_error_set(error, RK_SYSTEM, "cannot find this program's own path: %s",
-                            strerror(errno));
-    rk_text_copy(mpirun->plugin, sizeof mpirun->plugin, folder ? folder : mpirun->program);
-    if (!folder)
-        *strrchr(mpirun->plugin, '/') = '\0';
-    rk_text_append(mpirun->plugin, sizeof mpirun->plugin, "/rankle-mpi.so");
-    if (access(mpirun->plugin, R_OK) != 0)
-        return rk_error_set(error, RK_SYSTEM,
-                            "the mpi backend needs %s, which is built only where mpicc is found: "
-                            "install Open MPI with its headers (" INSTALL_HINT "), and run `make`",
-                            mpirun->plugin);
     return RK_OK;
 }
 
@@ -77,9 +59,8 @@ static bool mentions(const rk_placement *placement, const char *word) {
     return false;
 }
 
-rk_status rk_find_mpirun(rk_mpirun *mpirun, rk_placement placement, const char *plugin_folder,
-                         rk_error *error) {
-    *mpirun = (rk_mpirun){.placement = placement};
+rk_status rk_find_mpirun(rk_mpirun *mpirun, rk_error *error) {
+    const rk_placement placement = mpirun->placement;
     if (passes(&placement, "n") || passes(&placement, "np") || passes(&placement, "c"))
         return rk_error_set(error, RK_INVALID,
                             "--mpirun-arg: the topology decides the number of ranks");
@@ -87,8 +68,9 @@ rk_status rk_find_mpirun(rk_mpirun *mpirun, rk_placement placement, const char *
     if (problem)
         return rk_error_set(error, RK_INVALID, "cannot read the hostfile %s: %s",
                             placement.hostfile, strerror(problem));
-    return read_version(mpirun, error) == RK_OK ? find_plugin(mpirun, plugin_folder, error)
-                                                : error->status;
+    return read_version(mpirun, error) == RK_OK
+               ? rk_find_plugin(mpirun->plugin_folder.text, RK_MPI_PLUGIN, error)
+               : error->status;
 }
 
 static bool is_in_allocation(void) {
@@ -127,13 +109,15 @@ static void set_environment(const void *user, const char *folder) {
 
 rk_status rk_start_mpirun(const rk_mpirun *mpirun, int ranks, size_t journal_bytes,
                           const rk_listener *listener, rk_keeper *keeper, rk_error *error) {
-    enum { MOST_OF_OUR_OWN = 24 };
+    enum { MOST_OF_OUR_OWN = 32 };
     const rk_placement *placement = &mpirun->placement;
     const char **words = calloc(MOST_OF_OUR_OWN + placement->argument_count, sizeof *words);
     if (!words)
         return rk_error_no_memory(error);
     rk_label count = rk_label_of("%d", ranks);
     rk_label bytes = rk_label_of("%zu", journal_bytes);
+    rk_label gpu_use = rk_label_of("%d", mpirun->gpus.use);
+    rk_gpu_list_text gpus = rk_format_gpu_list(&mpirun->gpus.gpus);
     const char **next = words;
 #define ADD(...)                                                                                   \
     next = mempcpy(next, (const char *[]){__VA_ARGS__}, sizeof((const char *[]){__VA_ARGS__}))
@@ -152,7 +136,10 @@ rk_status rk_start_mpirun(const rk_mpirun *mpirun, int ranks, size_t journal_byt
         ADD("--hostfile", placement->hostfile);
     for (int i = 0; i < placement->argument_count; i++)
         ADD(placement->arguments[i]);
-    ADD(mpirun->program, RK_RANK_ARGUMENT, mpirun->plugin, bytes.text);
+    ADD(mpirun->program.text, RK_RANK_ARGUMENT, mpirun->plugin_folder.text, bytes.text,
+        gpu_use.text);
+    if (gpus.text[0])
+        ADD(gpus.text);
 #undef ADD
 
     rk_kept_command command = {

@@ -1,11 +1,10 @@
 // Open MPI's launcher, versions 4.1 and 5: finding it, and what to tell it.
 #pragma once
 
-#include <limits.h>
-
 #include "harness/cluster/keeper.h"
 #include "harness/cluster/rendezvous.h"
-#include "runtime/base/text.h"
+#include "harness/gpu/session.h"
+#include "harness/launch/plugins.h"
 
 // The first argument of a process that mpirun starts as a rank. It is not a command for people.
 #define RK_RANK_ARGUMENT "--be-a-rank"
@@ -19,14 +18,14 @@ typedef struct {
 
 typedef struct {
     rk_placement placement;
-    char program[PATH_MAX], plugin[PATH_MAX]; // which every host needs at these same paths
-    rk_label version;                         // "Open MPI 4.1.4"
+    rk_path program, plugin_folder; // which every host needs at these same paths
+    rk_gpu_order gpus;              // for every rank
+    rk_label version;               // "Open MPI 4.1.4"; empty until mpirun has been found
 } rk_mpirun;
 
-// Looks for mpirun on PATH, and for the plugin in `plugin_folder`, or if that is NULL beside this
-// program. RK_SYSTEM, with the remedy, if either is missing.
-rk_status rk_find_mpirun(rk_mpirun *mpirun, rk_placement placement, const char *plugin_folder,
-                         rk_error *error);
+// Given all but the version, checks the placement, and looks for mpirun on PATH and for the plugin.
+// RK_SYSTEM, with the remedy, if either is missing.
+rk_status rk_find_mpirun(rk_mpirun *mpirun, rk_error *error);
 
 // By a hostfile, by mpirun's own options for hosts, or by a batch system's allocation.
 bool rk_may_use_other_hosts(const rk_placement *placement);

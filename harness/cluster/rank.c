@@ -1,5 +1,4 @@
-// The process that is an MPI rank: it loads the plugin, and runs the jobs that it is given.
-#include <dlfcn.h>
+// The process that is an MPI rank: it loads the plugins, and runs the jobs that it is given.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,8 +6,16 @@
 
 #include "harness/cluster/channel.h"
 #include "harness/cluster/member.h"
+#include "harness/launch/plugins.h"
 #include "runtime/comm/mpi/plugin.h"
-#include "runtime/device/cpu/cpu.h"
+
+typedef struct {
+    const rk_member *member;
+    const rk_mpi_plugin *plugin;
+    rk_mpi *mpi;
+    rk_gpu_session gpus;
+    rk_error error; // once set, no further job can run
+} rank_process;
 
 static void note_wait(void *self, bool begins) {
     const rk_member *member = self;
@@ -21,19 +28,14 @@ static bool is_stopped(void *self) {
     return ((const rk_member *)self)->signals->stopped;
 }
 
-static void report(const rk_member *member, rk_message_kind kind, const rk_error *error) {
-    rk_send_message(member->socket, kind, error->message,
-                    error->status == RK_OK ? 0 : strlen(error->message));
-}
-
-static void run_job(const rk_member *member, const rk_mpi_plugin *plugin, rk_mpi *mpi,
-                    const rk_message *message, rk_error *error) {
+static void run_job(rank_process *self, const rk_message *message) {
+    const rk_member *member = self->member;
     const rk_start_order *order = (const rk_start_order *)message->bytes;
     const rk_rank_program *const *program = member->programs;
     while (*program && strcmp((*program)->name, order->program) != 0)
         program++;
     if (!*program) {
-        rk_error_set(error, RK_SYSTEM, "there is no program '%s'", order->program);
+        rk_error_set(&self->error, RK_SYSTEM, "there is no program '%s'", order->program);
         return;
     }
     rk_job job = {
@@ -45,10 +47,13 @@ static void run_job(const rk_member *member, const rk_mpi_plugin *plugin, rk_mpi
         .budget = order->budget,
         .eager = order->eager,
         .seed = order->seed,
-        .driver = rk_cpu_driver(),
+        .driver = rk_gpu_session_driver(&self->gpus, order->devices),
         .recorder = rk_journal_begin(member->journal, order->pass, order->event_kinds),
     };
-    plugin->run(mpi, &job, (rk_overseer){note_wait, is_stopped, (void *)member}, error);
+    rk_overseer overseer = {note_wait, is_stopped, (void *)member};
+    if (self->plugin->run(self->mpi, &job, rk_gpu_session_carrier(&self->gpus), overseer,
+                          &self->error) == RK_OK)
+        rk_gpu_session_settle(&self->gpus, &self->error);
     fflush(stdout);
 }
 
@@ -62,25 +67,35 @@ static void keep_segments_with_the_session(void) {
     }
 }
 
+static void get_ready(rank_process *self) {
+    const rk_member *member = self->member;
+    keep_segments_with_the_session();
+    self->plugin = rk_load_plugin(member->plugin_folder, RK_MPI_PLUGIN, &self->error);
+    if (self->plugin)
+        self->mpi = self->plugin->open(member->rank, member->size, &self->error);
+    if (self->mpi)
+        rk_gpu_session_open(&self->gpus, member->plugin_folder, &member->gpus, member->local_rank,
+                            &self->error);
+    rk_readiness readiness = {.gpus = self->gpus.report};
+    rk_text_copy(readiness.problem, sizeof readiness.problem, self->error.message);
+    rk_send_message(member->socket, RK_MESSAGE_READY, &readiness, sizeof readiness);
+}
+
 bool rk_serve_jobs(const rk_member *member) {
     dup2(STDOUT_FILENO, STDERR_FILENO); // the user sees mpirun's output, but not its complaints
-    keep_segments_with_the_session();
-    rk_error error = {0};
-    void *library = dlopen(member->plugin, RTLD_NOW | RTLD_GLOBAL); // for Open MPI's own plugins
-    const rk_mpi_plugin *plugin = library ? dlsym(library, RK_MPI_PLUGIN_SYMBOL) : NULL;
-    if (!plugin)
-        rk_error_set(&error, RK_SYSTEM, "%s; install Open MPI on that host, or run `make` again",
-                     dlerror());
-    rk_mpi *mpi = plugin ? plugin->open(member->rank, member->size, &error) : NULL;
-    report(member, RK_MESSAGE_READY, &error);
-
+    rank_process self = {.member = member};
+    get_ready(&self);
     // After a failure it still waits to be dismissed: ending now would look like a crash.
     for (rk_message order; rk_receive_message(member->socket, &order); free(order.bytes)) {
-        if (mpi && error.status == RK_OK)
-            run_job(member, plugin, mpi, &order, &error);
-        report(member, RK_MESSAGE_DONE, &error);
+        if (self.mpi && self.error.status == RK_OK)
+            run_job(&self, &order);
+        rk_send_message(
+            member->socket,
+            rk_gpu_session_is_crowded(&self.gpus) ? RK_MESSAGE_RETIRED : RK_MESSAGE_DONE,
+            self.error.message, self.error.status == RK_OK ? 0 : strlen(self.error.message));
     }
-    if (mpi)
-        plugin->close(mpi);
-    return error.status == RK_OK;
+    rk_gpu_session_close(&self.gpus);
+    if (self.mpi)
+        self.plugin->close(self.mpi);
+    return self.error.status == RK_OK;
 }

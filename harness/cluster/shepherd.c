@@ -13,6 +13,7 @@
 #include "harness/cluster/channel.h"
 #include "harness/cluster/member.h"
 #include "harness/cluster/rendezvous.h"
+#include "harness/gpu/list.h"
 #include "harness/text/number.h"
 
 typedef struct {
@@ -157,23 +158,40 @@ static bool read_number(const char *text, int64_t most, int64_t *value) {
     return text && rk_parse_integer(text, 0, most, value);
 }
 
+// After RK_RANK_ARGUMENT come the plugins' folder, the journal's size, the use of GPUs, and perhaps
+// which.
+static bool read_orders(char **arguments, rk_member *member, int64_t *journal_bytes) {
+    int64_t rank = 0;
+    int64_t size = 0;
+    int64_t local_rank = 0;
+    int64_t use = 0;
+    rk_error ignored;
+    if (!arguments[2] || !read_number(arguments[3], INT64_MAX, journal_bytes) ||
+        !read_number(arguments[4], RK_WITH_NCCL, &use) ||
+        (arguments[5] && rk_parse_gpu_list(arguments[5], &member->gpus.gpus, &ignored) != RK_OK) ||
+        !read_number(getenv("OMPI_COMM_WORLD_RANK"), RK_MAX_RANKS, &rank) ||
+        !read_number(getenv("OMPI_COMM_WORLD_SIZE"), RK_MAX_RANKS, &size) ||
+        !read_number(getenv("OMPI_COMM_WORLD_LOCAL_RANK"), RK_MAX_RANKS, &local_rank))
+        return false;
+    member->rank = (int)rank;
+    member->size = (int)size;
+    member->local_rank = (int)local_rank;
+    member->plugin_folder = arguments[2];
+    member->gpus.use = (rk_gpu_use)use;
+    return true;
+}
+
 rk_status rk_serve_as_member(char **arguments, const rk_rank_program *const *programs,
                              rk_error *error) {
     const char *invitation = getenv(RK_INVITATION_VARIABLE);
-    int64_t rank = 0;
-    int64_t size = 0;
+    shepherd self = {.member = {.programs = programs}};
     int64_t journal_bytes = 0;
-    if (!invitation || !arguments[2] || !read_number(arguments[3], INT64_MAX, &journal_bytes) ||
-        !read_number(getenv("OMPI_COMM_WORLD_RANK"), RK_MAX_RANKS, &rank) ||
-        !read_number(getenv("OMPI_COMM_WORLD_SIZE"), RK_MAX_RANKS, &size))
+    if (!invitation || !read_orders(arguments, &self.member, &journal_bytes))
         return rk_error_set(
             error, RK_INVALID,
             "%s is for Rankle's own use; it starts mpirun itself when given --backend mpi",
             arguments[1]);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    shepherd self = {
-        .member = {
-            .rank = (int)rank, .size = (int)size, .plugin = arguments[2], .programs = programs}};
     rk_status status = rk_journal_open(&self.member.journal, journal_bytes, error);
     if (status == RK_OK)
         status = rk_call_coordinator(invitation, self.member.rank, &self.coordinator, error);

@@ -49,7 +49,7 @@ void rk_play_cell(rk_cell cell, rk_platform *platform, rk_journal *journal) {
                     .variant = RK_FIXED,
                     .topology = &pairing->topology,
                     .seed = cell.seed};
-    if (rk_reason_to_skip(cell) || !play_references(play, journal))
+    if (rk_reason_to_skip(cell) || pairing->unfit.text[0] || !play_references(play, journal))
         return;
     play.variant = cell.variant;
     rk_job job = rk_job_for(&pairing->topology);
@@ -97,6 +97,10 @@ static void work(void *user, int64_t task, rk_journal *journal) {
     rk_play_cell(rk_plan_cell(launch->plan, task), &launch->platform, journal);
 }
 
+static void enlist(void *user, int workers, int index) {
+    rk_platform_divide(&((rk_launch *)user)->platform, workers, index);
+}
+
 static void retire(void *user) {
     rk_platform_close(&((rk_launch *)user)->platform);
 }
@@ -119,13 +123,14 @@ static rk_status tick(void *user, rk_error *error) {
 
 rk_status rk_launch_plan(const rk_launch *launch, rk_error *error) {
     rk_launch copy = *launch;
-    rk_platform_prepare(&copy.platform, rk_plan_most_ranks(launch->plan), launch->timeout);
+    rk_platform_prepare(&copy.platform, rk_plan_demand_of(launch->plan).ranks, launch->timeout);
     rk_pool pool = {
         .tasks = rk_plan_size(launch->plan),
         .workers = launch->workers,
         .timeout = launch->timeout,
         .journal_bytes = RK_CELL_JOURNAL_BYTES,
         .work = work,
+        .enlist = enlist,
         .retire = retire,
         .collect = collect,
         .tick = tick,

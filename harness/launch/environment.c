@@ -36,27 +36,34 @@ const char *rk_build_commit(void) {
     return RK_COMMIT;
 }
 
-void rk_describe_environment(rk_environment *environment, const char *mpi) {
+// An empty value is of something that the run does not use.
+static void add_fact(rk_environment *environment, const char *name, const char *value) {
+    if (!value[0])
+        return;
+    int index = environment->fact_count++;
+    environment->values[index] = rk_label_of("%s", value);
+    environment->facts[index] = (rk_fact){name, environment->values[index].text};
+}
+
+void rk_describe_environment(rk_environment *environment, const rk_platform *platform) {
     struct utsname names = {0};
     uname(&names);
-    *environment = (rk_environment){
-        .commit = RK_COMMIT,
-        .host = rk_label_of("%s", names.nodename),
-        .system = rk_label_of("%s %s %s", names.sysname, names.release, names.machine),
-        .processor = processor_model(),
-        .cores = rk_label_of("%d", rk_available_cores()),
-        .facts =
-            {
-                {"system", environment->system.text},
-                {"processor", environment->processor.text},
-                {"cores", environment->cores.text},
-                {"compiler", COMPILER},
-                {"blas", rk_cpu_blas_version()},
-                {"sqlite", sqlite3_libversion()},
-                {"jansson", jansson_version_str()},
-                {"libyaml", yaml_get_version_string()},
-                {"mpi", mpi},
-            },
-        .fact_count = RK_ENVIRONMENT_FACTS - !mpi,
-    };
+    *environment = (rk_environment){.commit = RK_COMMIT, .host = rk_label_of("%s", names.nodename)};
+    add_fact(environment, "system",
+             rk_label_of("%s %s %s", names.sysname, names.release, names.machine).text);
+    add_fact(environment, "processor", processor_model().text);
+    add_fact(environment, "cores", rk_label_of("%d", rk_available_cores()).text);
+    add_fact(environment, "compiler", COMPILER);
+    add_fact(environment, "blas", rk_cpu_blas_version());
+    add_fact(environment, "sqlite", sqlite3_libversion());
+    add_fact(environment, "jansson", jansson_version_str());
+    add_fact(environment, "libyaml", yaml_get_version_string());
+    add_fact(environment, "mpi", platform->cluster.mpirun.version.text);
+
+    const rk_census *census = &platform->census;
+    add_fact(environment, "gpu", census->first.models.text);
+    add_fact(environment, "gpu_count", census->gpus ? rk_label_of("%d", census->gpus).text : "");
+    add_fact(environment, "driver", census->first.driver.text);
+    add_fact(environment, "cuda", census->first.cuda.text);
+    add_fact(environment, "nccl", census->first.nccl.text);
 }

@@ -1,20 +1,19 @@
 // What a run is stored with: the build, the machine and the libraries.
 #pragma once
 
+#include "harness/launch/platform.h"
 #include "reports/store.h"
-#include "runtime/base/text.h"
 
-enum { RK_ENVIRONMENT_FACTS = 9 };
+enum { RK_ENVIRONMENT_FACTS = 16 };
 
 typedef struct {
     const char *commit; // that this program was built from, or "unknown"
     rk_label host;
-    rk_fact facts[RK_ENVIRONMENT_FACTS]; // some point at the labels below
+    rk_fact facts[RK_ENVIRONMENT_FACTS]; // which point at the values
+    rk_label values[RK_ENVIRONMENT_FACTS];
     int fact_count;
-    rk_label system, processor, cores;
 } rk_environment;
 
-// `mpi` is its version, borrowed; NULL if the run does not use it.
-void rk_describe_environment(rk_environment *environment, const char *mpi);
+void rk_describe_environment(rk_environment *environment, const rk_platform *platform);
 
 const char *rk_build_commit(void);

@@ -20,7 +20,7 @@ typedef struct {
     unsigned kinds;
     bool overflowed;
     atomic_bool keeps_own_time;
-    double excused;
+    _Atomic double excused;
     rk_interruption interruption;
     rk_gravity gravity;
     char abandoned[RK_MESSAGE_SIZE];
@@ -118,6 +118,10 @@ static rk_status say_why_abandoned(const shared_page *shared, rk_error *error) {
     return rk_error_set(error, RK_SYSTEM, "%.*s", (int)sizeof shared->abandoned, shared->abandoned);
 }
 
+bool rk_journal_ends_the_worker(const rk_journal *journal) {
+    return journal->shared->gravity == RK_ENDS_THE_WORKER;
+}
+
 rk_status rk_journal_check_run(const rk_journal *journal, rk_error *error) {
     return journal->shared->gravity == RK_ENDS_THE_RUN ? say_why_abandoned(journal->shared, error)
                                                        : RK_OK;
@@ -213,7 +217,7 @@ void rk_journal_interrupt(rk_journal *journal, rk_interruption interruption) {
 }
 
 void rk_journal_excuse(rk_journal *journal, double seconds) {
-    journal->shared->excused += seconds;
+    journal->shared->excused = journal->shared->excused + seconds; // it has one writer
 }
 
 double rk_journal_excused(const rk_journal *journal) {

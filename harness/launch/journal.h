@@ -20,8 +20,10 @@ void rk_journal_clear(rk_journal *journal);
 rk_recorder rk_journal_begin(rk_journal *journal, int pass, unsigned kinds);
 
 // Notes why the pass could not be carried out, and whether any later one could.
-typedef enum { RK_ENDS_THE_TASK, RK_ENDS_THE_RUN } rk_gravity;
+typedef enum { RK_ENDS_THE_TASK, RK_ENDS_THE_WORKER, RK_ENDS_THE_RUN } rk_gravity;
 void rk_journal_abandon(rk_journal *journal, const rk_error *error, rk_gravity gravity);
+
+bool rk_journal_ends_the_worker(const rk_journal *journal);
 
 // The reason, if the journal was abandoned with RK_ENDS_THE_RUN; otherwise RK_OK.
 rk_status rk_journal_check_run(const rk_journal *journal, rk_error *error);
@@ -53,6 +55,7 @@ bool rk_journal_keeps_own_time(const rk_journal *journal);
 // What cut the pass short, as the worker saw it.
 void rk_journal_interrupt(rk_journal *journal, rk_interruption interruption);
 
-// Seconds that were not the task's own, such as a launch, and their total.
+// Seconds that were not the task's own, such as a launch, and their total. They count toward no
+// limit.
 void rk_journal_excuse(rk_journal *journal, double seconds);
 double rk_journal_excused(const rk_journal *journal);

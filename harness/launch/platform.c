@@ -2,9 +2,13 @@
 
 #include <string.h>
 
+#include "harness/gpu/list.h"
 #include "harness/launch/pool.h"
+#include "runtime/base/clock.h"
 #include "runtime/comm/sim/sim.h"
 #include "runtime/device/cpu/cpu.h"
+
+enum { GPU_START_SECONDS = 300 };
 
 rk_platform rk_default_platform(void) {
     return (rk_platform){.backend = "sim", .device = "cpu", .driver = rk_cpu_driver()};
@@ -14,27 +18,78 @@ static bool is(const char *given, const char *name) {
     return given && strcmp(given, name) == 0;
 }
 
-rk_status rk_find_platform(const char *backend, const char *device, rk_placement placement,
-                           rk_platform *platform, rk_error *error) {
-    *platform = rk_default_platform();
-    if (is(device, "cuda"))
-        return rk_error_set(error, RK_SYSTEM, "this build has no cuda device; it has cpu");
-    if (device && !is(device, platform->device))
-        return rk_error_set(error, RK_INVALID, "--device: '%s' is no device; this build has cpu",
-                            device);
-    if (is(backend, "mpi")) {
-        platform->backend = "mpi";
-        platform->has_cluster = true;
-        return rk_find_mpirun(&platform->cluster.mpirun, placement, NULL, error);
-    }
-    if (is(backend, "nccl"))
-        return rk_error_set(error, RK_SYSTEM, "this build has no nccl backend; it has sim and mpi");
-    if (backend && !is(backend, platform->backend))
+static rk_status check_names(rk_platform_choice choice, rk_error *error) {
+    bool on_processes = is(choice.backend, "mpi") || is(choice.backend, "nccl");
+    if (choice.backend && !on_processes && !is(choice.backend, "sim"))
         return rk_error_set(error, RK_INVALID,
-                            "--backend: '%s' is no backend; this build has sim and mpi", backend);
-    if (placement.hostfile || placement.argument_count > 0)
-        return rk_error_set(error, RK_INVALID, "--hostfile and --mpirun-arg need --backend mpi");
+                            "--backend: '%s' is no backend; there are sim, mpi and nccl",
+                            choice.backend);
+    if (choice.device && !is(choice.device, "cpu") && !is(choice.device, "cuda"))
+        return rk_error_set(error, RK_INVALID,
+                            "--device: '%s' is no device; there are cpu and cuda", choice.device);
+    if (is(choice.backend, "nccl") && is(choice.device, "cpu"))
+        return rk_error_set(
+            error, RK_INVALID,
+            "--backend nccl carries tensors between GPUs, so it cannot take --device cpu");
+    if (choice.gpus && !is(choice.backend, "nccl") && !is(choice.device, "cuda"))
+        return rk_error_set(error, RK_INVALID, "--gpus needs --device cuda or --backend nccl");
+    if (!on_processes && (choice.placement.hostfile || choice.placement.argument_count > 0))
+        return rk_error_set(error, RK_INVALID,
+                            "--hostfile and --mpirun-arg need --backend mpi or nccl");
     return RK_OK;
+}
+
+static rk_status find_gpus(rk_platform *platform, rk_error *error) {
+    const rk_mpirun *launch = &platform->cluster.mpirun;
+    const char *folder = launch->plugin_folder.text;
+    if (rk_find_plugin(folder, RK_CUDA_PLUGIN, error) != RK_OK ||
+        (launch->gpus.use == RK_WITH_NCCL &&
+         rk_find_plugin(folder, RK_NCCL_PLUGIN, error) != RK_OK) ||
+        rk_take_census(&platform->census, &platform->cluster, error) != RK_OK)
+        return error->status;
+    platform->device = platform->census.first.stands_in ? RK_STAND_IN_DEVICE : "cuda";
+    return RK_OK;
+}
+
+rk_status rk_find_platform(rk_platform_choice choice, int most_ranks, rk_platform *platform,
+                           rk_error *error) {
+    *platform = rk_default_platform();
+    rk_mpirun *launch = &platform->cluster.mpirun;
+    if (check_names(choice, error) != RK_OK ||
+        (choice.gpus && rk_parse_gpu_list(choice.gpus, &launch->gpus.gpus, error) != RK_OK))
+        return error->status;
+    platform->backend = is(choice.backend, "nccl")  ? "nccl"
+                        : is(choice.backend, "mpi") ? "mpi"
+                                                    : "sim";
+    platform->has_cluster = !is(platform->backend, "sim");
+    platform->cluster.size = most_ranks;
+    launch->placement = choice.placement;
+    launch->gpus.use = is(choice.backend, "nccl")  ? RK_WITH_NCCL
+                       : is(choice.device, "cuda") ? RK_WITH_CUDA
+                                                   : RK_NO_GPUS;
+    if (!platform->has_cluster && !rk_platform_has_gpus(platform))
+        return RK_OK;
+    if (rk_find_own_path(&launch->program, &launch->plugin_folder, error) != RK_OK)
+        return error->status;
+    if (choice.plugin_folder)
+        rk_text_copy(launch->plugin_folder.text, sizeof launch->plugin_folder.text,
+                     choice.plugin_folder);
+    if (platform->has_cluster && rk_find_mpirun(launch, error) != RK_OK)
+        return error->status;
+    return rk_platform_has_gpus(platform) ? find_gpus(platform, error) : RK_OK;
+}
+
+bool rk_platform_has_gpus(const rk_platform *platform) {
+    return platform->cluster.mpirun.gpus.use != RK_NO_GPUS;
+}
+
+static bool can_share_gpus(const rk_platform *platform) {
+    return platform->cluster.mpirun.gpus.use != RK_WITH_NCCL;
+}
+
+rk_label rk_platform_refusal(const rk_platform *platform, int ranks, int devices) {
+    return can_share_gpus(platform) ? (rk_label){""}
+                                    : rk_lack_of_gpus(&platform->census, ranks, devices);
 }
 
 void rk_platform_prepare(rk_platform *platform, int most_ranks, double timeout) {
@@ -42,13 +97,41 @@ void rk_platform_prepare(rk_platform *platform, int most_ranks, double timeout) 
     platform->cluster.timeout = timeout;
 }
 
-int rk_platform_workers(const rk_platform *platform, int ranks) {
-    int cores = rk_available_cores();
-    if (!platform->has_cluster)
-        return cores;
-    return cores > ranks && !rk_may_use_other_hosts(&platform->cluster.mpirun.placement)
-               ? cores / ranks
-               : 1;
+static int how_many_fit(int room, int each) {
+    return room > each ? room / each : 1;
+}
+
+int rk_platform_workers(const rk_platform *platform, int wanted, int ranks, int devices) {
+    bool elsewhere =
+        platform->has_cluster && rk_may_use_other_hosts(&platform->cluster.mpirun.placement);
+    int filling =
+        elsewhere ? 1 : how_many_fit(rk_available_cores(), platform->has_cluster ? ranks : 1);
+    int workers = wanted ? wanted : filling;
+    if (!rk_platform_has_gpus(platform))
+        return workers;
+    int gpus_each = wanted && can_share_gpus(platform) ? 1 : devices;
+    int most = elsewhere ? 1 : how_many_fit(platform->census.gpus, gpus_each);
+    return workers < most ? workers : most;
+}
+
+void rk_platform_divide(rk_platform *platform, int workers, int index) {
+    if (workers > 1 && rk_platform_has_gpus(platform))
+        platform->cluster.mpirun.gpus.gpus =
+            rk_gpu_share(&platform->census.first.gpus, workers, index);
+}
+
+// Like a launch, it counts toward no cell's time or limit.
+static bool start_gpus(rk_platform *platform, rk_journal *journal) {
+    const rk_mpirun *launch = &platform->cluster.mpirun;
+    rk_error error;
+    double start = rk_now();
+    rk_journal_excuse(journal, GPU_START_SECONDS);
+    rk_status status = rk_gpu_session_open(&platform->session, launch->plugin_folder.text,
+                                           &launch->gpus, RK_EVERY_RANK, &error);
+    rk_journal_excuse(journal, rk_now() - start - GPU_START_SECONDS);
+    if (status != RK_OK)
+        rk_journal_abandon(journal, &error, RK_ENDS_THE_RUN);
+    return status == RK_OK;
 }
 
 bool rk_run_pass(rk_platform *platform, rk_job job, rk_journal *journal, int pass,
@@ -57,15 +140,24 @@ bool rk_run_pass(rk_platform *platform, rk_job job, rk_journal *journal, int pas
         rk_cluster_run(&platform->cluster, &job, journal, pass, event_kinds);
         return true;
     }
-    job.driver = platform->driver;
     job.recorder = rk_journal_begin(journal, pass, event_kinds);
+    if (rk_platform_has_gpus(platform) && !platform->session.cuda && !start_gpus(platform, journal))
+        return false;
+    job.driver = platform->session.cuda ? rk_gpu_session_driver(&platform->session, job.devices)
+                                        : platform->driver;
     rk_error error;
     rk_status status = rk_sim_run(&job, &error);
-    if (status == RK_SYSTEM) // the machine's failure, and no finding about the job
+    // These are the machine's failures, and no finding about the job.
+    if (rk_gpu_session_settle(&platform->session, &error) != RK_OK) {
+        rk_journal_abandon(journal, &error, RK_ENDS_THE_WORKER);
+        return false;
+    }
+    if (status == RK_SYSTEM)
         rk_journal_abandon(journal, &error, RK_ENDS_THE_TASK);
     return status == RK_OK;
 }
 
 void rk_platform_close(rk_platform *platform) {
     rk_cluster_close(&platform->cluster);
+    rk_gpu_session_close(&platform->session);
 }

@@ -42,9 +42,12 @@ static rk_status system_error(rk_error *error, const char *doing) {
     return rk_error_set(error, RK_SYSTEM, "cannot %s: %s", doing, strerror(errno));
 }
 
-_Noreturn static void serve(const rk_pool *pool, const worker *self, pid_t parent) {
+_Noreturn static void serve(const supervisor *boss, const worker *self, pid_t parent) {
+    const rk_pool *pool = boss->pool;
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent) {
         dup2(STDERR_FILENO, STDOUT_FILENO); // what a case prints is not a result
+        if (pool->enlist)
+            pool->enlist(pool->user, boss->count, (int)(self - boss->workers));
         for (int64_t task = 0; recv(self->socket, &task, sizeof task, 0) == sizeof task;) {
             double start = rk_now();
             pool->work(pool->user, task, self->journal);
@@ -58,9 +61,10 @@ _Noreturn static void serve(const rk_pool *pool, const worker *self, pid_t paren
     _exit(0); // never back into the supervisor's code
 }
 
-static rk_status start_worker(const rk_pool *pool, worker *self, rk_error *error) {
+static rk_status start_worker(const supervisor *boss, worker *self, rk_error *error) {
     int ends[2];
-    if (!self->journal && rk_journal_open(&self->journal, pool->journal_bytes, error) != RK_OK)
+    if (!self->journal &&
+        rk_journal_open(&self->journal, boss->pool->journal_bytes, error) != RK_OK)
         return error->status;
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
         return system_error(error, "connect to a worker");
@@ -70,7 +74,7 @@ static rk_status start_worker(const rk_pool *pool, worker *self, rk_error *error
     pid_t child = fork();
     if (child == 0) {
         self->socket = ends[1];
-        serve(pool, self, parent);
+        serve(boss, self, parent);
     }
     rk_status status = child < 0 ? system_error(error, "start a worker") : RK_OK;
     close(ends[1]);
@@ -111,7 +115,7 @@ static int end_worker(worker *self) {
 static rk_status assign(supervisor *boss, worker *self, rk_error *error) {
     if (self->task != IDLE || boss->started == boss->pool->tasks)
         return RK_OK;
-    if (!self->process && start_worker(boss->pool, self, error) != RK_OK)
+    if (!self->process && start_worker(boss, self, error) != RK_OK)
         return error->status;
     rk_journal_clear(self->journal);
     self->task = boss->started++;
@@ -126,7 +130,7 @@ static rk_status attend(supervisor *boss, worker *self, bool has_news, rk_error 
         return RK_OK;
     double limit =
         pool->timeout + (rk_journal_keeps_own_time(self->journal) ? BACKSTOP_SECONDS : 0);
-    bool overdue = pool->timeout > 0 && self->busy_for >= limit;
+    bool overdue = pool->timeout > 0 && self->busy_for - rk_journal_excused(self->journal) >= limit;
     if (!has_news && !overdue)
         return RK_OK;
     rk_task_end end = {.task = self->task, .journal = self->journal, .seconds = self->busy_for};
@@ -138,6 +142,8 @@ static rk_status attend(supervisor *boss, worker *self, bool has_news, rk_error 
         };
     self->task = IDLE;
     boss->collected++;
+    if (rk_journal_ends_the_worker(self->journal))
+        end_worker(self);
     if (rk_journal_check_run(self->journal, error) != RK_OK)
         return error->status;
     return pool->collect(pool->user, &end, error) == RK_OK ? assign(boss, self, error)

@@ -19,6 +19,9 @@ typedef struct {
 
     // Runs in a worker, which has a copy of the supervisor's memory as it was at the start.
     void (*work)(void *user, int64_t task, rk_journal *journal);
+    // Optional. Runs first in a worker, which is one of `workers`. Its replacement has the same
+    // index.
+    void (*enlist)(void *user, int workers, int index);
     // Optional. Runs in a worker that is no longer needed, to end what its tasks left running.
     void (*retire)(void *user);
     // These run in the supervisor, and stop the pool by failing. `tick` is optional, and runs after

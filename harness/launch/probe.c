@@ -5,7 +5,7 @@
 #include "runtime/tensor/compute.h"
 #include "runtime/tensor/ops.h"
 
-enum { RANKS = 2, SECONDS = 30 };
+enum { SECONDS = 30 };
 
 static void probe(rk_context *ctx, void *user) {
     (void)user;
@@ -21,8 +21,9 @@ const rk_rank_program rk_probe_program = {"probe", probe};
 
 static void work(void *platform, int64_t task, rk_journal *journal) {
     (void)task;
-    rk_job job = {
-        .main = probe, .portable = {.program = rk_probe_program.name}, .world_size = RANKS};
+    rk_job job = {.main = probe,
+                  .portable = {.program = rk_probe_program.name},
+                  .world_size = RK_PROBE_RANKS};
     rk_run_pass(platform, job, journal, 0, RK_ALL_EVENTS);
 }
 
@@ -34,7 +35,7 @@ static rk_status collect(void *platform, const rk_task_end *end, rk_error *error
     (void)platform;
     rk_job_record record;
     rk_finding finding = {0};
-    rk_status status = rk_record_open(&record, RANKS, error);
+    rk_status status = rk_record_open(&record, RK_PROBE_RANKS, error);
     if (status == RK_OK)
         status = rk_journal_read(end->journal, (rk_job_record *[]){&record}, 1, end->interruption,
                                  error);
@@ -48,7 +49,10 @@ static rk_status collect(void *platform, const rk_task_end *end, rk_error *error
 }
 
 rk_status rk_probe_platform(rk_platform platform, rk_error *error) {
-    rk_platform_prepare(&platform, RANKS, SECONDS);
+    rk_label refusal = rk_platform_refusal(&platform, RK_PROBE_RANKS, 1);
+    if (refusal.text[0])
+        return rk_error_set(error, RK_SYSTEM, "it cannot be tried on two ranks: %s", refusal.text);
+    rk_platform_prepare(&platform, RK_PROBE_RANKS, SECONDS);
     rk_pool pool = {
         .tasks = 1,
         .workers = 1,

@@ -3,6 +3,8 @@
 
 #include "harness/launch/platform.h"
 
+enum { RK_PROBE_RANKS = 2 };
+
 // Two ranks multiply matrices and add up the results. Fails, with the cause, unless both get the
 // right answer.
 rk_status rk_probe_platform(rk_platform platform, rk_error *error);

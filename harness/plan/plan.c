@@ -75,12 +75,17 @@ const char *rk_reason_to_skip(rk_cell cell) {
     return prediction->fixed_runs && cell.variant == RK_FIXED ? NULL : prediction->skip;
 }
 
-int rk_plan_most_ranks(const rk_plan *plan) {
-    int most = 1;
+rk_plan_demand rk_plan_demand_of(const rk_plan *plan) {
+    rk_plan_demand most = {1, 1};
     RK_EACH(pairing, plan->pairings) {
-        bool runs = !rk_reason_to_skip((rk_cell){.pairing = pairing, .variant = RK_FIXED});
-        if (runs && rk_world_size(&pairing->topology) > most)
-            most = rk_world_size(&pairing->topology);
+        if (pairing->unfit.text[0] ||
+            rk_reason_to_skip((rk_cell){.pairing = pairing, .variant = RK_FIXED}))
+            continue;
+        int ranks = rk_world_size(&pairing->topology);
+        if (ranks > most.ranks)
+            most.ranks = ranks;
+        if (ranks * pairing->topology.dev > most.devices)
+            most.devices = ranks * pairing->topology.dev;
     }
     return most;
 }

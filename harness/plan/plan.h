@@ -11,6 +11,7 @@ typedef struct {
     char *topology_text;  // in its one form, which leaves the case's own batch out
     rk_prediction prediction;
     bool is_listed; // among the case's own topologies, which must run
+    rk_label unfit; // why this machine cannot take it; empty if it can
 } rk_pairing;
 
 typedef struct {
@@ -39,8 +40,13 @@ rk_status rk_plan_add(rk_plan *plan, const rk_case *subject, const char *const *
 // Why the case itself passes the cell over, or NULL.
 const char *rk_reason_to_skip(rk_cell cell);
 
-// The largest world among the cells that will run; at least 1.
-int rk_plan_most_ranks(const rk_plan *plan);
+// Among the cells that will run: the most ranks, and the most devices over all of a cell's ranks.
+// Each is at least 1.
+typedef struct {
+    int ranks, devices;
+} rk_plan_demand;
+
+rk_plan_demand rk_plan_demand_of(const rk_plan *plan);
 
 int64_t rk_plan_size(const rk_plan *plan);
 rk_cell rk_plan_cell(const rk_plan *plan, int64_t index);

@@ -4,13 +4,15 @@
 
 #include <stdint.h>
 
+#include "runtime/base/anywhere.h"
+
 typedef struct {
     uint64_t key;
     uint64_t counter; // draws made so far
 } rk_rng;
 
 // Draw `counter` of the stream `key`: the SplitMix64 output function over a keyed Weyl sequence.
-static inline uint64_t rk_random_bits(uint64_t key, uint64_t counter) {
+RK_ANYWHERE uint64_t rk_random_bits(uint64_t key, uint64_t counter) {
     uint64_t bits = key + (counter + 1) * 0x9e3779b97f4a7c15U;
     bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9U;
     bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebU;
@@ -18,7 +20,7 @@ static inline uint64_t rk_random_bits(uint64_t key, uint64_t counter) {
 }
 
 // In [0, 1), with 24 bits, so that float32 holds it exactly.
-static inline double rk_random_unit(uint64_t key, uint64_t counter) {
+RK_ANYWHERE double rk_random_unit(uint64_t key, uint64_t counter) {
     return (double)(rk_random_bits(key, counter) >> 40) * 0x1p-24;
 }
 

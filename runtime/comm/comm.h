@@ -6,6 +6,8 @@
 //   only the members of one batch progress together.
 // - A send ends when it has been received, unless the topology's `eager` covers its size.
 // - A collective on no elements is dropped where it is called.
+// - Tensors are on the rank's first device. A part lies outside its whole, or at its own place
+// there.
 #pragma once
 
 #include "runtime/comm/group.h"

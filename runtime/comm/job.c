@@ -76,6 +76,7 @@ rk_status rk_run_rank(const rk_job *job, int rank, rk_transport transport, rk_er
     if (!rk_failed(ctx))
         job->main(ctx, job->user);
     rk_wait(ctx, comm.last_ticket);
+    rk_verify_devices(ctx);
     rk_scope_close(ctx, work);
     // Leaving may have to wait for a peer, which may never come.
     if (rk_failed(ctx) && rk_status_of(ctx) != RK_ABORTED)

@@ -29,6 +29,17 @@ static bool has_room_for_all(rk_context *ctx, const rk_request *request) {
         rk_tensor_label(all).text, room.text, request->group->name, request->group->size);
 }
 
+static bool is_apart_or_in_place(rk_context *ctx, const rk_request *request) {
+    const rk_tensor *part = request->tensor;
+    int64_t first = part->offset - request->all->offset;
+    bool apart = part->memory != request->all->memory || first <= -rk_count(part) ||
+                 first >= rk_count(request->all);
+    return require(ctx, request, apart || first == request->group->index * rk_count(part),
+                   RK_INVALID,
+                   "%s: the part overlaps the whole, but not at this member's own place",
+                   rk_comm_op_name(request->op));
+}
+
 static bool is_valid(rk_context *ctx, const rk_request *request, bool batched) {
     const char *name = rk_comm_op_name(request->op);
     const rk_group *group = request->group;
@@ -45,11 +56,12 @@ static bool is_valid(rk_context *ctx, const rk_request *request, bool batched) {
                  "%s: a batch takes only sends and receives", name) ||
         !require(ctx, request, collective || batched || request->peer != group->index, RK_INVALID,
                  "%s: a rank can be its own peer only inside a batch", name) ||
-        !require(ctx, request, !request->tensor || request->tensor->device != ctx->host,
-                 RK_WRONG_DEVICE, "%s: the tensor is on the host, not on a device", name))
+        !require(ctx, request, !request->tensor || request->tensor->device == ctx->device,
+                 RK_WRONG_DEVICE, "%s: the tensor is on %s, but a rank communicates from device 0",
+                 name, rk_device_label(request->tensor->device).text))
         return false;
     return (request->op != RK_ALL_GATHER && request->op != RK_REDUCE_SCATTER) ||
-           has_room_for_all(ctx, request);
+           (has_room_for_all(ctx, request) && is_apart_or_in_place(ctx, request));
 }
 
 // An empty collective, or one in place among one member.
@@ -173,7 +185,7 @@ bool rk_any_at(rk_context *ctx, rk_group *group, bool flag, rk_location where) {
     rk_request request = rk_all_reduce_request(group, vote, RK_MAX);
     request.where = where;
     rk_communicate(ctx, request);
-    bool any = rk_item(ctx, vote) != 0;
+    bool any = flag ? !rk_failed(ctx) : rk_item(ctx, vote) != 0; // reading waits for the device
     rk_scope_close(ctx, scope);
     return any;
 }

@@ -24,7 +24,7 @@ typedef struct rk_comm rk_comm;
 // those stay unfinished, for the checks to find in the ledgers.
 typedef struct {
     void *self;
-    // The queue has grown.
+    // The queue has grown by one entry.
     void (*progress)(void *self, rk_comm *comm);
     // Returns once `work` has ended, or with the reason why it never will.
     rk_status (*wait)(void *self, rk_comm *comm, const rk_work *work, rk_error *error);

@@ -1,5 +1,6 @@
 #include "runtime/device/device.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "runtime/device/memory.h"
@@ -7,6 +8,11 @@
 rk_label rk_device_label(const rk_device *device) {
     return device->index == RK_HOST_INDEX ? rk_label_of("the host")
                                           : rk_label_of("device %d", device->index);
+}
+
+rk_status rk_bad_index(rk_device *device, int64_t index, int64_t range) {
+    return rk_error_set(&device->error, RK_INVALID,
+                        "index %" PRId64 " is not between 0 and %" PRId64, index, range - 1);
 }
 
 static rk_memory *out_of_memory(rk_device *device, int64_t bytes) {
@@ -23,10 +29,13 @@ rk_memory *rk_memory_allocate(rk_device *device, int64_t bytes) {
     if (device->budget && bytes > device->budget - device->live_bytes)
         return out_of_memory(device, bytes);
     rk_memory *memory = malloc(sizeof *memory);
-    void *data = memory && bytes ? device->kernels->allocate(device, bytes) : NULL;
-    if (!memory || (bytes && !data)) {
-        free(memory);
+    if (!memory)
         return out_of_memory(device, bytes);
+    void *data = NULL;
+    rk_status status = bytes ? device->kernels->allocate(device, &data, bytes) : RK_OK;
+    if (status != RK_OK) {
+        free(memory);
+        return status == RK_OUT_OF_MEMORY ? out_of_memory(device, bytes) : NULL;
     }
     *memory = (rk_memory){.device = device, .data = data, .bytes = bytes, .references = 1};
     device->live_bytes += bytes;
@@ -45,7 +54,7 @@ void rk_memory_release(rk_memory *memory) {
         return;
     memory->device->live_bytes -= memory->bytes;
     if (memory->data)
-        memory->device->kernels->release(memory->device, memory->data);
+        memory->device->kernels->release(memory->device, memory->data, memory->bytes);
     free(memory);
 }
 

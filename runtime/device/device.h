@@ -52,11 +52,14 @@ enum { RK_IGNORED_INDEX = -100 };
 
 // Callers have checked placement, dtypes and shapes, and `out` is never empty. Only `map` and the
 // input of `reduce` take strided views. A kernel that fails says why in its device's `error`.
+//
+// Calls take effect in order, but only `download` and `verify` wait for that. `upload` has done
+// with the host's bytes when it returns.
 typedef struct {
     const char *name;
 
-    void *(*allocate)(rk_device *device, size_t bytes); // NULL if there is no room
-    void (*release)(rk_device *device, void *data);
+    rk_status (*allocate)(rk_device *device, void **data, size_t bytes); // or RK_OUT_OF_MEMORY
+    void (*release)(rk_device *device, void *data, size_t bytes);
     rk_status (*upload)(rk_device *device, const rk_view *out, const void *host);
     rk_status (*download)(rk_device *device, void *host, const rk_view *in);
     rk_status (*copy)(rk_device *device, const rk_view *out, const rk_view *in); // `in`: same kind
@@ -80,6 +83,9 @@ typedef struct {
                       const rk_view *indices, const rk_lookup *lookup);
     rk_status (*put)(rk_device *device, const rk_view *table, const rk_view *rows,
                      const rk_view *indices, const rk_lookup *lookup);
+
+    // Optional. Fails once for a bad index that `take` or `put` returned too early to report.
+    rk_status (*verify)(rk_device *device);
 } rk_kernels;
 
 enum { RK_HOST_INDEX = -1 };
@@ -99,10 +105,14 @@ typedef struct {
     rk_status (*open)(rk_device *device, int rank, void *settings);
     void (*close)(rk_device *device); // optional
     void *settings;                   // borrowed while the devices are open
+    size_t stack_bytes; // that its libraries may take, beyond what a rank needs itself
 } rk_driver;
 
 // "device 1", or "the host".
 rk_label rk_device_label(const rk_device *device);
+
+// What a look-up fails with.
+rk_status rk_bad_index(rk_device *device, int64_t index, int64_t range);
 
 // A counted reference to new, uninitialised memory. NULL, with the device's error set, if it does
 // not fit; the device is then as it was.

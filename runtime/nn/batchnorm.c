@@ -35,16 +35,17 @@ static void blend(rk_context *ctx, rk_module *self, const char *name, const rk_t
                               .q = weight});
 }
 
+bool rk_batchnorm_can_track(rk_context *ctx, int64_t count) {
+    return count > 0 &&
+           rk_require(ctx, count > 1, RK_BAD_SHAPE,
+                      "training needs more than one value a channel to take statistics from");
+}
+
 rk_status rk_batchnorm_track(rk_context *ctx, rk_module *self, const rk_tensor *mean,
-                             const rk_tensor *variance, int64_t count) {
+                             const rk_tensor *variance, double factor) {
     const rk_batchnorm_options *options = self->state;
-    if (count == 0 ||
-        !rk_require(ctx, count > 1, RK_BAD_SHAPE,
-                    "training needs more than one value a channel to take statistics from"))
-        return rk_status_of(ctx);
     blend(ctx, self, "running_mean", mean, options->momentum);
-    blend(ctx, self, "running_var", variance,
-          options->momentum * (double)count / (double)(count - 1));
+    blend(ctx, self, "running_var", variance, options->momentum * factor);
     rk_tensor *batches = rk_tensor_of(ctx, self, "num_batches_tracked");
     return rk_map_into(ctx, batches, RK_AFFINE, (rk_operands){.a = batches, .p = 1, .q = 1});
 }
@@ -71,8 +72,9 @@ rk_tensor *rk_batchnorm_forward(rk_context *ctx, rk_module *self, rk_tensor *x) 
     rk_tensor *variance = self->training
                               ? rk_mean_to(ctx, rk_mul(ctx, centered, centered), per_channel)
                               : spread_out(ctx, self, "running_var", per_channel);
-    if (self->training)
-        rk_batchnorm_track(ctx, self, mean, variance, rk_count(x) / options->features);
+    int64_t count = rk_count(x) / options->features;
+    if (self->training && rk_batchnorm_can_track(ctx, count))
+        rk_batchnorm_track(ctx, self, mean, variance, (double)count / (double)(count - 1));
     rk_tensor *normal = rk_mul(ctx, centered, rk_rsqrt(ctx, variance, options->epsilon));
     return rk_batchnorm_affine(ctx, self, normal, per_channel);
 }

@@ -29,10 +29,14 @@ rk_tensor *rk_batchnorm_forward(rk_context *ctx, rk_module *self, rk_tensor *x);
 bool rk_batchnorm_channels(rk_context *ctx, const rk_module *self, const rk_tensor *x,
                            rk_shape *per_channel);
 
-// Moves the running statistics toward those of a batch with `count` values a channel. The variance
-// is the biased one. An empty batch changes nothing, and one of a single value is an error.
+// Whether a batch of `count` values a channel has statistics. An empty one has none, and one of a
+// single value is an error.
+bool rk_batchnorm_can_track(rk_context *ctx, int64_t count);
+
+// Moves the running statistics toward a batch's. Its unbiased variance is `variance` times
+// `factor`.
 rk_status rk_batchnorm_track(rk_context *ctx, rk_module *self, const rk_tensor *mean,
-                             const rk_tensor *variance, int64_t count);
+                             const rk_tensor *variance, double factor);
 
 // Applies the layer's weight and bias.
 rk_tensor *rk_batchnorm_affine(rk_context *ctx, rk_module *self, rk_tensor *normal,

@@ -155,6 +155,17 @@ void rk_ddp_arm(rk_ddp *ddp) {
         ddp->armed = true;
 }
 
+// A rank that used every parameter knows the result, and need not wait for its device to say so.
+static void vote_on_use(rk_context *ctx, rk_ddp *ddp) {
+    bool used_all = true;
+    for (int i = 0; i < ddp->place_count; i++)
+        used_all = used_all && ddp->used[i];
+    rk_write(ctx, ddp->used_votes, ddp->used);
+    rk_all_reduce(ctx, ddp->group, ddp->used_votes, RK_MAX);
+    if (!used_all)
+        rk_read(ctx, ddp->used_votes, ddp->used);
+}
+
 rk_status rk_ddp_finish(rk_context *ctx, rk_ddp *ddp) {
     if (rk_failed(ctx))
         return rk_status_of(ctx);
@@ -168,11 +179,8 @@ rk_status rk_ddp_finish(rk_context *ctx, rk_ddp *ddp) {
         if (!place->filled)
             fill(ctx, place);
     }
-    if (ddp->used_votes) {
-        rk_write(ctx, ddp->used_votes, ddp->used);
-        rk_all_reduce(ctx, ddp->group, ddp->used_votes, RK_MAX);
-        rk_read(ctx, ddp->used_votes, ddp->used);
-    }
+    if (ddp->used_votes)
+        vote_on_use(ctx, ddp);
     if (rk_wait(ctx, ddp->last_ticket) != RK_OK)
         return rk_status_of(ctx);
 

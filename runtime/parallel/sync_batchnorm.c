@@ -11,8 +11,9 @@ typedef struct {
     rk_sync_batchnorm_steps steps;
 } sync_layer;
 
-static double share_of(int64_t count) {
-    return count ? 1 / (double)count : 0;
+// One over a count, which may be zero if what it divides is.
+static rk_tensor *share_of(rk_context *ctx, const rk_tensor *count) {
+    return rk_map(ctx, RK_RATIO, (rk_operands){.a = count, .p = 1, .q = 1});
 }
 
 // Deviations from the rank's own mean are squared, never the values themselves: that would lose a
@@ -24,7 +25,7 @@ static rk_tensor *summarize(rk_context *ctx, const rk_tensor *x, rk_shape per_ch
     rk_tensor *summary = rk_full(ctx, x->device, RK_F64, RK_SHAPE(2 * channels + 1), (double)count);
     rk_tensor *mean = rk_alias(ctx, summary, 0, per_channel);
     rk_reduce_into(ctx, mean, RK_SUM, x);
-    rk_scale_in_place(ctx, mean, share_of(count));
+    rk_scale_in_place(ctx, mean, count ? 1 / (double)count : 0);
     rk_tensor *deviations = rk_map(ctx, RK_SUB, (rk_operands){.a = x, .b = mean});
     rk_reduce_into(ctx, rk_alias(ctx, summary, channels, per_channel), RK_SUM_OF_SQUARES,
                    deviations);
@@ -43,13 +44,14 @@ static rk_channel_statistics merge_by_count(rk_context *ctx, rk_tensor *summarie
     rk_tensor *within = rk_slice(ctx, summaries, 1, channels, channels); // [ranks, C]
     rk_tensor *counts = rk_slice(ctx, summaries, 1, 2 * channels, 1);    // [ranks, 1]
 
-    int64_t count = (int64_t)rk_item(ctx, rk_sum_to(ctx, counts, RK_SCALAR));
+    rk_tensor *count = rk_sum_to(ctx, counts, RK_SCALAR);
+    rk_tensor *share = share_of(ctx, count);
     rk_tensor *total = rk_sum_to(ctx, rk_mul(ctx, means, counts), RK_SHAPE(channels));
-    rk_tensor *mean = rk_scale(ctx, total, share_of(count));
+    rk_tensor *mean = rk_mul(ctx, total, share);
     rk_tensor *offsets = rk_sub(ctx, means, mean);
     rk_tensor *between = rk_mul(ctx, rk_mul(ctx, offsets, offsets), counts);
     rk_tensor *squares = rk_sum_to(ctx, rk_add(ctx, within, between), RK_SHAPE(channels));
-    return (rk_channel_statistics){mean, rk_scale(ctx, squares, share_of(count)), count};
+    return (rk_channel_statistics){mean, rk_mul(ctx, squares, share), count};
 }
 
 static rk_status sum_over_group(rk_context *ctx, rk_group *group, rk_tensor *sums) {
@@ -62,17 +64,12 @@ const rk_sync_batchnorm_steps rk_default_sync_batchnorm_steps = {
     .reduce_gradient_sums = sum_over_group,
 };
 
-typedef struct {
-    const sync_layer *layer;
-    int64_t count; // over the group
-} normalize_settings;
-
 // dx = (dy - mean(dy) - normal mean(dy normal)) / deviation, with both means over the whole group:
 // this rank's x moved the statistics that every member used.
 static rk_tensor *normalize_derivative(rk_context *ctx, const rk_node *node, rk_tensor *gradient,
                                        int input) {
     (void)input;
-    const normalize_settings *settings = node->settings;
+    const sync_layer *layer = node->settings;
     rk_tensor *normal = node->saved[0];
     const rk_tensor *inverse_deviation = node->saved[1];
     rk_shape per_channel = inverse_deviation->shape;
@@ -84,13 +81,28 @@ static rk_tensor *normalize_derivative(rk_context *ctx, const rk_node *node, rk_
     rk_tensor *dx = rk_mul(ctx, gradient, normal);
     rk_reduce_into(ctx, of_gradient, RK_SUM, gradient);
     rk_reduce_into(ctx, of_product, RK_SUM, dx);
-    settings->layer->steps.reduce_gradient_sums(ctx, settings->layer->group, sums);
-    rk_scale_in_place(ctx, sums, share_of(settings->count));
+    layer->steps.reduce_gradient_sums(ctx, layer->group, sums);
+    rk_map_into(ctx, sums, RK_MUL, (rk_operands){.a = sums, .b = share_of(ctx, node->saved[2])});
 
     rk_map_into(ctx, dx, RK_SUB, (rk_operands){.a = gradient, .b = of_gradient});
     rk_map_into(ctx, dx, RK_SUB_PRODUCT, (rk_operands){.a = dx, .b = normal, .c = of_product});
     rk_map_into(ctx, dx, RK_MUL, (rk_operands){.a = dx, .b = inverse_deviation});
     return dx;
+}
+
+// A rank with two values of its own knows that the group has enough, without waiting for its
+// device.
+static void track(rk_context *ctx, rk_module *self, rk_channel_statistics batch,
+                  int64_t own_count) {
+    if (!rk_batchnorm_can_track(ctx,
+                                own_count > 1 ? own_count : (int64_t)rk_item(ctx, batch.count)))
+        return;
+    rk_scope scope = rk_scope_open(ctx);
+    rk_tensor *one_less = rk_map(ctx, RK_AFFINE, (rk_operands){.a = batch.count, .p = 1, .q = -1});
+    rk_tensor *unbiased = rk_mul(
+        ctx, batch.variance, rk_map(ctx, RK_DIV, (rk_operands){.a = batch.count, .b = one_less}));
+    rk_batchnorm_track(ctx, self, batch.mean, unbiased, 1);
+    rk_scope_close(ctx, scope);
 }
 
 static rk_tensor *sync_forward(rk_context *ctx, rk_module *self, rk_tensor *x) {
@@ -106,20 +118,19 @@ static rk_tensor *sync_forward(rk_context *ctx, rk_module *self, rk_tensor *x) {
         rk_empty(ctx, x->device, RK_F64, RK_SHAPE(layer->group->size, rk_count(own)));
     layer->steps.gather(ctx, layer->group, summaries, own);
     rk_channel_statistics batch = layer->steps.merge(ctx, summaries);
-    rk_batchnorm_track(ctx, self, batch.mean, batch.variance, batch.count);
+    track(ctx, self, batch, rk_count(x) / layer->options.features);
 
     rk_tensor *inverse_deviation =
         rk_rsqrt(ctx, rk_reshape(ctx, batch.variance, per_channel), layer->options.epsilon);
     rk_tensor *normal =
         rk_map(ctx, RK_SUB, (rk_operands){.a = x, .b = rk_reshape(ctx, batch.mean, per_channel)});
     rk_map_into(ctx, normal, RK_MUL, (rk_operands){.a = normal, .b = inverse_deviation});
-    normalize_settings settings = {layer, batch.count};
     normal = rk_record(ctx, normal,
                        (rk_operation){.name = "sync_batchnorm",
                                       .derivative = normalize_derivative,
-                                      .saved = {normal, inverse_deviation},
+                                      .saved = {normal, inverse_deviation, batch.count},
                                       RK_INPUTS(x),
-                                      RK_SETTINGS(settings)});
+                                      RK_SETTINGS(*layer)});
     // The weight's and bias's gradients stay local: DDP averages them with all the others.
     return rk_batchnorm_affine(ctx, self, normal, per_channel);
 }

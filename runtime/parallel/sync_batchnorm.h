@@ -7,7 +7,7 @@
 
 typedef struct {
     rk_tensor *mean, *variance; // f64 [C]; the variance is the biased one
-    int64_t count;              // values a channel
+    rk_tensor *count;           // f64 []: values a channel
 } rk_channel_statistics;
 
 typedef struct {

@@ -58,7 +58,7 @@ rk_memory_event rk_memory_in_use(const rk_context *ctx) {
 }
 
 rk_status rk_end_step(rk_context *ctx) {
-    if (rk_failed(ctx))
+    if (rk_verify_devices(ctx) != RK_OK)
         return rk_status_of(ctx);
     rk_memory_event use = rk_memory_in_use(ctx);
     rk_emit(ctx, (rk_event){.kind = RK_EVENT_STEP_END, .body = &use, .body_size = sizeof use});

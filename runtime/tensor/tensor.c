@@ -90,7 +90,7 @@ rk_tensor *rk_empty(rk_context *ctx, rk_device *device, rk_dtype dtype, rk_shape
     rk_memory *memory =
         rk_memory_allocate(device, rk_shape_count(shape) * (int64_t)rk_dtype_size(dtype));
     if (!memory) {
-        rk_kernel_done(ctx, device, RK_OUT_OF_MEMORY);
+        rk_kernel_done(ctx, device, device->error.status);
         return NULL;
     }
     return create(ctx,
@@ -143,7 +143,8 @@ rk_status rk_read(rk_context *ctx, const rk_tensor *x, void *values) {
     if (!rk_given(ctx, x, "read") || rk_count(x) == 0)
         return rk_status_of(ctx);
     rk_view view = rk_view_of(x);
-    return rk_kernel_done(ctx, x->device, x->device->kernels->download(x->device, values, &view));
+    rk_kernel_done(ctx, x->device, x->device->kernels->download(x->device, values, &view));
+    return rk_verify_devices(ctx);
 }
 
 rk_status rk_write(rk_context *ctx, rk_tensor *x, const void *values) {
@@ -182,4 +183,11 @@ rk_status rk_kernel_done(rk_context *ctx, const rk_device *device, rk_status sta
     if (status == RK_OK)
         return RK_OK;
     return rk_fail_at(ctx, (rk_location){0}, status, "%s", device->error.message);
+}
+
+rk_status rk_verify_devices(rk_context *ctx) {
+    for (int i = 0; i < ctx->device_count && !rk_failed(ctx); i++)
+        if (ctx->devices[i]->kernels->verify)
+            rk_kernel_done(ctx, ctx->devices[i], ctx->devices[i]->kernels->verify(ctx->devices[i]));
+    return rk_status_of(ctx);
 }

@@ -61,7 +61,8 @@ int64_t rk_extent(const rk_tensor *x,
 // "f32[2,3]".
 rk_label rk_tensor_label(const rk_tensor *x);
 
-// These wait for the device. `values` has the tensor's own dtype and count.
+// `values` has the tensor's own dtype and count. Reading waits for the device, and writing does
+// not.
 rk_status rk_read(rk_context *ctx, const rk_tensor *x, void *values);
 rk_status rk_write(rk_context *ctx, rk_tensor *x, const void *values);
 double rk_item(rk_context *ctx, const rk_tensor *x); // the only element; 0 on failure
@@ -79,3 +80,7 @@ rk_view rk_view_of(const rk_tensor *x);
 
 // Takes a kernel's status into the context, with the device's explanation.
 rk_status rk_kernel_done(rk_context *ctx, const rk_device *device, rk_status status);
+
+// Takes in what the rank's devices have found wrong after a call returned. A read does this, and so
+// does the end of a step or of the rank.
+rk_status rk_verify_devices(rk_context *ctx);

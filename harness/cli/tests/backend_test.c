@@ -74,10 +74,27 @@ static void without_a_sound_plugin_only_sim_works(void **state) {
     assert_mentions(process.err, "rankle-mpi.so", "run `make` again");
 }
 
+// Whether the real plugins were built or not, and whatever the machine has.
+static void without_a_visible_gpu_nothing_falls_back_to_the_cpu(void **state) {
+    rk_label program = rk_test_path(state, "rankle");
+    copy_the_program(program.text);
+    for (int i = 0; i < 4; i++) {
+        rk_test_process process;
+        rk_test_run(
+            &process, 3,
+            (rk_test_command){WORDS("repro", A_HANG, i % 2 ? "--backend=nccl" : "--device=cuda"),
+                              .variables = WORDS("CUDA_VISIBLE_DEVICES="),
+                              .program = i < 2 ? NULL : program.text});
+        assert_mentions(process.err, "rankle: the ", i < 2 ? "" : ".so, which is built only where");
+        assert_string_equal(process.out, "");
+    }
+}
+
 static void doctor_tries_everything_and_gives_versions(void **state) {
     (void)state;
     rk_test_process process;
-    RANKLE(&process, 0, "doctor");
+    rk_test_run(&process, 0,
+                (rk_test_command){WORDS("doctor"), .variables = WORDS("CUDA_VISIBLE_DEVICES=")});
     assert_mentions(process.out, "backend sim     works: Rankle ",
                     "backend mpi     works: Open MPI ", "backend nccl    unavailable",
                     "device  cpu     works: OpenBLAS", "device  cuda    unavailable");
@@ -141,6 +158,7 @@ int main(void) {
         FOLDER_TEST(without_mpirun_only_sim_works),
         FOLDER_TEST(with_another_mpi_only_sim_works),
         FOLDER_TEST(without_a_sound_plugin_only_sim_works),
+        FOLDER_TEST(without_a_visible_gpu_nothing_falls_back_to_the_cpu),
         cmocka_unit_test(doctor_tries_everything_and_gives_versions),
         FOLDER_TEST(a_launch_that_cannot_work_says_why),
         FOLDER_TEST(the_replay_line_keeps_the_backend_and_quotes_its_arguments),

@@ -95,9 +95,9 @@ static void a_run_that_is_refused_leaves_no_database(void **state) {
         {2, "-j", "many", "-j must be"},
         {2, "-json", "pipeline", "did you mean --json?"},
         {2, "--seed=9007199254740991", "--seeds=2", "beyond the largest seed"},
-        {3, "--backend", "nccl", "no nccl backend"},
+        {2, "--backend=nccl", "--device=cpu", "cannot take --device cpu"},
         {2, "--hostfile", "hosts", "need --backend mpi"},
-        {3, "--device", "cuda", "no cuda device"},
+        {2, "--device=cuda", "--gpus=first", "such as 0,2 or 0-3, not 'first'"},
     };
     for (int i = 0; i < RK_LENGTH(table); i++)
         rk_test_refuses(table[i].status,

@@ -8,7 +8,8 @@
 #define TRAIN(workload, ...) WORDS("train", workload, "--backend=mpi", "--out", OUT, __VA_ARGS__)
 
 static void every_workload_matches_pytorch_on_every_topology(void **state) {
-    assert_int_equal(rk_test_check_workloads("mpi", OUT), 40);
+    assert_int_equal(rk_test_check_workloads(&(rk_platform){.backend = "mpi"}, OUT),
+                     RK_TEST_WORKLOAD_PAIRS);
 }
 
 static int peak_bytes(void **state, const char *workload, const char *backend,

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "harness/plan/topology_text.h"
 #include "harness/tests/program.h"
 
 rk_safetensors rk_test_read_tensors(const char *path) {
@@ -45,7 +46,18 @@ double rk_test_worst_error(const char *folder, const char *expected_name, const 
     return worst;
 }
 
-static int check_workload(const char *folder, const char *backend, const char *out) {
+static bool can_take(const rk_platform *platform, const char *folder, const char *text) {
+    rk_topology topology;
+    rk_error error;
+    assert_int_equal(rk_parse_topology(text, &topology, &error), RK_OK);
+    if (!rk_platform_refusal(platform, rk_world_size(&topology), topology.dev).text[0])
+        return true;
+    assert_false(platform->census.first.stands_in);
+    print_message("Left out, for lack of GPUs: %s on %s under nccl\n", folder, text);
+    return false;
+}
+
+static int check_workload(const char *folder, const rk_platform *platform, const char *out) {
     json_t *index = json_load_file(rk_label_of("%s/expected.json", folder).text, 0, NULL);
     int count = 0;
     for (void *entry = json_object_iter(index); entry;
@@ -53,26 +65,29 @@ static int check_workload(const char *folder, const char *backend, const char *o
         const char *topology = json_object_iter_key(entry);
         if (strstr(topology, "tp=") || strstr(topology, "zero="))
             continue;
+        count++;
+        if (!can_take(platform, folder, topology))
+            continue;
         rk_test_process process;
         remove(out);
         RANKLE(&process, 0, "train", rk_label_of("%s/workload.yaml", folder).text, "--topology",
-               topology, "--backend", backend, "--out", out);
+               topology, "--backend", platform->backend, "--device",
+               rk_platform_has_gpus(platform) ? "cuda" : "cpu", "--out", out);
         double error =
             rk_test_worst_error(folder, json_string_value(json_object_iter_value(entry)), out);
         if (error > RK_TEST_TOLERANCE)
             fail_msg("%s on %s is off by %g", folder, topology, error);
-        count++;
     }
     json_decref(index);
     return count;
 }
 
-int rk_test_check_workloads(const char *backend, const char *out) {
+int rk_test_check_workloads(const rk_platform *platform, const char *out) {
     glob_t folders = {0};
     glob("workloads/*/", 0, NULL, &folders);
     int count = 0;
     for (size_t i = 0; i < folders.gl_pathc; i++)
-        count += check_workload(folders.gl_pathv[i], backend, out);
+        count += check_workload(folders.gl_pathv[i], platform, out);
     globfree(&folders);
     return count;
 }

@@ -1,6 +1,7 @@
 // Holding what `rankle train` writes against what PyTorch computes.
 #pragma once
 
+#include "harness/launch/platform.h"
 #include "runtime/tensor/safetensors.h"
 
 #define RK_TEST_TOLERANCE 1e-3
@@ -14,5 +15,8 @@ double rk_test_distance(const rk_stored_tensor *a, const rk_stored_tensor *b);
 // that doing nothing cannot pass.
 double rk_test_worst_error(const char *folder, const char *expected_name, const char *path);
 
-// Trains every workload on each of its topologies, into `out`. Returns how many it checked.
-int rk_test_check_workloads(const char *backend, const char *out);
+enum { RK_TEST_WORKLOAD_PAIRS = 40 };
+
+// Trains every workload on each of its topologies, into `out`. Returns how many it went through,
+// which on hardware takes in those that it says it left out.
+int rk_test_check_workloads(const rk_platform *platform, const char *out);

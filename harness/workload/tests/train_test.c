@@ -11,7 +11,8 @@
 #define OUT rk_test_path(state, "out.safetensors").text
 
 static void every_workload_matches_pytorch_on_every_topology(void **state) {
-    assert_int_equal(rk_test_check_workloads("sim", OUT), 40);
+    assert_int_equal(rk_test_check_workloads(&(rk_platform){.backend = "sim"}, OUT),
+                     RK_TEST_WORKLOAD_PAIRS);
 }
 
 static void the_measure_tells_other_batch_statistics_apart(void **state) {
@@ -103,7 +104,7 @@ static void a_refusal_gives_its_reason_and_keeps_the_old_output(void **state) {
         {2, MLP, "--topology=batch=5", "has batches of 24"},
         {2, MLP, "--epochs=0", "--epochs must be"},
         {2, MLP, "--epochs=9999999", "more than the limit"},
-        {3, MLP, "--backend=nccl", "no nccl backend"},
+        {2, MLP, "--gpus=0", "--gpus needs --device cuda"},
         {1, MLP, "--topology=accum=auto,mem=1K", "out of memory"},
     };
     rk_test_write_file(OUT, "old", 3);

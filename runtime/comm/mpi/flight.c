@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/comm/mpi/agreement.h"
+
 // The analyzer's MPI checker expects each request to be waited for where it is made.
 // NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker)
 
@@ -43,20 +45,19 @@ static rk_tensor *output_of(const rk_request *request) {
     return request->op == RK_ALL_GATHER ? request->all : request->tensor;
 }
 
-void rk_flight_begin(rk_flight *flight, rk_context *ctx, rk_mailbox *mailbox,
-                     const rk_transfer *transfer, int64_t eager, int tag) {
+void rk_flight_begin(rk_flight *flight, rk_context *ctx, rk_mailbox *mailbox, rk_transfer *transfer,
+                     int64_t eager, int tag) {
     rk_mpi *mpi = mailbox->mpi;
     const rk_request *request = &transfer->request;
     int64_t bytes = rk_bytes(request->tensor);
     *flight = (rk_flight){
+        .transfer = transfer,
         .request = request,
-        .about = {.tag = tag,
-                  .group = request->group->id,
-                  .sequence = transfer->sequence,
-                  .signature = rk_signature_of(request)},
-        .eager = !rk_is_collective(request->op) && rk_is_eager(bytes, eager),
+        .about = rk_note_about(transfer, RK_NOTE_RECEIVING),
+        .eager = rk_is_letter(request, eager),
         .operation = MPI_REQUEST_NULL,
     };
+    flight->about.tag = tag;
     if (rk_count(request->tensor) > INT_MAX ||
         (flight->eager && bytes > INT_MAX - (int64_t)sizeof(rk_note)))
         rk_error_set(&mpi->error, RK_SYSTEM, "%s is too large for MPI's counts",
@@ -70,9 +71,8 @@ void rk_flight_begin(rk_flight *flight, rk_context *ctx, rk_mailbox *mailbox,
                 request->op == RK_REDUCE_SCATTER ? flight->all : flight->part);
 
     int peer = flight->about.signature.peer;
-    if (rk_is_collective(request->op) && request->group->index != 0) {
-        rk_send_note(mailbox, request->group->members[0], note_about(flight, RK_NOTE_ARRIVED), NULL,
-                     0);
+    if (rk_is_collective(request->op)) {
+        rk_announce_arrival(mailbox, transfer);
     } else if (request->op == RK_SEND && flight->eager) {
         rk_send_note(mailbox, peer, note_about(flight, RK_NOTE_LETTER), flight->part, bytes);
         flight->moving = true;
@@ -125,24 +125,11 @@ static bool start_collective(rk_flight *flight, rk_comm *comm, rk_mpi *mpi) {
     }
 }
 
-// The first member hears from all the others, and then tells them.
 static bool have_all_agreed(const rk_flight *flight, rk_mailbox *mailbox) {
-    const rk_group *group = flight->request->group;
-    rk_note go = note_about(flight, RK_NOTE_GO);
-    if (group->index != 0) {
-        const rk_note *heard = rk_find_note(mailbox, group->members[0], &go);
-        rk_discard_note(mailbox, heard);
-        return heard != NULL;
-    }
-    rk_note arrived = note_about(flight, RK_NOTE_ARRIVED);
-    for (int i = 1; i < group->size; i++)
-        if (!rk_find_note(mailbox, group->members[i], &arrived))
-            return false;
-    for (int i = 1; i < group->size; i++) {
-        rk_discard_note(mailbox, rk_find_note(mailbox, group->members[i], &arrived));
-        rk_send_note(mailbox, group->members[i], go, NULL, 0);
-    }
-    return true;
+    bool agreed = rk_has_agreement(mailbox, flight->transfer, NULL, 0);
+    if (agreed && flight->request->group->index == 0)
+        rk_tell_agreement(mailbox, flight->transfer, NULL, 0);
+    return agreed;
 }
 
 static bool start_if_agreed(rk_flight *flight, rk_comm *comm, rk_mailbox *mailbox) {

@@ -4,18 +4,19 @@
 #include "runtime/comm/mpi/notes.h"
 
 typedef struct {
-    const rk_request *request;
-    rk_note about;    // its group, sequence and signature, for the notes
-    void *part, *all; // staging for the request's two tensors
-    bool eager;       // a send that does not wait, or the receive of one
-    bool moving;      // whether `operation` has been started
+    rk_transfer *transfer;
+    const rk_request *request; // the transfer's
+    rk_note about;             // its group, sequence and signature, for the notes
+    void *part, *all;          // staging for the request's two tensors
+    bool eager;                // a send that does not wait, or the receive of one
+    bool moving;               // whether `operation` has been started
     MPI_Request operation;
 } rk_flight;
 
 // Reads what the transfer gives, and tells its peers that it has begun. `tag` is unique among this
 // rank's receives in flight.
-void rk_flight_begin(rk_flight *flight, rk_context *ctx, rk_mailbox *mailbox,
-                     const rk_transfer *transfer, int64_t eager, int tag);
+void rk_flight_begin(rk_flight *flight, rk_context *ctx, rk_mailbox *mailbox, rk_transfer *transfer,
+                     int64_t eager, int tag);
 
 // Does what has become possible. True once the transfer has ended and its result is written.
 bool rk_flight_advance(rk_flight *flight, rk_context *ctx, rk_mailbox *mailbox);

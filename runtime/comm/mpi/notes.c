@@ -3,6 +3,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+rk_note rk_note_about(const rk_transfer *transfer, rk_note_kind kind) {
+    return (rk_note){.kind = kind,
+                     .group = transfer->request.group->id,
+                     .sequence = transfer->sequence,
+                     .signature = rk_signature_of(&transfer->request)};
+}
+
+bool rk_is_letter(const rk_request *request, int64_t eager) {
+    return !rk_is_collective(request->op) && rk_is_eager(rk_bytes(request->tensor), eager);
+}
+
 // The analyzer's MPI checker expects each request to be waited for where it is made.
 // NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker)
 

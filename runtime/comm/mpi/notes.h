@@ -12,6 +12,10 @@ typedef enum {
     RK_NOTE_GO,        // from the first member: all have, and they agree
     RK_NOTE_RECEIVING, // to a sender: a receive is posted under `tag`
     RK_NOTE_LETTER,    // a send that did not wait; its data follows the note
+    // These are a convoy's.
+    RK_NOTE_SENDING,  // to a receiver: a send is posted under `tag`
+    RK_NOTE_OFFER,    // to a higher rank: these messages can move
+    RK_NOTE_ACCEPTED, // to a lower rank: and they will now
 } rk_note_kind;
 
 typedef struct {
@@ -20,7 +24,7 @@ typedef struct {
     uint64_t group;
     int64_t sequence;
     rk_signature signature;
-    char data[];
+    _Alignas(int) char data[];
 } rk_note;
 
 typedef struct {
@@ -35,6 +39,11 @@ typedef struct {
     int sent_to[RK_MAX_RANKS];
     int received;
 } rk_mailbox;
+
+rk_note rk_note_about(const rk_transfer *transfer, rk_note_kind kind);
+
+// Whether it is a send that does not wait, or the receive of one.
+bool rk_is_letter(const rk_request *request, int64_t eager);
 
 // Copies the note and its data, and does not wait.
 void rk_send_note(rk_mailbox *mailbox, int peer, rk_note note, const void *data, size_t size);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/comm/job.h"
+#include "runtime/comm/mpi/carrier.h"
 
 typedef struct rk_mpi rk_mpi;
 
@@ -20,10 +21,11 @@ typedef struct {
     rk_mpi *(*open)(int rank, int size, rk_error *error);
     // Runs this process's rank of a job that takes the first `world_size` processes. The rank's
     // own failure goes to the recorder alone. A deadlock leaves nothing behind in MPI, so any
-    // number of jobs can follow; a failure here means that MPI itself can no longer be used.
-    rk_status (*run)(rk_mpi *mpi, const rk_job *job, rk_overseer overseer, rk_error *error);
+    // number of jobs can follow; a failure here means that MPI or the carrier can no longer be
+    // used. Without a carrier, MPI moves the tensors too.
+    rk_status (*run)(rk_mpi *mpi, const rk_job *job, const rk_carrier *carrier,
+                     rk_overseer overseer, rk_error *error);
     void (*close)(rk_mpi *mpi);
 } rk_mpi_plugin;
 
-#define RK_MPI_PLUGIN_SYMBOL "rk_mpi_entry"
 extern const rk_mpi_plugin rk_mpi_entry;

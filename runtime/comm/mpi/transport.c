@@ -4,32 +4,57 @@
 #include <time.h>
 
 #include "runtime/base/clock.h"
+#include "runtime/comm/mpi/convoy.h"
 #include "runtime/comm/mpi/flight.h"
 
 typedef struct {
     rk_mailbox mailbox;
     rk_overseer overseer;
+    const rk_carrier *carrier; // or NULL
     int64_t eager;
-    rk_flight *flights; // one for each transfer of the entry that has begun; NULL if none has
+
+    // The entry that has begun: what goes by the carrier, and what by MPI.
+    bool begun;
+    rk_convoy convoy;
+    rk_flight *flights;
     int flight_count;
+
     bool leaving; // no further entry may begin
 } mpi_rank;
 
+// The failure of MPI or of the carrier. Its status is RK_OK if there is none.
+static const rk_error *breakage(const mpi_rank *rank) {
+    return rank->carrier && rank->carrier->error->status != RK_OK ? rank->carrier->error
+                                                                  : &rank->mailbox.mpi->error;
+}
+
 static bool is_broken(const mpi_rank *rank) {
-    return rank->mailbox.mpi->error.status != RK_OK;
+    return breakage(rank)->status != RK_OK;
 }
 
 static bool can_go_on(const mpi_rank *rank) {
     return !is_broken(rank) && !rank->overseer.stopped(rank->overseer.self);
 }
 
+// A flight reads and writes its tensors as computation does, so a carrier's work must not pass it.
+static void fence(const mpi_rank *rank) {
+    if (rank->carrier)
+        rank->carrier->fence(rank->carrier->self);
+}
+
 static void begin_entry(mpi_rank *rank, rk_comm *comm) {
-    const rk_work *work = comm->current;
+    rk_work *work = comm->current;
+    rank->begun = true;
     rank->flights = rk_mpi_allocate(rank->mailbox.mpi, work->count * sizeof(rk_flight));
-    rank->flight_count = rank->flights ? work->count : 0;
-    for (int i = 0; i < rank->flight_count; i++)
-        rk_flight_begin(&rank->flights[i], comm->ctx, &rank->mailbox, &work->transfers[i],
-                        rank->eager, i);
+    for (int i = 0; rank->flights && i < work->count; i++) {
+        if (rk_goes_by_convoy(&rank->convoy, &work->transfers[i]))
+            continue;
+        if (rank->flight_count == 0)
+            fence(rank);
+        rk_flight_begin(&rank->flights[rank->flight_count++], comm->ctx, &rank->mailbox,
+                        &work->transfers[i], rank->eager, i);
+    }
+    rk_convoy_begin(&rank->convoy, comm);
 }
 
 static void close_entry(mpi_rank *rank) {
@@ -38,25 +63,41 @@ static void close_entry(mpi_rank *rank) {
     free(rank->flights);
     rank->flights = NULL;
     rank->flight_count = 0;
+    rank->begun = false;
+}
+
+// True once the entry has ended.
+static bool advance_entry(mpi_rank *rank, rk_comm *comm) {
+    const rk_work *work = comm->current;
+    rk_mailbox_poll(&rank->mailbox);
+    rk_convoy_advance(&rank->convoy, comm);
+    for (rk_flight *flight = rank->flights; flight < rank->flights + rank->flight_count; flight++)
+        if (!flight->transfer->done && rk_flight_advance(flight, comm->ctx, &rank->mailbox))
+            rk_transfer_complete(comm, flight->transfer);
+    if (work->unfinished > 0)
+        return false;
+    if (rank->flight_count > 0)
+        fence(rank);
+    if (rank->carrier)
+        rank->carrier->ended(rank->carrier->self, work);
+    return true;
+}
+
+static void advance(mpi_rank *rank, rk_comm *comm) {
+    while (comm->current && can_go_on(rank) && (rank->begun || !rank->leaving)) {
+        if (!rank->begun)
+            begin_entry(rank, comm);
+        if (is_broken(rank) || !advance_entry(rank, comm))
+            return;
+        close_entry(rank);
+    }
 }
 
 static void progress(void *self, rk_comm *comm) {
     mpi_rank *rank = self;
-    while (comm->current && can_go_on(rank)) {
-        if (!rank->flights && rank->leaving)
-            return;
-        if (!rank->flights)
-            begin_entry(rank, comm);
-        rk_mailbox_poll(&rank->mailbox);
-        rk_work *work = comm->current;
-        for (int i = 0; i < rank->flight_count; i++)
-            if (!work->transfers[i].done &&
-                rk_flight_advance(&rank->flights[i], comm->ctx, &rank->mailbox))
-                rk_transfer_complete(comm, &work->transfers[i]);
-        if (work->unfinished > 0)
-            return;
-        close_entry(rank);
-    }
+    if (rank->carrier)
+        rank->carrier->posted(rank->carrier->self, comm->newest);
+    advance(rank, comm);
 }
 
 typedef struct {
@@ -81,19 +122,27 @@ static void end_wait(const mpi_rank *rank, const wait_state *wait) {
         rank->overseer.long_wait(rank->overseer.self, false);
 }
 
-static rk_status wait_for(void *self, rk_comm *comm, const rk_work *work, rk_error *error) {
-    mpi_rank *rank = self;
+static void see_through(mpi_rank *rank, rk_comm *comm, const rk_work *work) {
     wait_state wait = {.since = rk_now()};
-    for (progress(rank, comm); work->unfinished > 0 && can_go_on(rank); progress(rank, comm))
+    for (advance(rank, comm); work->unfinished > 0 && can_go_on(rank); advance(rank, comm)) {
+        if (rank->carrier)
+            rank->carrier->watch(rank->carrier->self);
         if (pause_in(&wait)) {
             rk_announce_wait(comm, work->ticket);
             rank->overseer.long_wait(rank->overseer.self, true);
         }
+    }
     end_wait(rank, &wait);
-    if (work->unfinished == 0)
-        return RK_OK;
-    return is_broken(rank) ? rk_error_set(error, RK_SYSTEM, "%s", rank->mailbox.mpi->error.message)
-                           : rk_work_never_ends(work, error);
+}
+
+static rk_status wait_for(void *self, rk_comm *comm, const rk_work *work, rk_error *error) {
+    mpi_rank *rank = self;
+    see_through(rank, comm, work);
+    if (work->unfinished == 0 && rank->carrier)
+        rank->carrier->awaited(rank->carrier->self, work);
+    if (is_broken(rank))
+        return rk_error_set(error, RK_SYSTEM, "%s", breakage(rank)->message);
+    return work->unfinished == 0 ? RK_OK : rk_work_never_ends(work, error);
 }
 
 // An entry that has begun is a promise: a peer may have started its side, and cannot take that
@@ -101,9 +150,8 @@ static rk_status wait_for(void *self, rk_comm *comm, const rk_work *work, rk_err
 static void leave(void *self, rk_comm *comm) {
     mpi_rank *rank = self;
     rank->leaving = true;
-    rk_error ignored;
-    if (rank->flights)
-        wait_for(rank, comm, comm->current, &ignored);
+    if (rank->begun && comm->current)
+        see_through(rank, comm, comm->current);
     close_entry(rank);
 }
 
@@ -126,7 +174,13 @@ static void settle(mpi_rank *rank, MPI_Comm everyone) {
     end_wait(rank, &wait);
 }
 
-static rk_status run(rk_mpi *mpi, const rk_job *job, rk_overseer overseer, rk_error *error) {
+// A peer's GPU may be waiting for a note that has not left here yet.
+static void poll_mailbox(void *mailbox) {
+    rk_mailbox_poll(mailbox);
+}
+
+static rk_status run(rk_mpi *mpi, const rk_job *job, const rk_carrier *carrier,
+                     rk_overseer overseer, rk_error *error) {
     int members[RK_MAX_RANKS];
     for (int i = 0; i < job->world_size; i++)
         members[i] = i;
@@ -135,15 +189,27 @@ static rk_status run(rk_mpi *mpi, const rk_job *job, rk_overseer overseer, rk_er
     if (everyone == MPI_COMM_NULL)
         everyone = rk_mpi_make_communicator(mpi, job->world_size, members, job->world_size);
 
-    mpi_rank rank = {.mailbox = {.mpi = mpi}, .overseer = overseer, .eager = job->eager};
+    mpi_rank rank = {
+        .mailbox = {.mpi = mpi},
+        .overseer = overseer,
+        .carrier = carrier,
+        .eager = job->eager,
+        .convoy = {.carrier = carrier, .mailbox = &rank.mailbox, .eager = job->eager},
+    };
     rk_transport transport = {
         .self = &rank, .progress = progress, .wait = wait_for, .leave = leave};
+    if (carrier)
+        carrier->begin_job(carrier->self, poll_mailbox, &rank.mailbox);
     if (!is_broken(&rank))
         rk_run_rank(job, mpi->rank, transport, error);
-    settle(&rank, everyone);
+    if (carrier)
+        carrier->end_job(carrier->self);
+    rk_convoy_close(&rank.convoy);
+    if (!is_broken(&rank))
+        settle(&rank, everyone);
     if (!is_broken(&rank))
         rk_mailbox_close(&rank.mailbox);
-    *error = mpi->error;
+    *error = *breakage(&rank);
     return error->status;
 }
 

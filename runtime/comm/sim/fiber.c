@@ -35,8 +35,10 @@ static void arrive(void *fake_stack, fiber_side *from) {
         __sanitizer_finish_switch_fiber(fake_stack, &from->stack, &from->stack_size);
 }
 
-// Not swapcontext, which AddressSanitizer intercepts in order to warn of it.
-static void cross(fiber_side *from, fiber_side *to, bool for_good) {
+// Not swapcontext, which AddressSanitizer intercepts in order to warn of it. Uninstrumented,
+// or its variables could lie on the sanitizer's own stack for the fiber, which goes when that ends.
+__attribute__((no_sanitize("address"))) static void cross(fiber_side *from, fiber_side *to,
+                                                          bool for_good) {
     void *fake_stack = NULL;
     volatile bool back = false;
     if (__sanitizer_start_switch_fiber)
@@ -62,21 +64,22 @@ static void start(int first_half, int second_half) {
 static void prepare(rk_fiber *fiber) {
     ucontext_t *registers = &fiber->inside.registers;
     getcontext(registers);
-    registers->uc_stack = (stack_t){.ss_sp = fiber->mapping + GUARD_BYTES, .ss_size = STACK_BYTES};
+    registers->uc_stack =
+        (stack_t){.ss_sp = fiber->mapping + GUARD_BYTES, .ss_size = fiber->inside.stack_size};
     fiber->inside.stack = registers->uc_stack.ss_sp;
-    fiber->inside.stack_size = STACK_BYTES;
     int halves[2] = {0};
     memcpy(halves, &fiber, sizeof(rk_fiber *));
     makecontext(registers, (void (*)(void))start, 2, halves[0], halves[1]);
 }
 
-rk_fiber *rk_fiber_new(void (*function)(void *argument), void *argument) {
+rk_fiber *rk_fiber_new(void (*function)(void *argument), void *argument, size_t extra_stack) {
     rk_fiber *fiber = calloc(1, sizeof *fiber);
     if (!fiber)
         return NULL;
     fiber->function = function;
     fiber->argument = argument;
-    fiber->mapping = mmap(NULL, GUARD_BYTES + STACK_BYTES, PROT_READ | PROT_WRITE,
+    fiber->inside.stack_size = STACK_BYTES + extra_stack;
+    fiber->mapping = mmap(NULL, GUARD_BYTES + fiber->inside.stack_size, PROT_READ | PROT_WRITE,
                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
     if (fiber->mapping == MAP_FAILED || mprotect(fiber->mapping, GUARD_BYTES, PROT_NONE) != 0) {
         rk_fiber_free(fiber);
@@ -88,7 +91,7 @@ rk_fiber *rk_fiber_new(void (*function)(void *argument), void *argument) {
 
 void rk_fiber_free(rk_fiber *fiber) {
     if (fiber && fiber->mapping != MAP_FAILED)
-        munmap(fiber->mapping, GUARD_BYTES + STACK_BYTES);
+        munmap(fiber->mapping, GUARD_BYTES + fiber->inside.stack_size);
     free(fiber);
 }
 

@@ -100,7 +100,9 @@ static rk_status first_cause(const simulation *sim, rk_error *error) {
 static rk_status run(simulation *sim, rk_error *error) {
     for (int i = 0; i < sim->job->world_size; i++) {
         simulated_rank *rank = &sim->ranks[i];
-        *rank = (simulated_rank){.simulation = sim, .rank = i, .fiber = rk_fiber_new(live, rank)};
+        *rank = (simulated_rank){.simulation = sim,
+                                 .rank = i,
+                                 .fiber = rk_fiber_new(live, rank, sim->job->driver.stack_bytes)};
         if (!rank->fiber)
             return rk_error_no_memory(error);
     }

@@ -17,7 +17,7 @@ static rk_tensor *filled(rk_context *ctx, int64_t count, double value) {
 
 // Collectives
 
-enum { WORLD = 5, PART = 3 };
+enum { WORLD = RK_TEST_MOST_RANKS, PART = 3 };
 
 // Which rank has the largest and the smallest changes from element to element.
 static double element(int rank, int64_t i) {
@@ -180,6 +180,54 @@ static void a_batch_exchanges_with_everyone_and_itself(rk_context *ctx, void *us
     }
 }
 
+// Rank 2 comes to rank 0's batch only after rank 1 has had its message from it.
+static void the_members_of_a_batch_move_apart(rk_context *ctx, void *user) {
+    (void)user;
+    rk_tensor *x = filled(ctx, 2, ctx->rank == 0 ? 7 : -1);
+    if (ctx->rank == 0) {
+        rk_request both[] = {rk_send_request(ctx->world, x, 2), rk_send_request(ctx->world, x, 1)};
+        rk_wait(ctx, rk_post_batch(ctx, both, RK_LENGTH(both)));
+        return;
+    }
+    rk_receive(ctx, ctx->world, x, ctx->rank - 1);
+    expect_filled(ctx, x, 7);
+    if (ctx->rank == 1)
+        rk_send(ctx, ctx->world, x, 2);
+    else
+        rk_receive(ctx, ctx->world, x, 0);
+}
+
+// All ranks draw one list of messages, and each cuts its own part of it into batches at random, and
+// waits for some. The list is an order in which they can all end.
+static void random_batches_all_end(rk_context *ctx, void *user) {
+    (void)user;
+    enum { MESSAGES = 300 };
+    rk_rng shared = rk_rng_for(0, "messages");
+    rk_rng own = rk_rng_for(ctx->rank, "batches");
+    rk_request *requests = RK_NEW(ctx, rk_request, MESSAGES);
+    int *numbers = RK_NEW(ctx, int, MESSAGES);
+    int count = 0;
+    for (int i = 0; i < MESSAGES && !rk_failed(ctx); i++) {
+        int from = rk_rng_below(&shared, ctx->world->size);
+        int to = (from + 1 + rk_rng_below(&shared, ctx->world->size - 1)) % ctx->world->size;
+        if (from != ctx->rank && to != ctx->rank)
+            continue;
+        numbers[count] = i;
+        requests[count++] = from == ctx->rank
+                                ? rk_send_request(ctx->world, filled(ctx, i % 4, i), to)
+                                : rk_receive_request(ctx->world, filled(ctx, i % 4, -1), from);
+    }
+    for (int first = 0, size = 0, checked = 0; first < count; first += size) {
+        size = 1 + rk_rng_below(&own, count - first < 8 ? count - first : 8);
+        rk_ticket ticket = rk_post_batch(ctx, requests + first, size);
+        if (first + size < count && rk_rng_below(&own, 2))
+            continue;
+        rk_wait(ctx, ticket);
+        for (; checked < first + size; checked++)
+            expect_filled(ctx, requests[checked].tensor, numbers[checked]);
+    }
+}
+
 // Sixteen bytes each way.
 static void both_send_first(rk_context *ctx, void *user) {
     (void)user;
@@ -316,6 +364,7 @@ static void bad_arguments_are_refused_and_post_nothing(rk_context *ctx, void *us
     rk_group *world = ctx->world;
     rk_tensor *x = filled(ctx, 2, 1);
     rk_tensor *six = filled(ctx, 6, 0);
+    rk_tensor *last_half = rk_alias(ctx, six, 3, RK_SHAPE(3));
     rk_tensor *far = rk_to(ctx, filled(ctx, 4, 0), ctx->devices[1]);
     rk_tensor *on_host = rk_to(ctx, x, ctx->host);
     if (ctx->rank == 0) {
@@ -330,6 +379,8 @@ static void bad_arguments_are_refused_and_post_nothing(rk_context *ctx, void *us
         REFUSED(rk_reduce_scatter(ctx, world, six, x, RK_SUM), RK_BAD_SHAPE, "no whole number");
         REFUSED(rk_all_gather(ctx, world, NULL, x), RK_INVALID, "there is no tensor");
         REFUSED(rk_all_gather(ctx, world, far, x), RK_WRONG_DEVICE, "on device 1");
+        REFUSED(rk_send(ctx, world, far, 1), RK_WRONG_DEVICE, "communicates from device 0");
+        REFUSED(rk_all_gather(ctx, world, six, last_half), RK_INVALID, "this member's own place");
         rk_post_batch(ctx, (rk_request[]){rk_send_request(world, x, 1), rk_barrier_request(world)},
                       2);
         expect_failure(ctx, RK_INVALID, "only sends and receives");
@@ -361,6 +412,7 @@ static void a_group_is_its_name_and_members(rk_context *ctx, void *user) {
 
 const rk_test_scenario rk_test_conformance[] = {
     SCENARIO(RK_OK, collectives_on_the_world, .world_size = 1),
+    SCENARIO(RK_OK, collectives_on_the_world, .world_size = 2),
     SCENARIO(RK_OK, collectives_on_the_world, .world_size = WORLD),
     SCENARIO(RK_OK, collectives_on_overlapping_groups, .world_size = WORLD),
     SCENARIO(RK_OK, large_integers_reduce_exactly, .world_size = 2),
@@ -371,6 +423,10 @@ const rk_test_scenario rk_test_conformance[] = {
     SCENARIO(RK_OK, messages_meet_in_order, .world_size = 2, .eager = 8),
     SCENARIO(RK_OK, a_batch_exchanges_with_everyone_and_itself, .world_size = 3),
     SCENARIO(RK_OK, a_batch_exchanges_with_everyone_and_itself, .world_size = 3, .eager = 8),
+    SCENARIO(RK_OK, the_members_of_a_batch_move_apart, .world_size = 3),
+    SCENARIO(RK_OK, random_batches_all_end, .world_size = 2),
+    SCENARIO(RK_OK, random_batches_all_end, .world_size = WORLD),
+    SCENARIO(RK_OK, random_batches_all_end, .world_size = 4, .eager = 4),
     SCENARIO(RK_OK, both_send_first, .world_size = 2, .eager = 16),
     SCENARIO(RK_ABORTED, both_send_first, .world_size = 2, .eager = 15),
     SCENARIO(RK_ABORTED, both_send_first, .world_size = 2),

@@ -9,5 +9,7 @@ typedef struct {
     rk_status ending; // a rank's own failure; or else RK_ABORTED if any is left waiting
 } rk_test_scenario;
 
+enum { RK_TEST_MOST_RANKS = 5 };
+
 // The last one has no name.
 extern const rk_test_scenario rk_test_conformance[];

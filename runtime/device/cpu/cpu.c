@@ -8,13 +8,15 @@
 #include "runtime/device/cpu/kernels.h"
 #include "runtime/device/memory.h"
 
-static void *allocate(rk_device *device, size_t bytes) {
+static rk_status allocate(rk_device *device, void **data, size_t bytes) {
     (void)device;
-    return malloc(bytes);
+    *data = malloc(bytes);
+    return *data ? RK_OK : RK_OUT_OF_MEMORY;
 }
 
-static void release(rk_device *device, void *data) {
+static void release(rk_device *device, void *data, size_t bytes) {
     (void)device;
+    (void)bytes;
     free(data);
 }
 

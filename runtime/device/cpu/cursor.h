@@ -2,21 +2,19 @@
 // computes in double, and rounds once, as it stores.
 #pragma once
 
-#include "runtime/device/device.h"
+#include "runtime/device/walk.h"
 
 enum { RK_CHUNK = 256 }; // elements that a kernel holds at a time
 
 typedef struct {
-    void *data;
-    rk_dtype dtype;
-    int axes; // innermost first, with axes that follow each other in memory merged
-    int64_t extent[RK_MAX_AXES], stride[RK_MAX_AXES], index[RK_MAX_AXES];
-    int64_t position; // of the next element, from `data`
+    rk_walk walk;
+    int64_t index[RK_MAX_AXES];
+    int64_t position; // of the next element, from the first
 } rk_cursor;
 
 void rk_cursor_open(rk_cursor *cursor, const rk_view *view);
 
-// Each moves on by `count` elements. Integers are stored toward zero, and saturate.
+// Each moves on by `count` elements.
 void rk_cursor_load(rk_cursor *cursor, double *values, int count);
 void rk_cursor_store(rk_cursor *cursor, const double *values, int count);
 

@@ -1,7 +1,6 @@
 // Kernels that stream through their operands: map, reduce and random.
-#include <math.h>
-
 #include "runtime/base/random.h"
+#include "runtime/device/arithmetic.h"
 #include "runtime/device/cpu/cursor.h"
 #include "runtime/device/cpu/kernels.h"
 
@@ -24,22 +23,6 @@ static void apply(const rk_map_call *call, double *restrict out, double in[3][RK
     }
 }
 
-static bool is_exact_in_i64(const rk_map_call *call) {
-    rk_formula formula = call->formula;
-    bool combines = formula == RK_ADD || formula == RK_MAXIMUM || formula == RK_MINIMUM;
-    return call->out.dtype == RK_I64 && call->in[0].dtype == RK_I64 &&
-           (formula == RK_COPY || (combines && call->in[1].dtype == RK_I64));
-}
-
-static int64_t combine_i64(rk_formula formula, int64_t a, int64_t b) {
-    if (formula != RK_ADD)
-        return (a > b) == (formula == RK_MAXIMUM) ? a : b;
-    int64_t sum = 0;
-    if (__builtin_add_overflow(a, b, &sum))
-        return a < 0 ? INT64_MIN : INT64_MAX;
-    return sum;
-}
-
 static void map_i64(const rk_map_call *call, rk_cursor *out, rk_cursor *in) {
     int64_t a[RK_CHUNK];
     int64_t b[RK_CHUNK];
@@ -49,7 +32,7 @@ static void map_i64(const rk_map_call *call, rk_cursor *out, rk_cursor *in) {
         if (call->formula != RK_COPY) {
             rk_cursor_load_i64(&in[1], b, count);
             for (int i = 0; i < count; i++)
-                a[i] = combine_i64(call->formula, a[i], b[i]);
+                a[i] = rk_combine_i64(call->formula, a[i], b[i]);
         }
         rk_cursor_store_i64(out, a, count);
     }
@@ -63,7 +46,7 @@ rk_status rk_cpu_map(rk_device *device, const rk_map_call *call) {
     rk_cursor_open(&out, &call->out);
     for (int i = 0; i < operands; i++)
         rk_cursor_open(&in[i], &call->in[i]);
-    if (is_exact_in_i64(call)) {
+    if (rk_is_exact_in_i64(call)) {
         map_i64(call, &out, in);
         return RK_OK;
     }
@@ -81,31 +64,18 @@ rk_status rk_cpu_map(rk_device *device, const rk_map_call *call) {
 }
 
 static double combine(rk_reduction how, double total, const double *values, int count) {
-    switch (how) {
-    case RK_SUM:
+    if (how == RK_SUM) // by far the commonest, so it gets a loop without a branch
         for (int i = 0; i < count; i++)
             total += values[i];
-        break;
-    case RK_SUM_OF_SQUARES:
+    else
         for (int i = 0; i < count; i++)
-            total += values[i] * values[i];
-        break;
-    case RK_MAX:
-        for (int i = 0; i < count; i++)
-            total = values[i] > total || isnan(values[i]) ? values[i] : total;
-        break;
-    case RK_MIN:
-        for (int i = 0; i < count; i++)
-            total = values[i] < total || isnan(values[i]) ? values[i] : total;
-    }
+            total = rk_reduction_step(how, total, values[i]);
     return total;
 }
 
 rk_status rk_cpu_reduce(rk_device *device, rk_reduction how, const rk_view *out,
                         const rk_view *in) {
     (void)device;
-    static const double identity[] = {
-        [RK_MAX] = -INFINITY, [RK_MIN] = INFINITY, [RK_SUM_OF_SQUARES] = 0};
     int64_t outputs = rk_shape_count(out->shape);
     int64_t run = rk_shape_count(in->shape) / outputs;
     rk_cursor reader;
@@ -115,7 +85,7 @@ rk_status rk_cpu_reduce(rk_device *device, rk_reduction how, const rk_view *out,
 
     double values[RK_CHUNK];
     for (int64_t i = 0; i < outputs; i++) {
-        double total = identity[how];
+        double total = rk_reduction_start(how);
         for (int64_t left = run; left > 0; left -= RK_CHUNK) {
             rk_cursor_load(&reader, values, rk_chunk_of(left));
             total = combine(how, total, values, rk_chunk_of(left));

@@ -1,6 +1,5 @@
 // Kernels that move floating-point elements by index. Each pair is one walk, taken in both
 // directions: out of a dense source, or back into it, adding up what lands on one element.
-#include <inttypes.h>
 #include <string.h>
 
 #include "runtime/device/cpu/kernels.h"
@@ -74,9 +73,7 @@ static rk_status walk_rows(rk_device *device, element_mover mover, const rk_view
         if (lookup->may_ignore && index[i] == RK_IGNORED_INDEX)
             continue;
         if (index[i] < 0 || index[i] >= lookup->range)
-            return rk_error_set(&device->error, RK_INVALID,
-                                "index %" PRId64 " is not between 0 and %" PRId64, index[i],
-                                lookup->range - 1);
+            return rk_bad_index(device, index[i], lookup->range);
         int64_t row = (lookup->table_each ? i * lookup->range : 0) + index[i];
         for (int64_t column = 0; column < columns; column++)
             move(&mover, row * lookup->width + column, i * lookup->width + column);

@@ -18,6 +18,7 @@ typedef struct {
     void *registers[5]; // as __builtin_setjmp wants them
     const void *stack;
     size_t stack_bytes;
+    bool has_run; // whether `registers` has been filled in
 } side;
 
 static struct {
@@ -33,7 +34,7 @@ static struct {
 #define CHANGES_STACK __attribute__((noinline, no_sanitize("address", "undefined")))
 
 CHANGES_STACK static void jump(side *to) {
-    if (to->registers[0])
+    if (to->has_run)
         __builtin_longjmp(to->registers, 1);
     setcontext(&lanes.first_entry);
 }
@@ -47,6 +48,7 @@ CHANGES_STACK static void cross(side *from, side *to) {
     void *fake_stack = NULL;
     if (__sanitizer_start_switch_fiber)
         __sanitizer_start_switch_fiber(&fake_stack, to->stack, to->stack_bytes);
+    from->has_run = true;
     if (!__builtin_setjmp(from->registers))
         jump(to);
     arrive(fake_stack, to);

@@ -75,9 +75,10 @@ typedef struct {
     int64_t allocations, refused;
 } flaky_memory;
 
-static void *allocate_unless_refused(rk_device *device, size_t bytes) {
+static rk_status allocate_unless_refused(rk_device *device, void **data, size_t bytes) {
     flaky_memory *flaky = (flaky_memory *)device->kernels;
-    return flaky->allocations++ == flaky->refused ? NULL : flaky->cpu->allocate(device, bytes);
+    return flaky->allocations++ == flaky->refused ? RK_OUT_OF_MEMORY
+                                                  : flaky->cpu->allocate(device, data, bytes);
 }
 
 static rk_status open_flaky(rk_device *device, int rank, void *settings) {

@@ -1,0 +1,20 @@
+// The GPUs that a platform's ranks will find. Other processes count them, since CUDA would not
+// survive the supervisor's forks.
+#pragma once
+
+#include "harness/cluster/cluster.h"
+
+typedef struct {
+    rk_gpu_report first; // of rank 0's host, but with every host's models and versions
+    int hosts, gpus;     // in all
+    struct {
+        int local_rank, host_gpus;
+    } ranks[RK_MAX_RANKS];
+} rk_census;
+
+// Of this machine, or if the cluster may be elsewhere, by launching it once. Only as many ranks as
+// the cluster has are filled in then.
+rk_status rk_take_census(rk_census *census, const rk_cluster *cluster, rk_error *error);
+
+// Why each device of a job cannot have a GPU to itself. Empty if it can.
+rk_label rk_lack_of_gpus(const rk_census *census, int ranks, int devices);

@@ -1,0 +1,8 @@
+// RK_ANYWHERE marks an inline function that GPU kernels call too.
+#pragma once
+
+#ifdef __CUDACC__
+#define RK_ANYWHERE static inline __host__ __device__
+#else
+#define RK_ANYWHERE static inline
+#endif

@@ -1,0 +1,196 @@
+// A rank's communication stream, and the events that order it against its compute stream.
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/comm/nccl/operations.h"
+#include "runtime/comm/nccl/plugin.h"
+
+// Each takes some hundreds of megabytes of its GPU.
+enum { MOST_COMMUNICATORS = 16 };
+
+struct rk_nccl {
+    rk_cuda *cuda;
+    rk_communicators communicators;
+
+    // For one job, since the rank's GPU depends on the job's devices.
+    rk_gpu *gpu;
+    cudaStream_t stream;
+    // The first `unawaited` belong to the entries from `oldest` on, and the rest are spare. An
+    // entry's is recorded on the compute stream as it is posted, and on ours as it ends.
+    RK_ARRAY(cudaEvent_t) events;
+    int unawaited;
+    rk_ticket oldest;
+    bool issued; // whether NCCL has the shipment at hand
+    void (*poll)(void *user);
+    void *user;
+};
+
+static bool select_gpu(rk_nccl *nccl) {
+    return nccl->gpu && rk_gpu_select(nccl->gpu);
+}
+
+static bool record(rk_nccl *nccl, cudaEvent_t event, cudaStream_t stream) {
+    return select_gpu(nccl) && RK_CUDA(nccl->cuda, cudaEventRecord, event, stream);
+}
+
+static bool wait_for(rk_nccl *nccl, cudaEvent_t event, cudaStream_t stream) {
+    return select_gpu(nccl) && RK_CUDA(nccl->cuda, cudaStreamWaitEvent, stream, event, 0);
+}
+
+static cudaEvent_t event_of(const rk_nccl *nccl, const rk_work *work) {
+    return nccl->events.items[work->ticket - nccl->oldest];
+}
+
+static void watch(void *self) {
+    rk_watch_communicators(&((rk_nccl *)self)->communicators);
+}
+
+static void while_waiting(void *self) {
+    rk_nccl *nccl = self;
+    watch(nccl);
+    nccl->poll(nccl->user);
+}
+
+static void begin_job(void *self, void (*poll)(void *user), void *user) {
+    rk_nccl *nccl = self;
+    *nccl = (rk_nccl){.cuda = nccl->cuda,
+                      .communicators = nccl->communicators,
+                      .gpu = rk_gpu_for(nccl->cuda, 0, 0),
+                      .oldest = 1,
+                      .poll = poll,
+                      .user = user};
+    nccl->cuda->while_waiting = while_waiting;
+    nccl->cuda->user = nccl;
+    (void)(select_gpu(nccl) &&
+           RK_CUDA(nccl->cuda, cudaStreamCreateWithFlags, &nccl->stream, cudaStreamNonBlocking));
+}
+
+static void fence(void *self) {
+    rk_nccl *nccl = self;
+    rk_gpu *gpu = nccl->gpu;
+    (void)(gpu && record(nccl, gpu->mark, nccl->stream) && wait_for(nccl, gpu->mark, gpu->stream) &&
+           record(nccl, gpu->mark, gpu->stream) && wait_for(nccl, gpu->mark, nccl->stream));
+}
+
+static void end_job(void *self) {
+    rk_nccl *nccl = self;
+    bool sound = nccl->gpu && record(nccl, nccl->gpu->mark, nccl->stream) &&
+                 rk_await_event(nccl->cuda, nccl->gpu->mark) &&
+                 RK_CUDA(nccl->cuda, cudaStreamDestroy, nccl->stream);
+    RK_EACH(event, nccl->events)
+        sound = sound && RK_CUDA(nccl->cuda, cudaEventDestroy, *event);
+    free(nccl->events.items);
+    nccl->cuda->while_waiting = NULL;
+    watch(nccl);
+}
+
+static bool add_event(rk_nccl *nccl) {
+    cudaEvent_t event = NULL;
+    if (select_gpu(nccl) &&
+        RK_CUDA(nccl->cuda, cudaEventCreateWithFlags, &event, cudaEventDisableTiming) &&
+        !RK_PUSH(&nccl->events, event))
+        rk_error_no_memory(&nccl->cuda->error);
+    return rk_cuda_is_sound(nccl->cuda);
+}
+
+static void posted(void *self, const rk_work *work) {
+    rk_nccl *nccl = self;
+    if (!rk_cuda_is_sound(nccl->cuda) ||
+        (nccl->unawaited == nccl->events.count && !add_event(nccl)))
+        return;
+    nccl->unawaited++;
+    record(nccl, event_of(nccl, work), nccl->gpu->stream);
+}
+
+static void ended(void *self, const rk_work *work) {
+    rk_nccl *nccl = self;
+    if (rk_cuda_is_sound(nccl->cuda))
+        record(nccl, event_of(nccl, work), nccl->stream);
+}
+
+// A wait keeps what its event stood for at the call, so the event is spare at once.
+static void awaited(void *self, const rk_work *work) {
+    rk_nccl *nccl = self;
+    if (!rk_cuda_is_sound(nccl->cuda))
+        return;
+    cudaEvent_t *events = nccl->events.items;
+    cudaEvent_t event = event_of(nccl, work);
+    wait_for(nccl, event, nccl->gpu->stream);
+    nccl->oldest++;
+    memmove(events, events + 1, --nccl->unawaited * sizeof *events);
+    events[nccl->unawaited] = event;
+}
+
+static void prepare(void *self, rk_shipment *shipment) {
+    rk_nccl *nccl = self;
+    ncclUniqueId id;
+    if (rk_has_data(shipment) && !rk_find_communicator(&nccl->communicators, shipment) &&
+        RK_NCCL(nccl->cuda, ncclGetUniqueId, &id))
+        memcpy(&shipment->key, &id, sizeof id);
+}
+
+static bool ship(void *self, const rk_shipment *shipment) {
+    rk_nccl *nccl = self;
+    if (!select_gpu(nccl) || !rk_has_data(shipment))
+        return rk_cuda_is_sound(nccl->cuda);
+    rk_communicator *communicator = rk_find_communicator(&nccl->communicators, shipment);
+    if (!communicator)
+        communicator = rk_add_communicator(&nccl->communicators, shipment);
+    if (communicator && !nccl->issued && rk_has_settled(nccl->cuda, communicator))
+        nccl->issued = wait_for(nccl, event_of(nccl, shipment->work), nccl->stream) &&
+                       rk_issue(nccl->cuda, shipment, communicator->handle, nccl->stream);
+    if (!nccl->issued || !rk_has_settled(nccl->cuda, communicator))
+        return false;
+    nccl->issued = false;
+    return true;
+}
+
+static rk_carrier carrier(rk_nccl *nccl) {
+    return (rk_carrier){
+        .self = nccl,
+        .error = &nccl->cuda->error,
+        .begin_job = begin_job,
+        .end_job = end_job,
+        .posted = posted,
+        .ended = ended,
+        .awaited = awaited,
+        .prepare = prepare,
+        .ship = ship,
+        .fence = fence,
+        .watch = watch,
+    };
+}
+
+static rk_label version(void) {
+    int code = 0;
+    return ncclGetVersion(&code) == ncclSuccess
+               ? rk_label_of("%d.%d.%d", code / 10000, code / 100 % 100, code % 100)
+               : rk_label_of("unknown");
+}
+
+static rk_nccl *open_nccl(rk_cuda *cuda, rk_error *error) {
+    unsetenv("NCCL_COMM_BLOCKING"); // it overrides the config, and a blocked rank cannot be heard
+    rk_nccl *nccl = malloc(sizeof *nccl);
+    if (nccl)
+        *nccl = (rk_nccl){.cuda = cuda, .communicators = {.cuda = cuda}};
+    else
+        rk_error_no_memory(error);
+    return nccl;
+}
+
+static bool is_crowded(const rk_nccl *nccl) {
+    return nccl->communicators.all.count > MOST_COMMUNICATORS;
+}
+
+static void close_nccl(rk_nccl *nccl) {
+    rk_close_communicators(&nccl->communicators);
+    free(nccl);
+}
+
+const rk_nccl_plugin rk_nccl_entry = {
+    .version = version,
+    .open = open_nccl,
+    .carrier = carrier,
+    .is_crowded = is_crowded,
+    .close = close_nccl,
+};

@@ -1,0 +1,93 @@
+#include "runtime/comm/nccl/communicators.h"
+
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/base/clock.h"
+
+enum { CLOSING_SECONDS = 5 };
+
+_Static_assert(sizeof(ncclUniqueId) == sizeof(rk_meeting_key), "a key is a unique id");
+
+bool rk_nccl_succeeded(rk_cuda *cuda, ncclResult_t result, const char *function) {
+    if (result == ncclSuccess || result == ncclInProgress)
+        return true;
+    const char *detail = ncclGetLastError(NULL);
+    rk_error_set(&cuda->error, RK_SYSTEM, "%s failed: %s%s%s", function, ncclGetErrorString(result),
+                 detail && *detail ? ": " : "", detail ? detail : "");
+    return false;
+}
+
+rk_communicator *rk_find_communicator(const rk_communicators *set, const rk_shipment *shipment) {
+    RK_EACH(known, set->all)
+        if ((*known)->devices == set->cuda->devices && (*known)->size == shipment->size &&
+            memcmp((*known)->members, shipment->members, shipment->size * sizeof(int)) == 0)
+            return *known;
+    return NULL;
+}
+
+rk_communicator *rk_add_communicator(rk_communicators *set, const rk_shipment *shipment) {
+    rk_communicator *made = calloc(1, sizeof *made + shipment->size * sizeof(int));
+    if (!made || !RK_PUSH(&set->all, made)) {
+        free(made);
+        rk_error_no_memory(&set->cuda->error);
+        return NULL;
+    }
+    made->devices = set->cuda->devices;
+    made->size = shipment->size;
+    memcpy(made->members, shipment->members, shipment->size * sizeof(int));
+
+    ncclUniqueId id;
+    memcpy(&id, &shipment->key, sizeof id);
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    return RK_NCCL(set->cuda, ncclCommInitRankConfig, &made->handle, shipment->size, id,
+                   shipment->index, &config)
+               ? made
+               : NULL;
+}
+
+bool rk_has_settled(rk_cuda *cuda, const rk_communicator *communicator) {
+    ncclResult_t state = ncclSuccess;
+    return RK_NCCL(cuda, ncclCommGetAsyncError, communicator->handle, &state) &&
+           rk_nccl_succeeded(cuda, state, "NCCL") && state == ncclSuccess;
+}
+
+// Whatever an abort returns, there is nothing further to try, and the first failure is the cause.
+static void forget_all(rk_communicators *set) {
+    RK_EACH(communicator, set->all) {
+        if ((*communicator)->handle)
+            (void)ncclCommAbort((*communicator)->handle);
+        free(*communicator);
+    }
+    set->all.count = 0;
+}
+
+void rk_watch_communicators(rk_communicators *set) {
+    RK_EACH(communicator, set->all)
+        rk_has_settled(set->cuda, *communicator);
+    if (!rk_cuda_is_sound(set->cuda))
+        forget_all(set);
+}
+
+// In the order of their making, which is the same on every rank. A peer may have gone, so there is
+// a deadline.
+void rk_close_communicators(rk_communicators *set) {
+    rk_cuda *cuda = set->cuda;
+    double deadline = rk_now() + CLOSING_SECONDS;
+    RK_EACH(each, set->all) {
+        rk_communicator *communicator = *each;
+        bool finalized = false;
+        if (rk_now() < deadline && RK_NCCL(cuda, ncclCommFinalize, communicator->handle))
+            while (!(finalized = rk_has_settled(cuda, communicator)) && rk_cuda_is_sound(cuda) &&
+                   rk_now() < deadline)
+                sched_yield();
+        if (finalized) {
+            rk_nccl_succeeded(cuda, ncclCommDestroy(communicator->handle), "ncclCommDestroy");
+            communicator->handle = NULL;
+        }
+    }
+    forget_all(set);
+    free(set->all.items);
+}

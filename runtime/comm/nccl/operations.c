@@ -1,0 +1,61 @@
+#include "runtime/comm/nccl/operations.h"
+
+#include "runtime/device/cuda/kernels.h"
+
+bool rk_has_data(const rk_shipment *shipment) {
+    RK_EACH(transfer, shipment->transfers)
+        if (rk_count((*transfer)->request.tensor) > 0)
+            return true;
+    return false;
+}
+
+static void *address_of(const rk_tensor *tensor) {
+    rk_view view = rk_view_of(tensor);
+    return rk_gpu_address(&view);
+}
+
+static bool issue_one(rk_cuda *cuda, const rk_request *request, int peer, ncclComm_t group,
+                      cudaStream_t stream) {
+    _Static_assert(RK_DTYPES == 4, "every dtype needs an NCCL type");
+    static const ncclDataType_t types[RK_DTYPES] = {
+        [RK_F32] = ncclFloat32, [RK_F64] = ncclFloat64, [RK_I32] = ncclInt32, [RK_I64] = ncclInt64};
+    static const ncclRedOp_t reductions[] = {
+        [RK_SUM] = ncclSum, [RK_MAX] = ncclMax, [RK_MIN] = ncclMin};
+    ncclDataType_t type = types[request->tensor->dtype];
+    ncclRedOp_t how = reductions[request->reduction];
+    size_t count = rk_count(request->tensor);
+    void *part = address_of(request->tensor);
+    switch (request->op) {
+    case RK_ALL_REDUCE:
+        return RK_NCCL(cuda, ncclAllReduce, part, part, count, type, how, group, stream);
+    case RK_ALL_GATHER:
+        return RK_NCCL(cuda, ncclAllGather, part, address_of(request->all), count, type, group,
+                       stream);
+    case RK_REDUCE_SCATTER:
+        return RK_NCCL(cuda, ncclReduceScatter, address_of(request->all), part, count, type, how,
+                       group, stream);
+    case RK_BROADCAST:
+        return RK_NCCL(cuda, ncclBroadcast, part, part, count, type, request->peer, group, stream);
+    case RK_REDUCE:
+        return RK_NCCL(cuda, ncclReduce, part, part, count, type, how, request->peer, group,
+                       stream);
+    case RK_SEND:
+        return RK_NCCL(cuda, ncclSend, part, count, type, peer, group, stream);
+    default:
+        return RK_NCCL(cuda, ncclRecv, part, count, type, peer, group, stream);
+    }
+}
+
+// Both sides know an empty message for one, so both leave it out.
+bool rk_issue(rk_cuda *cuda, const rk_shipment *shipment, ncclComm_t communicator,
+              cudaStream_t stream) {
+    if (!rk_cuda_is_sound(cuda) || !rk_nccl_succeeded(cuda, ncclGroupStart(), "ncclGroupStart"))
+        return false;
+    int peer = shipment->size - 1 - shipment->index; // of a message: the other one, or the only one
+    RK_EACH(transfer, shipment->transfers)
+        if (rk_count((*transfer)->request.tensor) > 0)
+            issue_one(cuda, &(*transfer)->request, peer, communicator, stream);
+    ncclResult_t ending =
+        ncclGroupEnd(); // after a failure too, or the thread would stay in the group
+    return rk_cuda_is_sound(cuda) && rk_nccl_succeeded(cuda, ending, "ncclGroupEnd");
+}
