@@ -12,15 +12,15 @@ typedef struct {
 } hosts_run;
 
 // In the test's folder, which the second host cannot see. The time limit only ends a stuck test.
-static void run_on_two_hosts(void **state, int cut_after_packets, const char *arguments,
-                             hosts_run *run) {
+static void run_on_two_hosts(void **state, int cut_after_packets, const char *program,
+                             const char *arguments, hosts_run *run) {
     char command[1024];
     setenv("FOLDER", rk_test_path(state, ".").text, 1);
     snprintf(command, sizeof command,
              "cp workloads/conv-syncbn/* \"$FOLDER\" && "
              "script=\"$PWD/harness/cluster/tests/two-hosts\" && cd \"$FOLDER\" && "
-             "timeout 200 \"$script\" \"$PWD\" %d \"$RANKLE_BUILD/rankle\" %s 2>&1",
-             cut_after_packets, arguments);
+             "timeout 200 \"$script\" \"$PWD\" %d \"$RANKLE_BUILD/%s\" %s 2>&1",
+             cut_after_packets, program, arguments);
     FILE *output = popen(command, "r");
     assert_non_null(output);
     run->output[fread(run->output, 1, sizeof run->output - 1, output)] = '\0';
@@ -49,7 +49,7 @@ static long packets_that_crossed(void **state) {
 
 static void the_matrix_passes_across_hosts(void **state) {
     hosts_run run;
-    run_on_two_hosts(state, 0, "run", &run);
+    run_on_two_hosts(state, 0, "rankle", "run", &run);
     assert_status(&run, 0);
     assert_rows(rk_test_path(state, "rankle.db").text,
                 "SELECT DISTINCT backend, verdict FROM results; "
@@ -62,7 +62,8 @@ static void the_matrix_passes_across_hosts(void **state) {
 // A sum of two has one order, so the bits must be those of `sim`.
 static void a_workload_reaches_a_host_that_lacks_its_files(void **state) {
     hosts_run run;
-    run_on_two_hosts(state, 0, "train workload.yaml --topology dp=2,pp=2,accum=2 --out far", &run);
+    run_on_two_hosts(state, 0, "rankle",
+                     "train workload.yaml --topology dp=2,pp=2,accum=2 --out far", &run);
     assert_status(&run, 0);
     rk_test_process process;
     RANKLE(&process, 0, "train", "workloads/conv-syncbn/workload.yaml", "--topology",
@@ -73,8 +74,8 @@ static void a_workload_reaches_a_host_that_lacks_its_files(void **state) {
 
 static void a_cut_link_ends_a_job_that_has_no_time_limit(void **state) {
     hosts_run run;
-    run_on_two_hosts(state, 2000, "train workload.yaml --topology dp=2 --epochs 1000000 --out far",
-                     &run);
+    run_on_two_hosts(state, 2000, "rankle",
+                     "train workload.yaml --topology dp=2 --epochs 1000000 --out far", &run);
     assert_status(&run, 1);
     assert_mentions(run.output, "rank 1 has not been heard from");
 }
@@ -82,8 +83,8 @@ static void a_cut_link_ends_a_job_that_has_no_time_limit(void **state) {
 // The cell that is cut gets a finding. Then no new job can start, which ends the run.
 static void a_cut_link_costs_a_cell_and_loses_none(void **state) {
     hosts_run run;
-    run_on_two_hosts(state, 2000, "run 'syncbn-*' --topology dp=2 --seeds 100000 --timeout 4",
-                     &run);
+    run_on_two_hosts(state, 2000, "rankle",
+                     "run 'syncbn-*' --topology dp=2 --seeds 100000 --timeout 4", &run);
     assert_status(&run, 3);
     assert_mentions(run.output, "mpirun ended before its ranks had started");
     rk_label database = rk_test_path(state, "rankle.db");
@@ -94,8 +95,25 @@ static void a_cut_link_costs_a_cell_and_loses_none(void **state) {
     assert_rows(database.text, "SELECT count(*) > 0 FROM results WHERE verdict = 'pass'", "1");
 }
 
+// The second host does not inherit the variable, and so has eight. Ranks go round the two.
+static void each_hosts_gpus_are_counted_for_its_own_ranks(void **state) {
+    hosts_run run;
+    setenv("RANKLE_STAND_IN_GPUS", "1", 1);
+    run_on_two_hosts(state, 0, "stand-in/rankle",
+                     "run sync-batchnorm --backend nccl --topology dp=1 --topology dp=4", &run);
+    unsetenv("RANKLE_STAND_IN_GPUS");
+    assert_status(&run, 0);
+    assert_rows(rk_test_path(state, "rankle.db").text,
+                "SELECT DISTINCT topology, verdict, reason FROM cells; "
+                "SELECT value FROM environment WHERE name = 'gpu_count'",
+                "dp=1|pass|NULL\n"
+                "dp=4|skip|nccl needs 4 GPUs for this topology, 2 of them on rank 2's host, which "
+                "has 1\n9");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        FOLDER_TEST(each_hosts_gpus_are_counted_for_its_own_ranks),
         FOLDER_TEST(the_matrix_passes_across_hosts),
         FOLDER_TEST(a_workload_reaches_a_host_that_lacks_its_files),
         FOLDER_TEST(a_cut_link_ends_a_job_that_has_no_time_limit),

@@ -122,7 +122,7 @@ static void a_gpu_fault_costs_one_cell_and_its_processes(void **state) {
     rk_test_process process;
     static const char *const backends[] = {"sim", "mpi", "nccl"};
     for (int i = 0; i < RK_LENGTH(backends); i++) {
-        RUN_WITH("RANKLE_STAND_IN_FAULT=launch:4000", 1, "run", SYNCBN, "--device=cuda",
+        RUN_WITH("RANKLE_STAND_IN_FAULT=launch:2000", 1, "run", SYNCBN, "--device=cuda",
                  "--backend", backends[i], "--topology=dp=2", "--variant=fixed", "--seeds=12",
                  "-j1");
         assert_mentions(process.err, "] pass", "] error", "] pass");

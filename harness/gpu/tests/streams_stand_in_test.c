@@ -113,7 +113,24 @@ static void outgrow_the_cache(rk_context *ctx, void *user) {
     expect_true(ctx, counts_now().frees > 0);
 }
 
+// Each order of the members is a communicator of its own.
+static void use_many_groups(rk_context *ctx, void *user) {
+    (void)user;
+    rk_rng rng = rk_rng_for(0, "orders");
+    int members[] = {0, 1, 2, 3};
+    for (int round = 0; round < 100; round++) {
+        int other = rk_rng_below(&rng, RK_LENGTH(members));
+        int first = members[0];
+        members[0] = members[other];
+        members[other] = first;
+        rk_tensor *x = scalar(ctx, ctx->rank);
+        rk_broadcast(ctx, rk_group_of(ctx, "some", members, RK_LENGTH(members)), x, 0);
+        expect_true(ctx, rk_item(ctx, x) == members[0]);
+    }
+}
+
 enum {
+    MANY_GROUPS,
     COPY_AND_READ,
     COPY_AND_OVERWRITE,
     SUM_AND_READ,
@@ -131,6 +148,7 @@ static const rk_test_scenario scenarios[] = {
     [SUM_AND_SEND] = {"sum and send", {.main = sum_and_send_eagerly, .world_size = 2, .eager = 4}},
     [RECEIVE_AND_SUM] = {"receive and sum",
                          {.main = receive_eagerly_and_sum, .world_size = 2, .eager = 4}},
+    [MANY_GROUPS] = {"many groups", {.main = use_many_groups, .world_size = 4}},
     [STEP] = {"step", {.main = step_without_waiting, .world_size = 2}},
     [OUTGROW] = {"outgrow", {.main = outgrow_the_cache, .world_size = 1}},
 };
@@ -180,12 +198,27 @@ static void the_cache_makes_way_when_the_gpu_is_full(void **state) {
     assert_passes(OUTGROW);
 }
 
+static void ranks_with_many_communicators_make_way_for_new_ones(void **state) {
+    (void)state;
+    unsetenv("RANKLE_STAND_IN_SKIP_WAIT");
+    rk_platform platform;
+    rk_test_gpu_platform("nccl", 4, &platform);
+    assert_int_equal(rk_test_run_scenario(&platform, &program, scenarios, MANY_GROUPS).status,
+                     RK_OK);
+    assert_null(platform.cluster.sockets);
+    assert_int_equal(rk_test_run_scenario(&platform, &program, scenarios, SUM_AND_READ).status,
+                     RK_OK);
+    assert_non_null(platform.cluster.sockets);
+    rk_platform_close(&platform);
+}
+
 int main(int count, char **arguments) {
     if (rk_test_is_a_rank(count, arguments))
         return rk_test_serve_as_rank(arguments, &program);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(leaving_out_any_one_stream_wait_gives_wrong_numbers),
         cmocka_unit_test(a_data_parallel_step_neither_waits_for_the_gpu_nor_allocates),
+        cmocka_unit_test(ranks_with_many_communicators_make_way_for_new_ones),
         cmocka_unit_test(the_cache_makes_way_when_the_gpu_is_full),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -49,15 +49,31 @@ static queue *queue_short_of(rk_mark mark) {
     return NULL;
 }
 
-// A wait is for work that was pushed before it, so the recursion never re-enters a queue.
+static bool run_up_to(rk_mark mark);
+static bool run_wait(rk_work *work);
+
+// What the queue's next wait is for goes before the queue's own work, or that work would be done in
+// time by luck. It re-enters the queue only for what lies before that wait.
+static void run_what_is_awaited_next(queue *q, int64_t position) {
+    rk_work *work = q->first;
+    for (int64_t at = q->done; at < position; at++, work = work->next)
+        if (work->run == run_wait) {
+            run_up_to(((wait_work *)work)->mark);
+            return;
+        }
+}
+
 static bool run_up_to(rk_mark mark) {
     queue *q = queue_short_of(mark);
     if (!q)
         return true;
-    for (; q->done < mark.position; q->done++) {
+    for (bool has_looked_ahead = false; q->done < mark.position; q->done++) {
+        if (!has_looked_ahead)
+            run_what_is_awaited_next(q, mark.position);
         rk_work *work = q->first;
         if (rk_process_status() || !work->run(work))
             return false;
+        has_looked_ahead = work->run != run_wait;
         q->first = work->next;
         free(work);
     }
