@@ -6,6 +6,10 @@
 
 enum { LACKS_THE_RIGHTS = 77 };
 
+// A program under RANKLE_BUILD, and a backend.
+#define ON_MPI "rankle", "mpi"
+#define ON_STAND_IN_NCCL "stand-in/rankle", "nccl"
+
 typedef struct {
     int status;
     char output[1 << 15]; // both streams
@@ -13,14 +17,14 @@ typedef struct {
 
 // In the test's folder, which the second host cannot see. The time limit only ends a stuck test.
 static void run_on_two_hosts(void **state, int cut_after_packets, const char *program,
-                             const char *arguments, hosts_run *run) {
+                             const char *backend, const char *arguments, hosts_run *run) {
     char command[1024];
     setenv("FOLDER", rk_test_path(state, ".").text, 1);
     snprintf(command, sizeof command,
              "cp workloads/conv-syncbn/* \"$FOLDER\" && "
              "script=\"$PWD/harness/cluster/tests/two-hosts\" && cd \"$FOLDER\" && "
-             "timeout 200 \"$script\" \"$PWD\" %d \"$RANKLE_BUILD/%s\" %s 2>&1",
-             cut_after_packets, program, arguments);
+             "timeout 200 \"$script\" \"$PWD\" %d \"$RANKLE_BUILD/%s\" %s --backend %s 2>&1",
+             cut_after_packets, program, arguments, backend);
     FILE *output = popen(command, "r");
     assert_non_null(output);
     run->output[fread(run->output, 1, sizeof run->output - 1, output)] = '\0';
@@ -49,7 +53,7 @@ static long packets_that_crossed(void **state) {
 
 static void the_matrix_passes_across_hosts(void **state) {
     hosts_run run;
-    run_on_two_hosts(state, 0, "rankle", "run", &run);
+    run_on_two_hosts(state, 0, ON_MPI, "run", &run);
     assert_status(&run, 0);
     assert_rows(rk_test_path(state, "rankle.db").text,
                 "SELECT DISTINCT backend, verdict FROM results; "
@@ -62,8 +66,8 @@ static void the_matrix_passes_across_hosts(void **state) {
 // A sum of two has one order, so the bits must be those of `sim`.
 static void a_workload_reaches_a_host_that_lacks_its_files(void **state) {
     hosts_run run;
-    run_on_two_hosts(state, 0, "rankle",
-                     "train workload.yaml --topology dp=2,pp=2,accum=2 --out far", &run);
+    run_on_two_hosts(state, 0, ON_MPI, "train workload.yaml --topology dp=2,pp=2,accum=2 --out far",
+                     &run);
     assert_status(&run, 0);
     rk_test_process process;
     RANKLE(&process, 0, "train", "workloads/conv-syncbn/workload.yaml", "--topology",
@@ -74,7 +78,7 @@ static void a_workload_reaches_a_host_that_lacks_its_files(void **state) {
 
 static void a_cut_link_ends_a_job_that_has_no_time_limit(void **state) {
     hosts_run run;
-    run_on_two_hosts(state, 2000, "rankle",
+    run_on_two_hosts(state, 2000, ON_MPI,
                      "train workload.yaml --topology dp=2 --epochs 1000000 --out far", &run);
     assert_status(&run, 1);
     assert_mentions(run.output, "rank 1 has not been heard from");
@@ -83,7 +87,7 @@ static void a_cut_link_ends_a_job_that_has_no_time_limit(void **state) {
 // The cell that is cut gets a finding. Then no new job can start, which ends the run.
 static void a_cut_link_costs_a_cell_and_loses_none(void **state) {
     hosts_run run;
-    run_on_two_hosts(state, 2000, "rankle",
+    run_on_two_hosts(state, 2000, ON_MPI,
                      "run 'syncbn-*' --topology dp=2 --seeds 100000 --timeout 4", &run);
     assert_status(&run, 3);
     assert_mentions(run.output, "mpirun ended before its ranks had started");
@@ -99,8 +103,8 @@ static void a_cut_link_costs_a_cell_and_loses_none(void **state) {
 static void each_hosts_gpus_are_counted_for_its_own_ranks(void **state) {
     hosts_run run;
     setenv("RANKLE_STAND_IN_GPUS", "1", 1);
-    run_on_two_hosts(state, 0, "stand-in/rankle",
-                     "run sync-batchnorm --backend nccl --topology dp=1 --topology dp=4", &run);
+    run_on_two_hosts(state, 0, ON_STAND_IN_NCCL,
+                     "run sync-batchnorm --topology dp=1 --topology dp=4", &run);
     unsetenv("RANKLE_STAND_IN_GPUS");
     assert_status(&run, 0);
     assert_rows(rk_test_path(state, "rankle.db").text,
