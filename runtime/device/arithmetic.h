@@ -37,7 +37,7 @@ RK_ANYWHERE int64_t rk_combine_i64(rk_formula formula, int64_t a, int64_t b) {
 
 // The reduction of no elements.
 RK_ANYWHERE double rk_reduction_start(rk_reduction how) {
-    return how == RK_MAX ? -INFINITY : how == RK_MIN ? INFINITY : 0;
+    return how == RK_MAX ? -HUGE_VAL : how == RK_MIN ? HUGE_VAL : 0;
 }
 
 // Takes one more element into a total. A NaN stays.

@@ -56,18 +56,17 @@ static void sum_and_send_eagerly(rk_context *ctx, void *user) {
     expect_true(ctx, rk_item(ctx, received) == 6);
 }
 
-// The sender is late, so that the sum is posted before the letter has been written.
+// The sender is late, so that the sum is posted before the letter has been written. Only the sender
+// reads, since the receiver would thereby run its own write.
 static void receive_eagerly_and_sum(rk_context *ctx, void *user) {
     (void)user;
-    rk_tensor *x = scalar(ctx, ctx->rank ? 0 : 3);
-    if (ctx->rank == 0) {
-        poll(NULL, 0, 200);
-        rk_post(ctx, rk_send_request(ctx->world, x, 1));
-    } else {
-        rk_post(ctx, rk_receive_request(ctx->world, x, 0));
-    }
+    bool sends = ctx->rank == 0;
+    rk_tensor *x = scalar(ctx, sends ? 3 : 0);
+    poll(NULL, 0, sends ? 500 : 0);
+    rk_post(ctx, sends ? rk_send_request(ctx->world, x, 1) : rk_receive_request(ctx->world, x, 0));
     rk_all_reduce(ctx, ctx->world, x, RK_SUM);
-    expect_true(ctx, rk_item(ctx, x) == 6);
+    expect_true(ctx, !sends || rk_item(ctx, x) == 6);
+    rk_barrier(ctx, ctx->world);
 }
 
 static rk_module *every_kind_of_layer(rk_context *ctx) {
