@@ -14,7 +14,7 @@ static void describe_ending(const rk_interruption *cut, rk_finding *finding) {
     else if (cut->how == RK_GOT_NO_DATA)
         rk_finding_say(finding,
                        "was still waiting after %g s, though its peers had come: the network "
-                       "between them is slow or cut",
+                       "between them is slow or cut, or a GPU is stuck",
                        cut->seconds);
     else if (cut->how == RK_FELL_SILENT)
         rk_finding_say(

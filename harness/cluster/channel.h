@@ -8,6 +8,9 @@
 #include "harness/gpu/session.h"
 #include "runtime/comm/job.h"
 
+// For starting GPUs, or making a communicator: either may have to compile and load its kernels.
+enum { RK_GPU_START_SECONDS = 300 };
+
 // While it runs a job, a rank speaks at least this often.
 enum { RK_HEARTBEAT_MILLISECONDS = 50 };
 
@@ -22,6 +25,7 @@ typedef enum {
     RK_MESSAGE_RETIRED, // the same, and new processes should take the next
     RK_MESSAGE_STATUS,  // int: the wait status of its process, which has stopped, gone on or ended
     RK_MESSAGE_WAITS,   // unsigned: how many long waits it has begun and ended in this job
+    RK_MESSAGE_SET_UP,  // int: 1 as it begins to make a communicator, and 0 once it has
     RK_MESSAGE_FULL,    // its journal has overflowed
 } rk_message_kind;
 

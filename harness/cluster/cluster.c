@@ -72,7 +72,8 @@ static rk_status gather_ranks(rk_cluster *cluster, const rk_listener *listener, 
     keeper->fd = cluster->keeper.lifeline;
 
     *error = (rk_error){0};
-    int limit = 60 + cluster->size;
+    int limit =
+        (cluster->mpirun.gpus.use == RK_NO_GPUS ? 60 : RK_GPU_START_SECONDS) + cluster->size;
     double start = rk_now();
     for (int ready = 0; ready < cluster->size && error->status == RK_OK;) {
         int news = poll(watched, cluster->size + 2, 1000);

@@ -19,9 +19,11 @@ typedef struct {
     int stopped_by; // a wait status, while a signal holds it; otherwise 0
     double stopped_at;
     unsigned waits; // long waits begun and ended, so it is odd during one
+    bool is_setting_up;
 } rank_state;
 
-// Its times count from the job's start, without any in which this process was suspended.
+// Its times count from the job's start, without any in which this process was suspended or a rank
+// was setting up.
 typedef struct {
     rk_cluster *cluster;
     const rk_job *job;
@@ -32,8 +34,9 @@ typedef struct {
     struct pollfd sockets[RK_MAX_RANKS]; // without those of ranks that are done or gone
     rank_state ranks[RK_MAX_RANKS];
     int done;
-    double now, moved_at; // the second: when a wait last began or ended
-    bool has_news;        // since the ledgers were last read
+    double now, moved_at;  // the second: when a wait last began or ended
+    double setting_up_for; // without a break
+    bool has_news;         // since the ledgers were last read
     bool told_to_stop;
     bool retiring; // the cluster, once the job is done
 
@@ -79,6 +82,8 @@ static void hear_from(coordinator *self, int rank) {
     } else if (message.kind == RK_MESSAGE_WAITS) {
         self->ranks[rank].waits = number_in(&message);
         self->moved_at = self->now;
+    } else if (message.kind == RK_MESSAGE_SET_UP) {
+        self->ranks[rank].is_setting_up = number_in(&message);
     } else if (message.kind == RK_MESSAGE_FULL) {
         rk_journal_mark_overflow(self->journal);
     } else if (message.kind == RK_MESSAGE_STATUS) {
@@ -93,7 +98,15 @@ static void hear_from(coordinator *self, int rank) {
     free(message.bytes);
 }
 
+static bool is_any_setting_up(const coordinator *self) {
+    for (int rank = 0; rank < self->size; rank++)
+        if (self->ranks[rank].is_setting_up)
+            return true;
+    return false;
+}
+
 static void listen_for(coordinator *self, int milliseconds) {
+    bool excused = is_any_setting_up(self);
     double start = rk_now();
     int speakers = poll(self->sockets, self->size, milliseconds);
     double elapsed = fmin(rk_now() - start, 0.25); // a longer gap means that we were suspended
@@ -103,7 +116,12 @@ static void listen_for(coordinator *self, int milliseconds) {
         else if (self->sockets[rank].fd >= 0)
             self->ranks[rank].silent_for += elapsed;
     }
-    self->now += fmin(rk_now() - start, 0.25);
+    elapsed = fmin(rk_now() - start, 0.25);
+    self->setting_up_for = excused ? self->setting_up_for + elapsed : 0;
+    if (excused)
+        rk_journal_excuse(self->journal, elapsed);
+    else
+        self->now += elapsed;
 }
 
 static bool is_in_a_wait(const coordinator *self, int rank) {
@@ -188,6 +206,11 @@ static void enforce_limits(coordinator *self) {
         if (held || state->silent_for >= RK_SILENCE_SECONDS)
             blame_the_laggard(self, RK_SILENCE_SECONDS);
     }
+    if (self->setting_up_for >= RK_GPU_START_SECONDS)
+        rk_error_set(
+            &self->failure, RK_SYSTEM,
+            "NCCL had not made a communicator after %d s; NCCL_DEBUG=INFO makes it say why",
+            RK_GPU_START_SECONDS);
     if (timeout > 0 && self->now >= timeout)
         blame_the_laggard(self, timeout);
     if (timeout == 0 && self->now - self->moved_at >= STANDSTILL_SECONDS && are_all_in_a_wait(self))

@@ -22,7 +22,6 @@
 #include "runtime/base/text.h"
 
 // mpirun cleans up after one SIGTERM, on other hosts too, but a second makes it give that up.
-#define SECONDS_TO_END_UNASKED 1.5
 #define SECONDS_AFTER_SIGTERM 3.0
 #define SECONDS_FOR_STRAGGLERS 0.5 // such as srun, which reports to Slurm after mpirun has gone
 
@@ -85,12 +84,12 @@ _Noreturn static void become_command(const rk_kept_command *command, const char 
 }
 
 // Returns the signal that ended the command, unless it came from here; otherwise 0.
-static int see_it_out(pid_t command, int lifeline) {
+static int see_it_out(pid_t command, int lifeline, double seconds_to_end) {
     int status = 0;
     bool ended = false;
     while (!ended && poll(&(struct pollfd){.fd = lifeline, .events = POLLIN}, 1, 50) <= 0)
         ended = ends_within(command, 0, &status);
-    if (ended || ends_within(command, SECONDS_TO_END_UNASKED, &status))
+    if (ended || ends_within(command, seconds_to_end, &status))
         return WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     kill(command, SIGTERM);
     ends_within(command, SECONDS_AFTER_SIGTERM, &status);
@@ -118,7 +117,7 @@ _Noreturn static void keep(const rk_kept_command *command, int lifeline, int log
     pid_t process = fork();
     if (process == 0)
         become_command(command, folder, log);
-    int fatal_signal = process > 0 ? see_it_out(process, lifeline) : 0;
+    int fatal_signal = process > 0 ? see_it_out(process, lifeline, command->seconds_to_end) : 0;
     kill_descendants();
     nftw(folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
     _exit(fatal_signal);

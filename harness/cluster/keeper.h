@@ -21,7 +21,8 @@ typedef struct {
     // Runs in the command's process just before it starts, and points it at its private folder.
     void (*prepare)(const void *user, const char *folder);
     const void *user;
-    int file_to_close; // one that the keeper must not hold
+    double seconds_to_end; // by itself, once the caller has let go
+    int file_to_close;     // one that the keeper must not hold
 } rk_kept_command;
 
 rk_status rk_keeper_start(rk_keeper *keeper, const rk_kept_command *command, rk_error *error);

@@ -146,6 +146,7 @@ rk_status rk_start_mpirun(const rk_mpirun *mpirun, int ranks, size_t journal_byt
         .arguments = (char *const *)words,
         .prepare = set_environment,
         .user = &(launch_facts){placement, listener},
+        .seconds_to_end = mpirun->gpus.use == RK_NO_GPUS ? 1.5 : 6.5, // NCCL takes a while to close
         .file_to_close = listener->socket,
     };
     rk_status status = rk_keeper_start(keeper, &command, error);

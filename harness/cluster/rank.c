@@ -24,6 +24,11 @@ static void note_wait(void *self, bool begins) {
         rk_send_message(member->socket, RK_MESSAGE_EVENTS, NULL, 0);
 }
 
+static void note_set_up(void *self, bool begins) {
+    rk_send_message(((const rk_member *)self)->socket, RK_MESSAGE_SET_UP, &(int){begins},
+                    sizeof(int));
+}
+
 static bool is_stopped(void *self) {
     return ((const rk_member *)self)->signals->stopped;
 }
@@ -50,7 +55,7 @@ static void run_job(rank_process *self, const rk_message *message) {
         .driver = rk_gpu_session_driver(&self->gpus, order->devices),
         .recorder = rk_journal_begin(member->journal, order->pass, order->event_kinds),
     };
-    rk_overseer overseer = {note_wait, is_stopped, (void *)member};
+    rk_overseer overseer = {note_wait, note_set_up, is_stopped, (void *)member};
     if (self->plugin->run(self->mpi, &job, rk_gpu_session_carrier(&self->gpus), overseer,
                           &self->error) == RK_OK)
         rk_gpu_session_settle(&self->gpus, &self->error);
@@ -93,6 +98,8 @@ bool rk_serve_jobs(const rk_member *member) {
             member->socket,
             rk_gpu_session_is_crowded(&self.gpus) ? RK_MESSAGE_RETIRED : RK_MESSAGE_DONE,
             self.error.message, self.error.status == RK_OK ? 0 : strlen(self.error.message));
+        if (self.error.status != RK_OK) // only now that it is told, since aborting NCCL may block
+            rk_gpu_session_close(&self.gpus);
     }
     rk_gpu_session_close(&self.gpus);
     if (self.mpi)

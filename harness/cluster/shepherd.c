@@ -68,12 +68,13 @@ static bool attend_rank(shepherd *self, struct pollfd *watched) {
         return true;
     }
     bool connected = !self->in_job || forward_events(self);
-    if (news.kind != RK_MESSAGE_EVENTS) {
+    if (news.kind != RK_MESSAGE_EVENTS && news.kind != RK_MESSAGE_SET_UP) {
         self->in_job = false;
         self->idle = news.bytes[0] == '\0';
+    }
+    if (news.kind != RK_MESSAGE_EVENTS)
         connected =
             connected && rk_send_message(self->coordinator, news.kind, news.bytes, news.size);
-    }
     free(news.bytes);
     return connected;
 }

@@ -2,13 +2,12 @@
 
 #include <string.h>
 
+#include "harness/cluster/channel.h"
 #include "harness/gpu/list.h"
 #include "harness/launch/pool.h"
 #include "runtime/base/clock.h"
 #include "runtime/comm/sim/sim.h"
 #include "runtime/device/cpu/cpu.h"
-
-enum { GPU_START_SECONDS = 300 };
 
 rk_platform rk_default_platform(void) {
     return (rk_platform){.backend = "sim", .device = "cpu", .driver = rk_cpu_driver()};
@@ -125,10 +124,10 @@ static bool start_gpus(rk_platform *platform, rk_journal *journal) {
     const rk_mpirun *launch = &platform->cluster.mpirun;
     rk_error error;
     double start = rk_now();
-    rk_journal_excuse(journal, GPU_START_SECONDS);
+    rk_journal_excuse(journal, RK_GPU_START_SECONDS);
     rk_status status = rk_gpu_session_open(&platform->session, launch->plugin_folder.text,
                                            &launch->gpus, RK_EVERY_RANK, &error);
-    rk_journal_excuse(journal, rk_now() - start - GPU_START_SECONDS);
+    rk_journal_excuse(journal, rk_now() - start - RK_GPU_START_SECONDS);
     if (status != RK_OK)
         rk_journal_abandon(journal, &error, RK_ENDS_THE_RUN);
     return status == RK_OK;

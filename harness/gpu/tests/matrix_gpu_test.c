@@ -19,8 +19,7 @@ static void check_backend(void **state, const char *backend) {
     rk_test_run(&process, 0, (rk_test_command){WORDS("run"), .folder = *state});
     rk_test_run(
         &process, 0,
-        (rk_test_command){WORDS("run", "--device=cuda", "--backend", backend, "--timeout=100"),
-                          .folder = *state});
+        (rk_test_command){WORDS("run", "--device=cuda", "--backend", backend), .folder = *state});
     // A divergence's message has its numbers, which rounding may change.
     assert_rows(DATABASE,
                 "SELECT case_name, variant, topology, gpu.message FROM " PAIRS

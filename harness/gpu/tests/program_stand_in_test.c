@@ -132,15 +132,34 @@ static void a_gpu_fault_costs_one_cell_and_its_processes(void **state) {
                 "error|1\npass|NULL");
 }
 
-static void an_nccl_failure_aborts_the_communicators_and_the_next_cell_runs(void **state) {
+#define SOME_NCCL_CELLS "run", SYNCBN, "--backend=nccl", "--topology=dp=2", "--variant=fixed", "-j1"
+
+static void an_nccl_failure_is_an_error_even_if_aborting_blocks(void **state) {
+    static const char *const faults[] = {"RANKLE_STAND_IN_FAULT=nccl:100",
+                                         "RANKLE_STAND_IN_FAULT=wedge:100"};
     rk_test_process process;
-    RUN_WITH("RANKLE_STAND_IN_FAULT=nccl:100", 1, "run", SYNCBN, "--backend=nccl",
-             "--topology=dp=2", "--variant=fixed", "--seeds=6", "-j1");
-    assert_mentions(process.err, "] pass", "] error", "] pass");
+    for (int i = 0; i < RK_LENGTH(faults); i++) {
+        RUN_WITH(faults[i], 1, SOME_NCCL_CELLS, "--seeds=10", "--timeout=9999");
+        assert_mentions(process.err, "] pass", "] error", "] pass");
+        assert_mentions(logged(state, "abort").text, "abort");
+    }
     assert_rows(DATABASE,
                 "SELECT DISTINCT verdict, message GLOB '*NCCL failed*' FROM results ORDER BY 1",
                 "error|1\npass|NULL");
-    assert_mentions(logged(state, "abort").text, "abort");
+}
+
+static void a_stuck_gpu_is_told_from_a_busy_rank(void **state) {
+    rk_test_process process;
+    RUN_WITH("RANKLE_STAND_IN_FAULT=hang:10", 1, SOME_NCCL_CELLS, "--timeout=2");
+    assert_rows(DATABASE,
+                "SELECT finding_kind, message GLOB '*still waiting*a GPU is stuck*' FROM results",
+                "timeout|1");
+}
+
+static void making_a_communicator_counts_toward_no_limit(void **state) {
+    rk_test_process process;
+    RUN_WITH("RANKLE_STAND_IN_FAULT=slow:4000", 0, SOME_NCCL_CELLS, "--timeout=3");
+    assert_rows(DATABASE, "SELECT verdict, seconds BETWEEN 0 AND 4 FROM results", "pass|1");
 }
 
 static void a_hang_under_nccl_is_named_at_once_and_spoils_nothing(void **state) {
@@ -184,7 +203,9 @@ int main(void) {
         FOLDER_TEST(ranks_and_replicas_take_the_chosen_gpus_by_local_rank),
         FOLDER_TEST(concurrent_cells_get_separate_gpus_and_the_supervisor_none),
         FOLDER_TEST(a_gpu_fault_costs_one_cell_and_its_processes),
-        FOLDER_TEST(an_nccl_failure_aborts_the_communicators_and_the_next_cell_runs),
+        FOLDER_TEST(an_nccl_failure_is_an_error_even_if_aborting_blocks),
+        FOLDER_TEST(a_stuck_gpu_is_told_from_a_busy_rank),
+        FOLDER_TEST(making_a_communicator_counts_toward_no_limit),
         FOLDER_TEST(a_hang_under_nccl_is_named_at_once_and_spoils_nothing),
         cmocka_unit_test(a_list_of_gpus_is_read_strictly),
     };

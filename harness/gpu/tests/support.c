@@ -1,6 +1,7 @@
 #include "harness/gpu/tests/support.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static bool is_on_hardware(void) {
     return getenv("RANKLE_ON_GPUS") != NULL;
@@ -10,12 +11,19 @@ const char *rk_test_device_name(void) {
     return is_on_hardware() ? "cuda" : RK_STAND_IN_DEVICE;
 }
 
+// As against something that is there, and broken.
+static bool is_about_absence(const char *problem) {
+    return strstr(problem, "no working mpirun") || strstr(problem, "built only where") ||
+           strstr(problem, "libnccl.so.2: cannot open");
+}
+
 void rk_test_gpu_platform(const char *backend, int most_ranks, rk_platform *platform) {
     rk_platform_choice choice = {
         .backend = backend, .device = "cuda", .plugin_folder = getenv("RANKLE_BUILD")};
     rk_error error;
     rk_status status = rk_find_platform(choice, most_ranks, platform, &error);
-    if (status == RK_SYSTEM && is_on_hardware() && platform->has_cluster) {
+    if (status == RK_SYSTEM && is_on_hardware() && platform->has_cluster &&
+        is_about_absence(error.message)) {
         print_message("Skipped, under %s: %s\n", backend, error.message);
         skip();
     }

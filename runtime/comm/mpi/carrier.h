@@ -20,13 +20,21 @@ typedef struct {
     RK_ARRAY(rk_transfer *) transfers; // of that entry, in the order that all parties list them
 } rk_shipment;
 
+// What a carrier tells its rank.
+typedef struct {
+    // Again and again while the host waits for a device, and then once with `is_over`.
+    void (*device_wait)(void *self, bool is_over);
+    // Around the making of a communicator, which may take far longer than a whole job.
+    void (*set_up)(void *self, bool begins);
+    void *self;
+} rk_carrier_client;
+
 // The first failure stays, and `error` shows it. Calls after it do nothing.
 typedef struct {
     void *self;
     const rk_error *error;
 
-    // Around a job. `poll` must run whenever the host waits for a device.
-    void (*begin_job)(void *self, void (*poll)(void *user), void *user);
+    void (*begin_job)(void *self, rk_carrier_client client);
     void (*end_job)(void *self);
 
     // An entry's life. Its transfers come after the computation before `posted`, and the

@@ -9,8 +9,11 @@ typedef struct rk_mpi rk_mpi;
 
 // A rank cannot tell a deadlock from a slow peer. Whoever sees all the ledgers can.
 typedef struct {
-    // A wait has grown long, or such a wait is over. A rank that has ended waits for the others.
+    // A wait has grown long, or such a wait is over. A rank that has ended waits for the others,
+    // and under a carrier one may wait for its device.
     void (*long_wait)(void *self, bool begins);
+    // The same for work that is done once for all jobs, and is not this one's.
+    void (*set_up)(void *self, bool begins);
     // True once no rank can move. Every wait then fails, as under `sim`.
     bool (*stopped)(void *self);
     void *self;

@@ -8,6 +8,11 @@
 #include "runtime/comm/mpi/flight.h"
 
 typedef struct {
+    double since; // 0 outside a wait
+    bool is_long;
+} wait_state;
+
+typedef struct {
     rk_mailbox mailbox;
     rk_overseer overseer;
     const rk_carrier *carrier; // or NULL
@@ -19,7 +24,9 @@ typedef struct {
     rk_flight *flights;
     int flight_count;
 
-    bool leaving; // no further entry may begin
+    wait_state device_wait;
+    int long_waits; // at once: a wait for a peer may take in one for the device
+    bool leaving;   // no further entry may begin
 } mpi_rank;
 
 // The failure of MPI or of the carrier. Its status is RK_OK if there is none.
@@ -100,11 +107,6 @@ static void progress(void *self, rk_comm *comm) {
     advance(rank, comm);
 }
 
-typedef struct {
-    double since;
-    bool is_long;
-} wait_state;
-
 // Spinning answers a peer at once, and sleeping leaves the core to a slow one. Returns true once,
 // as the wait grows long.
 static bool pause_in(wait_state *wait) {
@@ -117,9 +119,15 @@ static bool pause_in(wait_state *wait) {
     return wait->is_long;
 }
 
-static void end_wait(const mpi_rank *rank, const wait_state *wait) {
-    if (wait->is_long)
+static void report_long_wait(mpi_rank *rank) {
+    if (rank->long_waits++ == 0)
+        rank->overseer.long_wait(rank->overseer.self, true);
+}
+
+static void end_wait(mpi_rank *rank, wait_state *wait) {
+    if (wait->is_long && --rank->long_waits == 0)
         rank->overseer.long_wait(rank->overseer.self, false);
+    *wait = (wait_state){0};
 }
 
 static void see_through(mpi_rank *rank, rk_comm *comm, const rk_work *work) {
@@ -129,7 +137,7 @@ static void see_through(mpi_rank *rank, rk_comm *comm, const rk_work *work) {
             rank->carrier->watch(rank->carrier->self);
         if (pause_in(&wait)) {
             rk_announce_wait(comm, work->ticket);
-            rank->overseer.long_wait(rank->overseer.self, true);
+            report_long_wait(rank);
         }
     }
     end_wait(rank, &wait);
@@ -169,14 +177,27 @@ static void settle(mpi_rank *rank, MPI_Comm everyone) {
            !(rk_mpi_test(mpi, &counting) && rk_mailbox_is_settled(&rank->mailbox, expected))) {
         rk_mailbox_poll(&rank->mailbox);
         if (pause_in(&wait))
-            rank->overseer.long_wait(rank->overseer.self, true);
+            report_long_wait(rank);
     }
     end_wait(rank, &wait);
 }
 
-// A peer's GPU may be waiting for a note that has not left here yet.
-static void poll_mailbox(void *mailbox) {
-    rk_mailbox_poll(mailbox);
+static void attend_device_wait(void *self, bool is_over) {
+    mpi_rank *rank = self;
+    if (is_over) {
+        end_wait(rank, &rank->device_wait);
+        return;
+    }
+    if (rank->device_wait.since == 0)
+        rank->device_wait.since = rk_now();
+    rk_mailbox_poll(&rank->mailbox); // a peer's device may be waiting for a note that is still here
+    if (pause_in(&rank->device_wait))
+        report_long_wait(rank);
+}
+
+static void report_set_up(void *self, bool begins) {
+    const mpi_rank *rank = self;
+    rank->overseer.set_up(rank->overseer.self, begins);
 }
 
 static rk_status run(rk_mpi *mpi, const rk_job *job, const rk_carrier *carrier,
@@ -199,7 +220,8 @@ static rk_status run(rk_mpi *mpi, const rk_job *job, const rk_carrier *carrier,
     rk_transport transport = {
         .self = &rank, .progress = progress, .wait = wait_for, .leave = leave};
     if (carrier)
-        carrier->begin_job(carrier->self, poll_mailbox, &rank.mailbox);
+        carrier->begin_job(carrier->self,
+                           (rk_carrier_client){attend_device_wait, report_set_up, &rank});
     if (!is_broken(&rank))
         rk_run_rank(job, mpi->rank, transport, error);
     if (carrier)

@@ -8,6 +8,8 @@
 // Each takes some hundreds of megabytes of its GPU.
 enum { MOST_COMMUNICATORS = 16 };
 
+enum { OLDEST_VERSION = 21700 };
+
 struct rk_nccl {
     rk_cuda *cuda;
     rk_communicators communicators;
@@ -21,8 +23,7 @@ struct rk_nccl {
     int unawaited;
     rk_ticket oldest;
     bool issued; // whether NCCL has the shipment at hand
-    void (*poll)(void *user);
-    void *user;
+    rk_carrier_client client;
 };
 
 static bool select_gpu(rk_nccl *nccl) {
@@ -45,20 +46,19 @@ static void watch(void *self) {
     rk_watch_communicators(&((rk_nccl *)self)->communicators);
 }
 
-static void while_waiting(void *self) {
+static void while_waiting(void *self, bool is_over) {
     rk_nccl *nccl = self;
     watch(nccl);
-    nccl->poll(nccl->user);
+    nccl->client.device_wait(nccl->client.self, is_over);
 }
 
-static void begin_job(void *self, void (*poll)(void *user), void *user) {
+static void begin_job(void *self, rk_carrier_client client) {
     rk_nccl *nccl = self;
     *nccl = (rk_nccl){.cuda = nccl->cuda,
                       .communicators = nccl->communicators,
                       .gpu = rk_gpu_for(nccl->cuda, 0, 0),
                       .oldest = 1,
-                      .poll = poll,
-                      .user = user};
+                      .client = client};
     nccl->cuda->while_waiting = while_waiting;
     nccl->cuda->user = nccl;
     (void)(select_gpu(nccl) &&
@@ -81,7 +81,6 @@ static void end_job(void *self) {
         sound = sound && RK_CUDA(nccl->cuda, cudaEventDestroy, *event);
     free(nccl->events.items);
     nccl->cuda->while_waiting = NULL;
-    watch(nccl);
 }
 
 static bool add_event(rk_nccl *nccl) {
@@ -134,13 +133,20 @@ static bool ship(void *self, const rk_shipment *shipment) {
     if (!select_gpu(nccl) || !rk_has_data(shipment))
         return rk_cuda_is_sound(nccl->cuda);
     rk_communicator *communicator = rk_find_communicator(&nccl->communicators, shipment);
-    if (!communicator)
+    if (!communicator) {
+        nccl->client.set_up(nccl->client.self, true);
         communicator = rk_add_communicator(&nccl->communicators, shipment);
-    if (communicator && !nccl->issued && rk_has_settled(nccl->cuda, communicator))
+    }
+    if (!communicator)
+        return false;
+    if (!nccl->issued && rk_has_settled(nccl->cuda, communicator))
         nccl->issued = wait_for(nccl, event_of(nccl, shipment->work), nccl->stream) &&
                        rk_issue(nccl->cuda, shipment, communicator->handle, nccl->stream);
     if (!nccl->issued || !rk_has_settled(nccl->cuda, communicator))
         return false;
+    if (!communicator->is_set_up)
+        nccl->client.set_up(nccl->client.self, false);
+    communicator->is_set_up = true;
     nccl->issued = false;
     return true;
 }
@@ -161,14 +167,22 @@ static rk_carrier carrier(rk_nccl *nccl) {
     };
 }
 
-static rk_label version(void) {
+static int version_code(void) {
     int code = 0;
-    return ncclGetVersion(&code) == ncclSuccess
-               ? rk_label_of("%d.%d.%d", code / 10000, code / 100 % 100, code % 100)
-               : rk_label_of("unknown");
+    return ncclGetVersion(&code) == ncclSuccess ? code : 0;
+}
+
+static rk_label version(void) {
+    int code = version_code();
+    return rk_label_of("%d.%d.%d", code / 10000, code / 100 % 100, code % 100);
 }
 
 static rk_nccl *open_nccl(rk_cuda *cuda, rk_error *error) {
+    if (version_code() < OLDEST_VERSION) {
+        rk_error_set(error, RK_SYSTEM, "the nccl backend needs NCCL 2.%d or later, not %s",
+                     OLDEST_VERSION / 100 % 100, version().text);
+        return NULL;
+    }
     unsetenv("NCCL_COMM_BLOCKING"); // it overrides the config, and a blocked rank cannot be heard
     rk_nccl *nccl = malloc(sizeof *nccl);
     if (nccl)

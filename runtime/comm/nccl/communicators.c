@@ -48,27 +48,32 @@ rk_communicator *rk_add_communicator(rk_communicators *set, const rk_shipment *s
                : NULL;
 }
 
-bool rk_has_settled(rk_cuda *cuda, const rk_communicator *communicator) {
+static bool is_idle(rk_cuda *cuda, const rk_communicator *communicator) {
     ncclResult_t state = ncclSuccess;
     return RK_NCCL(cuda, ncclCommGetAsyncError, communicator->handle, &state) &&
            rk_nccl_succeeded(cuda, state, "NCCL") && state == ncclSuccess;
 }
 
-// Whatever an abort returns, there is nothing further to try, and the first failure is the cause.
-static void forget_all(rk_communicators *set) {
-    RK_EACH(communicator, set->all) {
-        if ((*communicator)->handle)
-            (void)ncclCommAbort((*communicator)->handle);
-        free(*communicator);
-    }
-    set->all.count = 0;
+// Older versions of NCCL keep the finished call on the thread until its communicator is next used
+// for more than polling, and crash if another is used first. Asking for its size is such a use.
+bool rk_has_settled(rk_cuda *cuda, const rk_communicator *communicator) {
+    int size = 0;
+    return is_idle(cuda, communicator) && RK_NCCL(cuda, ncclCommCount, communicator->handle, &size);
 }
 
 void rk_watch_communicators(rk_communicators *set) {
     RK_EACH(communicator, set->all)
-        rk_has_settled(set->cuda, *communicator);
-    if (!rk_cuda_is_sound(set->cuda))
-        forget_all(set);
+        is_idle(set->cuda, *communicator);
+}
+
+// As one group, or each could wait for another's kernel. Whatever these return, there is nothing
+// further to try, and the first failure is the cause.
+static void abort_the_rest(rk_communicators *set) {
+    (void)ncclGroupStart();
+    RK_EACH(communicator, set->all)
+        if ((*communicator)->handle)
+            (void)ncclCommAbort((*communicator)->handle);
+    (void)ncclGroupEnd();
 }
 
 // In the order of their making, which is the same on every rank. A peer may have gone, so there is
@@ -80,7 +85,7 @@ void rk_close_communicators(rk_communicators *set) {
         rk_communicator *communicator = *each;
         bool finalized = false;
         if (rk_now() < deadline && RK_NCCL(cuda, ncclCommFinalize, communicator->handle))
-            while (!(finalized = rk_has_settled(cuda, communicator)) && rk_cuda_is_sound(cuda) &&
+            while (!(finalized = is_idle(cuda, communicator)) && rk_cuda_is_sound(cuda) &&
                    rk_now() < deadline)
                 sched_yield();
         if (finalized) {
@@ -88,6 +93,8 @@ void rk_close_communicators(rk_communicators *set) {
             communicator->handle = NULL;
         }
     }
-    forget_all(set);
+    abort_the_rest(set);
+    RK_EACH(communicator, set->all)
+        free(*communicator);
     free(set->all.items);
 }

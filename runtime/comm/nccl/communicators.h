@@ -11,7 +11,8 @@
 
 typedef struct {
     ncclComm_t handle;
-    int devices; // a rank, which decides the members' GPUs
+    bool is_set_up; // it has queued its first operation
+    int devices;    // a rank, which decides the members' GPUs
     int size;
     int members[];
 } rk_communicator;
@@ -32,10 +33,12 @@ rk_communicator *rk_find_communicator(const rk_communicators *set, const rk_ship
 // Starts making one on the current GPU. NULL after a failure.
 rk_communicator *rk_add_communicator(rk_communicators *set, const rk_shipment *shipment);
 
-// Whether its last call is no longer in progress, and nothing has failed.
+// Whether its last call is no longer in progress, and nothing has failed. No other communicator may
+// be given a call until it has said so.
 bool rk_has_settled(rk_cuda *cuda, const rk_communicator *communicator);
 
-// Looks for failures. After any, of NCCL or of CUDA, it aborts them all, which frees their streams.
+// Looks for failures.
 void rk_watch_communicators(rk_communicators *set);
 
+// After a failure, of NCCL or of CUDA, it aborts them, which frees their streams but may block.
 void rk_close_communicators(rk_communicators *set);

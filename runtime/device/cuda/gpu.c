@@ -1,7 +1,5 @@
 #include "runtime/device/cuda/gpu.h"
 
-#include <sched.h>
-
 #include "runtime/device/cuda/allocator.h"
 #include "runtime/device/cuda/launches.h"
 
@@ -88,14 +86,11 @@ bool rk_gpu_follow(rk_gpu *later, rk_gpu *earlier) {
 bool rk_await_event(rk_cuda *cuda, cudaEvent_t event) {
     if (!cuda->while_waiting)
         return RK_CUDA(cuda, cudaEventSynchronize, event);
-    while (rk_cuda_is_sound(cuda)) {
-        cudaError_t state = cudaEventQuery(event);
-        if (state != cudaErrorNotReady)
-            return rk_cuda_succeeded(cuda, state, "cudaEventQuery");
-        cuda->while_waiting(cuda->user);
-        sched_yield();
-    }
-    return false;
+    cudaError_t state = cudaSuccess;
+    while (rk_cuda_is_sound(cuda) && (state = cudaEventQuery(event)) == cudaErrorNotReady)
+        cuda->while_waiting(cuda->user, false);
+    cuda->while_waiting(cuda->user, true);
+    return rk_cuda_is_sound(cuda) && rk_cuda_succeeded(cuda, state, "cudaEventQuery");
 }
 
 bool rk_gpu_finish(rk_gpu *gpu) {

@@ -34,8 +34,8 @@ struct rk_cuda {
     rk_error error; // the first failure; CUDA's are mostly for good, so none is recovered from
 
     // Optional. Runs while the host waits for a GPU, whose work may be waiting for other ranks. It
-    // ends the wait by setting `error`.
-    void (*while_waiting)(void *user);
+    // ends the wait by setting `error`, and runs once more when the wait is over.
+    void (*while_waiting)(void *user, bool is_over);
     void *user;
 };
 

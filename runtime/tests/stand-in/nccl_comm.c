@@ -1,11 +1,17 @@
 #include "runtime/tests/stand-in/nccl_comm.h"
 
+#include <poll.h>
+
 #include "runtime/tests/stand-in/nccl_batch.h"
 #include "runtime/tests/stand-in/process.h"
 #include "runtime/tests/stand-in/report.h"
 
 // As in NCCL, there is one for the whole process.
 static const char *last_reason = "";
+
+// Some versions of NCCL keep a thread's finished call until its communicator is next used for more
+// than polling, and crash if another is used first. A GPU stands for its thread here.
+static ncclComm_t uncollected[RK_MAX_GPUS];
 
 const char *ncclGetLastError(ncclComm_t comm) {
     (void)comm;
@@ -20,6 +26,8 @@ ncclResult_t ncclGetVersion(int *version) {
 }
 
 ncclResult_t rk_comm_begin(ncclComm_t comm, rk_comm_task task) {
+    if (uncollected[comm->gpu])
+        rk_violation("a communicator is used before another's finished call has been collected");
     comm->task = task;
     comm->polled = false;
     return ncclInProgress;
@@ -36,14 +44,23 @@ static rk_seat *own_seat(ncclComm_t comm) {
     return &comm->board->seats[comm->rank];
 }
 
-ncclResult_t rk_comm_check_ready(ncclComm_t comm) {
+static ncclResult_t collect(ncclComm_t comm) {
     if (!comm)
         return rk_comm_fail(NULL, ncclInvalidArgument, "the communicator is NULL");
     rk_handle_check(comm, RK_COMMUNICATOR_HANDLE);
+    if (uncollected[comm->gpu] == comm)
+        uncollected[comm->gpu] = NULL;
     if (comm->error)
         return comm->error;
     if (comm->task != RK_COMM_IDLE)
         return rk_comm_fail(comm, ncclInvalidArgument, "the communicator is still in progress");
+    return ncclSuccess;
+}
+
+ncclResult_t rk_comm_check_ready(ncclComm_t comm) {
+    ncclResult_t error = collect(comm);
+    if (error)
+        return error;
     if (own_seat(comm)->state == RK_SEAT_FINALIZED)
         return rk_comm_fail(comm, ncclInvalidArgument, "the communicator has been finalized");
     if (rk_process_status())
@@ -66,6 +83,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *created, int size, ncclUniqueId 
     if (!board)
         return rk_comm_fail(NULL, ncclSystemError, "cannot map a file in the temporary folder");
     rk_log_line("init %d", size);
+    static bool is_warm;
+    poll(NULL, 0, is_warm ? 0 : (int)rk_process_settings()->cold_start_milliseconds);
+    is_warm = true;
     ncclComm_t comm = *created = rk_handle_new(RK_COMMUNICATOR_HANDLE, sizeof *comm);
     *comm = (struct ncclComm){
         .kind = comm->kind, .id = id, .board = board, .size = size, .rank = rank, .gpu = gpu};
@@ -110,11 +130,20 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *result) {
     bool ended = !comm->error && comm->polled && try_to_end_task(comm);
     if (!comm->error)
         look_for_errors(comm);
+    if (ended && comm->task != RK_COMM_IDLE)
+        uncollected[comm->gpu] = comm;
     if (ended)
         comm->task = RK_COMM_IDLE;
     comm->polled = true;
     *result = comm->error ? comm->error : comm->task == RK_COMM_IDLE ? ncclSuccess : ncclInProgress;
     return ncclSuccess;
+}
+
+ncclResult_t ncclCommCount(ncclComm_t comm, int *count) {
+    ncclResult_t error = collect(comm);
+    if (!error)
+        *count = comm->size;
+    return error;
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
@@ -123,6 +152,8 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm) {
 }
 
 static void leave(ncclComm_t comm, rk_seat_state state) {
+    if (uncollected[comm->gpu] == comm)
+        uncollected[comm->gpu] = NULL;
     own_seat(comm)->state = state;
     rk_board_leave(comm->board, &comm->id);
     rk_handle_retire(comm);
@@ -146,6 +177,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
         return ncclSuccess;
     rk_handle_check(comm, RK_COMMUNICATOR_HANDLE);
     rk_log_line("abort");
+    poll(NULL, 0, rk_process_settings()->abort_blocks ? -1 : 0);
     rk_batches_cancel(comm);
     leave(comm, RK_SEAT_ABORTED);
     return ncclSuccess;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "runtime/tests/stand-in/arena.h"
+#include "runtime/tests/stand-in/process.h"
 #include "runtime/tests/stand-in/report.h"
 
 const char *rk_nccl_name(rk_nccl_kind kind) {
@@ -61,7 +62,7 @@ static char *data_of(const rk_nccl_operation *o, int sender) {
 void rk_nccl_issue(rk_nccl_operation *operation) {
     operation->number = ++own_port(operation)->issued;
     operation->comm->unfinished++;
-    operation->comm->doomed |= operation->faulty;
+    operation->comm->doomed |= operation->faulty && !rk_process_settings()->fails_silently;
 }
 
 bool rk_nccl_is_connected(const rk_nccl_operation *operation) {

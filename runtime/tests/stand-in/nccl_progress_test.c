@@ -57,6 +57,14 @@ SCENARIO(joining_settles_once_all_have_joined) {
     OK(settle(first.comm) || settle(second.comm));
 }
 
+SCENARIO(a_finished_call_must_be_collected_before_another_communicator_is_used,
+         .violation = "collected") {
+    endpoint first = start_joining(self->ids[0], 1, 0, 0);
+    while (state_of(first.comm) == ncclInProgress)
+        continue;
+    start_joining(self->ids[1], 1, 0, 0);
+}
+
 SCENARIO(ranks_cannot_share_a_physical_gpu, .processes = 2) {
     setenv("CUDA_VISIBLE_DEVICES", self->rank ? "0,3" : "3", 1);
     endpoint e = start_joining(self->ids[0], 2, self->rank, self->rank);
@@ -207,6 +215,7 @@ SCENARIO(an_aborted_communicator_cannot_be_used, .violation = "communicator that
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(joining_settles_once_all_have_joined),
+        cmocka_unit_test(a_finished_call_must_be_collected_before_another_communicator_is_used),
         cmocka_unit_test(ranks_cannot_share_a_physical_gpu),
         cmocka_unit_test(blocking_communicators_are_refused),
         cmocka_unit_test(an_id_must_arrive_whole),

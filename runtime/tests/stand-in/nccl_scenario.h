@@ -23,6 +23,8 @@ static inline ncclResult_t settle(ncclComm_t comm) {
     ncclResult_t state;
     while ((state = state_of(comm)) == ncclInProgress)
         sched_yield();
+    if (state == ncclSuccess)
+        ncclCommCount(comm, &(int){0}); // collects the call
     return state;
 }
 

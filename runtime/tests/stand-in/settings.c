@@ -19,14 +19,24 @@ static int64_t number(const char *text, int64_t most) {
     return value;
 }
 
+static bool is_kind(const char *fault, const char *kind) {
+    return strncmp(fault, kind, strlen(kind)) == 0;
+}
+
 static void read_fault(rk_gpu_settings *settings) {
     const char *fault = variable("RANKLE_STAND_IN_FAULT", "launch:0");
-    if (strncmp(fault, "launch:", 7) == 0)
-        settings->faulty_launch = number(fault + 7, INT64_MAX);
-    else if (strncmp(fault, "nccl:", 5) == 0)
-        settings->faulty_nccl_operation = number(fault + 5, INT64_MAX);
-    else
-        rk_violation("RANKLE_STAND_IN_FAULT is neither launch:N nor nccl:N");
+    settings->fails_silently = is_kind(fault, "hang:");
+    settings->abort_blocks = is_kind(fault, "wedge:");
+    int64_t *setting =
+        is_kind(fault, "launch:") ? &settings->faulty_launch
+        : is_kind(fault, "slow:") ? &settings->cold_start_milliseconds
+        : is_kind(fault, "nccl:") || settings->fails_silently || settings->abort_blocks
+            ? &settings->faulty_nccl_operation
+            : NULL;
+    if (!setting)
+        rk_violation(
+            "RANKLE_STAND_IN_FAULT is none of launch:N, nccl:N, hang:N, wedge:N and slow:N");
+    *setting = number(strchr(fault, ':') + 1, INT64_MAX);
 }
 
 // As with the real driver, the list ends at its first entry that names no GPU, and must not repeat.

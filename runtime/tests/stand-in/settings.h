@@ -1,6 +1,7 @@
 // The stand-in's controls, read from the environment.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include <cuda_runtime_api.h>
@@ -17,6 +18,9 @@ typedef struct {
 
     // Each counts from 1, and is 0 for none.
     int64_t skipped_wait, faulty_launch, faulty_nccl_operation;
+    bool fails_silently; // that operation gives no error
+    bool abort_blocks;
+    int64_t cold_start_milliseconds; // of the first communicator
 } rk_gpu_settings;
 
 rk_gpu_settings rk_gpu_settings_read(void);
