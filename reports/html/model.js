@@ -1,0 +1,41 @@
+// The report's data, and the groupings of it that the views share.
+
+const report = JSON.parse(document.getElementById("data").textContent);
+
+// A map from each key to its items, both in the order of first appearance.
+function groupBy(items, keyOf) {
+    const groups = new Map();
+    for (const item of items) {
+        const key = keyOf(item);
+        if (groups.has(key)) groups.get(key).push(item);
+        else groups.set(key, [item]);
+    }
+    return groups;
+}
+
+const groupsOf = (items, keyOf) => [...groupBy(items, keyOf).values()];
+const distinct = (items, keyOf) => [...new Set(items.map(keyOf))];
+
+const caseOf = (cell) => (Object.hasOwn(report.cases, cell.case) ? report.cases[cell.case] : {});
+const platformOf = (cell) => `${cell.backend}/${cell.device}`;
+const findingOf = (outcome) => report.findings[outcome?.finding];
+const timelineOf = (outcome) => report.timelines[outcome?.timeline];
+const seriesOf = (cell) => report.series[cell.series];
+
+const VARIANTS = ["faulty", "fixed"];
+const PLATFORMS = distinct(report.cells, platformOf);
+const HAS_SEEDS = distinct(report.cells, (cell) => cell.seed).length > 1;
+
+// "faulty", or "faulty · mpi/cpu" in a run that has a choice.
+const seriesName = (cell) => phrases(cell.variant, PLATFORMS.length > 1 && platformOf(cell));
+
+function hasChanged(cell) {
+    return "before" in cell || ["slower", "faster"].includes(seriesOf(cell)?.verdict);
+}
+
+// The cells that one entry of the grid stands for.
+function siblingsOf(cell) {
+    return report.cells
+        .filter((other) => other.case === cell.case && other.topology === cell.topology)
+        .sort((a, b) => VARIANTS.indexOf(a.variant) - VARIANTS.indexOf(b.variant));
+}

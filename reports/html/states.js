@@ -1,0 +1,51 @@
+// The states of a cell, and their marks. Each has a shape of its own, so colour only repeats it.
+
+const DISC = "M2.5 7a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0-9 0";
+
+// Worst first. A mark is up to three paths in a 14 by 14 box: filled, stroked, and cut out.
+const STATES = {
+    failed: {
+        meaning: "The cell did not behave as documented",
+        solid: "M1.5 1.5h11v11h-11z",
+        cut: "M4.5 4.5l5 5m0-5l-5 5",
+    },
+    error: {
+        meaning: "The harness could not run the cell",
+        solid: "M7 1.2L13.2 12.5H.8z",
+        cut: "M7 5v3m0 2.6v.1",
+    },
+    flaky: {
+        meaning: "The outcome varies from sample to sample",
+        solid: "M7 1.5L1.5 7L7 12.5z",
+        line: "M7 1.5L12.5 7L7 12.5",
+    },
+    missing: {
+        meaning: "The baseline has this cell, and this run does not",
+        line: "M2 5V2h3m4 0h3v3m0 4v3H9m-4 0H2V9",
+    },
+    skipped: { meaning: "The cell did not run", line: "M3 7h8" },
+    shown: { meaning: "The bug shows, as documented", solid: DISC },
+    hidden: { meaning: "The bug hides on this topology, as documented", line: DISC },
+    clean: { meaning: "The checks found nothing in the fixed variant", line: "M3 7.5l3 3l5-7" },
+};
+
+const STATE_NAMES = Object.keys(STATES);
+
+const stateOf = (outcome) => outcome?.state ?? "missing";
+const severity = (cell) => STATE_NAMES.length - STATE_NAMES.indexOf(stateOf(cell.now));
+const isPassing = (state) => ["shown", "hidden", "clean"].includes(state);
+
+// The first of the worst, or undefined if there are none.
+function worstOf(cells) {
+    const worse = (worst, cell) => (severity(cell) > severity(worst) ? cell : worst);
+    return cells.reduce(worse, cells[0]);
+}
+
+// Marks are silent: whoever places one also says its state in words. Without a state it is a gap.
+function mark(state) {
+    const shape = STATES[state] ?? {};
+    return svg("svg",
+        { class: "mark", "data-state": state, viewBox: "0 0 14 14", "aria-hidden": true },
+        ["solid", "line", "cut"].map((part) =>
+            part in shape && svg("path", { class: part, d: shape[part] })));
+}

@@ -1,0 +1,45 @@
+// Numbers, times and commands as text.
+
+const number = (value) => value.toLocaleString("en-US");
+const count = (value, one, many = `${one}s`) => `${number(value)} ${value === 1 ? one : many}`;
+const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+const phrases = (...parts) => parts.filter(Boolean).join(" · ");
+const rounded = (value) => Number(value.toPrecision(3));
+
+function duration(seconds) {
+    return seconds < 0.9995 ? `${rounded(seconds * 1000)} ms` : `${rounded(seconds)} s`;
+}
+
+function timingChange({ before, after }) {
+    const factor = before > 0 ? ` (×${(after / before).toFixed(2)})` : "";
+    return `${duration(before)} → ${duration(after)}${factor}`;
+}
+
+const moment = (iso) => iso.replace(/T(\d\d:\d\d).*/, " $1 UTC");
+
+// "rank 3", "ranks 0–2, 5".
+function rankList(ranks) {
+    const runs = [];
+    for (const rank of [...ranks].sort((a, b) => a - b)) {
+        if (runs.at(-1)?.last === rank - 1) runs.at(-1).last = rank;
+        else runs.push({ first: rank, last: rank });
+    }
+    const spans = runs.map(({ first, last }) => (first === last ? first : `${first}–${last}`));
+    return `${ranks.length === 1 ? "rank" : "ranks"} ${spans.join(", ")}`;
+}
+
+function shellWord(word) {
+    return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+}
+
+// Each option with its value, so that a line can break between them.
+function replayPhrases(cell) {
+    return [
+        `rankle repro ${shellWord(cell.case)}`,
+        `--topology ${shellWord(cell.topology)}`,
+        `--seed ${shellWord(String(cell.seed))}`,
+        cell.backend !== "sim" && `--backend ${shellWord(cell.backend)}`,
+        cell.device !== "cpu" && "--device cuda",
+        report.replay_options.trim(),
+    ].filter(Boolean);
+}
