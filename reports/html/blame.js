@@ -5,7 +5,9 @@ function blamedOperations(timeline) {
         operations.filter(({ blamed }) => blamed).map((operation) => ({ ...operation, rank })));
 }
 
-const callSite = (label, at) => html("div", {}, code(label), " ", html("code", { class: "at" }, at));
+function callSite(label, at) {
+    return html("div", {}, code(label), " ", html("code", { class: "at" }, at));
+}
 
 // The sides of a mismatch, with the words that set them apart marked.
 function sidesTable(timeline) {

@@ -21,7 +21,7 @@ function disclosure(attributes, title, size, content) {
 }
 
 function changeSection(section, position) {
-    const cases = groupsOf(section.cells.map((index) => report.cells[index]), (cell) => cell.case);
+    const cases = groupsOf(cellsOf(section), (cell) => cell.case);
     const attributes = {
         id: section.kind,
         class: classes({ regression: section.is_regression }),

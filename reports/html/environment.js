@@ -3,7 +3,6 @@
 const RUN_FACTS = {
     started: (run) => moment(run.started_at),
     command: (run) => run.command,
-    commit: (run) => run.commit,
     hosts: (run) => run.hosts,
     cells: (run) =>
         phrases(

@@ -62,7 +62,7 @@ function filterOf(route) {
     return (cell) =>
         (!route.family || caseOf(cell).family === route.family) &&
         (!route.platform || platformOf(cell) === route.platform) &&
-        (!route.changed || hasChanged(cell)) &&
+        (!route.changed || CHANGED_CELLS.has(cell)) &&
         (states.length === 0 || states.includes(stateOf(cell.now))) &&
         (words.length === 0 || hasWords(searchableText(cell)));
 }

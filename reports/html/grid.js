@@ -2,6 +2,8 @@
 
 const FIRST_ENTRIES = 11; // with the button for more, that fills rows of two, three or four
 
+const byNumbers = new Intl.Collator("en", { numeric: true }).compare; // dp=2 before dp=10
+
 function renderGrid(matches) {
     const [matching, all] = [report.cells.filter(matches).length, report.cells.length];
     fill(byId("matches"), matching < all && [
@@ -25,7 +27,7 @@ function gridCase(cells, matches) {
     const entries = groupsOf(cells, (cell) => cell.topology)
         .map((siblings) => ({ siblings, worst: worstOf(siblings.filter(matches)) }))
         .filter((entry) => entry.worst)
-        .sort((a, b) => trouble(b) - trouble(a));
+        .sort((a, b) => trouble(b) - trouble(a) || byNumbers(a.worst.topology, b.worst.topology));
     return [
         html("div", {},
             html("h3", {}, cells[0].case),

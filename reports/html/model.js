@@ -29,9 +29,9 @@ const HAS_SEEDS = distinct(report.cells, (cell) => cell.seed).length > 1;
 // "faulty", or "faulty · mpi/cpu" in a run that has a choice.
 const seriesName = (cell) => phrases(cell.variant, PLATFORMS.length > 1 && platformOf(cell));
 
-function hasChanged(cell) {
-    return "before" in cell || ["slower", "faster"].includes(seriesOf(cell)?.verdict);
-}
+const cellsOf = (section) => section.cells.map((index) => report.cells[index]);
+const CHANGED_CELLS =
+    new Set(report.sections.filter(({ kind }) => kind !== "still_failing").flatMap(cellsOf));
 
 // The cells that one entry of the grid stands for.
 function siblingsOf(cell) {
