@@ -1,5 +1,5 @@
 # make        builds build/rankle, and installs nothing
-# make run    installs what is missing, builds, and replays every case into rankle.db
+# make run    installs what is missing, builds, and replays every case into rankle.db, and writes report.html
 # make test   installs what is missing, builds, and runs the tests
 # make test-gpu  runs the GPU tests on this machine's GPUs; `make test` runs them on stand-ins
 # make dist   packs the program, its libraries and the GPU tests into an archive
@@ -54,7 +54,8 @@ include gpu.mk
 run:
 	@ci/packages install build
 	@$(MAKE) $(JOBS) all
-	$(BUILD)/rankle run
+	$(BUILD)/rankle run; status=$$?; \
+		$(BUILD)/rankle report --baseline previous --out "$(CURDIR)/report.html"; exit $$status
 
 test:
 	@ci/packages install build mpi test
@@ -101,6 +102,14 @@ $(BUILD)/sources: FORCE
 
 $(call objects,harness/launch/environment.c): $(BUILD)/commit
 $(call objects,harness/launch/environment.c): OWN_FLAGS := -DRK_COMMIT='"$(COMMIT)"'
+
+# The report's page is built into the program. Its scripts are joined, with main.js last.
+PAGE_SCRIPTS := $(filter-out %/main.js,$(sort $(wildcard reports/html/*.js))) reports/html/main.js
+$(BUILD)/page.js: $(PAGE_SCRIPTS) reports/html
+	@mkdir -p $(@D)
+	@cat $(PAGE_SCRIPTS) > $@
+$(call objects,reports/html/html.c): reports/html/page.html reports/html/page.css $(BUILD)/page.js
+$(call objects,reports/html/html.c): OWN_FLAGS := -Ireports/html -I$(BUILD) -Wa,-Ireports/html,-I$(BUILD)
 
 $(call objects,$(MPI_PLUGIN)): $(BUILD)/mpi
 $(call objects,$(MPI_PLUGIN)): OWN_FLAGS := -fPIC $(MPI_INCLUDES)

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "reports/escape.h"
+
 const char *rk_result_finding_kind(const rk_result *result) {
     return json_string_value(json_object_get(result->finding, "kind"));
 }
@@ -18,9 +20,7 @@ json_t *rk_json_text(const char *text) {
     char *plain = string ? NULL : strdup(text);
     if (!plain)
         return string;
-    for (char *letter = plain; *letter; letter++)
-        if ((unsigned char)*letter > 127)
-            *letter = '?';
+    rk_mend_utf8(plain);
     string = json_string(plain);
     free(plain);
     return string;
@@ -43,6 +43,7 @@ json_t *rk_result_json(const rk_result *result) {
         {"expected", rk_json_text(result->expected)},
         {"finding", result->finding ? json_incref(result->finding) : json_null()},
         {"reason", rk_json_text(result->reason)},
+        {"sample", json_integer(result->sample)},
         {"unchecked", json_integer(result->unchecked)},
         {"compute_seconds", costed ? json_real(result->compute_seconds) : json_null()},
         {"communication_seconds", costed ? json_real(result->communication_seconds) : json_null()},

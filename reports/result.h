@@ -5,6 +5,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+// The device of a cell that ran on the tests' model of CUDA, and on no GPU.
+#define RK_STAND_IN_DEVICE "cuda-stand-in"
+
 typedef struct {
     const char *case_name, *variant, *topology, *backend, *device;
     int64_t seed;
@@ -12,9 +15,11 @@ typedef struct {
     const char *expected; // the kind of finding that the case documents here; NULL for none
     json_t *finding;      // an object with at least "kind" and "message"; NULL for none
     const char *reason;   // why the verdict is not a pass; NULL if it is
+    const char *timeline; // JSON, or NULL
     double seconds;
     double compute_seconds, communication_seconds; // of the variant: means over its ranks
     int64_t bytes_moved;
+    int sample;     // from 1
     bool has_costs; // whether those three are known
     int unchecked;  // observed tensors whose rounding noise was too large to check them closely
 } rk_result;

@@ -1,6 +1,5 @@
 #include "reports/summary.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -55,6 +54,37 @@ static void print_entry(const rk_terminal *terminal, const rk_tally *tally, cons
     fprintf(terminal->stream, "%s%-*s%s", color, width, text, terminal->plain);
 }
 
+static bool has_cells(const rk_summary_row *row) {
+    return rk_tally_total(&row->faulty) + rk_tally_total(&row->fixed) > 0;
+}
+
+static void print_row(const rk_terminal *terminal, const rk_summary_row *row, int width) {
+    char shown[64];
+    snprintf(shown, sizeof shown, "shown: %s", row->expected ? row->expected : "");
+    fprintf(terminal->stream, "  %-*s  ", width, row->topology);
+    print_entry(terminal, &row->faulty, row->expected ? shown : "hidden",
+                row->expected ? terminal->green : terminal->dim, FAULTY_COLUMN);
+    print_entry(terminal, &row->fixed, "clean", terminal->green, 0);
+    fputc('\n', terminal->stream);
+}
+
+static bool is_same_case(const rk_summary_row *a, const rk_summary_row *b) {
+    return has_cells(a) && strcmp(a->case_name, b->case_name) == 0;
+}
+
+static bool is_same_skip(const rk_summary_row *a, const rk_summary_row *b) {
+    return a->trouble == SKIPPED && strcmp(a->detail, b->detail) == 0;
+}
+
+// Backwards, since a like row is mostly the one before.
+static bool is_first(const rk_summary_row *rows, const rk_summary_row *row,
+                     bool (*is_like)(const rk_summary_row *, const rk_summary_row *)) {
+    for (const rk_summary_row *earlier = row; earlier > rows;)
+        if (is_like(--earlier, row))
+            return false;
+    return is_like(row, row);
+}
+
 static void print_table(const rk_terminal *terminal, const rk_summary_row *rows, int count) {
     FILE *out = terminal->stream;
     int width = (int)strlen("case and topology");
@@ -64,78 +94,58 @@ static void print_table(const rk_terminal *terminal, const rk_summary_row *rows,
     }
     fprintf(out, "%s%-*s%-*s%s%s\n", terminal->dim, width + 4, "case and topology", FAULTY_COLUMN,
             "faulty", "fixed", terminal->plain);
-    for (const rk_summary_row *row = rows; row < rows + count; row++) {
-        if (row == rows || strcmp(row->case_name, row[-1].case_name) != 0)
-            fprintf(out, "%s%s%s\n", terminal->bold, row->case_name, terminal->plain);
-        char shown[64];
-        snprintf(shown, sizeof shown, "shown: %s", row->expected ? row->expected : "");
-        fprintf(out, "  %-*s  ", width, row->topology);
-        print_entry(terminal, &row->faulty, row->expected ? shown : "hidden",
-                    row->expected ? terminal->green : terminal->dim, FAULTY_COLUMN);
-        print_entry(terminal, &row->fixed, "clean", terminal->green, 0);
-        fputc('\n', out);
+    for (const rk_summary_row *first = rows; first < rows + count; first++) {
+        if (!is_first(rows, first, is_same_case))
+            continue;
+        fprintf(out, "%s%s%s\n", terminal->bold, first->case_name, terminal->plain);
+        for (const rk_summary_row *row = first; row < rows + count; row++)
+            if (is_same_case(row, first))
+                print_row(terminal, row, width);
     }
 }
 
-// After `before`, and quoted if a shell would change it.
-static void print_word(FILE *stream, const char *before, const char *word) {
-    bool plain = true;
-    for (const char *letter = word; *letter; letter++)
-        plain = plain && (isalnum((unsigned char)*letter) || strchr("%+,-./:=@_", *letter));
-    fprintf(stream, "%s%s", before, plain ? "" : "'");
-    for (const char *letter = word; *letter; letter++)
-        fputs(*letter == '\'' ? "'\\''" : (char[]){*letter, '\0'}, stream);
-    fputs(plain ? "" : "'", stream);
-}
-
-void rk_print_replay(FILE *stream, rk_invocation invocation, const char *case_name,
-                     const char *topology, int64_t seed) {
-    print_word(stream, "  ", invocation.program);
-    fprintf(stream, " repro %s --topology %s --seed %" PRId64, case_name, topology, seed);
-    if (invocation.backend)
-        print_word(stream, " --backend ", invocation.backend);
-    if (invocation.device)
-        print_word(stream, " --device ", invocation.device);
-    if (invocation.gpus)
-        print_word(stream, " --gpus ", invocation.gpus);
-    if (invocation.hostfile)
-        print_word(stream, " --hostfile ", invocation.hostfile);
-    for (int i = 0; i < invocation.mpirun_argument_count; i++)
-        print_word(stream, " --mpirun-arg ", invocation.mpirun_arguments[i]);
-    if (invocation.timeout > 0)
-        fprintf(stream, " --timeout %g", invocation.timeout);
-    fputc('\n', stream);
+static void print_skips(const rk_terminal *terminal, const rk_summary_row *rows, int count) {
+    for (const rk_summary_row *first = rows; first < rows + count; first++) {
+        if (first->trouble != SKIPPED || !is_first(rows, first, is_same_skip))
+            continue;
+        int others = 0;
+        for (const rk_summary_row *row = first + 1; row < rows + count; row++)
+            others += is_same_skip(row, first);
+        fprintf(terminal->stream, "\n%sskipped%s %s on %s", terminal->yellow, terminal->plain,
+                first->case_name, first->topology);
+        if (others)
+            fprintf(terminal->stream, ", and %d more", others);
+        fputc('\n', terminal->stream);
+        rk_print_paragraph(terminal, "", 2, first->detail);
+    }
 }
 
 void rk_print_summary(const rk_terminal *terminal, const rk_summary_row *rows, int count,
                       rk_invocation invocation) {
     FILE *out = terminal->stream;
     print_table(terminal, rows, count);
-    for (int trouble = SKIPPED; trouble <= WENT_WRONG; trouble++)
-        for (const rk_summary_row *row = rows; row < rows + count; row++) {
-            if (row->trouble != trouble)
-                continue;
-            if (trouble == SKIPPED)
-                fprintf(out, "\n%sskipped%s %s on %s\n", terminal->yellow, terminal->plain,
-                        row->case_name, row->topology);
-            else
-                fprintf(out, "\n%s%s%s %s on %s, %s variant\n", terminal->red,
-                        row->faulty.failed || row->fixed.failed ? "FAILED" : "ERROR",
-                        terminal->plain, row->case_name, row->topology, row->variant);
-            rk_print_paragraph(terminal, "", 2, row->detail);
-            if (trouble == WENT_WRONG)
-                rk_print_replay(out, invocation, row->case_name, row->topology, row->seed);
-        }
+    print_skips(terminal, rows, count);
+    for (const rk_summary_row *row = rows; row < rows + count; row++) {
+        if (row->trouble != WENT_WRONG)
+            continue;
+        fprintf(out, "\n%s%s%s %s on %s, %s variant\n", terminal->red,
+                row->faulty.failed || row->fixed.failed ? "FAILED" : "ERROR", terminal->plain,
+                row->case_name, row->topology, row->variant);
+        rk_print_paragraph(terminal, "", 2, row->detail);
+        fputs("  ", out);
+        rk_write_replay(out, invocation, row->case_name, row->topology, row->seed);
+        fputc('\n', out);
+    }
     fputc('\n', out);
 }
 
-void rk_print_tally(const rk_terminal *terminal, const rk_tally *tally) {
+void rk_print_tally(const rk_terminal *terminal, const rk_tally *tally, const char *noun) {
     FILE *out = terminal->stream;
     bool red = tally->failed || tally->errors || !tally->passed;
     int64_t total = rk_tally_total(tally);
-    fprintf(out, "%s%" PRId64 " cell%s: %" PRId64 " pass, %" PRId64 " fail",
-            red ? terminal->red : terminal->green, total, total == 1 ? "" : "s", tally->passed,
-            tally->failed);
+    fprintf(out, "%s%" PRId64 " %s%s: %" PRId64 " pass, %" PRId64 " fail",
+            red ? terminal->red : terminal->green, total, noun, total == 1 ? "" : "s",
+            tally->passed, tally->failed);
     if (tally->errors)
         fprintf(out, ", %" PRId64 " error", tally->errors);
     if (tally->skipped)

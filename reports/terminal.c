@@ -5,6 +5,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "reports/escape.h"
+
 enum { WIDEST = 100, NARROWEST = 40 };
 
 rk_terminal rk_terminal_for(FILE *stream) {
@@ -36,7 +38,8 @@ void rk_print_paragraph(const rk_terminal *terminal, const char *label, int inde
         int length = (int)strcspn(text, " ");
         if (column > indent && column + 1 + length > terminal->width)
             column = fprintf(out, "\n%*s", indent, "") - 1;
-        column += fprintf(out, "%s%.*s", column > indent ? " " : "", length, text);
+        column += fprintf(out, "%s", column > indent ? " " : "");
+        column += rk_write_plainly(out, text, length);
         text += length;
     }
     fputc('\n', out);

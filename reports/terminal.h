@@ -15,6 +15,7 @@ typedef struct {
 // Colour needs a terminal, and no NO_COLOR.
 rk_terminal rk_terminal_for(FILE *stream);
 
-// Prints `label`, padded to `indent` columns, and beside it the text, wrapped at spaces.
+// Prints `label`, padded to `indent` columns, and beside it the text, wrapped at spaces. The text
+// may be anyone's.
 void rk_print_paragraph(const rk_terminal *terminal, const char *label, int indent,
                         const char *text);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "harness/plan/matrix.h"
 #include "harness/tests/cells.h"
 
 static rk_case_list select_cases(const char *pattern) {
@@ -20,16 +21,18 @@ static void each_case_lies_in_its_file_and_lists_both_outcomes(void **state) {
         assert_string_equal(rk_case_file(subject),
                             rk_label_of("cases/%s/%s.c", subject->family, subject->name).text);
         assert_int_equal(strncmp(subject->source, "https://", strlen("https://")), 0);
-        rk_plan plan = rk_new_plan(0);
+        rk_matrix matrix = {0};
+        rk_selection own = {.patterns = {(const char *[]){subject->name}, 1, 0}};
         rk_error error;
-        assert_int_equal(rk_plan_add(&plan, subject, NULL, 0, &error), RK_OK);
+        assert_int_equal(rk_matrix_add(&matrix, &own, &(rk_sieve){0}, &error), RK_OK);
+        rk_plan plan = matrix.plans.items[0];
         bool hides = false;
         RK_EACH(pairing, plan.pairings)
             hides = hides || !pairing->prediction.shows;
         if (!plan.pairings.items[0].prediction.shows || !hides)
             fail_msg("%s must list first a topology that shows, and also one that hides",
                      subject->name);
-        rk_plan_close(&plan);
+        rk_matrix_close(&matrix);
     }
     free(cases.items);
 }

@@ -66,14 +66,14 @@ static rk_status validate(const rk_linked_case *linked, rk_error *error) {
     return RK_OK;
 }
 
-static bool matches(const rk_case *subject, const char *pattern) {
+bool rk_case_matches(const rk_case *subject, const char *pattern) {
     return fnmatch(pattern, subject->name, 0) == 0 || fnmatch(pattern, subject->family, 0) == 0;
 }
 
 static rk_status require_a_match(const char *pattern, rk_error *error) {
     rk_nearest nearest = {.typed = pattern};
     FOR_EACH_CASE(entry) {
-        if (matches(&(*entry)->subject, pattern))
+        if (rk_case_matches(&(*entry)->subject, pattern))
             return RK_OK;
         rk_nearest_offer(&nearest, (*entry)->subject.name);
         rk_nearest_offer(&nearest, (*entry)->subject.family);
@@ -103,7 +103,7 @@ rk_status rk_select_cases(const char *const *patterns, int count, rk_case_list *
     FOR_EACH_CASE(entry) {
         bool wanted = count == 0;
         for (int i = 0; i < count; i++)
-            wanted = wanted || matches(&(*entry)->subject, patterns[i]);
+            wanted = wanted || rk_case_matches(&(*entry)->subject, patterns[i]);
         if (wanted && !RK_PUSH(cases, &(*entry)->subject))
             return rk_error_no_memory(error);
     }

@@ -11,6 +11,8 @@ typedef RK_ARRAY(const rk_case *) rk_case_list;
 rk_status rk_select_cases(const char *const *patterns, int count, rk_case_list *cases,
                           rk_error *error);
 
+bool rk_case_matches(const rk_case *subject, const char *pattern);
+
 // By its exact name; NULL if there is none.
 const rk_case *rk_find_case(const char *name);
 

@@ -28,6 +28,9 @@ typedef struct {
 // Fails only if the evidence cannot be judged, as when the reference is not finite.
 rk_status rk_examine(const rk_evidence *evidence, rk_examination *result, rk_error *error);
 
+// The same for the entries that are meant to meet: one collective, or a send and its receive.
+uint64_t rk_meeting_of(const rk_posted *posted);
+
 // Each of these replaces `*finding` if it sees one that comes before it.
 
 void rk_check_exits(const rk_job_record *job, rk_finding *finding);

@@ -33,6 +33,7 @@ typedef struct {
     int64_t sequence;
     rk_label tensor;
 
+    uint64_t meeting;        // of a mismatch
     bool is_cycle;           // a deadlock's last rank waits for its first; otherwise it has ended
     double error, tolerance; // of a divergence in values; both 0 for any other
 } rk_finding;

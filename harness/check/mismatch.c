@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "harness/check/check.h"
+#include "runtime/base/random.h"
 
 // Within a group, entries meet on a channel: the collectives, or one rank's messages to another.
 static int channel_of(const rk_posted *posted) {
@@ -12,6 +13,11 @@ static int channel_of(const rk_posted *posted) {
         return -1;
     return signature->op == RK_SEND ? posted->rank * RK_MAX_RANKS + signature->peer
                                     : signature->peer * RK_MAX_RANKS + posted->rank;
+}
+
+uint64_t rk_meeting_of(const rk_posted *posted) {
+    return rk_random_bits(rk_random_bits(posted->entry->group, channel_of(posted)),
+                          posted->entry->sequence);
 }
 
 static int compare_meetings(const rk_posted *a, const rk_posted *b) {
@@ -59,6 +65,7 @@ static void describe(const rk_job_record *job, const meeting *wrong, rk_finding 
     rk_text_copy(finding->group, sizeof finding->group,
                  rk_record_group(job, entry->group)->about->name);
     finding->sequence = entry->sequence;
+    finding->meeting = rk_meeting_of(&wrong->sides[0]);
     rk_finding_say(finding, "%s %" PRId64 " of group %s differs in %s",
                    rk_is_collective(entry->signature.op) ? "collective" : "message",
                    entry->sequence, finding->group, wrong->conflict);

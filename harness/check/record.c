@@ -16,6 +16,7 @@ void rk_record_close(rk_job_record *record) {
         free(record->ranks[rank].ledger.items);
         free(record->ranks[rank].moments.items);
         free(record->ranks[rank].step_ends.items);
+        free(record->ranks[rank].step_times.items);
     }
     free(record->ranks);
     free(record->groups.items);
@@ -122,6 +123,9 @@ static bool is_sound(const rk_job_record *record, const rk_event *event) {
 // False if memory ran out.
 static bool file_event(rk_job_record *record, const rk_event *event, double time) {
     rk_rank_record *rank = &record->ranks[event->rank];
+    if (rank->first_time == 0)
+        rank->first_time = time;
+    rank->last_time = time;
     switch (event->kind) {
     case RK_EVENT_GROUP:
         return rk_record_group(record, ((const rk_group_event *)event->body)->id) ||
@@ -158,7 +162,7 @@ static bool file_event(rk_job_record *record, const rk_event *event, double time
             (rk_observation){event->body, event->tail, event->rank, event->step, rank->observed++});
     case RK_EVENT_STEP_END:
         rank->step = event->step + 1;
-        return RK_PUSH(&rank->step_ends, event->body);
+        return RK_PUSH(&rank->step_ends, event->body) && RK_PUSH(&rank->step_times, time);
     case RK_EVENT_FAILING:
         rank->step = event->step;
         rank->failure = event->body;

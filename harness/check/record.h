@@ -31,6 +31,8 @@ typedef struct {
     RK_ARRAY(rk_posted) ledger;
     RK_ARRAY(rk_moment) moments;
     RK_ARRAY(const rk_memory_event *) step_ends;
+    RK_ARRAY(double) step_times;  // when each ended
+    double first_time, last_time; // of its events; 0 if it has none
     const rk_exit_event *exit;    // NULL if the job was cut short before the rank ended
     const rk_exit_event *failure; // NULL unless it failed on its own, not for being left waiting
     int step;                     // the one that it had reached
@@ -92,6 +94,3 @@ typedef struct {
 } rk_job_cost;
 
 rk_job_cost rk_record_cost(const rk_job_record *record);
-
-// -1, 0 or 1, for sorting what a record holds.
-#define RK_COMPARE(a, b) (((a) > (b)) - ((a) < (b)))

@@ -3,6 +3,7 @@
 #include "harness/cli/command.h"
 #include "harness/launch/environment.h"
 #include "harness/launch/probe.h"
+#include "reports/result.h"
 #include "reports/terminal.h"
 #include "runtime/device/cpu/cpu.h"
 

@@ -3,7 +3,19 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "reports/escape.h"
+
 enum { INDENT = 2, MOST_ROWS = 16 };
+
+static rk_label harmless(const char *text) {
+    rk_label label = {""};
+    FILE *stream = fmemopen(label.text, sizeof label.text - 1, "w");
+    if (stream) {
+        rk_write_text(stream, RK_FOR_TERMINAL, text);
+        fclose(stream);
+    }
+    return label;
+}
 
 static bool is_named(const rk_finding *finding, int rank) {
     for (int i = 0; i < finding->rank_count; i++)
@@ -36,7 +48,7 @@ static rank_row row_for(const rk_job_record *job, int rank) {
                             : rk_label_of("%s %s%s", rk_comm_op_name(operation.op),
                                           rk_dtype_name(operation.dtype),
                                           rk_shape_label(operation.shape).text),
-        .group = rk_label_of("%s #%" PRId64, group->about->name, entry->sequence),
+        .group = rk_label_of("%s #%" PRId64, harmless(group->about->name).text, entry->sequence),
         .peer = collective ? rk_ranks_label(group->members, group->size)
                            : rk_ranks_label(&operation.peer, 1),
         .location = entry->location,
@@ -72,7 +84,7 @@ static void print_ranks(const rk_terminal *terminal, const rk_job_record *job,
                 i > 0 ? rk_label_of("%d", rows[i].rank).text : "rank", widths[0],
                 rows[i].state.text, widths[1], rows[i].group.text, widths[2], rows[i].peer.text,
                 terminal->interactive && (int)strlen(rows[i].location) > room ? "\n        " : "  ",
-                rows[i].location, terminal->plain);
+                harmless(rows[i].location).text, terminal->plain);
     if (count - 1 < job->world_size)
         fprintf(terminal->stream, "  and %d more\n", job->world_size - count + 1);
 }
@@ -87,7 +99,8 @@ static void print_cycle(const rk_terminal *terminal, const rk_finding *finding) 
 
 static void print_distance(const rk_terminal *terminal, const rk_finding *finding) {
     FILE *out = terminal->stream;
-    fprintf(out, "\n  first in   step %d, %s, %s\n", finding->step, finding->tensor.text,
+    fprintf(out, "\n  first in   step %d, %s, %s\n", finding->step,
+            harmless(finding->tensor.text).text,
             rk_ranks_label(finding->ranks, finding->rank_count).text);
     fprintf(out, "  error      %.2e", finding->error);
     if (finding->tolerance > 0)
@@ -185,7 +198,7 @@ void rk_explain(const rk_terminal *terminal, const rk_job_record *job,
     }
     rk_print_paragraph(terminal, "", INDENT, finding->message);
     if (finding->kind == RK_ERROR && finding->location_count > 0)
-        fprintf(terminal->stream, "  at %s\n", finding->locations[0].text);
+        rk_print_paragraph(terminal, "  at", 5, finding->locations[0].text);
     if (finding->error > 0)
         print_distance(terminal, finding);
     if (finding->kind == RK_ERROR || finding->kind == RK_LEAK)

@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <signal.h>
 #include <string.h>
 
 #include "harness/cli/command.h"
@@ -6,9 +7,11 @@
 #include "harness/launch/probe.h"
 #include "harness/text/spelling.h"
 #include "harness/workload/training.h"
+#include "reports/escape.h"
 
-static const rk_command *const commands[] = {&rk_list_command, &rk_repro_command, &rk_run_command,
-                                             &rk_train_command, &rk_doctor_command};
+static const rk_command *const commands[] = {
+    &rk_list_command,  &rk_repro_command, &rk_run_command,   &rk_report_command,
+    &rk_merge_command, &rk_train_command, &rk_doctor_command};
 
 static const rk_rank_program *const rank_programs[] = {&rk_cell_program, &rk_training_program,
                                                        &rk_probe_program, NULL};
@@ -21,7 +24,8 @@ static void print_overview(FILE *stream) {
         fprintf(stream, "  %-7s %s\n", commands[i]->name, commands[i]->summary);
     fputs("\nExamples:\n"
           "  rankle repro pipeline-receive-before-drain\n"
-          "  rankle run sync-batchnorm --topology dp=6,bn=3\n\n"
+          "  rankle run sync-batchnorm --topology dp=6,bn=3\n"
+          "  rankle report --baseline previous --out report.html\n\n"
           "`rankle COMMAND --help` says more.\n",
           stream);
 }
@@ -89,6 +93,8 @@ static rk_exit_code exit_code_for(rk_status status) {
 }
 
 int main(int count, char **arguments) {
+    signal(SIGXFSZ, SIG_IGN); // so that a write past `ulimit -f` fails as on a full disk
+    setvbuf(stderr, NULL, _IOLBF, 0);
     if (count < 2) {
         print_overview(stderr);
         return RK_EXIT_BAD_INPUT;
@@ -100,7 +106,9 @@ int main(int count, char **arguments) {
         status = rk_error_set(&error, RK_INVALID, "cannot write to standard output: %s",
                               strerror(errno));
     if (status != RK_OK) {
-        fprintf(stderr, "rankle: %s\n", error.message);
+        fputs("rankle: ", stderr);
+        rk_write_text(stderr, RK_FOR_TERMINAL, error.message);
+        fputc('\n', stderr);
         code = exit_code_for(status);
     }
     rk_deliver_pending_signal();

@@ -17,31 +17,70 @@ typedef struct {
     const char *name;
     const char *value; // NULL for a flag
     const char *help;
+    // Where in rk_options a plain text goes, or with `most` a whole number. 0 for any other.
+    size_t field;
+    int64_t least, most;
 } option_entry;
 
+#define TEXT(name) .field = offsetof(rk_options, name)
+#define NUMBER(name, from, to) TEXT(name), .least = (from), .most = (to)
+
+// clang-format off
 static const option_entry entries[] = {
-    {RK_OPTION_TOPOLOGY, "--topology", "T", "ranks, groups and devices, such as dp=4,bn=2,accum=2"},
+    {RK_OPTION_TOPOLOGY, "--topology", "T",
+     .help = "ranks, groups and devices, such as dp=4,bn=2,accum=2"},
     {RK_OPTION_TOPOLOGIES, "--topology", "T",
-     "use T instead of each case's own topologies; repeatable"},
-    {RK_OPTION_VARIANT, "--variant", "V", "only faulty, or only fixed"},
-    {RK_OPTION_OUT, "--out", "FILE", "where the trained state and the losses go, as safetensors"},
-    {RK_OPTION_EPOCHS, "--epochs", "N", "go through the data N times (default 1)"},
-    {RK_OPTION_SEED, "--seed", "N", "the seed of random values and of the schedule (default 0)"},
-    {RK_OPTION_SEEDS, "--seeds", "N", "run each cell on N seeds, from --seed on (default 1)"},
-    {RK_OPTION_JOBS, "-j", "N", "run N cells at once (default: as many as fill the machine)"},
-    {RK_OPTION_BACKEND, "--backend", "B", "what carries messages: sim (the default), mpi or nccl"},
+     .help = "use T instead of each case's own topologies; repeatable"},
+    {RK_OPTION_VARIANT, "--variant", "V", .help = "only faulty, or only fixed"},
+    {RK_OPTION_MATRIX, "--matrix", "FILE", "run the cells that this YAML file lists", TEXT(matrix)},
+    {RK_OPTION_FAILED, "--failed", .help = "run the cells that failed in the database's last run"},
+    {RK_OPTION_SHARD, "--shard", "I/N", "run only the Ith of N equal parts", TEXT(shard)},
+    {RK_OPTION_REPEAT, "--repeat", "N", "run each cell N times, and keep every sample",
+     NUMBER(repeat, 1, RK_MAX_REPEATS)},
+    {RK_OPTION_FAIL_ON_SKIP, "--fail-on-skip", .help = "fail every cell that would be skipped"},
+    {RK_OPTION_RUN, "--run", "ID", "the run to show (default: the latest)",
+     NUMBER(run, 1, INT64_MAX)},
+    {RK_OPTION_BASELINE, "--baseline", "ID",
+     "the run to compare it with; or previous, for the last complete one", TEXT(baseline)},
+    {RK_OPTION_LIST, "--list", .help = "list all the runs instead"},
+    {RK_OPTION_FORMAT, "--format", "F",
+     "text, markdown, json, junit or html (default: by --out's ending)", TEXT(format)},
+    {RK_OPTION_REPORT_OUT, "--out", "FILE", "write there, and not to standard output", TEXT(out)},
+    {RK_OPTION_OUT, "--out", "FILE", "where the trained state and the losses go, as safetensors",
+     TEXT(out)},
+    {RK_OPTION_EPOCHS, "--epochs", "N", "go through the data N times (default 1)",
+     NUMBER(epochs, 1, 10000000)},
+    {RK_OPTION_SEED, "--seed", "N", "the seed of random values and of the schedule (default 0)",
+     NUMBER(seed, 0, LARGEST_SEED)},
+    {RK_OPTION_SEEDS, "--seeds", "N", "run each cell on N seeds, from --seed on (default 1)",
+     NUMBER(seeds, 1, RK_MAX_SEEDS)},
+    {RK_OPTION_JOBS, "-j", "N", "run N cells at once (default: as many as fill the machine)",
+     NUMBER(jobs, 1, 512)},
+    {RK_OPTION_BACKEND, "--backend", "B", "what carries messages: sim (the default), mpi or nccl",
+     TEXT(backend)},
     {RK_OPTION_DEVICE, "--device", "D",
-     "what computes: cpu (the default), or cuda, which nccl implies"},
-    {RK_OPTION_GPUS, "--gpus", "LIST", "use only these of the visible GPUs, such as 0,2 or 0-3"},
+     "what computes: cpu (the default), or cuda, which nccl implies", TEXT(device)},
+    {RK_OPTION_GPUS, "--gpus", "LIST", "use only these of the visible GPUs, such as 0,2 or 0-3",
+     TEXT(gpus)},
     {RK_OPTION_HOSTFILE, "--hostfile", "FILE",
-     "under mpi or nccl, spread the ranks over these hosts"},
-    {RK_OPTION_MPIRUN_ARG, "--mpirun-arg", "ARG", "one more argument for mpirun; repeatable"},
+     "under mpi or nccl, spread the ranks over these hosts", TEXT(hostfile)},
+    {RK_OPTION_MPIRUN_ARG, "--mpirun-arg", "ARG",
+     .help = "one more argument for mpirun; repeatable"},
     {RK_OPTION_TIMEOUT, "--timeout", "SECONDS",
-     "the limit for a cell (default 30), or for training (default none)"},
-    {RK_OPTION_DB, "--db", "FILE", "where results are stored (run: rankle.db; repro: nowhere)"},
-    {RK_OPTION_JSON, "--json", NULL, "print one JSON object a line"},
-    {RK_OPTION_HELP, "--help", NULL, "print this"},
+     .help = "the limit for a cell (default 30), or for training (default none)"},
+    {RK_OPTION_TRACE, "--trace", "FILE", "write the ranks' timelines, for Perfetto", TEXT(trace)},
+    {RK_OPTION_DB, "--db", "FILE", "the database (default rankle.db; for repro, none)", TEXT(db)},
+    {RK_OPTION_JSON, "--json", .help = "print one JSON object a line"},
+    {RK_OPTION_HELP, "--help", .help = "print this"},
 };
+// clang-format on
+
+const char *rk_option_name(unsigned options) {
+    const option_entry *entry = entries;
+    while (!(entry->option & (options | RK_OPTION_HELP)))
+        entry++;
+    return entry->name;
+}
 
 void rk_print_options(FILE *stream, unsigned allowed) {
     for (const option_entry *entry = entries; entry < entries + RK_LENGTH(entries); entry++)
@@ -92,18 +131,13 @@ static rk_status read_integer(const char *name, const char *text, int64_t least,
 
 static rk_status read_value(rk_options *options, const option_entry *entry, const char *value,
                             rk_error *error) {
+    void *field = (char *)options + entry->field;
     switch (entry->option) {
     case RK_OPTION_TOPOLOGY:
     case RK_OPTION_TOPOLOGIES:
         return RK_PUSH(&options->topologies, value) ? RK_OK : rk_error_no_memory(error);
-    case RK_OPTION_EPOCHS:
-        return read_integer(entry->name, value, 1, 10000000, &options->epochs, error);
-    case RK_OPTION_SEED:
-        return read_integer(entry->name, value, 0, LARGEST_SEED, &options->seed, error);
-    case RK_OPTION_SEEDS:
-        return read_integer(entry->name, value, 1, 1000000, &options->seeds, error);
-    case RK_OPTION_JOBS:
-        return read_integer(entry->name, value, 1, 512, &options->jobs, error);
+    case RK_OPTION_MPIRUN_ARG:
+        return RK_PUSH(&options->mpirun_arguments, value) ? RK_OK : rk_error_no_memory(error);
     case RK_OPTION_TIMEOUT:
         if (rk_parse_real(value, &options->timeout) && options->timeout > 0)
             return RK_OK;
@@ -115,31 +149,12 @@ static rk_status read_value(rk_options *options, const option_entry *entry, cons
             return RK_OK;
         return rk_error_set(error, RK_INVALID, "--variant must be faulty or fixed, not '%s'",
                             value);
-    case RK_OPTION_OUT:
-        options->out = value;
+    default:
+        if (entry->most)
+            return read_integer(entry->name, value, entry->least, entry->most, field, error);
+        *(const char **)field = value;
         return RK_OK;
-    case RK_OPTION_BACKEND:
-        options->backend = value;
-        return RK_OK;
-    case RK_OPTION_DEVICE:
-        options->device = value;
-        return RK_OK;
-    case RK_OPTION_GPUS:
-        options->gpus = value;
-        return RK_OK;
-    case RK_OPTION_HOSTFILE:
-        options->hostfile = value;
-        return RK_OK;
-    case RK_OPTION_MPIRUN_ARG:
-        return RK_PUSH(&options->mpirun_arguments, value) ? RK_OK : rk_error_no_memory(error);
-    case RK_OPTION_DB:
-        options->db = value;
-        return RK_OK;
-    case RK_OPTION_JSON:
-    case RK_OPTION_HELP:
-        break;
     }
-    return RK_OK;
 }
 
 // Moves `*next` past the option and its value.
@@ -202,12 +217,7 @@ rk_platform_choice rk_platform_choice_of(const rk_options *options) {
     };
 }
 
-rk_status rk_platform_of(const rk_options *options, int most_ranks, rk_platform *platform,
-                         rk_error *error) {
-    if (rk_find_platform(rk_platform_choice_of(options), most_ranks, platform, error) != RK_OK)
-        return error->status;
-    if (platform->census.first.stands_in)
-        fputs("rankle: warning: this build runs on stand-ins for CUDA and NCCL, and on no GPU\n",
-              stderr);
-    return RK_OK;
+void rk_warn_of_stand_ins(void) {
+    fputs("rankle: warning: this build runs on stand-ins for CUDA and NCCL, and on no GPU\n",
+          stderr);
 }

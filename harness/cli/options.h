@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "harness/launch/platform.h"
+#include "harness/plan/matrix.h"
 
 typedef enum {
     RK_OPTION_TOPOLOGY = 1 << 0,
@@ -24,6 +25,17 @@ typedef enum {
     RK_OPTION_HOSTFILE = 1 << 14,
     RK_OPTION_MPIRUN_ARG = 1 << 15,
     RK_OPTION_GPUS = 1 << 16,
+    RK_OPTION_TRACE = 1 << 17,
+    RK_OPTION_MATRIX = 1 << 18,
+    RK_OPTION_SHARD = 1 << 19,
+    RK_OPTION_REPEAT = 1 << 20,
+    RK_OPTION_FAILED = 1 << 21,
+    RK_OPTION_FAIL_ON_SKIP = 1 << 22,
+    RK_OPTION_RUN = 1 << 23,
+    RK_OPTION_BASELINE = 1 << 24,
+    RK_OPTION_LIST = 1 << 25,
+    RK_OPTION_FORMAT = 1 << 26,
+    RK_OPTION_REPORT_OUT = 1 << 27,
 } rk_option;
 
 #define RK_PLACEMENT_OPTIONS (RK_OPTION_HOSTFILE | RK_OPTION_MPIRUN_ARG)
@@ -31,16 +43,15 @@ typedef enum {
 // What every command that runs a model takes.
 #define RK_JOB_OPTIONS                                                                             \
     (RK_OPTION_SEED | RK_OPTION_BACKEND | RK_OPTION_DEVICE | RK_OPTION_GPUS |                      \
-     RK_PLACEMENT_OPTIONS | RK_OPTION_TIMEOUT | RK_OPTION_JSON)
-
-typedef RK_ARRAY(const char *) rk_words;
+     RK_PLACEMENT_OPTIONS | RK_OPTION_TIMEOUT | RK_OPTION_TRACE | RK_OPTION_JSON)
 
 // What was not given is zero or NULL. Strings point into `arguments`.
 typedef struct {
     char **arguments; // the whole command line, up to a NULL
     rk_words operands, topologies, mpirun_arguments;
     const char *variant, *out, *backend, *device, *gpus, *db, *hostfile;
-    int64_t epochs, seed, seeds, jobs;
+    const char *trace, *matrix, *shard, *baseline, *format;
+    int64_t epochs, seed, seeds, jobs, repeat, run;
     double timeout;
     unsigned given; // of rk_option
 } rk_options;
@@ -52,8 +63,9 @@ void rk_options_close(rk_options *options);
 
 rk_platform_choice rk_platform_choice_of(const rk_options *options);
 
-// The platform that was asked for, if it can be had. It warns of stand-ins.
-rk_status rk_platform_of(const rk_options *options, int most_ranks, rk_platform *platform,
-                         rk_error *error);
+void rk_warn_of_stand_ins(void);
+
+// Of the first of these options.
+const char *rk_option_name(unsigned options);
 
 void rk_print_options(FILE *stream, unsigned allowed);

@@ -1,77 +1,51 @@
 #include "harness/cli/recording.h"
 
-#include <math.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "harness/cli/database.h"
+#include "harness/cli/result.h"
 #include "harness/launch/environment.h"
+#include "harness/timeline/trace.h"
+#include "reports/store/write.h"
 #include "runtime/base/clock.h"
 
 #define DEFAULT_TIMEOUT 30.0
 // With the pool's tick of 20 ms, this leaves the commit time to end within 100 ms.
 #define BATCH_SECONDS 0.05
 
+enum { MOST_TRACED_CELLS = 1000 };
+
 typedef struct {
     rk_recording *recording;
-    rk_platform platform;
+    rk_platform *platforms; // one a plan
+    int at;                 // the plan that is running
     rk_store store;
+    rk_run_key key;
+    rk_trace_file trace;
     RK_ARRAY(rk_cell) cells;     // ended, and not yet committed
-    RK_ARRAY(rk_result) results; // of those cells; each owns its finding and its reason
+    RK_ARRAY(rk_result) results; // of those cells
     double oldest_ended_at;
 } recording_state;
 
-static json_t *finding_json(const rk_finding *finding) {
-    if (finding->kind == RK_NO_FINDING)
-        return NULL;
-    json_t *ranks = json_array();
-    for (int i = 0; i < finding->rank_count; i++)
-        json_array_append_new(ranks, json_integer(finding->ranks[i]));
-    json_t *object =
-        json_pack("{s:s, s:o, s:o, s:i}", "kind", rk_finding_kind_name(finding->kind), "message",
-                  rk_json_text(finding->message), "ranks", ranks, "step", finding->step);
-    if (finding->tensor.text[0])
-        json_object_set_new(object, "tensor", rk_json_text(finding->tensor.text));
-    if (finding->error > 0) {
-        json_object_set_new(object, "error",
-                            isfinite(finding->error) ? json_real(finding->error) : json_null());
-        json_object_set_new(object, "tolerance", json_real(finding->tolerance));
-    }
-    if (finding->group[0]) {
-        json_object_set_new(object, "group", rk_json_text(finding->group));
-        json_object_set_new(object, "sequence", json_integer(finding->sequence));
-    }
-    if (finding->location_count > 0)
-        json_object_set_new(object, "locations", json_array());
-    for (int i = 0; i < finding->location_count; i++)
-        json_array_append_new(json_object_get(object, "locations"),
-                              rk_json_text(finding->locations[i].text));
-    return object;
-}
-
-static void release_result(rk_result *result) {
-    json_decref(result->finding);
-    free((char *)result->reason);
-}
-
-static rk_status store_problem(const recording_state *state, rk_error *error) {
-    return rk_error_set(error, RK_INVALID, "%s", state->store.problem);
-}
-
 static rk_status commit(recording_state *state, rk_error *error) {
     rk_recording *recording = state->recording;
-    bool stored = !recording->database || state->results.count == 0 ||
-                  rk_store_add_results(&state->store, recording->run_id, state->results.items,
-                                       state->results.count);
+    const rk_plan *plan = &recording->matrix->plans.items[state->at];
+    bool stored =
+        !recording->database || state->results.count == 0 ||
+        rk_store_add_results(&state->store, state->key, state->results.items, state->results.count);
     for (int i = 0; i < state->results.count; i++) {
         if (stored)
             rk_tally_add(&recording->tally, &state->results.items[i]);
         if (stored && recording->announce)
-            recording->announce(recording->user, state->cells.items[i], &state->results.items[i]);
-        release_result(&state->results.items[i]);
+            recording->announce(recording->user, plan, state->cells.items[i],
+                                &state->results.items[i]);
+        rk_release_result(&state->results.items[i]);
     }
     state->cells.count = state->results.count = 0;
     fflush(stdout);
-    return stored ? RK_OK : store_problem(state, error);
+    return stored ? RK_OK : rk_store_problem(&state->store, error);
 }
 
 static rk_status commit_if_due(void *user, rk_error *error) {
@@ -80,61 +54,118 @@ static rk_status commit_if_due(void *user, rk_error *error) {
     return due ? commit(state, error) : RK_OK;
 }
 
-static rk_status on_cell(void *user, rk_cell cell, const rk_evidence *evidence,
-                         const rk_outcome *outcome, rk_error *error) {
-    recording_state *state = user;
-    if (state->recording->inspect)
-        state->recording->inspect(state->recording->user, cell, evidence, outcome);
-    rk_finding_kind expected = rk_documented_finding(cell);
-    bool passed = outcome->verdict == RK_VERDICT_PASS;
-    rk_result result = {
-        .case_name = cell.pairing->subject->name,
-        .variant = rk_variant_name(cell.variant),
-        .topology = cell.pairing->topology_text,
-        .backend = state->platform.backend,
-        .device = state->platform.device,
-        .seed = cell.seed,
-        .verdict = rk_verdict_name(outcome->verdict),
-        .expected = expected == RK_NO_FINDING ? NULL : rk_finding_kind_name(expected),
-        .finding = finding_json(&outcome->examination.finding),
-        .reason = passed ? NULL : strdup(outcome->reason),
-        .seconds = outcome->seconds,
-        .has_costs = outcome->cost.known,
-        .compute_seconds = outcome->cost.compute_seconds,
-        .communication_seconds = outcome->cost.communication_seconds,
-        .bytes_moved = outcome->cost.bytes,
-        .unchecked = outcome->examination.unchecked,
-    };
-    if (state->results.count == 0)
-        state->oldest_ended_at = rk_now();
-    if ((passed || result.reason) && RK_PUSH(&state->cells, cell) &&
-        RK_PUSH(&state->results, result))
-        return commit_if_due(state, error);
-    release_result(&result);
-    return rk_error_no_memory(error);
+static void trace_cell(recording_state *state, const rk_result *result, const rk_evidence *evidence,
+                       const rk_outcome *outcome) {
+    char title[512] = "";
+    rk_text_append(title, sizeof title, "%s %s %s %s/%s seed %" PRId64, result->case_name,
+                   result->variant, result->topology, result->backend, result->device,
+                   result->seed);
+    rk_trace_file_add(&state->trace, title, &evidence->job, &outcome->examination.finding,
+                      rk_platform_is_elsewhere(&state->platforms[state->at]));
 }
 
-static bool begin_run(recording_state *state) {
+static rk_status on_cell(void *user, rk_cell cell, const rk_evidence *evidence,
+                         const rk_outcome *judged, rk_error *error) {
+    recording_state *state = user;
+    const rk_recording *recording = state->recording;
+    const rk_platform *platform = &state->platforms[state->at];
+    rk_outcome outcome = *judged;
+    if (outcome.verdict == RK_VERDICT_SKIP && (recording->options->given & RK_OPTION_FAIL_ON_SKIP))
+        rk_set_verdict(&outcome, RK_VERDICT_FAIL, "skipped, which --fail-on-skip forbids: %s",
+                       judged->reason);
+    if (recording->inspect)
+        recording->inspect(recording->user, cell, evidence, &outcome);
+    if (state->results.count == 0)
+        state->oldest_ended_at = rk_now();
+    rk_result result;
+    if (!rk_make_result(&result, cell, platform->backend, platform->device, evidence, &outcome) ||
+        !RK_PUSH(&state->cells, cell) || !RK_PUSH(&state->results, result)) {
+        rk_release_result(&result);
+        return rk_error_no_memory(error);
+    }
+    trace_cell(state, &result, evidence, &outcome);
+    return commit_if_due(state, error);
+}
+
+// In a matrix of several platforms, an option goes to those that it is for.
+static rk_platform_choice choice_for(const rk_options *options, const rk_plan *plan,
+                                     bool is_alone) {
+    rk_platform_choice choice = rk_platform_choice_of(options);
+    choice.backend = plan->backend;
+    choice.device = plan->device;
+    if (!is_alone && strcmp(plan->device, "cuda") != 0)
+        choice.gpus = NULL;
+    if (!is_alone && strcmp(plan->backend, "sim") == 0)
+        choice.placement = (rk_placement){0};
+    return choice;
+}
+
+static rk_status find_platform(rk_recording *recording, rk_plan *plan, rk_platform *platform,
+                               rk_error *error) {
+    rk_platform_choice choice =
+        choice_for(recording->options, plan, recording->matrix->plans.count == 1);
+    rk_status status = rk_find_platform(choice, rk_plan_demand_of(plan).ranks, platform, error);
+    bool is_lacking = status == RK_SYSTEM && recording->may_lack;
+    if (status != RK_OK && !is_lacking)
+        return status;
+    if (is_lacking)
+        *platform = (rk_platform){.backend = plan->backend, .device = plan->device};
+    recording->used_stand_ins = recording->used_stand_ins || platform->census.first.stands_in;
+    RK_EACH(pairing, plan->pairings) {
+        rk_label refusal =
+            rk_platform_refusal(platform, rk_world_size(&pairing->topology), pairing->topology.dev);
+        const char *reason = is_lacking ? error->message : refusal.text;
+        if (reason[0] && !(pairing->unfit = strdup(reason)))
+            return rk_error_no_memory(error);
+    }
+    return RK_OK;
+}
+
+static rk_status begin_run(recording_state *state, rk_error *error) {
     rk_recording *recording = state->recording;
+    const rk_matrix *matrix = recording->matrix;
     char command[4096] = "";
     for (char **word = recording->options->arguments; *word; word++)
         rk_text_append(command, sizeof command, "%s%s", command[0] ? " " : "", *word);
     rk_environment environment;
-    rk_describe_environment(&environment, &state->platform);
+    rk_describe_environment(&environment, state->platforms, matrix->plans.count,
+                            (int)recording->options->jobs);
+    RK_ARRAY(rk_case_note) cases = {0};
+    bool has_room = true;
+    RK_EACH(plan, matrix->plans)
+        RK_EACH(pairing, plan->pairings) {
+            const rk_case *subject = pairing->subject;
+            if (pairing == plan->pairings.items || subject != pairing[-1].subject)
+                has_room =
+                    has_room && RK_PUSH(&cases, (rk_case_note){subject->name, subject->family,
+                                                               subject->source, subject->summary});
+        }
     rk_run_header header = {
         .command = command,
         .commit = environment.commit,
         .host = environment.host.text,
+        .matrix = matrix->digest.text,
+        .planned_cells = matrix->cells,
+        .shard = matrix->shard.number,
+        .shard_count = matrix->shard.count,
+        .timeout = recording->options->timeout,
         .facts = environment.facts,
         .fact_count = environment.fact_count,
-        .planned_cells = rk_plan_size(recording->plan),
+        .cases = cases.items,
+        .case_count = cases.count,
     };
-    return rk_store_open(&state->store, recording->database) &&
-           rk_store_begin_run(&state->store, &header, &recording->run_id);
+    bool begun = has_room && rk_store_open(&state->store, recording->database, RK_STORE_WRITE) &&
+                 rk_store_begin_run(&state->store, &header, &state->key);
+    free(cases.items);
+    recording->run_id = begun ? state->key.run_id : 0;
+    return begun      ? RK_OK
+           : has_room ? rk_store_problem(&state->store, error)
+                      : rk_error_no_memory(error);
 }
 
-static int choose_workers(const rk_recording *recording, const rk_platform *platform) {
-    rk_plan_demand demand = rk_plan_demand_of(recording->plan);
+static int choose_workers(const rk_recording *recording, const rk_plan *plan,
+                          const rk_platform *platform) {
+    rk_plan_demand demand = rk_plan_demand_of(plan);
     int workers = rk_platform_workers(platform, recording->workers, demand.ranks, demand.devices);
     if (workers < recording->workers)
         fprintf(stderr, "rankle: warning: running %s at once, not %d, so that no two share a GPU\n",
@@ -142,55 +173,73 @@ static int choose_workers(const rk_recording *recording, const rk_platform *plat
     return workers;
 }
 
-static rk_status run(recording_state *state, rk_error *error) {
-    rk_recording *recording = state->recording;
-    const rk_options *options = recording->options;
-    if (rk_platform_of(options, rk_plan_demand_of(recording->plan).ranks, &state->platform,
-                       error) != RK_OK)
-        return error->status;
-    recording->device = state->platform.device;
-    RK_EACH(pairing, recording->plan->pairings)
-        pairing->unfit = rk_platform_refusal(&state->platform, rk_world_size(&pairing->topology),
-                                             pairing->topology.dev);
-    if (recording->database && !begin_run(state))
-        return store_problem(state, error);
+static rk_status run_plan(recording_state *state, rk_error *error) {
+    const rk_recording *recording = state->recording;
+    const rk_plan *plan = &recording->matrix->plans.items[state->at];
     rk_launch launch = {
-        .plan = recording->plan,
-        .platform = state->platform,
-        .workers = choose_workers(recording, &state->platform),
-        .timeout = options->timeout > 0 ? options->timeout : DEFAULT_TIMEOUT,
+        .plan = plan,
+        .platform = state->platforms[state->at],
+        .workers = choose_workers(recording, plan, &state->platforms[state->at]),
+        .timeout = recording->options->timeout > 0 ? recording->options->timeout : DEFAULT_TIMEOUT,
         .on_cell = on_cell,
         .tick = commit_if_due,
         .user = state,
     };
     rk_status status = rk_launch_plan(&launch, error);
-    if (commit(state, error) != RK_OK)
+    return commit(state, error) == RK_OK ? status : error->status;
+}
+
+static rk_status run(recording_state *state, rk_error *error) {
+    rk_recording *recording = state->recording;
+    rk_matrix *matrix = recording->matrix;
+    for (int i = 0; i < matrix->plans.count; i++)
+        if (find_platform(recording, &matrix->plans.items[i], &state->platforms[i], error) != RK_OK)
+            return error->status;
+    if (recording->used_stand_ins)
+        rk_warn_of_stand_ins();
+    if (rk_trace_file_open(&state->trace, recording->options->trace, error) != RK_OK ||
+        (recording->database && begin_run(state, error) != RK_OK))
         return error->status;
-    if (status == RK_OK && recording->database &&
-        !rk_store_finish_run(&state->store, recording->run_id))
-        return store_problem(state, error);
-    return status;
+    for (; state->at < matrix->plans.count; state->at++)
+        if (run_plan(state, error) != RK_OK)
+            return error->status;
+    if (recording->database && !rk_store_finish_run(&state->store, state->key))
+        return rk_store_problem(&state->store, error);
+    return RK_OK;
 }
 
 rk_status rk_record_run(rk_recording *recording, rk_error *error) {
-    recording_state state = {.recording = recording};
-    rk_status status = run(&state, error);
+    const char *trace = recording->options->trace;
+    if (trace && recording->matrix->samples > MOST_TRACED_CELLS)
+        return rk_error_set(error, RK_INVALID,
+                            "--trace takes at most %d cells, and these are %" PRId64
+                            "; choose fewer",
+                            MOST_TRACED_CELLS, recording->matrix->samples);
+    if (trace && recording->database && rk_is_same_file(trace, recording->database))
+        return rk_error_set(error, RK_INVALID, "cannot write %s: it is the database", trace);
+    recording_state state = {.recording = recording,
+                             .platforms =
+                                 calloc(recording->matrix->plans.count + 1, sizeof(rk_platform))};
+    rk_status status = state.platforms ? run(&state, error) : rk_error_no_memory(error);
+    status = rk_trace_file_close(&state.trace, status, error);
     rk_store_close(&state.store);
+    free(state.platforms);
     free(state.cells.items);
     free(state.results.items);
     return status;
 }
 
-rk_invocation rk_invocation_of(const rk_options *options) {
+rk_invocation rk_invocation_of(const rk_options *options, const rk_plan *plan) {
+    rk_platform_choice choice = choice_for(options, plan, false);
     return (rk_invocation){
         .program = options->arguments[0],
         .timeout = options->timeout,
-        .backend = options->backend,
-        .device = options->device,
-        .gpus = options->gpus,
-        .hostfile = options->hostfile,
-        .mpirun_arguments = options->mpirun_arguments.items,
-        .mpirun_argument_count = options->mpirun_arguments.count,
+        .backend = choice.backend,
+        .device = choice.device,
+        .gpus = choice.gpus,
+        .hostfile = choice.placement.hostfile,
+        .mpirun_arguments = choice.placement.arguments,
+        .mpirun_argument_count = choice.placement.argument_count,
     };
 }
 

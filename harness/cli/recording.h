@@ -1,34 +1,35 @@
-// What `run` and `repro` share: launching a plan, and storing each cell before it is announced.
+// What `run` and `repro` share: launching a matrix, and storing each cell before it is announced.
 #pragma once
 
 #include "harness/cli/command.h"
 #include "harness/launch/cell.h"
-#include "reports/store.h"
 #include "reports/summary.h"
 
 typedef struct {
     const rk_options *options;
-    rk_plan *plan;        // gets the pairings marked that the platform cannot take
+    rk_matrix *matrix;    // gets the pairings marked that this machine cannot take
     const char *database; // NULL to store nothing
     int workers;          // 0 for as many as suit the platform
+    bool may_lack;        // whether a platform that cannot be had gives skips, and not a failure
 
     // Both are optional. The first gets a cell as soon as it is judged, while its evidence is at
     // hand; the second once it is committed, at most 100 ms later.
     void (*inspect)(void *user, rk_cell cell, const rk_evidence *evidence,
                     const rk_outcome *outcome);
-    void (*announce)(void *user, rk_cell cell, const rk_result *result);
+    void (*announce)(void *user, const rk_plan *plan, rk_cell cell, const rk_result *result);
     void *user;
 
     // Results.
-    const char *device;
     int64_t run_id;
     rk_tally tally;
+    bool used_stand_ins;
 } rk_recording;
 
 // After an interruption, the cells that had ended are stored and announced all the same.
 rk_status rk_record_run(rk_recording *recording, rk_error *error);
 
-rk_invocation rk_invocation_of(const rk_options *options);
+// For replaying a cell of this plan.
+rk_invocation rk_invocation_of(const rk_options *options, const rk_plan *plan);
 
 // Success needs a cell that passed, and none that failed.
 rk_exit_code rk_exit_code_of(const rk_tally *tally);

@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "harness/cli/choice.h"
 #include "harness/cli/explain.h"
 #include "harness/cli/recording.h"
 
@@ -54,14 +55,14 @@ static void tell(void *user, rk_cell cell, const rk_evidence *evidence, const rk
         rk_explain(terminal, &evidence->job, &outcome->examination);
 }
 
-static void print_json(void *user, rk_cell cell, const rk_result *result) {
+static void print_json(void *user, const rk_plan *plan, rk_cell cell, const rk_result *result) {
     (void)user;
+    (void)plan;
     (void)cell;
     rk_print_json_line(stdout, rk_result_json(result));
 }
 
-static rk_status make_plan(const rk_options *options, rk_plan *plan, rk_error *error) {
-    *plan = rk_new_plan(options->seed);
+static rk_status make_matrix(const rk_options *options, rk_matrix *matrix, rk_error *error) {
     if (options->operands.count != 1)
         return rk_error_set(error, RK_INVALID,
                             "repro takes one case: rankle repro CASE; `rankle list` shows them");
@@ -71,11 +72,18 @@ static rk_status make_plan(const rk_options *options, rk_plan *plan, rk_error *e
         status = rk_error_set(error, RK_INVALID,
                               "'%s' matches %d cases, such as %s, and repro takes one",
                               options->operands.items[0], cases.count, cases.items[0]->name);
-    if (status == RK_OK)
-        status = rk_plan_add(plan, cases.items[0],
-                             options->topologies.count ? options->topologies.items
-                                                       : cases.items[0]->topologies,
-                             1, error);
+    if (status == RK_OK) {
+        rk_selection one = {
+            .patterns = options->operands,
+            .backends = RK_WORDS_OF(options->backend),
+            .devices = RK_WORDS_OF(options->device),
+            .topologies = options->topologies.count ? options->topologies
+                                                    : RK_WORDS_OF(cases.items[0]->topologies[0]),
+            .seeds = {&(rk_seeds){options->seed, 1}, 1, 0},
+        };
+        status = rk_matrix_add(matrix, &one, &(rk_sieve){0}, error);
+        rk_matrix_seal(matrix, RK_WHOLE, 1);
+    }
     free(cases.items);
     return status;
 }
@@ -83,26 +91,29 @@ static rk_status make_plan(const rk_options *options, rk_plan *plan, rk_error *e
 static rk_status repro(const rk_options *options, rk_exit_code *code, rk_error *error) {
     bool json = options->given & RK_OPTION_JSON;
     rk_terminal terminal = rk_terminal_for(stdout);
-    rk_plan plan;
+    rk_matrix matrix = {0};
     rk_recording recording = {
         .options = options,
-        .plan = &plan,
+        .matrix = &matrix,
         .database = options->db,
         .workers = 1,
         .inspect = json ? NULL : tell,
         .announce = json ? print_json : NULL,
         .user = &terminal,
     };
-    rk_status status = make_plan(options, &plan, error);
+    rk_status status = make_matrix(options, &matrix, error);
     if (status == RK_OK)
         status = rk_record_run(&recording, error);
     if (status == RK_OK && !json) {
-        puts("\nReplay it with:");
-        rk_print_replay(stdout, rk_invocation_of(options), plan.pairings.items[0].subject->name,
-                        plan.pairings.items[0].topology_text, options->seed);
+        const rk_plan *plan = &matrix.plans.items[0];
+        fputs("\nReplay it with:\n  ", stdout);
+        rk_write_replay(stdout, rk_invocation_of(options, plan),
+                        plan->pairings.items[0].subject->name,
+                        plan->pairings.items[0].topology_text, options->seed);
+        putchar('\n');
     }
     *code = rk_exit_code_of(&recording.tally);
-    rk_plan_close(&plan);
+    rk_matrix_close(&matrix);
     return status;
 }
 

@@ -2,12 +2,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "harness/cli/choice.h"
+#include "harness/cli/database.h"
 #include "harness/cli/recording.h"
+#include "reports/formats/formats.h"
 #include "runtime/base/clock.h"
 
 typedef struct {
     rk_recording recording;
-    rk_summary_row *rows; // one a pairing
+    rk_summary_row *rows; // one a pairing, plan after plan
     rk_terminal progress;
     bool json;
 } run_state;
@@ -15,6 +18,7 @@ typedef struct {
 static void erase_progress(const run_state *run) {
     if (run->progress.interactive && !run->json)
         fputs("\r\033[K", stderr);
+    fflush(stderr);
 }
 
 // One line, redrawn.
@@ -29,81 +33,111 @@ static void draw_progress(const run_state *run, int64_t done, int64_t total) {
                               tally->failed + tally->errors, run->progress.plain)
                       .text
                 : "");
+    fflush(stderr);
 }
 
-static void announce(void *user, rk_cell cell, const rk_result *result) {
-    run_state *run = user;
-    const rk_plan *plan = run->recording.plan;
-    int64_t done = rk_tally_total(&run->recording.tally);
+static void log_progress(const run_state *run, const rk_result *result, int64_t done,
+                         int64_t total) {
     const char *kind = rk_result_finding_kind(result);
-    rk_summary_add(&run->rows[cell.pairing - plan->pairings.items], result);
+    rk_label platform = run->recording.matrix->plans.count > 1
+                            ? rk_label_of(" %s/%s", result->backend, result->device)
+                            : (rk_label){""};
+    fprintf(stderr, "[%" PRId64 "/%" PRId64 "] %s %s %s %s%s seed %" PRId64 "%s%s (%.1f ms)\n",
+            done, total, result->verdict, result->case_name, result->variant, result->topology,
+            platform.text, result->seed, kind ? ": " : "", kind ? kind : "", 1e3 * result->seconds);
+}
+
+// With the end of the plans, the end of the rows.
+static int first_row_of(const rk_matrix *matrix, const rk_plan *plan) {
+    int row = 0;
+    for (const rk_plan *earlier = matrix->plans.items; earlier < plan; earlier++)
+        row += earlier->pairings.count;
+    return row;
+}
+
+static void announce(void *user, const rk_plan *plan, rk_cell cell, const rk_result *result) {
+    run_state *run = user;
+    const rk_matrix *matrix = run->recording.matrix;
+    int64_t done = rk_tally_total(&run->recording.tally);
+    rk_summary_add(&run->rows[first_row_of(matrix, plan) + (cell.pairing - plan->pairings.items)],
+                   result);
     if (run->json)
         rk_print_json_line(stdout, rk_result_json(result));
     else if (run->progress.interactive)
-        draw_progress(run, done, rk_plan_size(plan));
+        draw_progress(run, done, matrix->samples);
     else
-        fprintf(stderr, "[%" PRId64 "/%" PRId64 "] %s %s %s %s seed %" PRId64 "%s%s (%.1f ms)\n",
-                done, rk_plan_size(plan), result->verdict, result->case_name, result->variant,
-                result->topology, result->seed, kind ? ": " : "", kind ? kind : "",
-                1e3 * result->seconds);
+        log_progress(run, result, done, matrix->samples);
 }
 
-static rk_status make_plan(const rk_options *options, rk_plan *plan, rk_error *error) {
-    *plan = rk_new_plan(options->seed);
-    if (options->seeds)
-        plan->seeds = (int)options->seeds;
-    if (options->variant) {
-        plan->variants[0] =
-            strcmp(options->variant, rk_variant_name(RK_FAULTY)) == 0 ? RK_FAULTY : RK_FIXED;
-        plan->variant_count = 1;
+// The samples of a cell come together only in the database.
+static rk_status print_flaky_cells(const rk_terminal *terminal, const rk_recording *recording,
+                                   rk_error *error) {
+    rk_store store;
+    rk_report report = {0};
+    bool loaded = rk_store_open(&store, recording->database, RK_STORE_READ) &&
+                  rk_report_open(&report, &store, recording->run_id, RK_NO_BASELINE);
+    if (loaded && report.comparison.counts[RK_FLAKY]) {
+        rk_print_section(terminal, &report, RK_FLAKY);
+        fputc('\n', terminal->stream);
     }
-    rk_case_list cases;
-    rk_status status =
-        rk_select_cases(options->operands.items, options->operands.count, &cases, error);
-    for (int i = 0; status == RK_OK && i < cases.count; i++)
-        status = rk_plan_add(plan, cases.items[i], options->topologies.items,
-                             options->topologies.count, error);
-    free(cases.items);
-    return status;
+    rk_report_close(&report);
+    rk_store_close(&store);
+    return loaded ? RK_OK : rk_store_problem(&store, error);
 }
 
-static void print_ending(const run_state *run, double seconds) {
+static rk_status print_ending(const run_state *run, double seconds, rk_error *error) {
     const rk_recording *recording = &run->recording;
+    const rk_matrix *matrix = recording->matrix;
     rk_terminal terminal = rk_terminal_for(run->json ? stderr : stdout);
-    if (!run->json)
-        rk_print_summary(&terminal, run->rows, recording->plan->pairings.count,
-                         rk_invocation_of(recording->options));
-    rk_print_tally(&terminal, &recording->tally);
-    if (strcmp(recording->device, RK_STAND_IN_DEVICE) == 0)
-        fputs(" on stand-ins for GPUs", terminal.stream);
-    fprintf(terminal.stream, " in %.2f s, stored as run %" PRId64 " of %s\n", seconds,
+    RK_EACH(plan, matrix->plans) {
+        if (run->json || rk_plan_size(plan) == 0)
+            continue;
+        if (matrix->plans.count > 1)
+            printf("%s== %s on %s%s\n", terminal.bold, plan->backend, plan->device, terminal.plain);
+        rk_print_summary(&terminal, run->rows + first_row_of(matrix, plan), plan->pairings.count,
+                         rk_invocation_of(recording->options, plan));
+    }
+    if (matrix->repeats > 1 && print_flaky_cells(&terminal, recording, error) != RK_OK)
+        return error->status;
+    rk_print_tally(&terminal, &recording->tally, matrix->repeats > 1 ? "sample" : "cell");
+    fprintf(terminal.stream, "%s in %.2f s, stored as %srun %" PRId64 " of %s\n",
+            recording->used_stand_ins ? " on stand-ins for GPUs" : "", seconds,
+            matrix->shard.count > 1
+                ? rk_label_of("shard %d/%d in ", matrix->shard.number, matrix->shard.count).text
+                : "",
             recording->run_id, recording->database);
+    return RK_OK;
 }
 
-static rk_status run_plan(const rk_options *options, rk_plan *plan, rk_exit_code *code,
-                          rk_error *error) {
+static rk_status run_matrix(const rk_options *options, rk_matrix *matrix, rk_exit_code *code,
+                            rk_error *error) {
     run_state run = {
         .recording = {.options = options,
-                      .plan = plan,
-                      .database = options->db ? options->db : "rankle.db",
+                      .matrix = matrix,
+                      .database = rk_database_of(options),
                       .workers = (int)options->jobs,
+                      .may_lack = options->matrix && !options->backend && !options->device &&
+                                  !options->gpus,
                       .announce = announce,
                       .user = &run},
-        .rows = calloc(plan->pairings.count + 1, sizeof(rk_summary_row)),
+        .rows = calloc(first_row_of(matrix, matrix->plans.items + matrix->plans.count) + 1,
+                       sizeof(rk_summary_row)),
         .progress = rk_terminal_for(stderr),
         .json = options->given & RK_OPTION_JSON,
     };
     if (!run.rows)
         return rk_error_no_memory(error);
-    for (int i = 0; i < plan->pairings.count; i++) {
-        run.rows[i].case_name = plan->pairings.items[i].subject->name;
-        run.rows[i].topology = plan->pairings.items[i].topology_text;
-    }
+    rk_summary_row *row = run.rows;
+    RK_EACH(plan, matrix->plans)
+        RK_EACH(pairing, plan->pairings) {
+            row->case_name = pairing->subject->name;
+            row++->topology = pairing->topology_text;
+        }
     double start = rk_now();
     rk_status status = rk_record_run(&run.recording, error);
     erase_progress(&run);
     if (status == RK_OK)
-        print_ending(&run, rk_now() - start);
+        status = print_ending(&run, rk_now() - start, error);
     if (status == RK_ABORTED && run.recording.run_id)
         rk_error_set(error, status, "interrupted; %s stored as run %" PRId64 " of %s",
                      rk_count_label(rk_tally_total(&run.recording.tally), "cell").text,
@@ -116,11 +150,11 @@ static rk_status run_plan(const rk_options *options, rk_plan *plan, rk_exit_code
 }
 
 static rk_status run(const rk_options *options, rk_exit_code *code, rk_error *error) {
-    rk_plan plan;
-    rk_status status = make_plan(options, &plan, error);
+    rk_cell_choice choice;
+    rk_status status = rk_choose_cells(&choice, options, error);
     if (status == RK_OK)
-        status = run_plan(options, &plan, code, error);
-    rk_plan_close(&plan);
+        status = run_matrix(options, &choice.matrix, code, error);
+    rk_cell_choice_close(&choice);
     return status;
 }
 
@@ -133,8 +167,11 @@ const rk_command rk_run_command = {
                    "A cell passes if its bug shows where the case says it does, and nowhere else.",
     .examples = "  rankle run\n"
                 "  rankle run 'pipeline-*' --topology pp=4,accum=8 --topology dp=2,pp=2\n"
-                "  rankle run --variant fixed --seeds 20 --json\n",
+                "  rankle run --variant fixed --seeds 20 --json\n"
+                "  rankle run --matrix ci/full.yaml --shard 2/3 --db shard-2.db\n"
+                "  rankle run --failed --repeat 10\n",
     .options = RK_JOB_OPTIONS | RK_OPTION_TOPOLOGIES | RK_OPTION_VARIANT | RK_OPTION_SEEDS |
-               RK_OPTION_JOBS | RK_OPTION_DB,
+               RK_OPTION_MATRIX | RK_OPTION_SHARD | RK_OPTION_REPEAT | RK_OPTION_FAILED |
+               RK_OPTION_FAIL_ON_SKIP | RK_OPTION_JOBS | RK_OPTION_DB,
     .run = run,
 };

@@ -42,11 +42,15 @@ static rk_status train(const rk_options *options, rk_exit_code *code, rk_error *
         .epochs = options->epochs ? (int)options->epochs : 1,
         .timeout = options->timeout,
         .out = options->out,
+        .trace = options->trace,
     };
     if (rk_parse_topology(options->topologies.count ? options->topologies.items[0] : "dp=1",
                           &topology, error) != RK_OK ||
-        rk_platform_of(options, rk_world_size(&topology), &training.platform, error) != RK_OK)
+        rk_find_platform(rk_platform_choice_of(options), rk_world_size(&topology),
+                         &training.platform, error) != RK_OK)
         return error->status;
+    if (training.platform.census.first.stands_in)
+        rk_warn_of_stand_ins();
     rk_label refusal =
         rk_platform_refusal(&training.platform, rk_world_size(&topology), topology.dev);
     if (refusal.text[0])

@@ -49,7 +49,7 @@ void rk_play_cell(rk_cell cell, rk_platform *platform, rk_journal *journal) {
                     .variant = RK_FIXED,
                     .topology = &pairing->topology,
                     .seed = cell.seed};
-    if (rk_reason_to_skip(cell) || pairing->unfit.text[0] || !play_references(play, journal))
+    if (rk_reason_to_skip(cell) || pairing->unfit || !play_references(play, journal))
         return;
     play.variant = cell.variant;
     rk_job job = rk_job_for(&pairing->topology);

@@ -3,6 +3,7 @@
 #include <jansson.h>
 #include <sqlite3.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/utsname.h>
 #include <yaml.h>
 
@@ -36,16 +37,31 @@ const char *rk_build_commit(void) {
     return RK_COMMIT;
 }
 
-// An empty value is of something that the run does not use.
+// An empty value is of something that the run does not use. Of two with one name, the first stays.
 static void add_fact(rk_environment *environment, const char *name, const char *value) {
+    for (int i = 0; i < environment->fact_count; i++)
+        if (strcmp(environment->facts[i].name, name) == 0)
+            return;
     if (!value[0])
         return;
     int index = environment->fact_count++;
     environment->values[index] = rk_label_of("%s", value);
-    environment->facts[index] = (rk_fact){name, environment->values[index].text};
+    environment->facts[index] = (rk_fact){.name = name, .value = environment->values[index].text};
 }
 
-void rk_describe_environment(rk_environment *environment, const rk_platform *platform) {
+static void add_platform(rk_environment *environment, const rk_platform *platform) {
+    add_fact(environment, "mpi", platform->cluster.mpirun.version.text);
+
+    const rk_census *census = &platform->census;
+    add_fact(environment, "gpu", census->first.models.text);
+    add_fact(environment, "gpu_count", census->gpus ? rk_label_of("%d", census->gpus).text : "");
+    add_fact(environment, "driver", census->first.driver.text);
+    add_fact(environment, "cuda", census->first.cuda.text);
+    add_fact(environment, "nccl", census->first.nccl.text);
+}
+
+void rk_describe_environment(rk_environment *environment, const rk_platform *platforms, int count,
+                             int jobs) {
     struct utsname names = {0};
     uname(&names);
     *environment = (rk_environment){.commit = RK_COMMIT, .host = rk_label_of("%s", names.nodename)};
@@ -58,12 +74,7 @@ void rk_describe_environment(rk_environment *environment, const rk_platform *pla
     add_fact(environment, "sqlite", sqlite3_libversion());
     add_fact(environment, "jansson", jansson_version_str());
     add_fact(environment, "libyaml", yaml_get_version_string());
-    add_fact(environment, "mpi", platform->cluster.mpirun.version.text);
-
-    const rk_census *census = &platform->census;
-    add_fact(environment, "gpu", census->first.models.text);
-    add_fact(environment, "gpu_count", census->gpus ? rk_label_of("%d", census->gpus).text : "");
-    add_fact(environment, "driver", census->first.driver.text);
-    add_fact(environment, "cuda", census->first.cuda.text);
-    add_fact(environment, "nccl", census->first.nccl.text);
+    add_fact(environment, "jobs", jobs ? rk_label_of("%d", jobs).text : "");
+    for (int i = 0; i < count; i++)
+        add_platform(environment, &platforms[i]);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "harness/launch/platform.h"
-#include "reports/store.h"
+#include "reports/run.h"
 
 enum { RK_ENVIRONMENT_FACTS = 16 };
 
@@ -14,6 +14,8 @@ typedef struct {
     int fact_count;
 } rk_environment;
 
-void rk_describe_environment(rk_environment *environment, const rk_platform *platform);
+// `jobs` is the number of cells at once that was asked for, or 0.
+void rk_describe_environment(rk_environment *environment, const rk_platform *platforms, int count,
+                             int jobs);
 
 const char *rk_build_commit(void);

@@ -5,6 +5,7 @@
 #include "harness/cluster/channel.h"
 #include "harness/gpu/list.h"
 #include "harness/launch/pool.h"
+#include "reports/result.h"
 #include "runtime/base/clock.h"
 #include "runtime/comm/sim/sim.h"
 #include "runtime/device/cpu/cpu.h"
@@ -82,6 +83,10 @@ bool rk_platform_has_gpus(const rk_platform *platform) {
     return platform->cluster.mpirun.gpus.use != RK_NO_GPUS;
 }
 
+bool rk_platform_is_elsewhere(const rk_platform *platform) {
+    return platform->has_cluster && rk_may_use_other_hosts(&platform->cluster.mpirun.placement);
+}
+
 static bool can_share_gpus(const rk_platform *platform) {
     return platform->cluster.mpirun.gpus.use != RK_WITH_NCCL;
 }
@@ -101,8 +106,7 @@ static int how_many_fit(int room, int each) {
 }
 
 int rk_platform_workers(const rk_platform *platform, int wanted, int ranks, int devices) {
-    bool elsewhere =
-        platform->has_cluster && rk_may_use_other_hosts(&platform->cluster.mpirun.placement);
+    bool elsewhere = rk_platform_is_elsewhere(platform);
     int filling =
         elsewhere ? 1 : how_many_fit(rk_available_cores(), platform->has_cluster ? ranks : 1);
     int workers = wanted ? wanted : filling;

@@ -20,9 +20,6 @@ typedef struct {
     rk_gpu_session session; // a worker's, for simulated ranks
 } rk_platform;
 
-// What `device` is where the plugins were built on the tests' stand-ins.
-#define RK_STAND_IN_DEVICE "cuda-stand-in"
-
 // `sim` and `cpu`.
 rk_platform rk_default_platform(void);
 
@@ -32,6 +29,9 @@ rk_status rk_find_platform(rk_platform_choice choice, int most_ranks, rk_platfor
                            rk_error *error);
 
 bool rk_platform_has_gpus(const rk_platform *platform);
+
+// Whether its ranks may be on other hosts.
+bool rk_platform_is_elsewhere(const rk_platform *platform);
 
 // Why the platform cannot take a job of this size. Empty if it can.
 rk_label rk_platform_refusal(const rk_platform *platform, int ranks, int devices);

@@ -5,15 +5,14 @@
 
 #include "harness/plan/topology_text.h"
 
-rk_plan rk_new_plan(int64_t seed) {
-    return (rk_plan){
-        .variants = {RK_FAULTY, RK_FIXED}, .variant_count = 2, .first_seed = seed, .seeds = 1};
-}
-
 void rk_plan_close(rk_plan *plan) {
-    RK_EACH(pairing, plan->pairings)
+    RK_EACH(pairing, plan->pairings) {
         free(pairing->topology_text);
+        free(pairing->unfit);
+    }
     free(plan->pairings.items);
+    free(plan->keys.items);
+    free(plan->stretches.items);
 }
 
 static rk_prediction predict(const rk_case *subject, const rk_topology *topology) {
@@ -28,46 +27,96 @@ static rk_topology_text format_for(const rk_case *subject, rk_topology topology)
     return rk_format_topology(&topology);
 }
 
-static bool is_listed(const rk_case *subject, const char *canonical) {
+bool rk_is_same_topology(const rk_case *subject, const rk_topology *a, const rk_topology *b) {
+    return strcmp(format_for(subject, *a).text, format_for(subject, *b).text) == 0;
+}
+
+static bool is_listed(const rk_case *subject, const rk_topology *topology) {
     for (int i = 0; i < RK_MAX_CASE_TOPOLOGIES && subject->topologies[i]; i++) {
         rk_topology listed;
         rk_error ignored;
         if (rk_parse_topology(subject->topologies[i], &listed, &ignored) == RK_OK &&
-            strcmp(format_for(subject, listed).text, canonical) == 0)
+            rk_is_same_topology(subject, &listed, topology))
             return true;
     }
     return false;
 }
 
-static rk_status add_pairing(rk_plan *plan, const rk_case *subject, const char *text,
-                             rk_error *error) {
-    rk_pairing pairing = {.subject = subject};
-    if (rk_parse_topology(text, &pairing.topology, error) != RK_OK)
-        return error->status;
-    rk_topology_text canonical = format_for(subject, pairing.topology);
-    RK_EACH(known, plan->pairings)
-        if (known->subject == subject && strcmp(known->topology_text, canonical.text) == 0)
-            return RK_OK;
+// The pairing's index, or -1 after a failure.
+static int pair(rk_plan *plan, const rk_case *subject, const rk_topology *topology,
+                rk_error *error) {
+    rk_topology_text canonical = format_for(subject, *topology);
+    uint64_t key =
+        rk_rng_for(rk_rng_for(0, subject->name ? subject->name : "").key, canonical.text).key;
+    for (int i = plan->keys.count - 1; i >= 0; i--)
+        if (plan->keys.items[i] == key)
+            return i;
+    if (plan->pairings.count == RK_MAX_PAIRINGS) {
+        rk_error_set(error, RK_INVALID, "a run has at most %d pairs of case and topology",
+                     RK_MAX_PAIRINGS);
+        return -1;
+    }
+    rk_pairing pairing = {
+        .subject = subject, .topology = *topology, .is_listed = is_listed(subject, topology)};
     if (pairing.topology.batch == 0)
         pairing.topology.batch = subject->batch;
     pairing.prediction = predict(subject, &pairing.topology);
-    pairing.is_listed = is_listed(subject, canonical.text);
     pairing.topology_text = strdup(canonical.text);
-    if (pairing.topology_text && RK_PUSH(&plan->pairings, pairing))
-        return RK_OK;
+    if (pairing.topology_text && RK_PUSH(&plan->keys, key) && RK_PUSH(&plan->pairings, pairing))
+        return plan->pairings.count - 1;
     free(pairing.topology_text);
-    return rk_error_no_memory(error);
+    rk_error_no_memory(error);
+    return -1;
 }
 
-rk_status rk_plan_add(rk_plan *plan, const rk_case *subject, const char *const *topologies,
-                      int count, rk_error *error) {
-    for (int i = 0; i < count; i++)
-        if (add_pairing(plan, subject, topologies[i], error) != RK_OK)
-            return error->status;
-    for (int i = 0; count == 0 && i < RK_MAX_CASE_TOPOLOGIES && subject->topologies[i]; i++)
-        if (add_pairing(plan, subject, subject->topologies[i], error) != RK_OK)
-            return rk_error_prefix(error, "%s", rk_case_file(subject));
-    return RK_OK;
+rk_status rk_plan_add(rk_plan *plan, const rk_case *subject, const rk_topology *topology,
+                      rk_variant variant, rk_seeds seeds, rk_error *error) {
+    int pairing = pair(plan, subject, topology, error);
+    if (pairing < 0)
+        return error->status;
+    return RK_PUSH(&plan->stretches, (rk_stretch){pairing, variant, seeds, 0})
+               ? RK_OK
+               : rk_error_no_memory(error);
+}
+
+static int in_running_order(const void *left, const void *right) {
+    const rk_stretch *a = left;
+    const rk_stretch *b = right;
+    if (a->pairing != b->pairing)
+        return RK_COMPARE(a->pairing, b->pairing);
+    return a->variant != b->variant ? RK_COMPARE(a->variant, b->variant)
+                                    : RK_COMPARE(a->seeds.first, b->seeds.first);
+}
+
+static int64_t end_of(const rk_stretch *stretch) {
+    return stretch->seeds.first + stretch->seeds.count;
+}
+
+static void join_stretches(rk_plan *plan) {
+    rk_stretch *items = plan->stretches.items;
+    int kept = 0;
+    if (plan->stretches.count > 1)
+        qsort(items, plan->stretches.count, sizeof *items, in_running_order);
+    RK_EACH(next, plan->stretches) {
+        rk_stretch *last = kept ? &items[kept - 1] : NULL;
+        if (!last || last->pairing != next->pairing || last->variant != next->variant ||
+            end_of(last) < next->seeds.first)
+            items[kept++] = *next;
+        else if (end_of(next) > end_of(last))
+            last->seeds.count = end_of(next) - last->seeds.first;
+    }
+    plan->stretches.count = kept;
+}
+
+void rk_plan_seal(rk_plan *plan, int64_t first_place, rk_shard shard, int repeats) {
+    join_stretches(plan);
+    plan->first_place = first_place;
+    plan->shard = shard;
+    plan->repeats = repeats;
+    RK_EACH(stretch, plan->stretches) {
+        stretch->place = plan->cells;
+        plan->cells += stretch->seeds.count;
+    }
 }
 
 const char *rk_reason_to_skip(rk_cell cell) {
@@ -78,8 +127,7 @@ const char *rk_reason_to_skip(rk_cell cell) {
 rk_plan_demand rk_plan_demand_of(const rk_plan *plan) {
     rk_plan_demand most = {1, 1};
     RK_EACH(pairing, plan->pairings) {
-        if (pairing->unfit.text[0] ||
-            rk_reason_to_skip((rk_cell){.pairing = pairing, .variant = RK_FIXED}))
+        if (pairing->unfit || rk_reason_to_skip((rk_cell){.pairing = pairing, .variant = RK_FIXED}))
             continue;
         int ranks = rk_world_size(&pairing->topology);
         if (ranks > most.ranks)
@@ -90,14 +138,30 @@ rk_plan_demand rk_plan_demand_of(const rk_plan *plan) {
     return most;
 }
 
+static int64_t own_cells(const rk_plan *plan) {
+    return rk_shard_size(plan->shard, plan->first_place + plan->cells) -
+           rk_shard_size(plan->shard, plan->first_place);
+}
+
 int64_t rk_plan_size(const rk_plan *plan) {
-    return (int64_t)plan->pairings.count * plan->variant_count * plan->seeds;
+    return own_cells(plan) * plan->repeats;
+}
+
+static int holds_place(const void *place, const void *item) {
+    const rk_stretch *stretch = item;
+    int64_t offset = *(const int64_t *)place - stretch->place;
+    return offset < 0 ? -1 : offset >= stretch->seeds.count;
 }
 
 rk_cell rk_plan_cell(const rk_plan *plan, int64_t index) {
+    int64_t in_shard = rk_shard_size(plan->shard, plan->first_place) + index % own_cells(plan);
+    int64_t place = rk_shard_place(plan->shard, in_shard) - plan->first_place;
+    const rk_stretch *stretch = bsearch(&place, plan->stretches.items, plan->stretches.count,
+                                        sizeof(rk_stretch), holds_place);
     return (rk_cell){
-        .pairing = &plan->pairings.items[index / plan->seeds / plan->variant_count],
-        .variant = plan->variants[index / plan->seeds % plan->variant_count],
-        .seed = plan->first_seed + index % plan->seeds,
+        .pairing = &plan->pairings.items[stretch->pairing],
+        .variant = stretch->variant,
+        .seed = stretch->seeds.first + place - stretch->place,
+        .sample = (int)(index / own_cells(plan)) + 1,
     };
 }

@@ -8,7 +8,7 @@
 
 typedef enum { DP, PP, TP, DEV, BN, ACCUM, SCHEDULE, BATCH, MEM, EAGER, SP, ZERO, DTYPE, KEYS } key;
 
-static const char *const key_names[KEYS] = {
+const char *const rk_topology_keys[KEYS + 1] = {
     [DP] = "dp",
     [PP] = "pp",
     [TP] = "tp",
@@ -55,7 +55,7 @@ static rk_status split_pairs(char *text, char *values[KEYS], rk_error *error) {
     for (char *pair = NULL; (pair = strsep(&text, ","));) {
         char *value = pair;
         const char *name = strsep(&value, "=");
-        int found = index_of(name, key_names, KEYS);
+        int found = index_of(name, rk_topology_keys, KEYS);
         if (!value || !*value)
             return rk_error_set(error, RK_INVALID,
                                 "'%s' is not of the form key=value, as in dp=2,accum=4", name);
@@ -75,7 +75,8 @@ static bool read_count(char *const values[KEYS], key which, int most, int *count
     int64_t value = *count;
     if (values[which] && !rk_parse_integer(values[which], 1, most, &value)) {
         rk_error_set(error, RK_INVALID, "%s must be %sa whole number from 1 to %d, not '%s'",
-                     key_names[which], which == ACCUM ? "auto or " : "", most, values[which]);
+                     rk_topology_keys[which], which == ACCUM ? "auto or " : "", most,
+                     values[which]);
         return false;
     }
     *count = (int)value;
@@ -88,7 +89,7 @@ static bool read_bytes(char *const values[KEYS], key which, int64_t *bytes, rk_e
     if (rk_parse_bytes(values[which], bytes) && (*bytes > 0 || which == EAGER))
         return true;
     rk_error_set(error, RK_INVALID, "%s must be a size in bytes such as 4096, 64K or 2G, not '%s'",
-                 key_names[which], values[which]);
+                 rk_topology_keys[which], values[which]);
     return false;
 }
 
@@ -148,7 +149,7 @@ static rk_status refuse_missing_features(char *const values[KEYS], rk_error *err
         if (value && strcmp(value, features[i].only_value) != 0)
             return rk_error_set(error, RK_UNSUPPORTED,
                                 "the runtime has no %s, so %s can only be %s", features[i].feature,
-                                key_names[features[i].which], features[i].only_value);
+                                rk_topology_keys[features[i].which], features[i].only_value);
     }
     return RK_OK;
 }
@@ -194,7 +195,7 @@ rk_status rk_parse_topology(const char *text, rk_topology *topology, rk_error *e
 #define APPEND(out, ...) rk_text_append((out)->text, sizeof(out)->text, __VA_ARGS__)
 
 static void begin_key(rk_topology_text *out, key which) {
-    APPEND(out, "%s%s=", out->text[0] ? "," : "", key_names[which]);
+    APPEND(out, "%s%s=", out->text[0] ? "," : "", rk_topology_keys[which]);
 }
 
 static void write_count(rk_topology_text *out, key which, int count, int usual) {
@@ -251,4 +252,22 @@ rk_topology_text rk_format_topology(const rk_topology *topology) {
     if (!out.text[0])
         APPEND(&out, "dp=1");
     return out;
+}
+
+// It does if those keys, put in place of its own, change nothing.
+bool rk_topology_agrees_with(const rk_topology *topology, const char *partial) {
+    const rk_topology_text before = rk_format_topology(topology);
+    rk_topology_text own = before;
+    rk_topology_text named;
+    char *values[KEYS] = {0};
+    char *replacements[KEYS] = {0};
+    rk_error ignored;
+    if (!normalize(partial, &named) || split_pairs(own.text, values, &ignored) != RK_OK ||
+        split_pairs(named.text, replacements, &ignored) != RK_OK)
+        return false;
+    for (key which = 0; which < KEYS; which++)
+        values[which] = replacements[which] ? replacements[which] : values[which];
+    rk_topology after = RK_ONE_RANK;
+    return read_values(values, &after, &ignored) == RK_OK &&
+           strcmp(rk_format_topology(&after).text, before.text) == 0;
 }

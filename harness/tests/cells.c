@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
+#include "harness/plan/topology_text.h"
 #include "harness/text/number.h"
 
 typedef struct {
@@ -47,15 +48,16 @@ static rk_status play_here(const rk_launch *launch, rk_error *error) {
 
 rk_outcome rk_test_play(rk_test_cell cell) {
     rk_error error;
-    rk_plan parsed = rk_new_plan(cell.seed);
-    if (rk_plan_add(&parsed, cell.subject, &cell.topology, 1, &error) != RK_OK)
+    rk_plan parsed = {0};
+    rk_topology topology;
+    if (rk_parse_topology(cell.topology, &topology, &error) != RK_OK ||
+        rk_plan_add(&parsed, cell.subject, &topology, cell.variant, (rk_seeds){cell.seed, 1},
+                    &error) != RK_OK)
         fail_msg("%s", error.message);
+    rk_plan_seal(&parsed, 0, RK_WHOLE, 1);
     sitting self = {.pairing = parsed.pairings.items[0], .cell = cell};
-    rk_plan plan = {.pairings = {&self.pairing, 1, 1},
-                    .variants = {cell.variant},
-                    .variant_count = 1,
-                    .first_seed = cell.seed,
-                    .seeds = 1};
+    rk_plan plan = parsed;
+    plan.pairings.items = &self.pairing;
     rk_launch launch = {.plan = &plan,
                         .platform = rk_default_platform(),
                         .workers = 1,

@@ -45,3 +45,10 @@ void rk_test_refuses(int status, const char *const *arguments, const char *const
 
 // An array of the text's whole lines, each of which must be a JSON object. The caller owns it.
 json_t *rk_test_json_lines(const char *text);
+
+// For a FOLDER_TEST with a `process`: the program with the test cases, in the test's folder, where
+// its results go to this file.
+#define TROUBLES_IN_FOLDER(status, ...)                                                            \
+    rk_test_run(&process, status,                                                                  \
+                (rk_test_command){WORDS(__VA_ARGS__), .test_cases = true, .folder = *state})
+#define FOLDERS_DATABASE rk_test_path(state, "rankle.db").text

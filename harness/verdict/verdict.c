@@ -74,8 +74,8 @@ static void hold_against_the_case(rk_cell cell, const rk_evidence *evidence, rk_
 void rk_judge(rk_cell cell, const rk_evidence *evidence, rk_outcome *outcome) {
     *outcome = (rk_outcome){.verdict = RK_VERDICT_PASS};
     const char *refusal = rk_reason_to_skip(cell);
-    if (!refusal && cell.pairing->unfit.text[0]) {
-        rk_set_verdict(outcome, RK_VERDICT_SKIP, "%s", cell.pairing->unfit.text);
+    if (!refusal && cell.pairing->unfit) {
+        rk_set_verdict(outcome, RK_VERDICT_SKIP, "%s", cell.pairing->unfit);
         return;
     }
     if (!refusal)

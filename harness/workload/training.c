@@ -3,13 +3,15 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "harness/check/check.h"
 #include "harness/launch/pool.h"
+#include "harness/timeline/trace.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/file.h"
 #include "runtime/nn/state.h"
+
+enum { TRACE_BYTES = 1 << 30 }; // room for some three million operations
 
 // No layer's tensor can have this name, and it is not saved.
 static const char median_name[] = "median step seconds";
@@ -103,7 +105,7 @@ static void train_described(rk_context *ctx, void *user) {
 
 const rk_rank_program rk_training_program = {"training", train_described};
 
-// Without the ledger, so that the journal does not grow with the steps.
+// Unless it is traced it keeps no ledger, so that the journal does not grow with the steps.
 static void work(void *user, int64_t number, rk_journal *journal) {
     (void)number;
     training_task *task = user;
@@ -125,8 +127,10 @@ static void work(void *user, int64_t number, rk_journal *journal) {
         job.portable.description = packed;
     }
     rk_run_pass(&task->platform, job, journal, 0,
-                RK_EVENT_BIT(RK_EVENT_TENSOR) | RK_EVENT_BIT(RK_EVENT_FAILING) |
-                    RK_EVENT_BIT(RK_EVENT_EXIT));
+                task->training->trace
+                    ? RK_ALL_EVENTS
+                    : RK_EVENT_BIT(RK_EVENT_TENSOR) | RK_EVENT_BIT(RK_EVENT_FAILING) |
+                          RK_EVENT_BIT(RK_EVENT_EXIT));
     free(packed);
 }
 
@@ -195,6 +199,17 @@ static rk_status save(const rk_job_record *record, const char *path, rk_error *e
     return status;
 }
 
+static rk_status write_trace(const training_task *task, const rk_job_record *record,
+                             rk_error *error) {
+    rk_trace_file trace;
+    rk_finding finding = {0};
+    rk_check_exits(record, &finding);
+    rk_status status = rk_trace_file_open(&trace, task->training->trace, error);
+    rk_trace_file_add(&trace, task->training->workload->yaml.path, record, &finding,
+                      rk_platform_is_elsewhere(&task->platform));
+    return rk_trace_file_close(&trace, status, error);
+}
+
 static rk_status collect(void *user, const rk_task_end *end, rk_error *error) {
     const training_task *task = user;
     rk_job_record record;
@@ -202,6 +217,8 @@ static rk_status collect(void *user, const rk_task_end *end, rk_error *error) {
     if (status == RK_OK)
         status = rk_journal_read(end->journal, (rk_job_record *[]){&record}, 1, end->interruption,
                                  error);
+    if (status == RK_OK)
+        status = write_trace(task, &record, error);
     if (status == RK_OK && explain_failure(&record, error) != RK_OK)
         status = rk_error_prefix(error, "%s", task->training->workload->yaml.path);
     if (status == RK_OK) {
@@ -226,11 +243,11 @@ static size_t journal_bytes_for(rk_workload *workload) {
     return total + largest * rk_yaml_length(&workload->yaml, workload->layers);
 }
 
-static bool is_same_file(const char *path, const char *other_path) {
-    struct stat file;
-    struct stat other;
-    return stat(path, &file) == 0 && stat(other_path, &other) == 0 && file.st_dev == other.st_dev &&
-           file.st_ino == other.st_ino;
+static rk_status check_output(const char *path, const rk_workload *workload, rk_error *error) {
+    if (rk_is_same_file(path, workload->yaml.path) || rk_is_same_file(path, workload->tensors_path))
+        return rk_error_set(error, RK_INVALID,
+                            "cannot write %s: it is one of the workload's own files", path);
+    return rk_file_check_writable(path, error);
 }
 
 rk_status rk_train_workload(const rk_training *training, rk_training_summary *summary,
@@ -244,12 +261,10 @@ rk_status rk_train_workload(const rk_training *training, rk_training_summary *su
         return rk_error_set(error, RK_INVALID,
                             "%d epochs of %" PRId64 " steps are more than the limit of %d steps",
                             training->epochs, data.extent[0], RK_MAX_TRAINING_STEPS);
-    if (is_same_file(training->out, training->workload->yaml.path) ||
-        is_same_file(training->out, training->workload->tensors_path))
-        return rk_error_set(error, RK_INVALID,
-                            "cannot write %s: it is one of the workload's own files",
-                            training->out);
-    if (rk_file_check_writable(training->out, error) != RK_OK)
+    if (training->trace && rk_is_same_file(training->trace, training->out))
+        return rk_error_set(error, RK_INVALID, "--trace and --out name the same file");
+    if (check_output(training->out, training->workload, error) != RK_OK ||
+        (training->trace && check_output(training->trace, training->workload, error) != RK_OK))
         return error->status;
     *summary = (rk_training_summary){.ranks = rk_world_size(training->topology),
                                      .steps = (int)data.extent[0] * training->epochs};
@@ -262,7 +277,8 @@ rk_status rk_train_workload(const rk_training *training, rk_training_summary *su
         .tasks = 1,
         .workers = 1,
         .timeout = training->timeout,
-        .journal_bytes = journal_bytes_for(training->workload),
+        .journal_bytes =
+            journal_bytes_for(training->workload) + (training->trace ? TRACE_BYTES : 0),
         .work = work,
         .retire = retire,
         .collect = collect,

@@ -12,8 +12,9 @@ typedef struct {
     rk_platform platform;
     uint64_t seed; // of dropout and of the schedule
     int epochs;
-    double timeout;  // seconds; 0 for no limit
-    const char *out; // gets the first replica's state, and "loss" with one value a step
+    double timeout;    // seconds; 0 for no limit
+    const char *out;   // gets the first replica's state, and "loss" with one value a step
+    const char *trace; // optional
 } rk_training;
 
 typedef struct {

@@ -1,28 +1,32 @@
-#include "reports/store.h"
+#include "reports/store/write.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "reports/tests/support.h"
+#include "runtime/base/file.h"
 #include "runtime/base/tests/folder.h"
 
-static const rk_fact facts[] = {{"blas", "0.3"}, {"cores", "2"}};
-static const rk_run_header header = {"rankle run", "abc123", "laptop", facts, 2, 7};
+static const rk_fact facts[] = {{.name = "blas", .value = "0.3"}, {.name = "cores", .value = "2"}};
+static const rk_run_header header = {"rankle run",   "abc123",       "laptop", "m", 7, 1, 1,
+                                     .facts = facts, .fact_count = 2};
 
 static rk_result cell_on_seed(int64_t seed) {
-    return (rk_result){"it's", "fixed", "dp=2", "sim", "cpu", seed, "pass", .seconds = 0.25};
+    return (rk_result){"it's", "fixed", "dp=2",          "sim",      "cpu",
+                       seed,   "pass",  .seconds = 0.25, .sample = 1};
 }
 
 static int64_t store_a_run(const char *path, const rk_result *results, int count, bool finishes) {
     rk_store store;
-    int64_t run = 0;
-    assert_true(rk_store_open(&store, path));
+    rk_run_key run = {0};
+    assert_true(rk_store_open(&store, path, RK_STORE_WRITE));
     assert_true(rk_store_begin_run(&store, &header, &run));
     assert_true(rk_store_add_results(&store, run, results, count));
     assert_true(!finishes || rk_store_finish_run(&store, run));
     rk_store_close(&store);
-    return run;
+    return run.run_id;
 }
 
 static void the_results_view_has_a_row_for_each_cell(void **state) {
@@ -56,9 +60,9 @@ static void runs_count_from_one_and_keep_their_environment(void **state) {
     assert_int_equal(store_a_run(path.text, &result, 1, false), 2);
     assert_rows(path.text,
                 "SELECT id, command, commit_id, host, planned_cells, datetime(started_at) NOT NULL,"
-                " datetime(finished_at) NOT NULL FROM runs",
+                " datetime(finished_at) NOT NULL FROM runs JOIN shards ON run_id = id",
                 "1|rankle run|abc123|laptop|7|1|1\n2|rankle run|abc123|laptop|7|1|0");
-    assert_rows(path.text, "SELECT * FROM environment ORDER BY run_id, name",
+    assert_rows(path.text, "SELECT run_id, name, value FROM environment ORDER BY run_id, name",
                 "1|blas|0.3\n1|cores|2\n2|blas|0.3\n2|cores|2");
     assert_rows(path.text, "SELECT run_id FROM results ORDER BY run_id", "1\n2");
     assert_int_equal(rk_test_files_in(state), 1);
@@ -68,8 +72,9 @@ static void a_batch_is_stored_whole_or_not_at_all(void **state) {
     rk_label path = rk_test_path(state, "a.db");
     rk_result results[] = {cell_on_seed(0), cell_on_seed(1), cell_on_seed(0)};
     rk_store store;
-    int64_t run = 0;
-    assert_true(rk_store_open(&store, path.text) && rk_store_begin_run(&store, &header, &run));
+    rk_run_key run = {0};
+    assert_true(rk_store_open(&store, path.text, RK_STORE_WRITE) &&
+                rk_store_begin_run(&store, &header, &run));
     assert_false(rk_store_add_results(&store, run, results, 3));
     assert_mentions(store.problem, path.text, "UNIQUE");
     assert_rows(path.text, "SELECT count(*) FROM results", "0");
@@ -80,8 +85,8 @@ static void a_batch_is_stored_whole_or_not_at_all(void **state) {
 
 static rk_store try_to_begin_a_run(const char *path) {
     rk_store store;
-    int64_t run = 0;
-    if (rk_store_open(&store, path))
+    rk_run_key run = {0};
+    if (rk_store_open(&store, path, RK_STORE_WRITE))
         rk_store_begin_run(&store, &header, &run);
     rk_store_close(&store);
     return store;
@@ -119,6 +124,40 @@ static void a_corrupt_database_is_refused(void **state) {
     assert_refused_and_unchanged(path.text, "malformed");
 }
 
+// Each page in turn, so also those that adding a run would never touch.
+static void damage_anywhere_is_refused(void **state) {
+    enum { PAGE = 4096, CELLS = 200 };
+    rk_label path = rk_test_path(state, "a.db");
+    rk_result results[CELLS];
+    for (int i = 0; i < CELLS; i++)
+        results[i] = cell_on_seed(i);
+    store_a_run(path.text, results, CELLS, true);
+    char *bytes = NULL;
+    size_t size = 0;
+    rk_error error;
+    assert_int_equal(rk_file_read(path.text, &bytes, &size, &error), RK_OK);
+    for (size_t page = PAGE; page < size; page += PAGE) {
+        char saved[PAGE];
+        memcpy(saved, bytes + page, PAGE);
+        memset(bytes + page, 0x5a, PAGE);
+        rk_test_write_file(path.text, bytes, size);
+        assert_refused_and_unchanged(path.text, "malformed");
+        memcpy(bytes + page, saved, PAGE);
+    }
+    free(bytes);
+}
+
+static void a_write_ahead_log_is_left_alone_if_foreign_and_given_up_if_ours(void **state) {
+    rk_label path = rk_test_path(state, "foreign.db");
+    rk_test_query(path.text, "PRAGMA journal_mode = WAL; CREATE TABLE recipes (name)");
+    assert_refused_and_unchanged(path.text, "another program");
+    path = rk_test_path(state, "a.db");
+    store_a_run(path.text, NULL, 0, true);
+    rk_test_query(path.text, "PRAGMA journal_mode = WAL");
+    store_a_run(path.text, NULL, 0, true);
+    assert_rows(path.text, "PRAGMA journal_mode", "delete");
+}
+
 static void an_empty_file_becomes_a_database(void **state) {
     rk_label path = rk_test_path(state, "a.db");
     rk_test_write_file(path.text, "", 0);
@@ -150,6 +189,8 @@ int main(void) {
         FOLDER_TEST(a_batch_is_stored_whole_or_not_at_all),
         FOLDER_TEST(a_foreign_or_newer_database_is_refused),
         FOLDER_TEST(a_corrupt_database_is_refused),
+        FOLDER_TEST(damage_anywhere_is_refused),
+        FOLDER_TEST(a_write_ahead_log_is_left_alone_if_foreign_and_given_up_if_ours),
         FOLDER_TEST(an_empty_file_becomes_a_database),
         FOLDER_TEST(an_unwritable_database_is_refused),
     };

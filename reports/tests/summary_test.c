@@ -23,7 +23,7 @@ static page summary_of(const rk_result *results, int count) {
     page out;
     rk_terminal terminal = terminal_over(&out);
     rk_print_summary(&terminal, &row, 1, (rk_invocation){.program = "rankle"});
-    rk_print_tally(&terminal, &tally);
+    rk_print_tally(&terminal, &tally, "cell");
     fclose(terminal.stream);
     return out;
 }

@@ -12,6 +12,9 @@
         int count, capacity;                                                                       \
     }
 
+// -1, 0 or 1, for sorting.
+#define RK_COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
 // Appends a value. False if host memory ran out, and then the array is unchanged.
 #define RK_PUSH(array, ...)                                                                        \
     (rk_array_make_room(&(array)->items, (array)->count, &(array)->capacity,                       \

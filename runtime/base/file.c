@@ -68,6 +68,20 @@ rk_status rk_replacement_commit(rk_replacement *file, rk_error *error) {
     return error->status;
 }
 
+void rk_replacement_discard(rk_replacement *file) {
+    fclose(file->stream);
+    if (file->temporary[0])
+        unlink(file->temporary);
+}
+
+bool rk_is_same_file(const char *path, const char *other_path) {
+    struct stat file;
+    struct stat other;
+    return strcmp(path, other_path) == 0 ||
+           (stat(path, &file) == 0 && stat(other_path, &other) == 0 &&
+            file.st_dev == other.st_dev && file.st_ino == other.st_ino);
+}
+
 rk_status rk_file_check_writable(const char *path, rk_error *error) {
     struct stat facts;
     if (stat(path, &facts) == 0 && S_ISDIR(facts.st_mode))
@@ -77,7 +91,6 @@ rk_status rk_file_check_writable(const char *path, rk_error *error) {
     rk_replacement probe;
     if (rk_replacement_open(&probe, path, error) != RK_OK)
         return error->status;
-    fclose(probe.stream);
-    unlink(probe.temporary);
+    rk_replacement_discard(&probe);
     return RK_OK;
 }

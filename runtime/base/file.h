@@ -2,6 +2,7 @@
 #pragma once
 
 #include <limits.h>
+#include <stdbool.h>
 #include <stdio.h>
 
 #include "runtime/base/error.h"
@@ -21,6 +22,12 @@ rk_status rk_replacement_open(rk_replacement *file, const char *path, rk_error *
 
 // Closes the stream, and reports any write to it that failed.
 rk_status rk_replacement_commit(rk_replacement *file, rk_error *error);
+
+// Closes the stream, and leaves the destination as it was.
+void rk_replacement_discard(rk_replacement *file);
+
+// By name, or if both exist by whatever names.
+bool rk_is_same_file(const char *path, const char *other_path);
 
 // Finds out, before long work, whether its result could be written. Leaves no trace.
 rk_status rk_file_check_writable(const char *path, rk_error *error);

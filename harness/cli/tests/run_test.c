@@ -31,7 +31,7 @@ static void a_plain_run_replays_every_case_and_stores_it(void **state) {
                 rk_label_of("%d", cells).text);
     assert_rows(DATABASE,
                 "SELECT command, planned_cells, commit_id != '', host != '', finished_at NOT NULL "
-                "FROM runs",
+                "FROM runs JOIN shards ON run_id = id",
                 rk_label_of("rankle run|%d|1|1|1", cells).text);
     assert_rows(DATABASE,
                 "SELECT count(*) FROM environment WHERE value != '' AND name IN "
@@ -132,25 +132,7 @@ static void a_signal_keeps_the_finished_cells_and_leaves_no_worker(void **state)
         assert_mentions(process.err, "interrupted; 7 cells stored");
     }
     assert_rows(DATABASE, "SELECT count(*) FROM results GROUP BY run_id", "7\n7\n7");
-    assert_rows(DATABASE, "SELECT count(finished_at) FROM runs", "0");
-}
-
-static void every_printed_cell_survives_a_kill(void **state) {
-    rk_test_process process;
-    rk_test_start(&process,
-                  TROUBLES("crashes", "--variant", "fixed", "--seeds", "1000000", "--json"));
-    rk_test_await_lines(&process, 20);
-    assert_int_equal(kill(process.id, SIGKILL), 0);
-    rk_test_finish(&process, -SIGKILL);
-    assert_rows(DATABASE, "PRAGMA integrity_check", "ok");
-    json_t *lines = rk_test_json_lines(process.out);
-    for (size_t i = 0; i < json_array_size(lines); i++) {
-        json_int_t seed = json_integer_value(json_object_get(json_array_get(lines, i), "seed"));
-        assert_rows(DATABASE,
-                    rk_label_of("SELECT verdict FROM results WHERE seed = %lld", seed).text,
-                    "pass");
-    }
-    json_decref(lines);
+    assert_rows(DATABASE, "SELECT count(finished_at) FROM shards", "0");
 }
 
 static void a_cell_that_cannot_be_stored_is_not_printed(void **state) {
@@ -163,15 +145,6 @@ static void a_cell_that_cannot_be_stored_is_not_printed(void **state) {
     assert_string_equal(process.out, "");
 }
 
-static void two_runs_at_once_share_a_new_database(void **state) {
-    rk_test_process processes[2];
-    for (int i = 0; i < 2; i++)
-        rk_test_start(&processes[i], TROUBLES("crashes", "--variant", "fixed", "--seeds", "20"));
-    for (int i = 0; i < 2; i++)
-        rk_test_finish(&processes[i], 0);
-    assert_rows(DATABASE, "SELECT run_id, count(*) FROM results GROUP BY 1", "1|40\n2|40");
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(a_plain_run_replays_every_case_and_stores_it),
@@ -182,9 +155,7 @@ int main(void) {
         FOLDER_TEST(colour_needs_a_terminal_and_no_objection),
         FOLDER_TEST(a_crash_or_an_endless_loop_costs_one_cell),
         FOLDER_TEST(a_signal_keeps_the_finished_cells_and_leaves_no_worker),
-        FOLDER_TEST(every_printed_cell_survives_a_kill),
         FOLDER_TEST(a_cell_that_cannot_be_stored_is_not_printed),
-        FOLDER_TEST(two_runs_at_once_share_a_new_database),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

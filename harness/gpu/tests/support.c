@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "reports/result.h"
+
 static bool is_on_hardware(void) {
     return getenv("RANKLE_ON_GPUS") != NULL;
 }

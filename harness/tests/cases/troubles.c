@@ -2,6 +2,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "harness/tests/cases/test_case.h"
 
@@ -29,6 +31,20 @@ static void spin(rk_context *ctx, rk_scenario *scenario) {
         continue;
 }
 
+// Every other time, by a mark in the current folder.
+static void fail_or_not(rk_context *ctx, rk_scenario *scenario) {
+    (void)scenario;
+    if (ctx->rank == 1 && rmdir("wavered") != 0 && mkdir("wavered", 0700) == 0)
+        rk_fail(ctx, RK_ASSERTION, "not today");
+}
+
+static void fail_rudely(rk_context *ctx, rk_scenario *scenario) {
+    (void)scenario;
+    if (ctx->rank == 1)
+        rk_fail(ctx, RK_ASSERTION,
+                "'); DROP TABLE cells; -- </script><b a=\"&\"> ]]> `@x` \033[2J\a\n# \xff \u00e9");
+}
+
 static rk_prediction shows_on_several_ranks(const rk_topology *topology) {
     return topology->pp > 1 ? rk_skip("no pipelines here") : rk_shows_if(topology->dp > 1);
 }
@@ -43,3 +59,5 @@ TEST_CASE("crashes", RK_CRASH, rk_test_set_up_one_layer, crash);
 TEST_CASE("lacks-a-reference", RK_ERROR, fail_to_set_up, chatter_and_fail);
 TEST_CASE("mispredicts", RK_DEADLOCK, rk_test_set_up_one_layer, chatter_and_fail);
 TEST_CASE("spins", RK_TIMEOUT, rk_test_set_up_one_layer, spin);
+TEST_CASE("swears", RK_DEADLOCK, rk_test_set_up_one_layer, fail_rudely);
+TEST_CASE("wavers", RK_ERROR, rk_test_set_up_one_layer, fail_or_not);

@@ -1,0 +1,123 @@
+#include "harness/cli/choice.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "harness/cli/database.h"
+#include "reports/store/load.h"
+
+static rk_sieve sieve_of(const rk_options *options) {
+    return (rk_sieve){.patterns = options->operands, .variant = options->variant};
+}
+
+// What the options say of platforms and seeds replaces what the selection says.
+static rk_status add_with_options(rk_matrix *matrix, rk_selection selection, const rk_sieve *sieve,
+                                  const rk_options *options, rk_error *error) {
+    rk_seeds seeds = {options->seed, options->seeds ? options->seeds : 1};
+    if (options->backend)
+        selection.backends = RK_WORDS_OF(options->backend);
+    if (options->device || (options->backend && strcmp(options->backend, "nccl") == 0))
+        selection.devices = RK_WORDS_OF(options->device);
+    if (options->given & (RK_OPTION_SEED | RK_OPTION_SEEDS)) {
+        selection.seeds.items = &seeds;
+        selection.seeds.count = 1;
+    }
+    return rk_matrix_add(matrix, &selection, sieve, error);
+}
+
+static rk_status choose_from_file(rk_cell_choice *choice, const rk_options *options,
+                                  rk_error *error) {
+    if (rk_matrix_file_open(&choice->file, options->matrix, error) != RK_OK)
+        return error->status;
+    rk_sieve sieve = sieve_of(options);
+    sieve.exclusions = choice->file.exclusions.items;
+    sieve.exclusion_count = choice->file.exclusions.count;
+    RK_EACH(selection, choice->file.selections)
+        if (add_with_options(&choice->matrix, *selection, &sieve, options, error) != RK_OK)
+            return rk_error_prefix(error, "%s", options->matrix);
+    return choice->matrix.plans.count
+               ? RK_OK
+               : rk_error_set(error, RK_SYSTEM, "no cell ran: none of %s is left to run",
+                              options->matrix);
+}
+
+static rk_status load_last_run(rk_run *run, const rk_options *options, rk_error *error) {
+    rk_store store;
+    int64_t id = 0;
+    rk_status status = rk_open_runs(&store, options, &id, error);
+    if (status == RK_OK && !rk_store_load_run(&store, id, run))
+        status = rk_store_problem(&store, error);
+    rk_store_close(&store);
+    return status;
+}
+
+static rk_status choose_failures(rk_cell_choice *choice, const rk_options *options,
+                                 rk_error *error) {
+    const rk_run *run = &choice->last_run;
+    if (load_last_run(&choice->last_run, options, error) != RK_OK)
+        return error->status;
+    rk_sieve sieve = sieve_of(options);
+    for (const rk_stored_cell *cell = run->cells; cell < run->cells + run->cell_count; cell++) {
+        if (!rk_is_in_trouble(cell))
+            continue;
+        const char *device = rk_ran_on_stand_ins(cell) ? "cuda" : cell->device;
+        rk_selection one = {
+            .patterns = RK_WORDS_OF(cell->case_name),
+            .variants = RK_WORDS_OF(cell->variant),
+            .backends = RK_WORDS_OF(cell->backend),
+            .devices = RK_WORDS_OF(device),
+            .topologies = RK_WORDS_OF(cell->topology),
+            .seeds = {&(rk_seeds){cell->seed, 1}, 1, 0},
+        };
+        if (rk_matrix_add(&choice->matrix, &one, &sieve, error) != RK_OK)
+            return rk_error_prefix(error, "run %" PRId64, run->id);
+    }
+    if (choice->matrix.plans.count > 0)
+        return RK_OK;
+    return rk_error_set(error, RK_SYSTEM, "no cell ran: run %" PRId64 " has no %sfailure", run->id,
+                        options->operands.count || options->variant ? "such " : "");
+}
+
+static rk_status check_options(const rk_options *options, rk_error *error) {
+    const unsigned choosing = RK_OPTION_MATRIX | RK_OPTION_TOPOLOGIES | RK_OPTION_BACKEND |
+                              RK_OPTION_DEVICE | RK_OPTION_SEED | RK_OPTION_SEEDS;
+    if ((options->given & RK_OPTION_FAILED) && (options->given & choosing))
+        return rk_error_set(error, RK_INVALID,
+                            "--failed takes its cells from the last run, so it cannot go with %s",
+                            rk_option_name(options->given & choosing));
+    if (options->matrix && options->topologies.count > 0)
+        return rk_error_set(error, RK_INVALID,
+                            "--matrix has the topologies, so it cannot go with --topology");
+    rk_case_list cases;
+    rk_status status =
+        rk_select_cases(options->operands.items, options->operands.count, &cases, error);
+    free(cases.items);
+    return status;
+}
+
+rk_status rk_choose_cells(rk_cell_choice *choice, const rk_options *options, rk_error *error) {
+    *choice = (rk_cell_choice){0};
+    rk_shard shard = RK_WHOLE;
+    if (check_options(options, error) != RK_OK ||
+        (options->shard && rk_parse_shard(options->shard, &shard, error) != RK_OK))
+        return error->status;
+    rk_sieve sieve = sieve_of(options);
+    rk_status status = options->given & RK_OPTION_FAILED ? choose_failures(choice, options, error)
+                       : options->matrix
+                           ? choose_from_file(choice, options, error)
+                           : add_with_options(&choice->matrix,
+                                              (rk_selection){.patterns = options->operands,
+                                                             .topologies = options->topologies},
+                                              &sieve, options, error);
+    int repeats = options->repeat ? (int)options->repeat : choice->file.repeats;
+    if (status == RK_OK)
+        rk_matrix_seal(&choice->matrix, shard, repeats ? repeats : 1);
+    return status;
+}
+
+void rk_cell_choice_close(rk_cell_choice *choice) {
+    rk_matrix_close(&choice->matrix);
+    rk_matrix_file_close(&choice->file);
+    rk_run_close(&choice->last_run);
+}

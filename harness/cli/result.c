@@ -1,0 +1,68 @@
+#include "harness/cli/result.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "harness/timeline/timeline.h"
+
+static json_t *finding_json(const rk_finding *finding) {
+    if (finding->kind == RK_NO_FINDING)
+        return NULL;
+    json_t *ranks = json_array();
+    for (int i = 0; i < finding->rank_count; i++)
+        json_array_append_new(ranks, json_integer(finding->ranks[i]));
+    json_t *object =
+        json_pack("{s:s, s:o, s:o, s:i}", "kind", rk_finding_kind_name(finding->kind), "message",
+                  rk_json_text(finding->message), "ranks", ranks, "step", finding->step);
+    if (finding->tensor.text[0])
+        json_object_set_new(object, "tensor", rk_json_text(finding->tensor.text));
+    if (finding->error > 0) {
+        json_object_set_new(object, "error",
+                            isfinite(finding->error) ? json_real(finding->error) : json_null());
+        json_object_set_new(object, "tolerance", json_real(finding->tolerance));
+    }
+    if (finding->group[0]) {
+        json_object_set_new(object, "group", rk_json_text(finding->group));
+        json_object_set_new(object, "sequence", json_integer(finding->sequence));
+    }
+    if (finding->location_count > 0)
+        json_object_set_new(object, "locations", json_array());
+    for (int i = 0; i < finding->location_count; i++)
+        json_array_append_new(json_object_get(object, "locations"),
+                              rk_json_text(finding->locations[i].text));
+    return object;
+}
+
+bool rk_make_result(rk_result *result, rk_cell cell, const char *backend, const char *device,
+                    const rk_evidence *evidence, const rk_outcome *outcome) {
+    rk_finding_kind expected = rk_documented_finding(cell);
+    bool passed = outcome->verdict == RK_VERDICT_PASS;
+    *result = (rk_result){
+        .case_name = cell.pairing->subject->name,
+        .variant = rk_variant_name(cell.variant),
+        .topology = cell.pairing->topology_text,
+        .backend = backend,
+        .device = device,
+        .seed = cell.seed,
+        .sample = cell.sample,
+        .verdict = rk_verdict_name(outcome->verdict),
+        .expected = expected == RK_NO_FINDING ? NULL : rk_finding_kind_name(expected),
+        .finding = finding_json(&outcome->examination.finding),
+        .reason = passed ? NULL : strdup(outcome->reason),
+        .timeline = rk_timeline_of(&evidence->job, &outcome->examination.finding),
+        .seconds = outcome->seconds,
+        .has_costs = outcome->cost.known,
+        .compute_seconds = outcome->cost.compute_seconds,
+        .communication_seconds = outcome->cost.communication_seconds,
+        .bytes_moved = outcome->cost.bytes,
+        .unchecked = outcome->examination.unchecked,
+    };
+    return passed || result->reason;
+}
+
+void rk_release_result(rk_result *result) {
+    json_decref(result->finding);
+    free((char *)result->reason);
+    free((char *)result->timeline);
+}

@@ -1,0 +1,11 @@
+// A judged cell, in the form that is stored and printed.
+#pragma once
+
+#include "harness/verdict/verdict.h"
+#include "reports/result.h"
+
+// It borrows the names, and owns its finding, reason and timeline. False if memory ran out. Release
+// it either way.
+bool rk_make_result(rk_result *result, rk_cell cell, const char *backend, const char *device,
+                    const rk_evidence *evidence, const rk_outcome *outcome);
+void rk_release_result(rk_result *result);

@@ -1,0 +1,45 @@
+// A matrix: a plan for each backend and device, built up from selections.
+#pragma once
+
+#include "harness/plan/plan.h"
+
+typedef RK_ARRAY(const char *) rk_words;
+
+// The word that stands for each case's own topologies.
+#define RK_OWN_TOPOLOGIES "own"
+
+// Every combination of these; all is borrowed. To select, an empty list is the default: all cases,
+// their own topologies, both variants, `sim`, the backend's device, seed 0. To exclude, it is any.
+typedef struct {
+    rk_words patterns, variants, backends, devices;
+    rk_words topologies;
+    rk_words partial_topologies; // to exclude, these match on the keys that they name alone
+    RK_ARRAY(rk_seeds) seeds;    // never to exclude
+} rk_selection;
+
+// Zeroed, it is empty.
+typedef struct {
+    RK_ARRAY(rk_plan) plans;
+    // Once it is sealed.
+    int64_t cells;   // of all shards
+    int64_t samples; // of its own
+    rk_shard shard;
+    int repeats;
+    rk_label digest; // the same for the same cells and repeats
+} rk_matrix;
+
+void rk_matrix_close(rk_matrix *matrix);
+
+// What narrows a selection. Zeroed, nothing does.
+typedef struct {
+    rk_words patterns;   // a case must match one of these too, if there is any
+    const char *variant; // the only one, or NULL
+    const rk_selection *exclusions;
+    int exclusion_count;
+} rk_sieve;
+
+// `nccl` with `cpu` is left out, unless the selection has no other platform.
+rk_status rk_matrix_add(rk_matrix *matrix, const rk_selection *selection, const rk_sieve *sieve,
+                        rk_error *error);
+
+void rk_matrix_seal(rk_matrix *matrix, rk_shard shard, int repeats);

@@ -1,0 +1,255 @@
+#include "harness/plan/matrix_file.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "harness/plan/topology_text.h"
+
+enum { MOST_PRODUCTS = 10000 };
+
+#define PLATFORM_AND_CASE_KEYS "cases", "topologies", "axes", "variants", "backends", "devices"
+
+static void *allocate(rk_matrix_file *file, size_t count, size_t size) {
+    void *memory = calloc(count ? count : 1, size);
+    if (memory && RK_PUSH(&file->owned, memory))
+        return memory;
+    free(memory);
+    rk_error_no_memory(&file->yaml.error);
+    return NULL;
+}
+
+// One value stands for a list of one.
+static int length_of(rk_yaml *yaml, rk_yaml_field field) {
+    if (!rk_yaml_is_list(field))
+        return field.node != NULL;
+    if (rk_yaml_length(yaml, field) == 0)
+        rk_yaml_fail(yaml, field.node, "'%s' is an empty list; give it an item, or leave it out",
+                     field.key);
+    return rk_yaml_length(yaml, field);
+}
+
+static rk_yaml_field item_of(rk_yaml *yaml, rk_yaml_field field, int index) {
+    return rk_yaml_is_list(field) ? rk_yaml_item(yaml, field, index) : field;
+}
+
+typedef void word_check(rk_yaml *yaml, rk_yaml_field item);
+
+static void check_pattern(rk_yaml *yaml, rk_yaml_field item) {
+    rk_case_list cases;
+    rk_error error;
+    if (rk_select_cases((const char *[]){rk_yaml_text(yaml, item)}, 1, &cases, &error) != RK_OK)
+        rk_yaml_fail(yaml, item.node, "%s", error.message);
+    free(cases.items);
+}
+
+static void check_topology_text(rk_yaml *yaml, const yaml_node_t *node, const char *text) {
+    rk_topology topology;
+    rk_error error;
+    if (rk_parse_topology(text, &topology, &error) != RK_OK)
+        rk_yaml_fail(yaml, node, "%s", error.message);
+}
+
+static void check_topology(rk_yaml *yaml, rk_yaml_field item) {
+    check_topology_text(yaml, item.node, rk_yaml_text(yaml, item));
+}
+
+static void check_topology_or_own(rk_yaml *yaml, rk_yaml_field item) {
+    if (strcmp(rk_yaml_text(yaml, item), RK_OWN_TOPOLOGIES) != 0)
+        check_topology(yaml, item);
+}
+
+static void check_variant(rk_yaml *yaml, rk_yaml_field item) {
+    rk_yaml_choice(yaml, (rk_yaml_field){item.node, "variant"},
+                   (const char *[]){"faulty", "fixed", NULL});
+}
+
+static void check_backend(rk_yaml *yaml, rk_yaml_field item) {
+    rk_yaml_choice(yaml, (rk_yaml_field){item.node, "backend"},
+                   (const char *[]){"sim", "mpi", "nccl", NULL});
+}
+
+static void check_device(rk_yaml *yaml, rk_yaml_field item) {
+    rk_yaml_choice(yaml, (rk_yaml_field){item.node, "device"},
+                   (const char *[]){"cpu", "cuda", NULL});
+}
+
+// Leaves `*words` as it is if the key is absent.
+static void read_words(rk_matrix_file *file, rk_yaml_field field, word_check *check,
+                       rk_words *words) {
+    int count = length_of(&file->yaml, field);
+    const char **items = count ? allocate(file, count, sizeof *items) : NULL;
+    if (!items)
+        return;
+    *words = (rk_words){items, count, count};
+    for (int i = 0; i < count; i++) {
+        items[i] = rk_yaml_text(&file->yaml, item_of(&file->yaml, field, i));
+        check(&file->yaml, item_of(&file->yaml, field, i));
+    }
+}
+
+// YAML reads [dp=2,pp=2] as two items, which is hardly ever what was meant.
+static void refuse_split_topologies(rk_yaml *yaml, rk_yaml_field list) {
+    for (int i = 1; rk_yaml_is_list(list) && i < rk_yaml_length(yaml, list); i++) {
+        rk_yaml_field first = rk_yaml_item(yaml, list, i - 1);
+        rk_yaml_field second = rk_yaml_item(yaml, list, i);
+        bool are_bare = first.node->type == YAML_SCALAR_NODE &&
+                        first.node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
+                        second.node->type == YAML_SCALAR_NODE &&
+                        second.node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
+        const char *a = are_bare ? rk_yaml_text(yaml, first) : "";
+        const char *b = are_bare ? rk_yaml_text(yaml, second) : "";
+        if (strchr(a, '=') && strchr(b, '=') &&
+            first.node->end_mark.index + 1 == second.node->start_mark.index &&
+            strncmp(a, b, strcspn(a, "=") + 1) != 0)
+            rk_yaml_fail(yaml, first.node,
+                         "within [...] a comma ends an item, so %.40s,%.40s is two topologies; put "
+                         "quotes around each",
+                         a, b);
+    }
+}
+
+// Each of `before`, joined with each value of one more axis.
+static rk_words extend(rk_matrix_file *file, rk_words before, rk_yaml_field axis) {
+    rk_yaml *yaml = &file->yaml;
+    int values = length_of(yaml, axis);
+    if ((int64_t)before.count * values > MOST_PRODUCTS)
+        rk_yaml_fail(yaml, axis.node, "the axes give over %d topologies", MOST_PRODUCTS);
+    rk_words after = {
+        rk_yaml_failed(yaml) ? NULL : allocate(file, (size_t)before.count * values, sizeof(char *)),
+        0, 0};
+    RK_EACH(start, before)
+        for (int i = 0; i < values && !rk_yaml_failed(yaml); i++) {
+            const char *value = rk_yaml_text(yaml, item_of(yaml, axis, i));
+            if (strpbrk(value, ",="))
+                rk_yaml_fail(yaml, axis.node,
+                             "'%.60s' is not one value of %s; a list is written [1, 2]", value,
+                             axis.key);
+            size_t size = strlen(*start) + strlen(axis.key) + strlen(value) + sizeof ",=";
+            char *text = allocate(file, size, 1);
+            if (text)
+                rk_text_append(text, size, "%s%s%s=%s", *start, **start ? "," : "", axis.key,
+                               value);
+            after.items[after.count++] = text;
+        }
+    return rk_yaml_failed(yaml) ? (rk_words){0} : after;
+}
+
+static rk_words read_axes(rk_matrix_file *file, rk_yaml_field axes, bool excludes) {
+    rk_yaml *yaml = &file->yaml;
+    if (!axes.node || !rk_yaml_is_mapping(yaml, axes.node, "axes", rk_topology_keys))
+        return (rk_words){0};
+    static const char *const nothing[] = {""};
+    rk_words product = {(const char **)nothing, 1, 0};
+    for (const char *const *key = rk_topology_keys; *key; key++) {
+        rk_yaml_field axis = rk_yaml_optional(yaml, axes.node, *key);
+        // Members of SyncBatchNorm groups mean something only beside a `dp`.
+        for (int i = 0; i < length_of(yaml, axis); i++) {
+            rk_yaml_field value = item_of(yaml, axis, i);
+            if (strcmp(*key, "bn") != 0 || !strpbrk(rk_yaml_text(yaml, value), "+/"))
+                check_topology_text(yaml, value.node,
+                                    rk_label_of("%s=%s", *key, rk_yaml_text(yaml, value)).text);
+        }
+        if (axis.node)
+            product = extend(file, product, axis);
+    }
+    if (product.items == nothing) {
+        rk_yaml_fail(yaml, axes.node, "'axes' is empty; give it a key, or leave it out");
+        return (rk_words){0};
+    }
+    for (int i = 0; i < product.count && !excludes; i++)
+        check_topology_text(yaml, axes.node, product.items[i]);
+    return product;
+}
+
+static void read_seeds(rk_matrix_file *file, rk_yaml_field field, rk_selection *selection) {
+    rk_yaml *yaml = &file->yaml;
+    int count = length_of(yaml, field);
+    rk_seeds *items = count ? allocate(file, count, sizeof *items) : NULL;
+    if (!items)
+        return;
+    selection->seeds.items = items;
+    selection->seeds.count = count;
+    for (int i = 0; i < count; i++)
+        items[i] = rk_yaml_is_list(field)
+                       ? (rk_seeds){rk_yaml_integer(yaml, rk_yaml_item(yaml, field, i), 0, 0), 1}
+                       : (rk_seeds){0, rk_yaml_integer(yaml, field, 1, 1)};
+    if (items[0].count > RK_MAX_SEEDS)
+        rk_yaml_fail(yaml, field.node, "'seeds' is a count of at most %d, or a list", RK_MAX_SEEDS);
+}
+
+// What the mapping leaves out stays as it is in `selection`.
+static rk_selection read_entry(rk_matrix_file *file, const yaml_node_t *mapping,
+                               rk_selection selection, bool excludes) {
+    rk_yaml *yaml = &file->yaml;
+    rk_yaml_field topologies = rk_yaml_optional(yaml, mapping, "topologies");
+    rk_yaml_field axes = rk_yaml_optional(yaml, mapping, "axes");
+    if (topologies.node || axes.node) {
+        selection.topologies = (rk_words){0};
+        refuse_split_topologies(yaml, topologies);
+        read_words(file, topologies, excludes ? check_topology : check_topology_or_own,
+                   &selection.topologies);
+        selection.partial_topologies = read_axes(file, axes, excludes);
+    }
+    read_words(file, rk_yaml_optional(yaml, mapping, "cases"), check_pattern, &selection.patterns);
+    read_words(file, rk_yaml_optional(yaml, mapping, "variants"), check_variant,
+               &selection.variants);
+    read_words(file, rk_yaml_optional(yaml, mapping, "backends"), check_backend,
+               &selection.backends);
+    read_words(file, rk_yaml_optional(yaml, mapping, "devices"), check_device, &selection.devices);
+    read_seeds(file, rk_yaml_optional(yaml, mapping, "seeds"), &selection);
+    if (selection.backends.count == 1 && selection.devices.count == 1 &&
+        strcmp(selection.backends.items[0], "nccl") == 0 &&
+        strcmp(selection.devices.items[0], "cpu") == 0)
+        rk_yaml_fail(yaml, mapping, "the backend nccl needs the device cuda");
+    return selection;
+}
+
+static void read_entries(rk_matrix_file *file, rk_yaml_field list, rk_selection inherited,
+                         bool excludes) {
+    static const char *const include_keys[] = {PLATFORM_AND_CASE_KEYS, "seeds", NULL};
+    static const char *const exclude_keys[] = {PLATFORM_AND_CASE_KEYS, NULL};
+    rk_yaml *yaml = &file->yaml;
+    for (int i = 0; i < (rk_yaml_is_list(list) ? rk_yaml_length(yaml, list) : list.node != NULL);
+         i++) {
+        const yaml_node_t *entry = item_of(yaml, list, i).node;
+        if (!rk_yaml_is_mapping(yaml, entry, excludes ? "an exclude" : "an include",
+                                excludes ? exclude_keys : include_keys))
+            return;
+        if (entry->data.mapping.pairs.start == entry->data.mapping.pairs.top)
+            rk_yaml_fail(yaml, entry, "this entry of '%s' is empty", list.key);
+        rk_selection selection = read_entry(file, entry, inherited, excludes);
+        if (!(excludes ? RK_PUSH(&file->exclusions, selection)
+                       : RK_PUSH(&file->selections, selection)))
+            rk_error_no_memory(&yaml->error);
+    }
+}
+
+rk_status rk_matrix_file_open(rk_matrix_file *file, const char *path, rk_error *error) {
+    static const char *const keys[] = {
+        PLATFORM_AND_CASE_KEYS, "seeds", "repeat", "include", "exclude", NULL};
+    *file = (rk_matrix_file){0};
+    rk_yaml *yaml = &file->yaml;
+    const yaml_node_t *root = rk_yaml_open(yaml, path);
+    if (root && rk_yaml_is_mapping(yaml, root, "a matrix", keys)) {
+        rk_selection top = read_entry(file, root, (rk_selection){0}, false);
+        if (!RK_PUSH(&file->selections, top))
+            rk_error_no_memory(&yaml->error);
+        read_entries(file, rk_yaml_optional(yaml, root, "include"), top, false);
+        read_entries(file, rk_yaml_optional(yaml, root, "exclude"), (rk_selection){0}, true);
+        rk_yaml_field repeat = rk_yaml_optional(yaml, root, "repeat");
+        file->repeats = rk_yaml_integer(yaml, repeat, 1, 1);
+        if (file->repeats > RK_MAX_REPEATS)
+            rk_yaml_fail(yaml, repeat.node, "'repeat' must be at most %d", RK_MAX_REPEATS);
+    }
+    *error = yaml->error;
+    return error->status;
+}
+
+void rk_matrix_file_close(rk_matrix_file *file) {
+    RK_EACH(memory, file->owned)
+        free(*memory);
+    free(file->owned.items);
+    free(file->selections.items);
+    free(file->exclusions.items);
+    rk_yaml_close(&file->yaml);
+}

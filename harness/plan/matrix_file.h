@@ -1,0 +1,17 @@
+// A matrix's YAML file; docs/matrices.md describes it. Every error names the file and line.
+#pragma once
+
+#include "harness/plan/matrix.h"
+#include "harness/text/yaml.h"
+
+typedef struct {
+    rk_yaml yaml;
+    RK_ARRAY(rk_selection) selections; // the top level's, and then its includes
+    RK_ARRAY(rk_selection) exclusions;
+    int repeats;
+    RK_ARRAY(void *) owned;
+} rk_matrix_file;
+
+// Close the file whether or not this succeeds, and only after any matrix that was made from it.
+rk_status rk_matrix_file_open(rk_matrix_file *file, const char *path, rk_error *error);
+void rk_matrix_file_close(rk_matrix_file *file);

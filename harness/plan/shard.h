@@ -1,0 +1,26 @@
+// Dealing a matrix's cells out to shards.
+//
+// The cells go in hands of one for each shard, so no two shards differ by more than a cell. Each
+// hand is turned by a fixed draw: otherwise one of two shards would get all the faulty variants.
+#pragma once
+
+#include <stdint.h>
+
+#include "runtime/base/error.h"
+
+enum { RK_MAX_SHARDS = 4096 };
+
+typedef struct {
+    int number, count; // the first is from 1
+} rk_shard;
+
+#define RK_WHOLE ((rk_shard){1, 1})
+
+// "2/3".
+rk_status rk_parse_shard(const char *text, rk_shard *shard, rk_error *error);
+
+// How many of the first `cells` are the shard's.
+int64_t rk_shard_size(rk_shard shard, int64_t cells);
+
+// Where its cell `index` lies among all of them.
+int64_t rk_shard_place(rk_shard shard, int64_t index);

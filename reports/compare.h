@@ -1,0 +1,58 @@
+// A run against its baseline, cell by cell.
+#pragma once
+
+#include "reports/timing.h"
+
+// In the order in which they are told.
+typedef enum {
+    RK_NEWLY_FAILING,
+    RK_FAILING, // without a baseline
+    RK_FLAKY,
+    RK_CHANGED_FINDING,
+    RK_NEWLY_SKIPPED,
+    RK_MISSING,
+    RK_GOT_SLOWER, // like RK_GOT_FASTER, it is told on one entry for its whole series
+    RK_STILL_FAILING,
+    RK_NEWLY_FIXED,
+    RK_GOT_FASTER,
+    RK_ADDED,
+    RK_UNCHANGED,
+} rk_change;
+
+typedef struct {
+    const rk_stored_cell *now, *before; // either may be NULL
+    rk_change change;                   // of the outcome, and never of the speed
+    bool is_regression;
+    int series;
+} rk_entry;
+
+typedef struct {
+    int first, count; // entries
+    int timed;        // the first of them whose samples were taken
+    rk_timing timing;
+} rk_series;
+
+typedef struct {
+    const rk_run *run, *baseline; // borrowed; the second may be NULL
+    rk_entry *entries;            // in the cells' order
+    rk_series *series;
+    int entry_count, series_count;
+    int counts[RK_UNCHANGED + 1],
+        regressions[RK_UNCHANGED + 1]; // of entries, or for speed of series
+    int timings[RK_TIMING_VERDICTS];
+    double typical_ratio; // of the judged series' medians; 1 if there are too few cases to tell
+} rk_comparison;
+
+// False if memory ran out. Close it either way.
+bool rk_compare_runs(rk_comparison *comparison, const rk_run *run, const rk_run *baseline);
+void rk_comparison_close(rk_comparison *comparison);
+
+static inline const rk_stored_cell *rk_cell_of(const rk_entry *entry) {
+    return entry->now ? entry->now : entry->before;
+}
+
+// Whether the entry is told under this heading.
+bool rk_is_told_as(const rk_comparison *comparison, int entry, rk_change change);
+
+const char *rk_change_name(rk_change change);  // "newly_failing"
+const char *rk_change_title(rk_change change); // "Newly failing"

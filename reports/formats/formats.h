@@ -1,0 +1,23 @@
+// The renderers, one a format.
+#pragma once
+
+#include "reports/report.h"
+#include "reports/terminal.h"
+
+// Each is false, with the store's problem set, if it could not read what it needed.
+bool rk_render_text(FILE *stream, const rk_report *report);
+bool rk_render_markdown(FILE *stream, const rk_report *report);
+bool rk_render_json(FILE *stream, const rk_report *report);
+bool rk_render_junit(FILE *stream, const rk_report *report);
+bool rk_render_html(FILE *stream, const rk_report *report);
+
+// One section of the text.
+void rk_print_section(const rk_terminal *terminal, const rk_report *report, rk_change change);
+
+// A run's line in a list of runs, and the same as JSON, which the caller owns.
+void rk_print_run_line(FILE *stream, const rk_run *run);
+json_t *rk_run_json(const rk_run *run);
+
+// What the page shares with the JSON: a cell's identity, and an outcome but for its finding.
+json_t *rk_identity_json(const rk_stored_cell *cell);
+json_t *rk_outcome_json(const rk_stored_cell *cell);

@@ -1,0 +1,100 @@
+#include "reports/formats/items.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "reports/replay.h"
+
+static void write_outcome(FILE *out, const rk_stored_cell *cell) {
+    if (cell->state == RK_CELL_FLAKY)
+        fprintf(out, "%d of %d samples passed; ", cell->passed, cell->samples);
+    const char *lead = cell->reason ? cell->reason : cell->finding_kind;
+    fputs(lead ? lead : rk_state_word(cell), out);
+    if (cell->message)
+        fprintf(out, ": %s", cell->message);
+}
+
+static void write_detail(FILE *out, const rk_report *report, const rk_entry *entry,
+                         rk_change change) {
+    const rk_timing *timing = &report->comparison.series[entry->series].timing;
+    if (change == RK_GOT_SLOWER || change == RK_GOT_FASTER) {
+        fprintf(out,
+                "%.3g times as long: %.4g ms, and before %.4g ms (medians of %d and %d samples)",
+                timing->after / timing->before, 1e3 * timing->after, 1e3 * timing->before,
+                timing->samples_after, timing->samples_before);
+    } else if (change == RK_NEWLY_FIXED) {
+        fputs("before: ", out);
+        write_outcome(out, entry->before);
+    } else if (change == RK_CHANGED_FINDING) {
+        fprintf(out, "now %s: %.300s; before, %s: %.300s",
+                entry->now->finding_kind ? entry->now->finding_kind : "no finding",
+                entry->now->message ? entry->now->message : rk_state_word(entry->now),
+                entry->before->finding_kind ? entry->before->finding_kind : "no finding",
+                entry->before->message ? entry->before->message : rk_state_word(entry->before));
+    } else if (entry->now && change != RK_ADDED) {
+        write_outcome(out, entry->now);
+    }
+}
+
+// The last byte is kept for the NUL, which fmemopen leaves out when the text fills the buffer.
+static FILE *open_text(char *text, size_t size) {
+    text[0] = text[size - 1] = '\0';
+    return fmemopen(text, size - 1, "w");
+}
+
+void rk_describe_entry(const rk_report *report, const rk_entry *entry, rk_change change,
+                       rk_report_item *item) {
+    const rk_stored_cell *cell = rk_cell_of(entry);
+    item->entry = entry;
+    item->cells = 1;
+    int length =
+        snprintf(item->title, sizeof item->title, "%.80s %.10s %.80s %.10s/%.15s", cell->case_name,
+                 cell->variant, cell->topology, cell->backend, cell->device);
+    if (change != RK_GOT_SLOWER && change != RK_GOT_FASTER)
+        snprintf(item->title + length, sizeof item->title - length, " seed %" PRId64, cell->seed);
+
+    FILE *out = open_text(item->detail, sizeof item->detail);
+    if (out) {
+        write_detail(out, report, entry, change);
+        fclose(out);
+    }
+    out = open_text(item->replay, sizeof item->replay);
+    if (out) {
+        rk_invocation invocation = {.program = "rankle",
+                                    .timeout = report->run.timeout,
+                                    .backend = cell->backend,
+                                    .device = rk_ran_on_stand_ins(cell) ? "cuda" : cell->device};
+        rk_write_replay(out, invocation, cell->case_name, cell->topology, cell->seed);
+        fclose(out);
+    }
+}
+
+bool rk_next_item(const rk_report *report, rk_change change, int *cursor, rk_report_item *item) {
+    const rk_comparison *comparison = &report->comparison;
+    while (*cursor < comparison->entry_count && !rk_is_told_as(comparison, *cursor, change))
+        ++*cursor;
+    if (*cursor == comparison->entry_count)
+        return false;
+    rk_describe_entry(report, &comparison->entries[*cursor], change, item);
+    const rk_series *series = &comparison->series[item->entry->series];
+    while (++*cursor < series->first + series->count)
+        item->cells += rk_is_told_as(comparison, *cursor, change);
+    size_t length = strlen(item->title);
+    if (item->cells > 1)
+        snprintf(item->title + length, sizeof item->title - length, " and %d more",
+                 item->cells - 1);
+    return true;
+}
+
+void rk_describe_changes(const rk_report *report, char sentence[RK_SENTENCE_SIZE]) {
+    int length = 0;
+    sentence[0] = '\0';
+    for (rk_change change = 0; change < RK_UNCHANGED; change++) {
+        const char *title = rk_change_title(change);
+        if (report->comparison.counts[change])
+            length += snprintf(sentence + length, RK_SENTENCE_SIZE - length, "%s%d %c%s",
+                               length ? ", " : "", report->comparison.counts[change],
+                               tolower(title[0]), title + 1);
+    }
+}

@@ -1,0 +1,23 @@
+// The items of a report's sections, as plain text that a format has yet to escape.
+#pragma once
+
+#include "reports/report.h"
+
+// What is too long is cut off.
+typedef struct {
+    const rk_entry *entry; // the first; an item takes in its series' other seeds that changed alike
+    int cells;
+    char title[256];   // "case faulty dp=2 mpi seed 0"
+    char detail[768];  // empty if there is no more to say
+    char replay[6144]; // whole, whatever the topology
+} rk_report_item;
+
+// For one entry alone.
+void rk_describe_entry(const rk_report *report, const rk_entry *entry, rk_change change,
+                       rk_report_item *item);
+
+// Moves `*cursor`, which starts at 0, past the section's next item. False at its end.
+bool rk_next_item(const rk_report *report, rk_change change, int *cursor, rk_report_item *item);
+
+// "4 newly failing, 1 slower". Empty if nothing has changed.
+void rk_describe_changes(const rk_report *report, char sentence[RK_SENTENCE_SIZE]);

@@ -1,0 +1,128 @@
+// JUnit's XML, in the subset that CI systems share: a suite for each case, and a test for each
+// cell. A last suite has one test for the run as a whole, so that a reader who sees only this file
+// is never green where `report` is not.
+#include <inttypes.h>
+#include <string.h>
+
+#include "reports/escape.h"
+#include "reports/formats/formats.h"
+#include "reports/formats/items.h"
+
+typedef enum { PASSED, FAILURE, ERROR, SKIPPED, RESULTS } result;
+
+typedef struct {
+    int tests, of[RESULTS];
+    double seconds;
+} totals;
+
+// The heading under which the entry has gone wrong, or else its own change.
+static rk_change change_of(const rk_comparison *comparison, int index) {
+    const rk_entry *entry = &comparison->entries[index];
+    return !entry->is_regression && rk_is_told_as(comparison, index, RK_GOT_SLOWER) ? RK_GOT_SLOWER
+                                                                                    : entry->change;
+}
+
+static result result_of(const rk_comparison *comparison, int index) {
+    const rk_entry *entry = &comparison->entries[index];
+    if (entry->now && entry->now->state == RK_CELL_ERRED)
+        return ERROR;
+    if (entry->is_regression || rk_is_in_trouble(entry->now) ||
+        change_of(comparison, index) == RK_GOT_SLOWER)
+        return FAILURE;
+    return rk_has_run(entry->now) ? PASSED : SKIPPED;
+}
+
+static double seconds_of(const rk_entry *entry) {
+    return entry->now ? rk_median(entry->now->seconds, entry->now->samples) : 0;
+}
+
+static totals add_up(const rk_comparison *comparison, int first, int end) {
+    totals sum = {.tests = end - first};
+    for (int i = first; i < end; i++) {
+        sum.of[result_of(comparison, i)]++;
+        sum.seconds += seconds_of(&comparison->entries[i]);
+    }
+    return sum;
+}
+
+static void write_xml(FILE *out, const char *before, const char *text) {
+    fputs(before, out);
+    rk_write_text(out, RK_FOR_XML, text);
+}
+
+static void open_suite(FILE *out, const char *name, totals sum) {
+    write_xml(out, "  <testsuite name=\"", name);
+    fprintf(out, "\" tests=\"%d\" failures=\"%d\" errors=\"%d\" skipped=\"%d\" time=\"%.3f\">\n",
+            sum.tests, sum.of[FAILURE], sum.of[ERROR], sum.of[SKIPPED], sum.seconds);
+}
+
+static void write_test(FILE *out, const rk_report *report, int index) {
+    static const char *const tags[] = {
+        [FAILURE] = "failure", [ERROR] = "error", [SKIPPED] = "skipped"};
+    const rk_entry *entry = &report->comparison.entries[index];
+    const rk_stored_cell *cell = rk_cell_of(entry);
+    write_xml(out, "    <testcase classname=\"", cell->case_name);
+    write_xml(out, "\" name=\"", cell->variant);
+    write_xml(out, " ", cell->topology);
+    write_xml(out, " ", cell->backend);
+    write_xml(out, "/", cell->device);
+    fprintf(out, " seed %" PRId64 "\" time=\"%.3f\"", cell->seed, seconds_of(entry));
+    result ending = result_of(&report->comparison, index);
+    if (ending == PASSED) {
+        fputs("/>\n", out);
+        return;
+    }
+    rk_change change = change_of(&report->comparison, index);
+    rk_report_item item;
+    rk_describe_entry(report, entry, change, &item);
+    fprintf(out, ">\n      <%s message=\"", tags[ending]);
+    if (ending == SKIPPED) {
+        write_xml(out, "", item.detail);
+        fputs("\"/>\n    </testcase>\n", out);
+        return;
+    }
+    write_xml(out, rk_change_title(change), item.detail[0] ? ": " : "");
+    write_xml(out, "", item.detail);
+    fprintf(out, "\" type=\"%s\">", rk_change_name(change));
+    write_xml(out, "", item.detail);
+    write_xml(out, "\n", item.replay);
+    fprintf(out, "</%s>\n    </testcase>\n", tags[ending]);
+}
+
+static void write_run_test(FILE *out, const rk_report *report, bool fails) {
+    open_suite(out, "rankle", (totals){.tests = 1, .of[FAILURE] = fails});
+    fputs("    <testcase classname=\"rankle\" name=\"the run is complete, and ran something\" "
+          "time=\"0.000\">\n",
+          out);
+    if (fails)
+        fprintf(out, "      <failure message=\"%s\" type=\"run\">%s</failure>\n", report->headline,
+                report->tally);
+    fprintf(out, "      <system-out>%s\n%s", report->headline, report->tally);
+    for (int i = 0; i < report->note_count; i++)
+        fprintf(out, "\n%s", report->notes[i]);
+    fputs("</system-out>\n    </testcase>\n  </testsuite>\n", out);
+}
+
+bool rk_render_junit(FILE *stream, const rk_report *report) {
+    const rk_comparison *comparison = &report->comparison;
+    bool run_fails = !rk_run_is_complete(&report->run) ||
+                     report->run.tally[RK_CELL_SKIPPED] == report->run.cell_count;
+    totals all = add_up(comparison, 0, comparison->entry_count);
+    fprintf(stream,
+            "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"rankle\" tests=\"%d\" "
+            "failures=\"%d\" errors=\"%d\" time=\"%.3f\">\n",
+            all.tests + 1, all.of[FAILURE] + run_fails, all.of[ERROR], all.seconds);
+    for (int first = 0, end = 0; first < comparison->entry_count; first = end) {
+        const char *name = rk_cell_of(&comparison->entries[first])->case_name;
+        while (end < comparison->entry_count &&
+               strcmp(rk_cell_of(&comparison->entries[end])->case_name, name) == 0)
+            end++;
+        open_suite(stream, name, add_up(comparison, first, end));
+        for (int i = first; i < end; i++)
+            write_test(stream, report, i);
+        fputs("  </testsuite>\n", stream);
+    }
+    write_run_test(stream, report, run_fails);
+    fputs("</testsuites>\n", stream);
+    return true;
+}

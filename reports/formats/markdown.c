@@ -1,0 +1,80 @@
+// For a pull request or a job summary. Whatever came from the database goes in code spans.
+#include <string.h>
+
+#include "reports/escape.h"
+#include "reports/formats/formats.h"
+#include "reports/formats/items.h"
+
+// With these the whole stays under the 65,536 characters that GitHub allows a comment.
+enum { MOST_ITEMS = 10, SECTION_BYTES = 3500, LONGEST_REPLAY = 400, LONGEST_FACT = 200 };
+
+static void write_code(FILE *out, const char *before, const char *text, const char *after) {
+    fputs(before, out);
+    rk_write_text(out, RK_FOR_MARKDOWN, text);
+    fputs(after, out);
+}
+
+static void write_section(FILE *out, const rk_report *report, rk_change change) {
+    int left = report->comparison.counts[change];
+    fprintf(out, "\n### %s (%d)\n\n", rk_change_title(change), left);
+    rk_report_item item;
+    size_t bytes = 0;
+    for (int shown = 0, cursor = 0; shown < MOST_ITEMS && bytes < SECTION_BYTES &&
+                                    rk_next_item(report, change, &cursor, &item);
+         shown++) {
+        write_code(out, "- **", item.title, "**\n");
+        if (item.detail[0])
+            write_code(out, "  - ", item.detail, "\n");
+        if (rk_is_in_trouble(item.entry->now) && strlen(item.replay) <= LONGEST_REPLAY)
+            write_code(out, "  - Replay: ", item.replay, "\n");
+        bytes += strlen(item.title) + strlen(item.detail) + strlen(item.replay);
+        left -= item.cells;
+    }
+    if (left > 0)
+        fprintf(out, "- and %d more\n", left);
+}
+
+static void write_fact(FILE *out, const char *before, const json_t *fact, const char *key) {
+    const char *value = json_string_value(json_object_get(fact, key));
+    char clipped[LONGEST_FACT];
+    snprintf(clipped, sizeof clipped, "%s", value ? value : "(none)");
+    write_code(out, before, clipped, "");
+}
+
+static void write_environment(FILE *out, const rk_report *report) {
+    bool any = false;
+    for (size_t i = 0; i < json_array_size(report->environment); i++) {
+        const json_t *fact = json_array_get(report->environment, i);
+        if (!rk_fact_differs(report, fact))
+            continue;
+        fputs(any ? "" : "\n### Differences in the environment\n\n", out);
+        any = true;
+        write_fact(out, "- ", fact, "name");
+        write_fact(out, ": from ", fact, "baseline");
+        write_fact(out, " to ", fact, "value");
+        fputc('\n', out);
+    }
+    if (!any && report->comparison.baseline)
+        fputs("\nThe two environments are the same.\n", out);
+}
+
+bool rk_render_markdown(FILE *stream, const rk_report *report) {
+    const char *mark = report->standing == RK_ALL_IS_WELL ? "\u2705"
+                       : report->standing == RK_NO_WORSE  ? "\u26a0\ufe0f"
+                                                          : "\u274c";
+    fprintf(stream, "## %s %s\n\n%s, at commit ", mark, report->headline, report->tally);
+    write_code(stream, "", report->run.commit, ".\n");
+    char changes[RK_SENTENCE_SIZE];
+    rk_describe_changes(report, changes);
+    if (report->comparison.baseline && changes[0])
+        fprintf(stream, "\n**%s.**\n", changes);
+    for (int i = 0; i < report->note_count; i++)
+        fprintf(stream, "\n> **%s**\n", report->notes[i]);
+    for (rk_change change = 0; change < RK_UNCHANGED; change++)
+        if (report->comparison.counts[change])
+            write_section(stream, report, change);
+    if (report->timing[0])
+        fprintf(stream, "\n%s\n", report->timing);
+    write_environment(stream, report);
+    return true;
+}

@@ -1,0 +1,133 @@
+#include <inttypes.h>
+#include <string.h>
+
+#include "reports/escape.h"
+#include "reports/formats/formats.h"
+#include "reports/formats/items.h"
+enum { MOST_ITEMS = 10, LABEL_WIDTH = 13 };
+
+static void write_padded(FILE *out, const char *text, int width) {
+    int length = rk_write_plainly(out, text, strlen(text));
+    fprintf(out, "%*s", length < width ? width - length : 0, "");
+}
+
+void rk_print_run_line(FILE *stream, const rk_run *run) {
+    char tally[RK_SENTENCE_SIZE];
+    char started[sizeof "2000-01-01T00:00"];
+    rk_describe_tally(run, tally);
+    snprintf(started, sizeof started, "%s", run->started_at);
+    fprintf(stream, "run %-4" PRId64 " ", run->id);
+    write_padded(stream, started, 0);
+    fputs("Z  ", stream);
+    write_padded(stream, run->commit, 12);
+    fprintf(stream, "  %s%s\n", tally, rk_run_is_complete(run) ? "" : " (incomplete)");
+}
+
+static void print_verdict(const rk_terminal *terminal, const rk_report *report) {
+    const char *color = report->standing == RK_ALL_IS_WELL ? terminal->green
+                        : report->standing == RK_NO_WORSE  ? terminal->yellow
+                                                           : terminal->red;
+    fprintf(terminal->stream, "%s%s%s%s\n%s\n", terminal->bold, color, report->headline,
+            terminal->plain, report->tally);
+    char changes[RK_SENTENCE_SIZE];
+    rk_describe_changes(report, changes);
+    if (report->comparison.baseline && changes[0])
+        rk_print_paragraph(terminal, "", 0, changes);
+    for (int i = 0; i < report->note_count; i++)
+        rk_print_paragraph(terminal, "", 0, report->notes[i]);
+}
+
+void rk_print_section(const rk_terminal *terminal, const rk_report *report, rk_change change) {
+    FILE *out = terminal->stream;
+    int left = report->comparison.counts[change];
+    fprintf(out, "%s%s%s (%d)%s\n", terminal->bold,
+            report->comparison.regressions[change] ? terminal->red : "", rk_change_title(change),
+            left, terminal->plain);
+    rk_report_item item;
+    for (int shown = 0, cursor = 0;
+         shown < MOST_ITEMS && rk_next_item(report, change, &cursor, &item); shown++) {
+        rk_print_paragraph(terminal, "", 2, item.title);
+        if (item.detail[0])
+            rk_print_paragraph(terminal, "", 4, item.detail);
+        if (rk_is_in_trouble(item.entry->now))
+            fprintf(out, "    %s%s%s\n", terminal->dim, item.replay, terminal->plain);
+        left -= item.cells;
+    }
+    if (left > 0)
+        fprintf(out, "  and %d more, which --format html or json has\n", left);
+}
+
+static void print_cases(const rk_terminal *terminal, const rk_run *run) {
+    static const char *const columns[] = {"shown", "hidden", "clean",  "failed",
+                                          "error", "flaky",  "skipped"};
+    enum { COLUMNS = sizeof columns / sizeof columns[0], NAME_WIDTH = 42 };
+    FILE *out = terminal->stream;
+    fprintf(out, "\n%s%-*s", terminal->dim, NAME_WIDTH, "case");
+    for (int column = 0; column < COLUMNS; column++)
+        fprintf(out, " %7s", columns[column]);
+    fprintf(out, "%s\n", terminal->plain);
+    for (int first = 0, end = 0; first < run->cell_count; first = end) {
+        int counts[COLUMNS] = {0};
+        for (; end < run->cell_count &&
+               strcmp(run->cells[end].case_name, run->cells[first].case_name) == 0;
+             end++)
+            for (int column = 0; column < COLUMNS; column++)
+                counts[column] += strcmp(rk_state_word(&run->cells[end]), columns[column]) == 0;
+        write_padded(out, run->cells[first].case_name, NAME_WIDTH);
+        for (int column = 0; column < COLUMNS; column++)
+            if (counts[column])
+                fprintf(out, " %7d", counts[column]);
+            else
+                fprintf(out, " %s%7s%s", terminal->dim, "-", terminal->plain);
+        fputc('\n', out);
+    }
+}
+
+static void print_fact(const rk_terminal *terminal, const rk_report *report, const json_t *fact) {
+    const char *value = json_string_value(json_object_get(fact, "value"));
+    const char *before = json_string_value(json_object_get(fact, "baseline"));
+    FILE *out = terminal->stream;
+    fputs("  ", out);
+    write_padded(out, json_string_value(json_object_get(fact, "name")), LABEL_WIDTH - 3);
+    fputc(' ', out);
+    if (report->comparison.baseline) {
+        rk_write_text(out, RK_FOR_TERMINAL, before ? before : "(none)");
+        fputs(" -> ", out);
+    }
+    rk_write_text(out, RK_FOR_TERMINAL, value ? value : "(none)");
+    fputc('\n', out);
+}
+
+static void print_environment(const rk_terminal *terminal, const rk_report *report) {
+    bool compares = report->comparison.baseline;
+    fprintf(terminal->stream, "\n%s%s%s\n", terminal->bold,
+            compares ? "Differences in the environment" : "Environment", terminal->plain);
+    int printed = 0;
+    for (size_t i = 0; i < json_array_size(report->environment); i++) {
+        const json_t *fact = json_array_get(report->environment, i);
+        if (!compares || rk_fact_differs(report, fact)) {
+            print_fact(terminal, report, fact);
+            printed++;
+        }
+    }
+    if (printed == 0)
+        fputs("  none\n", terminal->stream);
+}
+
+bool rk_render_text(FILE *stream, const rk_report *report) {
+    rk_terminal terminal = rk_terminal_for(stream);
+    print_verdict(&terminal, report);
+    for (rk_change change = 0; change < RK_UNCHANGED; change++)
+        if (report->comparison.counts[change]) {
+            fputc('\n', stream);
+            rk_print_section(&terminal, report, change);
+        }
+    if (report->timing[0]) {
+        fputc('\n', stream);
+        rk_print_paragraph(&terminal, "", 0, report->timing);
+    }
+    if (!report->comparison.baseline && report->run.cell_count > 0)
+        print_cases(&terminal, &report->run);
+    print_environment(&terminal, report);
+    return true;
+}

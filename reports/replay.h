@@ -1,0 +1,18 @@
+// The command that replays a cell.
+#pragma once
+
+#include <stdint.h>
+#include <stdio.h>
+
+// What a replay takes over from the command line that ran the cell.
+typedef struct {
+    const char *program;
+    double timeout;                                 // 0 if none was given
+    const char *backend, *device, *gpus, *hostfile; // NULL if they were not given
+    const char *const *mpirun_arguments;
+    int mpirun_argument_count;
+} rk_invocation;
+
+// Without a newline. Options that say what the default is are left out.
+void rk_write_replay(FILE *stream, rk_invocation invocation, const char *case_name,
+                     const char *topology, int64_t seed);

@@ -1,0 +1,191 @@
+#include "reports/report.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include "reports/result.h"
+#include "reports/store/load.h"
+#include "reports/store/sql.h"
+
+__attribute__((format(printf, 2, 3))) static void say(char sentence[RK_SENTENCE_SIZE],
+                                                      const char *format, ...) {
+    size_t used = strlen(sentence);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(sentence + used, RK_SENTENCE_SIZE - used, format, arguments);
+    va_end(arguments);
+}
+
+void rk_describe_tally(const rk_run *run, char sentence[RK_SENTENCE_SIZE]) {
+    static const struct {
+        rk_cell_state state;
+        const char *word;
+    } rarer[] = {{RK_CELL_ERRED, "error"}, {RK_CELL_FLAKY, "flaky"}, {RK_CELL_SKIPPED, "skip"}};
+    sentence[0] = '\0';
+    say(sentence, "%d", run->cell_count);
+    if (run->cell_count != run->planned_cells)
+        say(sentence, " of %" PRId64, run->planned_cells);
+    say(sentence, " cell%s: %" PRId64 " pass, %" PRId64 " fail", run->planned_cells == 1 ? "" : "s",
+        run->tally[RK_CELL_PASSED], run->tally[RK_CELL_FAILED]);
+    for (size_t i = 0; i < sizeof rarer / sizeof rarer[0]; i++)
+        if (run->tally[rarer[i].state])
+            say(sentence, ", %" PRId64 " %s", run->tally[rarer[i].state], rarer[i].word);
+}
+
+static void give_verdict(rk_report *report) {
+    const rk_run *run = &report->run;
+    const rk_run *baseline = report->comparison.baseline;
+    int64_t in_trouble =
+        run->tally[RK_CELL_FAILED] + run->tally[RK_CELL_ERRED] + run->tally[RK_CELL_FLAKY];
+    bool regressed = false;
+    for (rk_change change = 0; change < RK_UNCHANGED; change++)
+        regressed = regressed || report->comparison.regressions[change] > 0;
+
+    report->standing = !rk_run_is_complete(run) || regressed          ? RK_GONE_WRONG
+                       : run->tally[RK_CELL_PASSED] + in_trouble == 0 ? RK_NOTHING_RAN
+                       : in_trouble                                   ? RK_NO_WORSE
+                                                                      : RK_ALL_IS_WELL;
+    say(report->headline, "Run %" PRId64, run->id);
+    if (!rk_run_is_complete(run))
+        say(report->headline, " is incomplete");
+    else if (report->standing == RK_NOTHING_RAN)
+        say(report->headline, " ran no cell");
+    else if (!baseline)
+        say(report->headline, " %s", regressed ? "has failed" : "has passed");
+    else if (regressed)
+        say(report->headline, " has regressed against run %" PRId64, baseline->id);
+    else if (in_trouble)
+        say(report->headline, " still fails, but has not regressed against run %" PRId64,
+            baseline->id);
+    else
+        say(report->headline, " has passed, with no regression against run %" PRId64, baseline->id);
+}
+
+static void note_incompleteness(rk_report *report, const rk_run *run, const char *subject) {
+    if (rk_run_is_complete(run))
+        return;
+    char *note = report->notes[report->note_count++];
+    int absent = run->shard_count - run->shards_present;
+    int unfinished = run->shards_present - run->shards_finished;
+    say(note, "%s", subject);
+    if (absent)
+        say(note, " lacks %d of its %d shards%s", absent, run->shard_count,
+            unfinished ? ", and" : "");
+    if (unfinished && run->shard_count > 1)
+        say(note, " has %d %s cut short or still going", unfinished,
+            unfinished == 1 ? "shard that was" : "shards that were");
+    else if (unfinished)
+        say(note, " was cut short, or is still going");
+    say(note, ".");
+}
+
+static void add_notes(rk_report *report, int64_t baseline_id) {
+    note_incompleteness(report, &report->run, "The run");
+    if (report->comparison.baseline)
+        note_incompleteness(report, &report->baseline, "The baseline");
+    else if (baseline_id == RK_PREVIOUS_RUN)
+        say(report->notes[report->note_count++],
+            "There is no earlier complete run to compare with.");
+    int stand_ins = 0;
+    for (int i = 0; i < report->run.cell_count; i++)
+        stand_ins +=
+            rk_ran_on_stand_ins(&report->run.cells[i]) && rk_has_run(&report->run.cells[i]);
+    if (stand_ins)
+        say(report->notes[report->note_count++],
+            "%d of the cells ran on stand-ins for CUDA and NCCL, and on no GPU.", stand_ins);
+}
+
+static void describe_timings(rk_report *report) {
+    const int *counts = report->comparison.timings;
+    char *sentence = report->timing;
+    int judged = counts[RK_SAME_SPEED] + counts[RK_SLOWER] + counts[RK_FASTER];
+    if (judged)
+        say(sentence, "Timings were judged for %d series: %d slower, %d faster.", judged,
+            counts[RK_SLOWER], counts[RK_FASTER]);
+    else
+        say(sentence, "No timing was judged.");
+    if (report->comparison.typical_ratio != 1)
+        say(sentence, " The typical case took %.2f times as long.",
+            report->comparison.typical_ratio);
+    if (counts[RK_TOO_FEW_SAMPLES])
+        say(sentence,
+            " %d series had too few samples for a verdict: each run needs %d, as --repeat %d "
+            "gives.",
+            counts[RK_TOO_FEW_SAMPLES], RK_FEWEST_SAMPLES, RK_FEWEST_SAMPLES);
+    if (counts[RK_UNLIKE_HARDWARE])
+        say(sentence, " %d series ran on unlike hardware, or with another -j.",
+            counts[RK_UNLIKE_HARDWARE]);
+}
+
+// `facts` has an item for each name. Shards that disagree give "one; other".
+static void add_fact(json_t *facts, const char *side, const char *name, const char *value) {
+    json_t *fact = json_object_get(facts, name);
+    if (!fact) {
+        fact = json_pack("{s:o, s:n, s:n}", "name", rk_json_text(name), "value", "baseline");
+        if (json_object_set_new_nocheck(facts, name, fact) != 0)
+            return;
+    }
+    const char *known = json_string_value(json_object_get(fact, side));
+    json_t *text = rk_json_text(value);
+    json_object_set_new(fact, side,
+                        known ? json_sprintf("%s; %s", known, json_string_value(text))
+                              : json_incref(text));
+    json_decref(text);
+}
+
+static void add_facts_of(json_t *facts, const char *side, const rk_run *run) {
+    add_fact(facts, side, "commit", run->commit);
+    for (const rk_fact *fact = run->facts, *first = fact; fact < run->facts + run->fact_count;
+         fact++) {
+        if (strcmp(fact->name, first->name) != 0)
+            first = fact;
+        const rk_fact *same = first;
+        while (strcmp(same->value, fact->value) != 0)
+            same++;
+        if (same == fact)
+            add_fact(facts, side, fact->name, fact->value);
+    }
+}
+
+static json_t *environment_of(const rk_comparison *comparison) {
+    json_t *facts = json_object();
+    add_facts_of(facts, "value", comparison->run);
+    if (comparison->baseline)
+        add_facts_of(facts, "baseline", comparison->baseline);
+    json_t *list = json_array();
+    for (void *at = json_object_iter(facts); at; at = json_object_iter_next(facts, at))
+        json_array_append(list, json_object_iter_value(at));
+    json_decref(facts);
+    return list;
+}
+
+bool rk_fact_differs(const rk_report *report, const json_t *fact) {
+    return report->comparison.baseline &&
+           !json_equal(json_object_get(fact, "value"), json_object_get(fact, "baseline"));
+}
+
+bool rk_report_open(rk_report *report, rk_store *store, int64_t run_id, int64_t baseline_id) {
+    *report = (rk_report){.store = store};
+    int64_t chosen = baseline_id;
+    if (!rk_store_load_run(store, run_id, &report->run) ||
+        (baseline_id == RK_PREVIOUS_RUN && !rk_store_find_baseline(store, run_id, &chosen)) ||
+        (chosen && !rk_store_load_run(store, chosen, &report->baseline)))
+        return false;
+    if (!rk_compare_runs(&report->comparison, &report->run, chosen ? &report->baseline : NULL))
+        return rk_sql_refuse(store, "out of memory");
+    give_verdict(report);
+    rk_describe_tally(&report->run, report->tally);
+    add_notes(report, baseline_id);
+    if (chosen)
+        describe_timings(report);
+    report->environment = environment_of(&report->comparison);
+    return true;
+}
+
+void rk_report_close(rk_report *report) {
+    json_decref(report->environment);
+    rk_comparison_close(&report->comparison);
+    rk_run_close(&report->run);
+    rk_run_close(&report->baseline);
+}

@@ -1,0 +1,84 @@
+// A stored run, in memory. It owns all that it points at.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct {
+    const char *name, *value;
+    int shard; // of a run that has been loaded
+} rk_fact;
+
+typedef struct {
+    const char *name, *family, *source, *summary;
+} rk_case_note;
+
+// From best to worst.
+typedef enum {
+    RK_CELL_PASSED,
+    RK_CELL_SKIPPED,
+    RK_CELL_FLAKY,
+    RK_CELL_ERRED,
+    RK_CELL_FAILED,
+    RK_CELL_STATES
+} rk_cell_state;
+
+// A cell with all its samples. It is flaky if they differ in verdict or in the kind of finding.
+typedef struct {
+    const char *case_name, *variant, *topology, *backend, *device;
+    int64_t seed;
+    int shard;
+    rk_cell_state state;
+    int samples, passed;
+    double *seconds; // [samples], ascending
+
+    // Of its first worst sample. Each is NULL, or 0, if there is none.
+    const char *expected, *reason, *finding_kind, *message;
+    const char *finding; // JSON
+    int64_t timeline_id;
+} rk_stored_cell;
+
+typedef struct {
+    int64_t id, planned_cells, sample_count;
+    const char *started_at, *commit, *command, *hosts;
+    double timeout;
+    int shard_count, shards_present, shards_finished;
+
+    rk_stored_cell *cells; // in the order of rk_order_cells
+    rk_fact *facts;        // by name
+    rk_case_note *cases;
+    int cell_count, fact_count, case_count;
+    int64_t tally[RK_CELL_STATES];
+
+    struct rk_owned *owned;
+} rk_run;
+
+// Memory that lasts as long as the run. NULL if there is none.
+void *rk_run_allocate(rk_run *run, int64_t bytes);
+void rk_run_close(rk_run *run);
+
+// Whether all its shards are there, and each ran to its end.
+bool rk_run_is_complete(const rk_run *run);
+
+// "" if the shard has no such fact.
+const char *rk_run_fact(const rk_run *run, int shard, const char *name);
+
+// A series is a cell over all its seeds. Cells are ordered by series, and then by seed.
+int rk_order_series(const rk_stored_cell *a, const rk_stored_cell *b);
+int rk_order_cells(const rk_stored_cell *a, const rk_stored_cell *b);
+
+static inline bool rk_is_in_trouble(const rk_stored_cell *cell) {
+    return cell && cell->state >= RK_CELL_FLAKY;
+}
+
+static inline bool rk_has_run(const rk_stored_cell *cell) {
+    return cell && cell->state != RK_CELL_SKIPPED;
+}
+
+// For a pass "shown", "hidden" or "clean"; otherwise "skipped", "flaky", "error" or "failed".
+const char *rk_state_word(const rk_stored_cell *cell);
+
+bool rk_ran_on_stand_ins(const rk_stored_cell *cell);
+
+void rk_sort_numbers(double *numbers, int count);
+double rk_median(const double *ascending, int count);

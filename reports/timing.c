@@ -1,0 +1,78 @@
+#include "reports/timing.h"
+
+#include <math.h>
+#include <string.h>
+
+#define SIGNIFICANT_Z 2.326 // one-sided, at 1%
+#define LEAST_RATIO 1.5     // beyond the machine's drift
+#define LEAST_PLAIN_RATIO 1.25
+#define LEAST_SECONDS 0.001
+
+// The pairs in which `after` is the slower, with a tie as half of one.
+static double count_slower_pairs(const double *before, int samples_before, const double *after,
+                                 int samples_after) {
+    double pairs = 0;
+    for (int i = 0, below = 0, up_to = 0; i < samples_after; i++) {
+        while (below < samples_before && before[below] < after[i])
+            below++;
+        while (up_to < samples_before && before[up_to] <= after[i])
+            up_to++;
+        pairs += (below + up_to) / 2.0;
+    }
+    return pairs;
+}
+
+rk_timing rk_measure_timing(const double *before, int samples_before, const double *after,
+                            int samples_after) {
+    rk_timing timing = {RK_TOO_FEW_SAMPLES,
+                        samples_before,
+                        samples_after,
+                        rk_median(before, samples_before),
+                        rk_median(after, samples_after),
+                        1,
+                        0};
+    if (!(before[0] > 0 && after[0] > 0))
+        timing.verdict = RK_NOT_TIMED;
+    if (timing.verdict == RK_NOT_TIMED || samples_before < RK_FEWEST_SAMPLES ||
+        samples_after < RK_FEWEST_SAMPLES)
+        return timing;
+    double pairs = (double)samples_before * samples_after;
+    double excess = count_slower_pairs(before, samples_before, after, samples_after) - pairs / 2;
+    timing.verdict = RK_SAME_SPEED;
+    timing.best_ratio = after[0] / before[0];
+    timing.z = copysign(fmax(fabs(excess) - 0.5, 0), excess) /
+               sqrt(pairs * (samples_before + samples_after + 1.0) / 12);
+    return timing;
+}
+
+// If everything has changed by the least effect, then that is the news.
+double rk_machine_drift(double typical_ratio) {
+    return typical_ratio < LEAST_RATIO && typical_ratio > 1 / LEAST_RATIO ? typical_ratio : 1;
+}
+
+// Noise only ever adds time, so the fastest samples must have moved as well as the medians.
+static bool is_large(double median_ratio, double best_ratio, double drift) {
+    double ratio = fmin(median_ratio, best_ratio);
+    return ratio >= LEAST_PLAIN_RATIO && ratio >= LEAST_RATIO * drift;
+}
+
+void rk_judge_timing(rk_timing *timing, double drift) {
+    if (timing->verdict != RK_SAME_SPEED || fabs(timing->after - timing->before) < LEAST_SECONDS)
+        return;
+    double ratio = timing->after / timing->before;
+    if (timing->z >= SIGNIFICANT_Z && is_large(ratio, timing->best_ratio, drift))
+        timing->verdict = RK_SLOWER;
+    else if (timing->z <= -SIGNIFICANT_Z && is_large(1 / ratio, 1 / timing->best_ratio, 1 / drift))
+        timing->verdict = RK_FASTER;
+}
+
+bool rk_on_like_hardware(const rk_run *run_a, const rk_stored_cell *a, const rk_run *run_b,
+                         const rk_stored_cell *b) {
+    static const char *const facts[] = {"processor", "cores", "jobs", "gpu", "gpu_count"};
+    enum { OF_THE_HOST = 3, ALL = sizeof facts / sizeof facts[0] };
+    for (int i = 0; i < (strcmp(a->device, "cpu") == 0 ? OF_THE_HOST : ALL); i++)
+        if (strcmp(rk_run_fact(run_a, a->shard, facts[i]),
+                   rk_run_fact(run_b, b->shard, facts[i])) != 0)
+            return false;
+    return true;
+}

@@ -1,0 +1,37 @@
+// Whether a series has got slower or faster. docs/reports.md gives the rules and their reasons.
+#pragma once
+
+#include "reports/run.h"
+
+enum { RK_FEWEST_SAMPLES = 5 };
+
+typedef enum {
+    RK_NOT_TIMED, // it did not pass in both runs, or ran on stand-ins
+    RK_UNLIKE_HARDWARE,
+    RK_TOO_FEW_SAMPLES,
+    RK_SAME_SPEED,
+    RK_SLOWER,
+    RK_FASTER,
+    RK_TIMING_VERDICTS
+} rk_timing_verdict;
+
+typedef struct {
+    rk_timing_verdict verdict;
+    int samples_before, samples_after;
+    double before, after; // medians
+    double best_ratio;    // of the fastest samples, after over before
+    double z;             // Mann and Whitney's statistic, in standard deviations; above 0 is slower
+} rk_timing;
+
+// The samples are ascending. With enough of them the verdict is RK_SAME_SPEED, until it is judged.
+rk_timing rk_measure_timing(const double *before, int samples_before, const double *after,
+                            int samples_after);
+
+// The part of a ratio that is put down to the machine, given the median ratio of all series.
+double rk_machine_drift(double typical_ratio);
+
+void rk_judge_timing(rk_timing *timing, double drift);
+
+// Whether two cells of one series ran on the same kind of machine, as busy by our own doing.
+bool rk_on_like_hardware(const rk_run *run_a, const rk_stored_cell *a, const rk_run *run_b,
+                         const rk_stored_cell *b);
