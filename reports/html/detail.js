@@ -76,14 +76,19 @@ function picker(current) {
             mark(stateOf(cell.now)), name, spoken(`: ${stateOf(cell.now)}`));
     const siblings = siblingsOf(current);
     const series = groupsOf(siblings, seriesName);
-    const choices = (cells, nameOf) =>
-        cappedList({ class: "choices" }, cells, (cell) => choice(cell, nameOf(cell)),
-            { first: Math.max(11, cells.indexOf(current) + 1) });
+    function choices(cells, nameOf) {
+        const first = 8;
+        // The current one is never behind the cap.
+        const position = cells.indexOf(current);
+        if (position >= first) cells.splice(first - 1, 0, ...cells.splice(position, 1));
+        return cappedList({ class: "choices" }, cells, (cell) => choice(cell, nameOf(cell)),
+            { first });
+    }
     return html("nav", { class: "picker", "aria-label": "Cells of this topology" },
         series.length === siblings.length
             ? choices(siblings, seriesName)
             : series.map((cells) => [
-                aside(`${seriesName(cells[0])}, by seed`),
+                aside(`${seriesName(cells[0])}, seed`),
                 choices(cells, (cell) => String(cell.seed)),
             ]));
 }
