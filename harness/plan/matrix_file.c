@@ -120,10 +120,6 @@ static rk_words extend(rk_matrix_file *file, rk_words before, rk_yaml_field axis
     RK_EACH(start, before)
         for (int i = 0; i < values && !rk_yaml_failed(yaml); i++) {
             const char *value = rk_yaml_text(yaml, item_of(yaml, axis, i));
-            if (strpbrk(value, ",="))
-                rk_yaml_fail(yaml, axis.node,
-                             "'%.60s' is not one value of %s; a list is written [1, 2]", value,
-                             axis.key);
             size_t size = strlen(*start) + strlen(axis.key) + strlen(value) + sizeof ",=";
             char *text = allocate(file, size, 1);
             if (text)
@@ -134,6 +130,16 @@ static rk_words extend(rk_matrix_file *file, rk_words before, rk_yaml_field axis
     return rk_yaml_failed(yaml) ? (rk_words){0} : after;
 }
 
+// Members of SyncBatchNorm groups mean something only beside a `dp`, and so are checked later.
+static void check_axis_value(rk_yaml *yaml, rk_yaml_field value) {
+    const char *text = rk_yaml_text(yaml, value);
+    if (strpbrk(text, ",="))
+        rk_yaml_fail(yaml, value.node, "'%.60s' is not one value of %s; a list is written [1, 2]",
+                     text, value.key);
+    if (strcmp(value.key, "bn") != 0 || !strpbrk(text, "+/"))
+        check_topology_text(yaml, value.node, rk_label_of("%s=%s", value.key, text).text);
+}
+
 static rk_words read_axes(rk_matrix_file *file, rk_yaml_field axes, bool excludes) {
     rk_yaml *yaml = &file->yaml;
     if (!axes.node || !rk_yaml_is_mapping(yaml, axes.node, "axes", rk_topology_keys))
@@ -142,13 +148,8 @@ static rk_words read_axes(rk_matrix_file *file, rk_yaml_field axes, bool exclude
     rk_words product = {(const char **)nothing, 1, 0};
     for (const char *const *key = rk_topology_keys; *key; key++) {
         rk_yaml_field axis = rk_yaml_optional(yaml, axes.node, *key);
-        // Members of SyncBatchNorm groups mean something only beside a `dp`.
-        for (int i = 0; i < length_of(yaml, axis); i++) {
-            rk_yaml_field value = item_of(yaml, axis, i);
-            if (strcmp(*key, "bn") != 0 || !strpbrk(rk_yaml_text(yaml, value), "+/"))
-                check_topology_text(yaml, value.node,
-                                    rk_label_of("%s=%s", *key, rk_yaml_text(yaml, value)).text);
-        }
+        for (int i = 0; i < length_of(yaml, axis); i++)
+            check_axis_value(yaml, item_of(yaml, axis, i));
         if (axis.node)
             product = extend(file, product, axis);
     }

@@ -60,7 +60,7 @@ static void runs_count_from_one_and_keep_their_environment(void **state) {
     assert_int_equal(store_a_run(path.text, &result, 1, false), 2);
     assert_rows(path.text,
                 "SELECT id, command, commit_id, host, planned_cells, datetime(started_at) NOT NULL,"
-                " datetime(finished_at) NOT NULL FROM runs JOIN shards ON run_id = id",
+                " datetime(finished_at) NOT NULL FROM runs JOIN shards ON run_id = id ORDER BY id",
                 "1|rankle run|abc123|laptop|7|1|1\n2|rankle run|abc123|laptop|7|1|0");
     assert_rows(path.text, "SELECT run_id, name, value FROM environment ORDER BY run_id, name",
                 "1|blas|0.3\n1|cores|2\n2|blas|0.3\n2|cores|2");

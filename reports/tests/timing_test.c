@@ -32,11 +32,11 @@ static void a_verdict_needs_enough_samples_that_all_agree_on_a_large_effect(void
     assert_int_equal(verdict_on(USUAL, MS(14, 14, 14, 14, 14), 0.7), RK_SLOWER);
 }
 
-// U is 23 of 30 pairs, with a mean of 15 and a variance of 30.
+// U is 22 of 30 pairs, with a mean of 15 and a variance of 30.
 static void the_statistic_is_mann_and_whitneys(void **state) {
     (void)state;
     assert_true(fabs(rk_measure_timing(MS(1, 2, 4, 5, 7), MS(2, 3, 6, 7, 8, 9)).z -
-                     (23 - 15 - 0.5) / sqrt(30)) < 1e-12);
+                     (22 - 15 - 0.5) / sqrt(30)) < 1e-12);
 }
 
 enum { CASES = 10, SERIES = 10 * CASES, SAMPLES = 5 };
