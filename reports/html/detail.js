@@ -142,7 +142,10 @@ function timelinePart(outcome) {
     const isSilent = ({ operations, ending }) => operations.length === 0 && ending === "ended";
     if (timeline.ranks.every(isSilent)) return aside("No rank communicated.");
     const isMismatch = findingOf(outcome)?.kind === "collective-mismatch";
-    return [timelineFigure(timeline, isMismatch), (isMismatch ? sidesTable : waitsTable)(timeline)];
+    return [
+        timelineFigure(withoutBacklog(timeline), isMismatch),
+        isMismatch ? sidesTable(timeline) : waitsTable(timeline),
+    ];
 }
 
 function replayPart(cell) {

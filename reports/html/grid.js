@@ -22,12 +22,12 @@ function clearFilters() {
 }
 
 function gridCase(cells, matches) {
-    // Trouble comes first, so that the cap never hides it behind passes.
-    const trouble = ({ worst }) => (isPassing(stateOf(worst.now)) ? 0 : severity(worst));
+    // The worst come first, so that the cap never hides a failure behind passes.
     const entries = groupsOf(cells, (cell) => cell.topology)
         .map((siblings) => ({ siblings, worst: worstOf(siblings.filter(matches)) }))
         .filter((entry) => entry.worst)
-        .sort((a, b) => trouble(b) - trouble(a) || byNumbers(a.worst.topology, b.worst.topology));
+        .sort(({ worst: a }, { worst: b }) =>
+            severity(b) - severity(a) || byNumbers(a.topology, b.topology));
     return [
         html("div", {},
             html("h3", {}, cells[0].case),

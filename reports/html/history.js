@@ -1,6 +1,6 @@
 // A series' timing: its verdict, and its median in each recent run on like hardware.
 
-const CHART = { height: 96, top: 20, bottom: 76, left: 6, span: 88 }; // x in percent, y in pixels
+const CHART = { height: 96, top: 20, bottom: 76, left: 1, span: 98 }; // x in percent, y in pixels
 
 function timingPart(cell) {
     const series = seriesOf(cell);
@@ -46,8 +46,8 @@ function historyChart(points) {
         placed.map(({ x, y, run, text }) =>
             svg("circle", { cx: x, cy: y, r: 3.5, class: run.id === report.run.id && "now" },
                 svg("title", {}, `${text}, ${moment(run.started_at)}`))),
-        [placed[0], placed.at(-1)].map(({ x, y, run, seconds }) => [
-            svg("text", { x, y: y - 9 }, duration(seconds)),
-            svg("text", { x, y: CHART.height - 4 }, `run ${run.id}`),
-        ]));
+        Object.entries({ start: placed[0], end: placed.at(-1) }).map(([anchor, point]) =>
+            svg("g", { "text-anchor": anchor },
+                svg("text", { x: point.x, y: point.y - 9 }, duration(point.seconds)),
+                svg("text", { x: point.x, y: CHART.height - 4 }, `run ${point.run.id}`))));
 }

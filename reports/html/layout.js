@@ -1,6 +1,20 @@
 // Arranging a timeline in columns. It has no clock, so the only order is each rank's own, and
 // counterparts share a column wherever that order allows.
 
+// In a deadlock, what a rank has queued behind the operation that holds it up only distracts. That
+// is the blamed one, or else the first of those at its end that are all pending.
+function withoutBacklog(timeline) {
+    if (timeline.waits.length === 0) return timeline;
+    const ranks = timeline.ranks.map((rank) => {
+        const { operations, later } = rank;
+        const blamed = operations.findLastIndex((operation) => operation.blamed);
+        const stuck = blamed >= 0 ? blamed : operations.findLastIndex((op) => !op.pending) + 1;
+        const kept = operations.slice(0, stuck + 1);
+        return { ...rank, operations: kept, later: later + operations.length - kept.length };
+    });
+    return { ...timeline, ranks };
+}
+
 // Returns the nodes by row, by column and by meeting. A node is an operation with its `row`,
 // `column` and `meeting`; a meeting is the array of nodes that are counterparts, top to bottom.
 function arrange(timeline, isMismatch) {
@@ -10,10 +24,12 @@ function arrange(timeline, isMismatch) {
         isMismatch && node.blamed ? "mismatch" : (node.meets ?? node));
     for (const meeting of meetings) for (const node of meeting) node.meeting = meeting;
 
+    const isStuck = (node) => node.pending && node === rows[node.row].at(-1);
+    const goesLate = (node) => node.meeting.some((other) => other.blamed || isStuck(other));
     const queues = rows.map((nodes) => [...nodes]);
     const columns = [];
     while (queues.some((queue) => queue.length > 0)) {
-        const nodes = nextColumn(queues.map((queue) => queue[0]));
+        const nodes = nextColumn(queues.map((queue) => queue[0]), goesLate);
         for (const node of nodes) queues[node.row].shift().column = columns.length;
         columns.push(nodes);
     }
@@ -21,11 +37,11 @@ function arrange(timeline, isMismatch) {
 }
 
 // Chooses at least one of the heads, which are each row's first node without a column.
-function nextColumn(heads) {
+function nextColumn(heads, goesLate) {
     const free = heads.filter((node) => node && mayGo(node, heads));
-    // What is to blame goes as late as it can, which lines it up across the ranks.
-    const blameless = free.filter((node) => !node.meeting.some((other) => other.blamed));
-    return blameless.length > 0 ? blameless : free;
+    // Holding back what went wrong lines it up across the ranks.
+    const early = free.filter((node) => !goesLate(node));
+    return early.length > 0 ? early : free;
 }
 
 // A head waits until its counterparts are heads too. Where the ranks' orders cross, that wait

@@ -33,7 +33,6 @@ const STATE_NAMES = Object.keys(STATES);
 
 const stateOf = (outcome) => outcome?.state ?? "missing";
 const severity = (cell) => STATE_NAMES.length - STATE_NAMES.indexOf(stateOf(cell.now));
-const isPassing = (state) => ["shown", "hidden", "clean"].includes(state);
 
 // The first of the worst, or undefined if there are none.
 function worstOf(cells) {

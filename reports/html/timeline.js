@@ -2,25 +2,30 @@
 // and at the lanes' ends an arrow for each wait, so that a deadlock closes into a ring.
 
 // In pixels. `letter` is the advance of the labels' monospace font.
-const LANE = { height: 52, letter: 6.7, track: 12, gap: 22, dot: 4, end: 10, ring: 30 };
+const LANE = { height: 52, letter: 6.7, track: 12, gap: 22, dot: 4, end: 10, ring: 26 };
 
 const laneY = (row) => (row + 0.5) * LANE.height;
-const captionOf = (node) => `${node.group} #${node.sequence}`;
+const placeOf = (operation) => `${operation.group} #${operation.sequence}`;
+const omitted = (amount, side) => (amount > 0 ? `+${amount} ${side}` : "");
 const lettersWide = (...texts) => Math.max(...texts.map((text) => text.length)) * LANE.letter;
+
+// The peer moves to the second line, which keeps columns narrow.
+function linesOf(operation) {
+    const [call, ...peer] = operation.label.split(/ (?=from |to )/);
+    return [call, [placeOf(operation), ...peer].join(" ")];
+}
 
 function timelineFigure(timeline, isMismatch) {
     const { rows, columns, meetings } = arrange(timeline, isMismatch);
-    const hasEarlier = timeline.ranks.some((rank) => rank.earlier > 0);
-    const hasLater = timeline.ranks.some((rank) => rank.later > 0);
-    const roomToOmit = lettersWide("+00000 before");
-    const lastX = placeColumns(columns, LANE.gap + (hasEarlier ? roomToOmit : 0));
+    const indent = lettersWide(...timeline.ranks.map(({ earlier }) => omitted(earlier, "before")));
     const ring = timeline.waits.length > 0 ? LANE.ring : 0;
-    const endX = lastX + (hasLater ? roomToOmit : 0) + ring + LANE.end;
+    const endX = placeColumns(columns, LANE.gap + indent) + Math.max(ring, LANE.end);
     const wordX = endX + ring + LANE.end + 6;
-    const width = wordX + lettersWide(...timeline.ranks.map((rank) => rank.ending)) + 8;
+    const words = timeline.ranks.flatMap(({ ending, later }) => [ending, omitted(later, "after")]);
+    const width = wordX + lettersWide(...words);
 
     const drawing = svg("svg", { width, height: rows.length * LANE.height, "aria-hidden": true },
-        timeline.ranks.map((rank, row) => drawLane(rank, laneY(row), { lastX, endX, wordX })),
+        timeline.ranks.map((rank, row) => drawLane(rank, laneY(row), endX, wordX)),
         rows.flatMap(batchesOf).map(drawBatch),
         meetings.map(drawMeeting),
         rows.flat().map(drawOperation),
@@ -38,7 +43,7 @@ function timelineFigure(timeline, isMismatch) {
 function placeColumns(columns, left) {
     return columns.reduce((x, nodes) => {
         const textX = x + assignTracks(nodes) * LANE.track + 4;
-        const width = lettersWide(...nodes.flatMap((node) => [node.label, captionOf(node)]));
+        const width = lettersWide(...nodes.flatMap(linesOf));
         for (const node of nodes) {
             const dot = { x: x + node.track * LANE.track, y: laneY(node.row) };
             Object.assign(node, dot, { textX, width });
@@ -47,15 +52,14 @@ function placeColumns(columns, left) {
     }, left);
 }
 
-function drawLane({ rank, ending, earlier, later }, y, { lastX, endX, wordX }) {
-    const omitted = (x, text) => svg("text", { class: "caption", x, y: y - 6 }, text);
+function drawLane({ rank, ending, earlier, later }, y, endX, wordX) {
     return svg("g", { class: "lane", "data-ending": ending },
         svg("path", { d: `M0 ${y}H${endX}` }),
-        earlier > 0 && omitted(LANE.gap - 6, `+${earlier} before`),
-        later > 0 && omitted(lastX, `+${later} after`),
+        svg("text", { class: "caption", x: LANE.gap / 2, y: y - 5 }, omitted(earlier, "before")),
         svg("circle", { cx: endX, cy: y, r: LANE.end }),
         svg("text", { class: "rank", x: endX, y }, rank),
-        svg("text", { class: "ending", x: wordX, y }, ending));
+        svg("text", { class: "ending", x: wordX, y }, ending),
+        svg("text", { class: "caption", x: wordX, y: y + 17 }, omitted(later, "after")));
 }
 
 function batchesOf(nodes) {
@@ -100,12 +104,13 @@ function drawMeeting(nodes) {
 
 function drawOperation(node) {
     const { x, y, textX, width, pending, blamed } = node;
+    const [call, caption] = linesOf(node);
     return svg("g", { class: classes({ operation: true, pending, blamed }) },
         svg("title", {}, operationInWords(node)),
         blamed && svg("rect", { x: textX - 6, y: y - 19, width: width + 12, height: 38, rx: 3 }),
         svg("circle", { cx: x, cy: y, r: LANE.dot }),
-        svg("text", { class: "label", x: textX, y: y - 5 }, node.label),
-        svg("text", { class: "caption", x: textX, y: y + 13 }, captionOf(node)));
+        svg("text", { class: "label", x: textX, y: y - 5 }, call),
+        svg("text", { class: "caption", x: textX, y: y + 13 }, caption));
 }
 
 // A sign on the line between each two neighbours that disagree.
@@ -140,7 +145,7 @@ function drawWaits({ ranks, waits, is_cycle: isCycle }, x) {
 
 function operationInWords(operation) {
     const { label, step, at, pending } = operation;
-    return phrases(label, captionOf(operation), `step ${step}`, at, pending && "never ended");
+    return phrases(label, placeOf(operation), `step ${step}`, at, pending && "never ended");
 }
 
 function timelineInWords({ ranks }) {
@@ -151,7 +156,7 @@ function timelineInWords({ ranks }) {
 
 function timelineKey({ world, ranks, waits, is_cycle: isCycle }, rows) {
     const chain = waits.length > 0 && [waits[0][0], ...waits.map(([, awaited]) => awaited)];
-    if (chain.length > 12) chain.splice(8, chain.length - 10, "…");
+    if (isCycle && chain.at(-1) !== chain[0]) chain.push("…", chain[0]); // a long one is cut short
     return [
         chain && html("b", {}, `The ${isCycle ? "cycle" : "chain"}: rank ${chain.join(" → ")}. `),
         "In order, not to scale.",
@@ -165,5 +170,5 @@ function timelineKey({ world, ranks, waits, is_cycle: isCycle }, rows) {
 function scrollToBlame(container) {
     const lanes = container.querySelector(".lanes");
     const blamed = lanes?.querySelector(".operation.blamed");
-    if (lanes) lanes.scrollLeft = blamed ? blamed.getBBox().x - LANE.gap : lanes.scrollWidth;
+    if (lanes) lanes.scrollLeft = blamed ? blamed.getBBox().x - LANE.gap / 2 : lanes.scrollWidth;
 }
