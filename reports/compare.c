@@ -4,8 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-// With fewer, one case that has slowed down could pass for the machine.
-enum { FEWEST_CASES_FOR_DRIFT = 3 };
+#include "reports/speeds.h"
 
 static const struct {
     const char *name, *title;
@@ -109,74 +108,6 @@ static void pair_cells(rk_comparison *self, const rk_run *baseline) {
     }
 }
 
-// A series may lie in several shards, so all its samples must be from hardware like the first's.
-static void measure_series(const rk_comparison *self, rk_series *series, double *before,
-                           double *after) {
-    int samples_before = 0;
-    int samples_after = 0;
-    for (int i = series->first; i < series->first + series->count; i++) {
-        const rk_entry *entry = &self->entries[i];
-        if (!entry->now || !entry->before || entry->now->state != RK_CELL_PASSED ||
-            entry->before->state != RK_CELL_PASSED || rk_ran_on_stand_ins(entry->now))
-            continue;
-        series->timing.verdict = RK_UNLIKE_HARDWARE;
-        if (!rk_on_like_hardware(self->run, entry->now, self->baseline, entry->before) ||
-            (series->timed >= 0 && !rk_on_like_hardware(self->run, entry->now, self->run,
-                                                        self->entries[series->timed].now)))
-            continue;
-        if (series->timed < 0)
-            series->timed = i;
-        memcpy(before + samples_before, entry->before->seconds,
-               entry->before->samples * sizeof *before);
-        memcpy(after + samples_after, entry->now->seconds, entry->now->samples * sizeof *after);
-        samples_before += entry->before->samples;
-        samples_after += entry->now->samples;
-    }
-    rk_sort_numbers(before, samples_before);
-    rk_sort_numbers(after, samples_after);
-    if (series->timed >= 0)
-        series->timing = rk_measure_timing(before, samples_before, after, samples_after);
-}
-
-// The median over the cases of each one's median ratio, so that a case of many series counts once.
-// Both arrays have room for every series.
-static double typical_ratio_of(const rk_comparison *self, double *of_cases, double *of_series) {
-    int cases = 0;
-    for (int i = 0, count = 0; i < self->series_count; i++) {
-        const rk_series *series = &self->series[i];
-        if (series->timing.verdict == RK_SAME_SPEED)
-            of_series[count++] = series->timing.after / series->timing.before;
-        bool ends_a_case = i + 1 == self->series_count ||
-                           strcmp(rk_cell_of(&self->entries[series->first])->case_name,
-                                  rk_cell_of(&self->entries[series[1].first])->case_name) != 0;
-        if (ends_a_case && count > 0) {
-            rk_sort_numbers(of_series, count);
-            of_cases[cases++] = rk_median(of_series, count);
-            count = 0;
-        }
-    }
-    rk_sort_numbers(of_cases, cases);
-    return cases >= FEWEST_CASES_FOR_DRIFT ? rk_median(of_cases, cases) : 1;
-}
-
-static bool judge_timings(rk_comparison *self) {
-    int64_t room = self->run->sample_count + self->baseline->sample_count;
-    double *numbers = malloc((2 * room + 1) * sizeof *numbers);
-    if (!numbers)
-        return false;
-    for (int i = 0; i < self->series_count; i++)
-        measure_series(self, &self->series[i], numbers, numbers + room);
-    self->typical_ratio = typical_ratio_of(self, numbers, numbers + room);
-    free(numbers);
-    for (int i = 0; i < self->series_count; i++) {
-        rk_judge_timing(&self->series[i].timing, rk_machine_drift(self->typical_ratio));
-        self->timings[self->series[i].timing.verdict]++;
-    }
-    self->counts[RK_GOT_SLOWER] = self->regressions[RK_GOT_SLOWER] = self->timings[RK_SLOWER];
-    self->counts[RK_GOT_FASTER] = self->timings[RK_FASTER];
-    return true;
-}
-
 bool rk_compare_runs(rk_comparison *comparison, const rk_run *run, const rk_run *baseline) {
     size_t room = (size_t)run->cell_count + (baseline ? baseline->cell_count : 0) + 1;
     *comparison = (rk_comparison){
@@ -189,7 +120,7 @@ bool rk_compare_runs(rk_comparison *comparison, const rk_run *run, const rk_run 
     if (!comparison->entries || !comparison->series)
         return false;
     pair_cells(comparison, baseline ? baseline : &(rk_run){0});
-    return !baseline || judge_timings(comparison);
+    return !baseline || rk_compare_speeds(comparison);
 }
 
 void rk_comparison_close(rk_comparison *comparison) {

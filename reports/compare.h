@@ -30,6 +30,7 @@ typedef struct {
     int first, count; // entries
     int timed;        // the first of them whose samples were taken
     rk_timing timing;
+    double least_ratio; // that could have been told; 0 without a verdict
 } rk_series;
 
 typedef struct {
@@ -41,6 +42,7 @@ typedef struct {
         regressions[RK_UNCHANGED + 1]; // of entries, or for speed of series
     int timings[RK_TIMING_VERDICTS];
     double typical_ratio; // of the judged series' medians; 1 if there are too few cases to tell
+    double least_ratio;   // the largest of any series
 } rk_comparison;
 
 // False if memory ran out. Close it either way.

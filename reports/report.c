@@ -108,6 +108,10 @@ static void describe_timings(rk_report *report) {
     if (report->comparison.typical_ratio != 1)
         say(sentence, " The typical case took %.2f times as long.",
             report->comparison.typical_ratio);
+    if (report->comparison.least_ratio > RK_LEAST_RATIO + 0.05)
+        say(sentence,
+            " The machine was noisy, so a change of up to %.1f times may have gone unseen.",
+            report->comparison.least_ratio);
     if (counts[RK_TOO_FEW_SAMPLES])
         say(sentence,
             " %d series had too few samples for a verdict: each run needs %d, as --repeat %d "

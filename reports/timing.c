@@ -4,7 +4,7 @@
 #include <string.h>
 
 #define SIGNIFICANT_Z 2.326 // one-sided, at 1%
-#define LEAST_RATIO 1.5     // beyond the machine's drift
+#define SCATTERS 3          // the least effect is at least the scatter to this power
 #define LEAST_PLAIN_RATIO 1.25
 #define LEAST_SECONDS 0.001
 
@@ -22,15 +22,19 @@ static double count_slower_pairs(const double *before, int samples_before, const
     return pairs;
 }
 
+static double scatter_of(const double *ascending, int count) {
+    return ascending[count - 1 - count / 4] / ascending[count / 4];
+}
+
 rk_timing rk_measure_timing(const double *before, int samples_before, const double *after,
                             int samples_after) {
-    rk_timing timing = {RK_TOO_FEW_SAMPLES,
-                        samples_before,
-                        samples_after,
-                        rk_median(before, samples_before),
-                        rk_median(after, samples_after),
-                        1,
-                        0};
+    rk_timing timing = {
+        .verdict = RK_TOO_FEW_SAMPLES,
+        .samples_before = samples_before,
+        .samples_after = samples_after,
+        .before = rk_median(before, samples_before),
+        .after = rk_median(after, samples_after),
+    };
     if (!(before[0] > 0 && after[0] > 0))
         timing.verdict = RK_NOT_TIMED;
     if (timing.verdict == RK_NOT_TIMED || samples_before < RK_FEWEST_SAMPLES ||
@@ -40,29 +44,33 @@ rk_timing rk_measure_timing(const double *before, int samples_before, const doub
     double excess = count_slower_pairs(before, samples_before, after, samples_after) - pairs / 2;
     timing.verdict = RK_SAME_SPEED;
     timing.best_ratio = after[0] / before[0];
+    timing.scatter = fmax(scatter_of(before, samples_before), scatter_of(after, samples_after));
     timing.z = copysign(fmax(fabs(excess) - 0.5, 0), excess) /
                sqrt(pairs * (samples_before + samples_after + 1.0) / 12);
     return timing;
 }
 
 // If everything has changed by the least effect, then that is the news.
-double rk_machine_drift(double typical_ratio) {
-    return typical_ratio < LEAST_RATIO && typical_ratio > 1 / LEAST_RATIO ? typical_ratio : 1;
+rk_allowance rk_allowance_for(double typical_ratio, double typical_scatter) {
+    double least = fmax(RK_LEAST_RATIO, pow(typical_scatter, SCATTERS));
+    return (rk_allowance){typical_ratio < least && typical_ratio > 1 / least ? typical_ratio : 1,
+                          least};
 }
 
 // Noise only ever adds time, so the fastest samples must have moved as well as the medians.
-static bool is_large(double median_ratio, double best_ratio, double drift) {
-    double ratio = fmin(median_ratio, best_ratio);
-    return ratio >= LEAST_PLAIN_RATIO && ratio >= LEAST_RATIO * drift;
+static bool is_large(double median_ratio, double best_ratio, double least) {
+    return fmin(median_ratio, best_ratio) >= fmax(least, LEAST_PLAIN_RATIO);
 }
 
-void rk_judge_timing(rk_timing *timing, double drift) {
+void rk_judge_timing(rk_timing *timing, rk_allowance allowance) {
     if (timing->verdict != RK_SAME_SPEED || fabs(timing->after - timing->before) < LEAST_SECONDS)
         return;
     double ratio = timing->after / timing->before;
-    if (timing->z >= SIGNIFICANT_Z && is_large(ratio, timing->best_ratio, drift))
+    if (timing->z >= SIGNIFICANT_Z &&
+        is_large(ratio, timing->best_ratio, allowance.least_ratio * allowance.drift))
         timing->verdict = RK_SLOWER;
-    else if (timing->z <= -SIGNIFICANT_Z && is_large(1 / ratio, 1 / timing->best_ratio, 1 / drift))
+    else if (timing->z <= -SIGNIFICANT_Z &&
+             is_large(1 / ratio, 1 / timing->best_ratio, allowance.least_ratio / allowance.drift))
         timing->verdict = RK_FASTER;
 }
 

@@ -5,6 +5,8 @@
 
 enum { RK_FEWEST_SAMPLES = 5 };
 
+#define RK_LEAST_RATIO 1.5
+
 typedef enum {
     RK_NOT_TIMED, // it did not pass in both runs, or ran on stand-ins
     RK_UNLIKE_HARDWARE,
@@ -20,6 +22,7 @@ typedef struct {
     int samples_before, samples_after;
     double before, after; // medians
     double best_ratio;    // of the fastest samples, after over before
+    double scatter;       // the upper quartile over the lower, in the run where that is more
     double z;             // Mann and Whitney's statistic, in standard deviations; above 0 is slower
 } rk_timing;
 
@@ -27,10 +30,16 @@ typedef struct {
 rk_timing rk_measure_timing(const double *before, int samples_before, const double *after,
                             int samples_after);
 
-// The part of a ratio that is put down to the machine, given the median ratio of all series.
-double rk_machine_drift(double typical_ratio);
+// What the machine does to timings by itself.
+typedef struct {
+    double drift;       // the part of a ratio that is put down to it
+    double least_ratio; // beyond that, which its noise cannot explain
+} rk_allowance;
 
-void rk_judge_timing(rk_timing *timing, double drift);
+// From the ratio and the scatter of the typical series.
+rk_allowance rk_allowance_for(double typical_ratio, double typical_scatter);
+
+void rk_judge_timing(rk_timing *timing, rk_allowance allowance);
 
 // Whether two cells of one series ran on the same kind of machine, as busy by our own doing.
 bool rk_on_like_hardware(const rk_run *run_a, const rk_stored_cell *a, const rk_run *run_b,

@@ -71,7 +71,9 @@ static json_t *timings_json(const rk_comparison *comparison) {
         bool measured = series->timed >= 0;
         json_t *timing = series_identity(rk_cell_of(&comparison->entries[series->first]));
         json_object_update_new(
-            timing, json_pack("{s:s, s:o?, s:o?}", "verdict", verdicts[series->timing.verdict],
+            timing, json_pack("{s:s, s:o?, s:o?, s:o?}", "verdict",
+                              verdicts[series->timing.verdict], "least_ratio",
+                              series->least_ratio > 0 ? json_real(series->least_ratio) : NULL,
                               "before", measured ? json_real(series->timing.before) : NULL, "now",
                               measured ? json_real(series->timing.after) : NULL));
         json_array_append_new(timings, timing);

@@ -13,7 +13,7 @@ static rk_timing_verdict verdict_on(const double *before, int samples_before, co
     rk_timing timing = rk_measure_timing(before, samples_before, after, samples_after);
     timing.before /= 1000;
     timing.after /= 1000;
-    rk_judge_timing(&timing, drift);
+    rk_judge_timing(&timing, rk_allowance_for(drift, 1));
     return timing.verdict;
 }
 
@@ -30,6 +30,15 @@ static void a_verdict_needs_enough_samples_that_all_agree_on_a_large_effect(void
     assert_int_equal(verdict_on(MS(.1, .1, .1, .1, .1), MS(.9, .9, .9, .9, .9), 1), RK_SAME_SPEED);
     assert_int_equal(verdict_on(USUAL, MS(17, 17, 17, 17, 17), 1.3), RK_SAME_SPEED);
     assert_int_equal(verdict_on(USUAL, MS(14, 14, 14, 14, 14), 0.7), RK_SLOWER);
+}
+
+static void the_least_effect_grows_with_the_noise(void **state) {
+    (void)state;
+    assert_true(rk_measure_timing(MS(1, 10, 11, 12, 99), MS(5, 10, 11, 15, 20)).scatter == 1.5);
+    assert_true(rk_allowance_for(1, 1.1).least_ratio == RK_LEAST_RATIO);
+    assert_true(rk_allowance_for(2, 1.1).drift == 1);
+    rk_allowance noisy = rk_allowance_for(2, 1.5);
+    assert_true(noisy.least_ratio == 1.5 * 1.5 * 1.5 && noisy.drift == 2);
 }
 
 // U is 22 of 30 pairs, with a mean of 15 and a variance of 30.
@@ -100,6 +109,7 @@ static void a_machines_drift_is_no_news_but_one_slow_case_or_all_are(void **stat
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_verdict_needs_enough_samples_that_all_agree_on_a_large_effect),
+        cmocka_unit_test(the_least_effect_grows_with_the_noise),
         cmocka_unit_test(the_statistic_is_mann_and_whitneys),
         cmocka_unit_test(a_machines_drift_is_no_news_but_one_slow_case_or_all_are),
     };
