@@ -22,12 +22,13 @@ function clearFilters() {
 }
 
 function gridCase(cells, matches) {
-    // The worst come first, so that the cap never hides a failure behind passes.
+    // The cap must not hide a failure behind passes, nor everything that ran behind skips.
+    const interest = (cell) => (stateOf(cell.now) === "skipped" ? 0 : severity(cell));
     const entries = groupsOf(cells, (cell) => cell.topology)
         .map((siblings) => ({ siblings, worst: worstOf(siblings.filter(matches)) }))
         .filter((entry) => entry.worst)
         .sort(({ worst: a }, { worst: b }) =>
-            severity(b) - severity(a) || byNumbers(a.topology, b.topology));
+            interest(b) - interest(a) || byNumbers(a.topology, b.topology));
     return [
         html("div", {},
             html("h3", {}, cells[0].case),
