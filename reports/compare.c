@@ -81,7 +81,7 @@ static bool is_regression(const rk_entry *entry) {
 
 static void add_entry(rk_comparison *self, const rk_stored_cell *before,
                       const rk_stored_cell *now) {
-    if (!now && !rk_has_run(before))
+    if (!now && (!rk_has_run(before) || self->run->is_rerun))
         return;
     rk_entry *entry = &self->entries[self->entry_count];
     *entry = (rk_entry){
@@ -134,4 +134,12 @@ bool rk_is_told_as(const rk_comparison *comparison, int entry, rk_change change)
         return series->timed == entry &&
                series->timing.verdict == (change == RK_GOT_SLOWER ? RK_SLOWER : RK_FASTER);
     return comparison->entries[entry].change == change;
+}
+
+rk_change rk_foremost_change(const rk_comparison *comparison, int entry) {
+    rk_change own = comparison->entries[entry].change;
+    if (rk_is_told_as(comparison, entry, RK_GOT_SLOWER))
+        return RK_GOT_SLOWER;
+    return own == RK_UNCHANGED && rk_is_told_as(comparison, entry, RK_GOT_FASTER) ? RK_GOT_FASTER
+                                                                                  : own;
 }

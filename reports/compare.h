@@ -56,5 +56,8 @@ static inline const rk_stored_cell *rk_cell_of(const rk_entry *entry) {
 // Whether the entry is told under this heading.
 bool rk_is_told_as(const rk_comparison *comparison, int entry, rk_change change);
 
+// One change for the entry: that of its series' speed, if it is told on it and matters more.
+rk_change rk_foremost_change(const rk_comparison *comparison, int entry);
+
 const char *rk_change_name(rk_change change);  // "newly_failing"
 const char *rk_change_title(rk_change change); // "Newly failing"

@@ -42,10 +42,11 @@ static void give_verdict(rk_report *report) {
     for (rk_change change = 0; change < RK_UNCHANGED; change++)
         regressed = regressed || report->comparison.regressions[change] > 0;
 
-    report->standing = !rk_run_is_complete(run) || regressed          ? RK_GONE_WRONG
-                       : run->tally[RK_CELL_PASSED] + in_trouble == 0 ? RK_NOTHING_RAN
-                       : in_trouble                                   ? RK_NO_WORSE
-                                                                      : RK_ALL_IS_WELL;
+    bool all_is_trouble = in_trouble > 0 && run->tally[RK_CELL_PASSED] == 0;
+    report->standing = !rk_run_is_complete(run) || regressed || all_is_trouble ? RK_GONE_WRONG
+                       : run->tally[RK_CELL_PASSED] + in_trouble == 0          ? RK_NOTHING_RAN
+                       : in_trouble                                            ? RK_NO_WORSE
+                                                                               : RK_ALL_IS_WELL;
     say(report->headline, "Run %" PRId64, run->id);
     if (!rk_run_is_complete(run))
         say(report->headline, " is incomplete");
@@ -55,6 +56,8 @@ static void give_verdict(rk_report *report) {
         say(report->headline, " %s", regressed ? "has failed" : "has passed");
     else if (regressed)
         say(report->headline, " has regressed against run %" PRId64, baseline->id);
+    else if (all_is_trouble)
+        say(report->headline, " has no cell that passed");
     else if (in_trouble)
         say(report->headline, " still fails, but has not regressed against run %" PRId64,
             baseline->id);
@@ -69,6 +72,8 @@ static void note_incompleteness(rk_report *report, const rk_run *run, const char
     int absent = run->shard_count - run->shards_present;
     int unfinished = run->shards_present - run->shards_finished;
     say(note, "%s", subject);
+    if (!absent && !unfinished)
+        say(note, " lacks some of its cells");
     if (absent)
         say(note, " lacks %d of its %d shards%s", absent, run->shard_count,
             unfinished ? ", and" : "");
@@ -80,6 +85,29 @@ static void note_incompleteness(rk_report *report, const rk_run *run, const char
     say(note, ".");
 }
 
+// By the names that we know, so that the sentence has nothing from the database.
+static void note_idle_platforms(rk_report *report) {
+    static const char *const platforms[][2] = {
+        {"sim", "cpu"}, {"sim", "cuda"}, {"mpi", "cpu"}, {"mpi", "cuda"}, {"nccl", "cuda"}};
+    char *note = report->notes[report->note_count];
+    for (size_t i = 0; i < sizeof platforms / sizeof platforms[0]; i++) {
+        int listed = 0;
+        int ran = 0;
+        for (const rk_stored_cell *cell = report->run.cells;
+             cell < report->run.cells + report->run.cell_count; cell++) {
+            bool is_here = strcmp(cell->backend, platforms[i][0]) == 0 &&
+                           strcmp(cell->device, platforms[i][1]) == 0;
+            listed += is_here;
+            ran += is_here && rk_has_run(cell);
+        }
+        if (listed && !ran)
+            say(note, "%s%s/%s", note[0] ? ", " : "Every cell was skipped on ", platforms[i][0],
+                platforms[i][1]);
+    }
+    if (note[0])
+        say(report->notes[report->note_count++], ".");
+}
+
 static void add_notes(rk_report *report, int64_t baseline_id) {
     note_incompleteness(report, &report->run, "The run");
     if (report->comparison.baseline)
@@ -87,6 +115,7 @@ static void add_notes(rk_report *report, int64_t baseline_id) {
     else if (baseline_id == RK_PREVIOUS_RUN)
         say(report->notes[report->note_count++],
             "There is no earlier complete run to compare with.");
+    note_idle_platforms(report);
     int stand_ins = 0;
     for (int i = 0; i < report->run.cell_count; i++)
         stand_ins +=
@@ -99,12 +128,15 @@ static void add_notes(rk_report *report, int64_t baseline_id) {
 static void describe_timings(rk_report *report) {
     const int *counts = report->comparison.timings;
     char *sentence = report->timing;
-    int judged = counts[RK_SAME_SPEED] + counts[RK_SLOWER] + counts[RK_FASTER];
+    int judged =
+        counts[RK_SAME_SPEED] + counts[RK_INCONCLUSIVE] + counts[RK_SLOWER] + counts[RK_FASTER];
     if (judged)
         say(sentence, "Timings were judged for %d series: %d slower, %d faster.", judged,
             counts[RK_SLOWER], counts[RK_FASTER]);
     else
         say(sentence, "No timing was judged.");
+    if (counts[RK_INCONCLUSIVE])
+        say(sentence, " %d more moved as far, but their samples overlap.", counts[RK_INCONCLUSIVE]);
     if (report->comparison.typical_ratio != 1)
         say(sentence, " The typical case took %.2f times as long.",
             report->comparison.typical_ratio);

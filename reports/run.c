@@ -29,7 +29,7 @@ void rk_run_close(rk_run *run) {
 }
 
 bool rk_run_is_complete(const rk_run *run) {
-    return run->shards_finished == run->shard_count;
+    return run->shards_finished == run->shard_count && run->cell_count >= run->planned_cells;
 }
 
 static int by_name_and_shard(const void *left, const void *right) {

@@ -31,6 +31,8 @@ typedef struct {
     rk_cell_state state;
     int samples, passed;
     double *seconds; // [samples], ascending
+    double
+        *variant_seconds; // [samples]: the part without reference and checks; 0 if it is not known
 
     // Of its first worst sample. Each is NULL, or 0, if there is none.
     const char *expected, *reason, *finding_kind, *message;
@@ -40,7 +42,8 @@ typedef struct {
 
 typedef struct {
     int64_t id, planned_cells, sample_count;
-    const char *started_at, *commit, *command, *hosts;
+    const char *started_at, *commit, *command, *hosts, *label;
+    bool is_rerun; // of another run's failures
     double timeout;
     int shard_count, shards_present, shards_finished;
 
@@ -57,7 +60,7 @@ typedef struct {
 void *rk_run_allocate(rk_run *run, int64_t bytes);
 void rk_run_close(rk_run *run);
 
-// Whether all its shards are there, and each ran to its end.
+// Whether all its shards and cells are there, and each shard ran to its end.
 bool rk_run_is_complete(const rk_run *run);
 
 // "" if the shard has no such fact.

@@ -7,9 +7,15 @@
 // With fewer, one case that has slowed down could pass for the machine.
 enum { FEWEST_CASES_FOR_DRIFT = 3 };
 
+static int take_samples(double *to, const rk_stored_cell *cell, bool of_the_variant) {
+    memcpy(to, of_the_variant ? cell->variant_seconds : cell->seconds, cell->samples * sizeof *to);
+    return cell->samples;
+}
+
 // A series may lie in several shards, so all its samples must be from hardware like the first's.
-static void measure_series(const rk_comparison *self, rk_series *series, double *before,
-                           double *after) {
+static void measure_series(const rk_comparison *self, rk_series *series, bool of_the_variant,
+                           double *before, double *after) {
+    *series = (rk_series){.first = series->first, .count = series->count, .timed = -1};
     int samples_before = 0;
     int samples_after = 0;
     for (int i = series->first; i < series->first + series->count; i++) {
@@ -24,16 +30,14 @@ static void measure_series(const rk_comparison *self, rk_series *series, double 
             continue;
         if (series->timed < 0)
             series->timed = i;
-        memcpy(before + samples_before, entry->before->seconds,
-               entry->before->samples * sizeof *before);
-        memcpy(after + samples_after, entry->now->seconds, entry->now->samples * sizeof *after);
-        samples_before += entry->before->samples;
-        samples_after += entry->now->samples;
+        samples_before += take_samples(before + samples_before, entry->before, of_the_variant);
+        samples_after += take_samples(after + samples_after, entry->now, of_the_variant);
     }
     rk_sort_numbers(before, samples_before);
     rk_sort_numbers(after, samples_after);
     if (series->timed >= 0)
         series->timing = rk_measure_timing(before, samples_before, after, samples_after);
+    series->timing.is_of_the_variant = of_the_variant;
 }
 
 static const rk_stored_cell *first_cell_of(const rk_comparison *self, int series) {
@@ -46,6 +50,15 @@ static bool counts_for(const rk_comparison *self, int series, const rk_stored_ce
     return self->series[series].timing.verdict >= RK_SAME_SPEED &&
            (!platform || (strcmp(cell->backend, platform->backend) == 0 &&
                           strcmp(cell->device, platform->device) == 0));
+}
+
+// The first series after those of this one's case.
+static int end_of_case(const rk_comparison *self, int series) {
+    int end = series;
+    while (end < self->series_count &&
+           strcmp(first_cell_of(self, end)->case_name, first_cell_of(self, series)->case_name) == 0)
+        end++;
+    return end;
 }
 
 static double ratio_of(const rk_timing *timing) {
@@ -61,21 +74,36 @@ static double scatter_of(const rk_timing *timing) {
 static double typical(const rk_comparison *self, const rk_stored_cell *platform,
                       double (*figure)(const rk_timing *), int fewest, double *numbers) {
     int cases = 0;
-    for (int i = 0, count = 0; i < self->series_count; i++) {
-        if (counts_for(self, i, platform))
-            numbers[cases + count++] = figure(&self->series[i].timing);
-        bool ends_a_case =
-            i + 1 == self->series_count ||
-            strcmp(first_cell_of(self, i)->case_name, first_cell_of(self, i + 1)->case_name) != 0;
-        if (ends_a_case && count > 0) {
-            rk_sort_numbers(numbers + cases, count);
+    for (int first = 0, end = 0; first < self->series_count; first = end) {
+        int count = 0;
+        end = end_of_case(self, first);
+        for (int i = first; i < end; i++)
+            if (counts_for(self, i, platform))
+                numbers[cases + count++] = figure(&self->series[i].timing);
+        rk_sort_numbers(numbers + cases, count);
+        if (count > 0)
             numbers[cases] = rk_median(numbers + cases, count);
-            cases++;
-            count = 0;
-        }
+        cases += count > 0;
     }
     rk_sort_numbers(numbers, cases);
     return cases >= fewest ? rk_median(numbers, cases) : 1;
+}
+
+// The series [first, end) are one case's. Their statistics are joined by Stouffer's rule.
+static void judge_case(rk_comparison *self, int first, int end, const rk_stored_cell *platform,
+                       rk_allowance allowance) {
+    double sum = 0;
+    int count = 0;
+    for (int i = first; i < end; i++)
+        if (counts_for(self, i, platform)) {
+            sum += self->series[i].timing.z;
+            count++;
+        }
+    for (int i = first; i < end; i++)
+        if (counts_for(self, i, platform)) {
+            rk_judge_timing(&self->series[i].timing, allowance, sum / sqrt(count));
+            self->series[i].least_ratio = allowance.least_ratio;
+        }
 }
 
 // Each backend and device runs at a time of its own, and has its own noise.
@@ -83,32 +111,55 @@ static void judge_platform(rk_comparison *self, const rk_stored_cell *platform, 
     rk_allowance allowance =
         rk_allowance_for(typical(self, platform, ratio_of, FEWEST_CASES_FOR_DRIFT, numbers),
                          typical(self, platform, scatter_of, 1, numbers));
-    self->least_ratio = fmax(self->least_ratio, allowance.least_ratio);
+    for (int first = 0, end = 0; first < self->series_count; first = end) {
+        end = end_of_case(self, first);
+        judge_case(self, first, end, platform, allowance);
+    }
+}
+
+// `numbers` has room for the samples of both runs.
+static void judge_all(rk_comparison *self, bool of_the_variant, double *numbers) {
     for (int i = 0; i < self->series_count; i++)
-        if (counts_for(self, i, platform)) {
-            rk_judge_timing(&self->series[i].timing, allowance);
-            self->series[i].least_ratio = allowance.least_ratio;
-        }
+        measure_series(self, &self->series[i], of_the_variant, numbers,
+                       numbers + self->baseline->sample_count);
+    for (int i = 0; i < self->series_count; i++)
+        if (counts_for(self, i, NULL) && self->series[i].least_ratio == 0)
+            judge_platform(self, first_cell_of(self, i), numbers);
+}
+
+// Most of a cell's time is its reference on the CPU, which would hide a slower GPU or network. So
+// the variant's own time is judged too, and stands if it has the worse news, or the only news. Not
+// on a busy machine, though, where one turn of the scheduler can be many times as long.
+static void take_variants_verdict(rk_series *whole, const rk_series *variant) {
+    rk_timing_verdict own = whole->timing.verdict;
+    if (whole->least_ratio > RK_LEAST_RATIO)
+        return;
+    if ((variant->timing.verdict == RK_SLOWER && own != RK_SLOWER) ||
+        (variant->timing.verdict == RK_FASTER && own == RK_SAME_SPEED))
+        *whole = *variant;
 }
 
 bool rk_compare_speeds(rk_comparison *comparison) {
     double *numbers = malloc(
         (comparison->baseline->sample_count + comparison->run->sample_count + 1) * sizeof *numbers);
-    if (!numbers)
-        return false;
-    for (int i = 0; i < comparison->series_count; i++)
-        measure_series(comparison, &comparison->series[i], numbers,
-                       numbers + comparison->baseline->sample_count);
-    comparison->typical_ratio =
-        typical(comparison, NULL, ratio_of, FEWEST_CASES_FOR_DRIFT, numbers);
-    for (int i = 0; i < comparison->series_count; i++) {
-        if (counts_for(comparison, i, NULL) && comparison->series[i].least_ratio == 0)
-            judge_platform(comparison, first_cell_of(comparison, i), numbers);
+    rk_series *of_variants = malloc((comparison->series_count + 1) * sizeof *of_variants);
+    bool has_room = numbers && of_variants;
+    if (has_room) {
+        judge_all(comparison, true, numbers);
+        memcpy(of_variants, comparison->series, comparison->series_count * sizeof *of_variants);
+        judge_all(comparison, false, numbers);
+        comparison->typical_ratio =
+            typical(comparison, NULL, ratio_of, FEWEST_CASES_FOR_DRIFT, numbers);
+    }
+    for (int i = 0; has_room && i < comparison->series_count; i++) {
+        comparison->least_ratio = fmax(comparison->least_ratio, comparison->series[i].least_ratio);
+        take_variants_verdict(&comparison->series[i], &of_variants[i]);
         comparison->timings[comparison->series[i].timing.verdict]++;
     }
     free(numbers);
+    free(of_variants);
     comparison->counts[RK_GOT_SLOWER] = comparison->regressions[RK_GOT_SLOWER] =
         comparison->timings[RK_SLOWER];
     comparison->counts[RK_GOT_FASTER] = comparison->timings[RK_FASTER];
-    return true;
+    return has_room;
 }

@@ -62,16 +62,15 @@ static bool is_large(double median_ratio, double best_ratio, double least) {
     return fmin(median_ratio, best_ratio) >= fmax(least, LEAST_PLAIN_RATIO);
 }
 
-void rk_judge_timing(rk_timing *timing, rk_allowance allowance) {
+void rk_judge_timing(rk_timing *timing, rk_allowance allowance, double z_of_case) {
     if (timing->verdict != RK_SAME_SPEED || fabs(timing->after - timing->before) < LEAST_SECONDS)
         return;
     double ratio = timing->after / timing->before;
-    if (timing->z >= SIGNIFICANT_Z &&
-        is_large(ratio, timing->best_ratio, allowance.least_ratio * allowance.drift))
-        timing->verdict = RK_SLOWER;
-    else if (timing->z <= -SIGNIFICANT_Z &&
-             is_large(1 / ratio, 1 / timing->best_ratio, allowance.least_ratio / allowance.drift))
-        timing->verdict = RK_FASTER;
+    if (is_large(ratio, timing->best_ratio, allowance.least_ratio * allowance.drift))
+        timing->verdict = fmax(timing->z, z_of_case) >= SIGNIFICANT_Z ? RK_SLOWER : RK_INCONCLUSIVE;
+    else if (is_large(1 / ratio, 1 / timing->best_ratio, allowance.least_ratio / allowance.drift))
+        timing->verdict =
+            fmin(timing->z, z_of_case) <= -SIGNIFICANT_Z ? RK_FASTER : RK_INCONCLUSIVE;
 }
 
 bool rk_on_like_hardware(const rk_run *run_a, const rk_stored_cell *a, const rk_run *run_b,

@@ -12,6 +12,7 @@ typedef enum {
     RK_UNLIKE_HARDWARE,
     RK_TOO_FEW_SAMPLES,
     RK_SAME_SPEED,
+    RK_INCONCLUSIVE, // the effect is large, but the test does not bear it out
     RK_SLOWER,
     RK_FASTER,
     RK_TIMING_VERDICTS
@@ -19,6 +20,7 @@ typedef enum {
 
 typedef struct {
     rk_timing_verdict verdict;
+    bool is_of_the_variant; // and not of the whole cell
     int samples_before, samples_after;
     double before, after; // medians
     double best_ratio;    // of the fastest samples, after over before
@@ -39,7 +41,8 @@ typedef struct {
 // From the ratio and the scatter of the typical series.
 rk_allowance rk_allowance_for(double typical_ratio, double typical_scatter);
 
-void rk_judge_timing(rk_timing *timing, rk_allowance allowance);
+// `z_of_case` is the statistic of all its case's series together, which may bear out its own.
+void rk_judge_timing(rk_timing *timing, rk_allowance allowance, double z_of_case);
 
 // Whether two cells of one series ran on the same kind of machine, as busy by our own doing.
 bool rk_on_like_hardware(const rk_run *run_a, const rk_stored_cell *a, const rk_run *run_b,

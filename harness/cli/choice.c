@@ -8,16 +8,19 @@
 #include "reports/store/load.h"
 
 static rk_sieve sieve_of(const rk_options *options) {
-    return (rk_sieve){.patterns = options->operands, .variant = options->variant};
+    return (rk_sieve){.patterns = options->operands,
+                      .variant = options->variant,
+                      .backend = options->backend,
+                      .device = options->device};
 }
 
-// What the options say of platforms and seeds replaces what the selection says.
+// The options' backend and device stand in where the selection names none, and their seeds anyway.
 static rk_status add_with_options(rk_matrix *matrix, rk_selection selection, const rk_sieve *sieve,
                                   const rk_options *options, rk_error *error) {
     rk_seeds seeds = {options->seed, options->seeds ? options->seeds : 1};
-    if (options->backend)
+    if (selection.backends.count == 0)
         selection.backends = RK_WORDS_OF(options->backend);
-    if (options->device || (options->backend && strcmp(options->backend, "nccl") == 0))
+    if (selection.devices.count == 0)
         selection.devices = RK_WORDS_OF(options->device);
     if (options->given & (RK_OPTION_SEED | RK_OPTION_SEEDS)) {
         selection.seeds.items = &seeds;

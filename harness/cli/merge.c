@@ -19,11 +19,10 @@ static bool print_runs(rk_store *store, const json_t *ids, bool as_json) {
         else if (sound)
             rk_print_run_line(stdout, &run);
         if (sound && run.shards_present < run.shard_count)
-            fprintf(
-                stderr,
-                "rankle: warning: run %" PRId64
-                " has %d of its %d shards; shards join only if they ran one matrix at one commit\n",
-                run.id, run.shards_present, run.shard_count);
+            fprintf(stderr,
+                    "rankle: warning: run %" PRId64
+                    " has %d of its %d shards; docs/matrices.md says which join\n",
+                    run.id, run.shards_present, run.shard_count);
         rk_run_close(&run);
     }
     return sound;

@@ -35,6 +35,8 @@ static const option_entry entries[] = {
     {RK_OPTION_MATRIX, "--matrix", "FILE", "run the cells that this YAML file lists", TEXT(matrix)},
     {RK_OPTION_FAILED, "--failed", .help = "run the cells that failed in the database's last run"},
     {RK_OPTION_SHARD, "--shard", "I/N", "run only the Ith of N equal parts", TEXT(shard)},
+    {RK_OPTION_LABEL, "--label", "TEXT", "name the run, so that just its own shards merge",
+     TEXT(label)},
     {RK_OPTION_REPEAT, "--repeat", "N", "run each cell N times, and keep every sample",
      NUMBER(repeat, 1, RK_MAX_REPEATS)},
     {RK_OPTION_FAIL_ON_SKIP, "--fail-on-skip", .help = "fail every cell that would be skipped"},

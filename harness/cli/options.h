@@ -36,6 +36,7 @@ typedef enum {
     RK_OPTION_LIST = 1 << 25,
     RK_OPTION_FORMAT = 1 << 26,
     RK_OPTION_REPORT_OUT = 1 << 27,
+    RK_OPTION_LABEL = 1 << 28,
 } rk_option;
 
 #define RK_PLACEMENT_OPTIONS (RK_OPTION_HOSTFILE | RK_OPTION_MPIRUN_ARG)
@@ -50,7 +51,7 @@ typedef struct {
     char **arguments; // the whole command line, up to a NULL
     rk_words operands, topologies, mpirun_arguments;
     const char *variant, *out, *backend, *device, *gpus, *db, *hostfile;
-    const char *trace, *matrix, *shard, *baseline, *format;
+    const char *trace, *matrix, *shard, *label, *baseline, *format;
     int64_t epochs, seed, seeds, jobs, repeat, run;
     double timeout;
     unsigned given; // of rk_option

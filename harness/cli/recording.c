@@ -121,6 +121,16 @@ static rk_status find_platform(rk_recording *recording, rk_plan *plan, rk_platfo
     return RK_OK;
 }
 
+// Only once the database exists can another name for it be told.
+static rk_status open_store(recording_state *state, rk_error *error) {
+    const char *trace = state->recording->options->trace;
+    if (!rk_store_open(&state->store, state->recording->database, RK_STORE_WRITE))
+        return rk_store_problem(&state->store, error);
+    if (trace && rk_is_same_file(trace, state->recording->database))
+        return rk_error_set(error, RK_INVALID, "cannot write %s: it is the database", trace);
+    return RK_OK;
+}
+
 static rk_status begin_run(recording_state *state, rk_error *error) {
     rk_recording *recording = state->recording;
     const rk_matrix *matrix = recording->matrix;
@@ -153,9 +163,10 @@ static rk_status begin_run(recording_state *state, rk_error *error) {
         .fact_count = environment.fact_count,
         .cases = cases.items,
         .case_count = cases.count,
+        .label = recording->options->label,
+        .is_rerun = recording->options->given & RK_OPTION_FAILED,
     };
-    bool begun = has_room && rk_store_open(&state->store, recording->database, RK_STORE_WRITE) &&
-                 rk_store_begin_run(&state->store, &header, &state->key);
+    bool begun = has_room && rk_store_begin_run(&state->store, &header, &state->key);
     free(cases.items);
     recording->run_id = begun ? state->key.run_id : 0;
     return begun      ? RK_OK
@@ -197,7 +208,8 @@ static rk_status run(recording_state *state, rk_error *error) {
             return error->status;
     if (recording->used_stand_ins)
         rk_warn_of_stand_ins();
-    if (rk_trace_file_open(&state->trace, recording->options->trace, error) != RK_OK ||
+    if ((recording->database && open_store(state, error) != RK_OK) ||
+        rk_trace_file_open(&state->trace, recording->options->trace, error) != RK_OK ||
         (recording->database && begin_run(state, error) != RK_OK))
         return error->status;
     for (; state->at < matrix->plans.count; state->at++)
@@ -215,8 +227,6 @@ rk_status rk_record_run(rk_recording *recording, rk_error *error) {
                             "--trace takes at most %d cells, and these are %" PRId64
                             "; choose fewer",
                             MOST_TRACED_CELLS, recording->matrix->samples);
-    if (trace && recording->database && rk_is_same_file(trace, recording->database))
-        return rk_error_set(error, RK_INVALID, "cannot write %s: it is the database", trace);
     recording_state state = {.recording = recording,
                              .platforms =
                                  calloc(recording->matrix->plans.count + 1, sizeof(rk_platform))};

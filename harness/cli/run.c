@@ -152,8 +152,11 @@ static rk_status run_matrix(const rk_options *options, rk_matrix *matrix, rk_exi
 static rk_status run(const rk_options *options, rk_exit_code *code, rk_error *error) {
     rk_cell_choice choice;
     rk_status status = rk_choose_cells(&choice, options, error);
+    rk_options inherited = *options;
+    if (inherited.timeout == 0)
+        inherited.timeout = choice.last_run.timeout;
     if (status == RK_OK)
-        status = run_matrix(options, &choice.matrix, code, error);
+        status = run_matrix(&inherited, &choice.matrix, code, error);
     rk_cell_choice_close(&choice);
     return status;
 }
@@ -171,7 +174,7 @@ const rk_command rk_run_command = {
                 "  rankle run --matrix ci/full.yaml --shard 2/3 --db shard-2.db\n"
                 "  rankle run --failed --repeat 10\n",
     .options = RK_JOB_OPTIONS | RK_OPTION_TOPOLOGIES | RK_OPTION_VARIANT | RK_OPTION_SEEDS |
-               RK_OPTION_MATRIX | RK_OPTION_SHARD | RK_OPTION_REPEAT | RK_OPTION_FAILED |
-               RK_OPTION_FAIL_ON_SKIP | RK_OPTION_JOBS | RK_OPTION_DB,
+               RK_OPTION_MATRIX | RK_OPTION_SHARD | RK_OPTION_LABEL | RK_OPTION_REPEAT |
+               RK_OPTION_FAILED | RK_OPTION_FAIL_ON_SKIP | RK_OPTION_JOBS | RK_OPTION_DB,
     .run = run,
 };

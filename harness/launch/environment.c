@@ -27,7 +27,8 @@ static rk_label processor_model(void) {
         return model;
     char line[256];
     while (fgets(line, sizeof line, stream) &&
-           sscanf(line, "model name : %127[^\n]", model.text) != 1)
+           sscanf(line, "model name : %127[^\n]", model.text) != 1 &&
+           sscanf(line, "CPU part : %127[^\n]", model.text) != 1) // on Arm
         continue;
     fclose(stream);
     return model;

@@ -56,6 +56,10 @@ static bool allows_topology(const rk_selection *rule, const candidate *cell) {
     return rule->topologies.count + rule->partial_topologies.count == 0;
 }
 
+static bool is_other(const char *only, const char *word) {
+    return only && strcmp(only, word) != 0;
+}
+
 static bool is_sieved_out(const rk_sieve *sieve, const candidate *cell) {
     const char *variant = rk_variant_name(cell->variant);
     for (int i = 0; i < sieve->exclusion_count; i++) {
@@ -65,8 +69,8 @@ static bool is_sieved_out(const rk_sieve *sieve, const candidate *cell) {
             allows_topology(rule, cell))
             return true;
     }
-    return !allows_case(sieve->patterns, cell->subject) ||
-           (sieve->variant && strcmp(sieve->variant, variant) != 0);
+    return !allows_case(sieve->patterns, cell->subject) || is_other(sieve->variant, variant) ||
+           is_other(sieve->backend, cell->backend) || is_other(sieve->device, cell->device);
 }
 
 // NULL if memory ran out.
@@ -138,8 +142,7 @@ static rk_status add_platform(builder *self, rk_case_list cases, const char *bac
     bool is_nccl = strcmp(backend, "nccl") == 0;
     self->cell.backend = backend;
     self->cell.device = device ? device : is_nccl ? "cuda" : "cpu";
-    if (is_nccl && strcmp(self->cell.device, "cpu") == 0 &&
-        (selection->backends.count > 1 || selection->devices.count > 1))
+    if (is_nccl && strcmp(self->cell.device, "cpu") == 0 && selection->devices.count > 1)
         return RK_OK;
     RK_EACH(subject, cases) {
         self->cell.subject = *subject;

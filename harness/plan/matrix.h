@@ -25,20 +25,20 @@ typedef struct {
     int64_t samples; // of its own
     rk_shard shard;
     int repeats;
-    rk_label digest; // the same for the same cells and repeats
+    rk_label digest; // the same for the same cells in the same order, and repeats
 } rk_matrix;
 
 void rk_matrix_close(rk_matrix *matrix);
 
 // What narrows a selection. Zeroed, nothing does.
 typedef struct {
-    rk_words patterns;   // a case must match one of these too, if there is any
-    const char *variant; // the only one, or NULL
+    rk_words patterns;                      // a case must match one of these too, if there is any
+    const char *variant, *backend, *device; // each the only one, or NULL
     const rk_selection *exclusions;
     int exclusion_count;
 } rk_sieve;
 
-// `nccl` with `cpu` is left out, unless the selection has no other platform.
+// `nccl` with `cpu` is left out, unless the selection has no other device.
 rk_status rk_matrix_add(rk_matrix *matrix, const rk_selection *selection, const rk_sieve *sieve,
                         rk_error *error);
 

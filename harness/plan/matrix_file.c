@@ -198,10 +198,10 @@ static rk_selection read_entry(rk_matrix_file *file, const yaml_node_t *mapping,
                &selection.backends);
     read_words(file, rk_yaml_optional(yaml, mapping, "devices"), check_device, &selection.devices);
     read_seeds(file, rk_yaml_optional(yaml, mapping, "seeds"), &selection);
-    if (selection.backends.count == 1 && selection.devices.count == 1 &&
-        strcmp(selection.backends.items[0], "nccl") == 0 &&
-        strcmp(selection.devices.items[0], "cpu") == 0)
-        rk_yaml_fail(yaml, mapping, "the backend nccl needs the device cuda");
+    RK_EACH(backend, selection.backends)
+        if (strcmp(*backend, "nccl") == 0 && selection.devices.count == 1 &&
+            strcmp(selection.devices.items[0], "cpu") == 0)
+            rk_yaml_fail(yaml, mapping, "the backend nccl needs the device cuda");
     return selection;
 }
 

@@ -93,7 +93,9 @@ static const char *ending_of(const drawing *self, int rank) {
         return "crashed";
     if (record->failure)
         return "failed";
-    return !record->exit ? "running" : record->exit->status == RK_OK ? "ended" : "waiting";
+    if (!record->exit)
+        return rk_record_pending(self->job, rank) && !self->is_named[rank] ? "waiting" : "running";
+    return record->exit->status == RK_OK ? "ended" : "waiting";
 }
 
 static json_t *rank_json(drawing *self, int rank) {

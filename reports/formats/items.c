@@ -19,6 +19,7 @@ static void write_detail(FILE *out, const rk_report *report, const rk_entry *ent
                          rk_change change) {
     const rk_timing *timing = &report->comparison.series[entry->series].timing;
     if (change == RK_GOT_SLOWER || change == RK_GOT_FASTER) {
+        fputs(timing->is_of_the_variant ? "the variant alone takes " : "", out);
         fprintf(out,
                 "%.3g times as long: %.4g ms, and before %.4g ms (medians of %d and %d samples)",
                 timing->after / timing->before, 1e3 * timing->after, 1e3 * timing->before,

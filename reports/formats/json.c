@@ -3,8 +3,9 @@
 
 json_t *rk_run_json(const rk_run *run) {
     return json_pack(
-        "{s:I, s:o, s:o, s:o, s:o, s:b, s:I, s:I, s:I, s:I, s:I, s:I}", "id", (json_int_t)run->id,
-        "started_at", rk_json_text(run->started_at), "commit", rk_json_text(run->commit), "hosts",
+        "{s:I, s:o, s:o, s:o, s:o, s:o, s:b, s:I, s:I, s:I, s:I, s:I, s:I}", "id",
+        (json_int_t)run->id, "label", rk_json_text(run->label[0] ? run->label : NULL), "started_at",
+        rk_json_text(run->started_at), "commit", rk_json_text(run->commit), "hosts",
         rk_json_text(run->hosts), "command", rk_json_text(run->command), "complete",
         rk_run_is_complete(run), "planned", (json_int_t)run->planned_cells, "passed",
         (json_int_t)run->tally[RK_CELL_PASSED], "failed", (json_int_t)run->tally[RK_CELL_FAILED],
@@ -46,11 +47,12 @@ static json_t *cells_json(const rk_comparison *comparison) {
     json_t *cells = json_array();
     for (int i = 0; i < comparison->entry_count; i++) {
         const rk_entry *entry = &comparison->entries[i];
+        rk_change change = rk_foremost_change(comparison, i);
         json_t *cell = rk_identity_json(rk_cell_of(entry));
         json_object_update_new(
-            cell, json_pack("{s:s, s:b, s:o, s:o}", "change", rk_change_name(entry->change),
-                            "regression", entry->is_regression, "now", whole_outcome(entry->now),
-                            "before", whole_outcome(entry->before)));
+            cell, json_pack("{s:s, s:b, s:o, s:o}", "change", rk_change_name(change), "regression",
+                            entry->is_regression || change == RK_GOT_SLOWER, "now",
+                            whole_outcome(entry->now), "before", whole_outcome(entry->before)));
         json_array_append_new(cells, cell);
     }
     return cells;
@@ -61,6 +63,7 @@ static json_t *timings_json(const rk_comparison *comparison) {
         [RK_UNLIKE_HARDWARE] = "unlike_hardware",
         [RK_TOO_FEW_SAMPLES] = "too_few_samples",
         [RK_SAME_SPEED] = "same",
+        [RK_INCONCLUSIVE] = "inconclusive",
         [RK_SLOWER] = "slower",
         [RK_FASTER] = "faster"};
     json_t *timings = json_array();
@@ -76,6 +79,11 @@ static json_t *timings_json(const rk_comparison *comparison) {
                               series->least_ratio > 0 ? json_real(series->least_ratio) : NULL,
                               "before", measured ? json_real(series->timing.before) : NULL, "now",
                               measured ? json_real(series->timing.after) : NULL));
+        json_object_update_new(timing,
+                               json_pack("{s:s, s:i, s:i}", "of",
+                                         series->timing.is_of_the_variant ? "variant" : "cell",
+                                         "samples_before", series->timing.samples_before,
+                                         "samples_now", series->timing.samples_after));
         json_array_append_new(timings, timing);
     }
     return timings;

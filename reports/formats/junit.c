@@ -15,19 +15,12 @@ typedef struct {
     double seconds;
 } totals;
 
-// The heading under which the entry has gone wrong, or else its own change.
-static rk_change change_of(const rk_comparison *comparison, int index) {
-    const rk_entry *entry = &comparison->entries[index];
-    return !entry->is_regression && rk_is_told_as(comparison, index, RK_GOT_SLOWER) ? RK_GOT_SLOWER
-                                                                                    : entry->change;
-}
-
 static result result_of(const rk_comparison *comparison, int index) {
     const rk_entry *entry = &comparison->entries[index];
     if (entry->now && entry->now->state == RK_CELL_ERRED)
         return ERROR;
     if (entry->is_regression || rk_is_in_trouble(entry->now) ||
-        change_of(comparison, index) == RK_GOT_SLOWER)
+        rk_foremost_change(comparison, index) == RK_GOT_SLOWER)
         return FAILURE;
     return rk_has_run(entry->now) ? PASSED : SKIPPED;
 }
@@ -72,7 +65,7 @@ static void write_test(FILE *out, const rk_report *report, int index) {
         fputs("/>\n", out);
         return;
     }
-    rk_change change = change_of(&report->comparison, index);
+    rk_change change = rk_foremost_change(&report->comparison, index);
     rk_report_item item;
     rk_describe_entry(report, entry, change, &item);
     fprintf(out, ">\n      <%s message=\"", tags[ending]);

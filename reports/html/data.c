@@ -11,7 +11,7 @@
 #include "reports/store/load.h"
 #include "reports/store/sql.h"
 
-enum { TEXT_BYTES = 1500000, TIMELINE_BYTES = 2000000, SHORT_TEXT = 60 };
+enum { TEXT_BYTES = 1500000, TIMELINE_BYTES = 3500000, SHORT_TEXT = 60 };
 
 typedef struct {
     json_t *items;
@@ -55,11 +55,11 @@ static json_t *finding_of(page *self, const rk_stored_cell *cell) {
     return add_to(&self->findings, cell->finding, finding, strlen(cell->finding));
 }
 
-static json_t *timeline_of(page *self, const rk_stored_cell *cell) {
+static json_t *timeline_of(page *self, const rk_stored_cell *cell, size_t budget) {
     char key[24];
     snprintf(key, sizeof key, "%" PRId64, cell->timeline_id);
     json_t *index = json_object_get(self->timelines.index_of, key);
-    if (index || self->timelines.bytes > TIMELINE_BYTES || !rk_sql_is_sound(self->report->store))
+    if (index || self->timelines.bytes > budget || !rk_sql_is_sound(self->report->store))
         return index;
     json_t *timeline = NULL;
     size_t bytes = 0;
@@ -67,7 +67,7 @@ static json_t *timeline_of(page *self, const rk_stored_cell *cell) {
     return add_to(&self->timelines, key, timeline, bytes);
 }
 
-static json_t *outcome_of(page *self, const rk_stored_cell *cell) {
+static json_t *outcome_of(page *self, const rk_stored_cell *cell, size_t timeline_budget) {
     if (!cell)
         return json_null();
     json_t *outcome = rk_outcome_json(cell);
@@ -76,7 +76,7 @@ static json_t *outcome_of(page *self, const rk_stored_cell *cell) {
     if (cell->finding)
         json_object_set(outcome, "finding", finding_of(self, cell));
     if (cell->timeline_id)
-        json_object_set(outcome, "timeline", timeline_of(self, cell));
+        json_object_set(outcome, "timeline", timeline_of(self, cell, timeline_budget));
     return outcome;
 }
 
@@ -100,9 +100,10 @@ static json_t *cells_of(page *self) {
             if (interest_of(entry) != turn)
                 continue;
             json_object_set_new(cell, "series", json_integer(entry->series));
-            json_object_set_new(cell, "now", outcome_of(self, entry->now));
+            json_object_set_new(cell, "now", outcome_of(self, entry->now, TIMELINE_BYTES));
             if (comparison->baseline && entry->change != RK_UNCHANGED)
-                json_object_set_new(cell, "before", outcome_of(self, entry->before));
+                json_object_set_new(cell, "before",
+                                    outcome_of(self, entry->before, TIMELINE_BYTES / 8));
         }
     return cells;
 }
@@ -125,16 +126,19 @@ static json_t *sections_of(const rk_comparison *comparison) {
 }
 
 static json_t *series_of(const rk_comparison *comparison) {
-    static const char *const verdicts[RK_TIMING_VERDICTS] = {
-        [RK_SAME_SPEED] = "same", [RK_SLOWER] = "slower", [RK_FASTER] = "faster"};
+    static const char *const verdicts[RK_TIMING_VERDICTS] = {[RK_SAME_SPEED] = "same",
+                                                             [RK_INCONCLUSIVE] = "inconclusive",
+                                                             [RK_SLOWER] = "slower",
+                                                             [RK_FASTER] = "faster"};
     json_t *list = json_array();
     for (int i = 0; i < comparison->series_count; i++) {
         const rk_timing *timing = &comparison->series[i].timing;
         const char *verdict = verdicts[timing->verdict];
-        json_array_append_new(list,
-                              json_pack("{s:[], s:s*, s:o*, s:o*}", "history", "verdict", verdict,
-                                        "before", verdict ? json_real(timing->before) : NULL,
-                                        "after", verdict ? json_real(timing->after) : NULL));
+        json_array_append_new(
+            list, json_pack("{s:[], s:o*, s:s*, s:o*, s:o*}", "history", "of_variant",
+                            timing->is_of_the_variant ? json_true() : NULL, "verdict", verdict,
+                            "before", verdict ? json_real(timing->before) : NULL, "after",
+                            verdict ? json_real(timing->after) : NULL));
     }
     return list;
 }

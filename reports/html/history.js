@@ -19,7 +19,12 @@ function timingPart(cell) {
 }
 
 function timingVerdict(series) {
-    const word = { slower: "Slower than", faster: "Faster than", same: "No different from" };
+    const word = {
+        slower: "Slower than",
+        faster: "Faster than",
+        same: "No different from",
+        inconclusive: "Perhaps different from",
+    };
     return html("p", { class: series.verdict },
         `${word[series.verdict]} run ${report.baseline.id}: ${timingChange(series)}.`);
 }

@@ -10,9 +10,9 @@ function duration(seconds) {
     return seconds < 0.9995 ? `${rounded(seconds * 1000)} ms` : `${rounded(seconds)} s`;
 }
 
-function timingChange({ before, after }) {
+function timingChange({ before, after, of_variant }) {
     const factor = before > 0 ? ` (×${(after / before).toFixed(2)})` : "";
-    return `${duration(before)} → ${duration(after)}${factor}`;
+    return `${duration(before)} → ${duration(after)}${factor}${of_variant ? " in the variant alone" : ""}`;
 }
 
 const moment = (iso) => iso.replace(/T(\d\d:\d\d).*/, " $1 UTC");

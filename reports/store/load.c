@@ -6,7 +6,20 @@
 
 #include "reports/store/sql.h"
 
-#define IS_COMPLETE "shard_count = (SELECT count(finished_at) FROM shards WHERE run_id = runs.id)"
+// clang-format off
+// Runs go by when they started, since an old one may be merged late. ?1 is the run to look before.
+#define EARLIER \
+    "WITH dated AS (SELECT runs.*, min(started_at) AS at, count(finished_at) AS finished " \
+    "               FROM runs JOIN shards ON run_id = id GROUP BY id) " \
+    "SELECT id FROM dated WHERE (?1 = 0 OR (at, id) < (SELECT at, id FROM dated WHERE id = ?1)) "
+
+static const char latest_before[] = EARLIER "ORDER BY at DESC, id DESC LIMIT 1";
+
+static const char fittest_baseline[] =
+    EARLIER "AND finished = shard_count AND NOT is_rerun "
+            "AND EXISTS (SELECT * FROM cells WHERE run_id = id AND verdict = 'pass') "
+            "ORDER BY matrix = (SELECT matrix FROM runs WHERE id = ?1) DESC, at DESC, id DESC LIMIT 1";
+// clang-format on
 
 static bool find_run(rk_store *store, const char *sql, int64_t id, int64_t *found) {
     rk_sql_begin(store, RK_STORE_READ);
@@ -15,15 +28,11 @@ static bool find_run(rk_store *store, const char *sql, int64_t id, int64_t *foun
 }
 
 bool rk_store_run_before(rk_store *store, int64_t id, int64_t *found) {
-    return find_run(store, "SELECT max(id) FROM runs WHERE id < ?", id ? id : INT64_MAX, found);
+    return find_run(store, latest_before, id, found);
 }
 
 bool rk_store_find_baseline(rk_store *store, int64_t id, int64_t *found) {
-    return find_run(
-        store,
-        "SELECT id FROM runs WHERE id < ?1 AND " IS_COMPLETE
-        " ORDER BY matrix = (SELECT matrix FROM runs WHERE id = ?1) DESC, id DESC LIMIT 1",
-        id, found);
+    return find_run(store, fittest_baseline, id, found);
 }
 
 typedef struct {
@@ -64,8 +73,8 @@ static void load_header(loader *self) {
     if (!self->store->is_blank)
         start(self, "SELECT planned_cells, commit_id, timeout, shard_count, count(*), "
                     "count(finished_at), min(started_at), command, "
-                    "replace(group_concat(DISTINCT host), ',', ', ') FROM runs JOIN shards ON "
-                    "run_id = id WHERE id = ? GROUP BY id");
+                    "replace(group_concat(DISTINCT host), ',', ', '), label, is_rerun FROM runs "
+                    "JOIN shards ON run_id = id WHERE id = ? GROUP BY id");
     if (self->store->is_blank || !rk_sql_step(self->store, self->query)) {
         char cause[96];
         snprintf(cause, sizeof cause,
@@ -82,6 +91,8 @@ static void load_header(loader *self) {
     run->started_at = keep(self, 6, NULL);
     run->command = keep(self, 7, NULL);
     run->hosts = keep(self, 8, NULL);
+    run->label = keep(self, 9, NULL);
+    run->is_rerun = sqlite3_column_int(self->query, 10);
 }
 
 static void load_notes(loader *self) {
@@ -118,7 +129,8 @@ enum {
     KIND,
     MESSAGE,
     FINDING,
-    TIMELINE
+    TIMELINE,
+    VARIANT_SECONDS
 };
 
 static rk_cell_state state_of(const char *verdict) {
@@ -162,6 +174,7 @@ static void add_sample(rk_stored_cell *cell, rk_cell_state *worst, rk_stored_cel
     joined.samples = cell->samples + 1;
     joined.passed = cell->passed + sample.passed;
     joined.seconds = cell->seconds;
+    joined.variant_seconds = cell->variant_seconds;
     *cell = joined;
 }
 
@@ -171,17 +184,20 @@ static void load_cells(loader *self) {
     run->cells = make_room(self, "SELECT count(*) FROM cells WHERE run_id = ?",
                            sizeof(rk_stored_cell), &room);
     double *seconds =
-        rk_sql_allocated(self->store, rk_run_allocate(run, room * (int64_t)sizeof(double)));
+        rk_sql_allocated(self->store, rk_run_allocate(run, 2 * room * (int64_t)sizeof(double)));
     start(self, "SELECT case_name, variant, topology, backend, device, seed, shard, verdict, "
                 "seconds, expected, reason, "
-                "finding_kind, message, finding, timeline_id FROM cells WHERE run_id = ? "
+                "finding_kind, message, finding, timeline_id, compute_seconds + "
+                "communication_seconds FROM cells WHERE run_id = ? "
                 "ORDER BY case_name, variant, topology, backend, device, seed, sample");
     rk_stored_cell sample = {0};
     rk_cell_state worst = RK_CELL_PASSED;
     for (int64_t row = 0; row < room && rk_sql_step(self->store, self->query); row++) {
         sample = read_sample(self, &sample);
         sample.seconds = &seconds[run->sample_count++];
-        seconds[row] = sqlite3_column_double(self->query, SECONDS);
+        sample.variant_seconds = sample.seconds + room;
+        *sample.seconds = sqlite3_column_double(self->query, SECONDS);
+        *sample.variant_seconds = sqlite3_column_double(self->query, VARIANT_SECONDS);
         if (run->cell_count > 0 && rk_order_cells(&sample, &run->cells[run->cell_count - 1]) == 0) {
             add_sample(&run->cells[run->cell_count - 1], &worst, sample);
         } else {

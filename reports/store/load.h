@@ -9,7 +9,8 @@
 // The id of the latest run before this one, or with 0 of all. It is 0 if there is none.
 bool rk_store_run_before(rk_store *store, int64_t id, int64_t *found);
 
-// The same among complete runs, preferring those of this run's matrix.
+// The same among complete runs that are no reruns and in which a cell passed, preferring those of
+// this run's matrix.
 bool rk_store_find_baseline(rk_store *store, int64_t id, int64_t *found);
 
 // Close the run whether or not this succeeds.

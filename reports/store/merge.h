@@ -1,8 +1,7 @@
 // Joining databases.
 //
-// Shards belong together if they have one matrix, commit and count of shards, and different
-// numbers. A shard is known by its uid, so one that is merged again adds only the cells that are
-// new.
+// docs/matrices.md says which shards become one run. A shard is known by its uid, so one that is
+// merged again adds only the cells that are new.
 #pragma once
 
 #include <jansson.h>

@@ -7,11 +7,12 @@
 bool rk_store_begin_run(rk_store *store, const rk_run_header *header, rk_run_key *key) {
     rk_sql_begin(store, RK_STORE_WRITE);
     rk_sql_once(store,
-                "INSERT INTO runs (commit_id, matrix, planned_cells, shard_count, timeout) VALUES "
-                "(?, ?, ?, ?, ?)",
-                RK_TEXT(header->commit), RK_TEXT(header->matrix), RK_INTEGER(header->planned_cells),
+                "INSERT INTO runs (commit_id, matrix, label, planned_cells, shard_count, timeout, "
+                "is_rerun) VALUES (?, ?, ?, ?, ?, ?, ?)",
+                RK_TEXT(header->commit), RK_TEXT(header->matrix),
+                RK_TEXT(header->label ? header->label : ""), RK_INTEGER(header->planned_cells),
                 RK_INTEGER(header->shard_count),
-                RK_IF(header->timeout > 0, RK_REAL(header->timeout)));
+                RK_IF(header->timeout > 0, RK_REAL(header->timeout)), RK_INTEGER(header->is_rerun));
     *key = (rk_run_key){sqlite3_last_insert_rowid(store->database), header->shard};
     rk_sql_value run = RK_INTEGER(key->run_id);
     rk_sql_value shard = RK_INTEGER(key->shard);

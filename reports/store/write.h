@@ -15,6 +15,8 @@ typedef struct {
     const rk_fact *facts; // the machine's, and the libraries' versions
     const rk_case_note *cases;
     int fact_count, case_count;
+    const char *label; // optional
+    bool is_rerun;     // of another run's failures
 } rk_run_header;
 
 typedef struct {

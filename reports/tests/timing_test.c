@@ -13,7 +13,7 @@ static rk_timing_verdict verdict_on(const double *before, int samples_before, co
     rk_timing timing = rk_measure_timing(before, samples_before, after, samples_after);
     timing.before /= 1000;
     timing.after /= 1000;
-    rk_judge_timing(&timing, rk_allowance_for(drift, 1));
+    rk_judge_timing(&timing, rk_allowance_for(drift, 1), 0);
     return timing.verdict;
 }
 
@@ -26,7 +26,8 @@ static void a_verdict_needs_enough_samples_that_all_agree_on_a_large_effect(void
     assert_int_equal(verdict_on(USUAL, MS(50, 50, 50, 50), 1), RK_TOO_FEW_SAMPLES);
     assert_int_equal(verdict_on(USUAL, MS(14, 14, 14, 14, 14), 1), RK_SAME_SPEED);
     assert_int_equal(verdict_on(USUAL, MS(11, 30, 30, 30, 30), 1), RK_SAME_SPEED);
-    assert_int_equal(verdict_on(MS(10, 10, 10, 40, 40), MS(20, 20, 20, 20, 20), 1), RK_SAME_SPEED);
+    assert_int_equal(verdict_on(MS(10, 10, 10, 40, 40), MS(20, 20, 20, 20, 20), 1),
+                     RK_INCONCLUSIVE);
     assert_int_equal(verdict_on(MS(.1, .1, .1, .1, .1), MS(.9, .9, .9, .9, .9), 1), RK_SAME_SPEED);
     assert_int_equal(verdict_on(USUAL, MS(17, 17, 17, 17, 17), 1.3), RK_SAME_SPEED);
     assert_int_equal(verdict_on(USUAL, MS(14, 14, 14, 14, 14), 0.7), RK_SLOWER);
@@ -78,7 +79,8 @@ static void make_up(made_up_run *made, rk_rng *rng, double speed, double first_f
                                           "cpu",
                                           .samples = SAMPLES,
                                           .passed = SAMPLES,
-                                          .seconds = made->seconds[i]};
+                                          .seconds = made->seconds[i],
+                                          .variant_seconds = made->seconds[i]};
     }
 }
 
@@ -101,8 +103,8 @@ static void a_machines_drift_is_no_news_but_one_slow_case_or_all_are(void **stat
     for (int seed = 0; seed < 50; seed++) {
         double speed = seed % 2 ? 1.35 : 0.75;
         assert_int_equal(slower_series(seed, speed, 1), 0);
-        assert_in_range(slower_series(seed, speed, 2), 1, 10);
-        assert_in_range(slower_series(seed, 2, 1), SERIES / 3, SERIES);
+        assert_in_range(slower_series(seed, speed, 2), 7, 10);
+        assert_in_range(slower_series(seed, 2, 1), SERIES * 9 / 10, SERIES);
     }
 }
 

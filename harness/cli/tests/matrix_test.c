@@ -38,6 +38,8 @@ static void axes_multiply_includes_inherit_and_excludes_take_from_both(void **st
     TROUBLES_IN_FOLDER(0, "run", "chat*", "--matrix=m.yaml", "--variant=faulty", "--backend=mpi",
                        "--seed=3");
     assert_rows(FOLDERS_DATABASE, cells, "chatters|faulty|dp=2|mpi|3");
+    TROUBLES_IN_FOLDER(0, "run", "--matrix=m.yaml", "--backend=sim");
+    assert_mentions(process.out, "10 cells: 10 pass");
     TROUBLES_IN_FOLDER(3, "run", "spins", "--matrix=m.yaml");
     assert_mentions(process.err, "no cell ran");
 }
@@ -62,7 +64,7 @@ static void a_bad_matrix_is_refused_with_its_line_and_nothing_is_stored(void **s
         {"cases: []\n", "m.yaml:1", "an empty list"},
         {"topologies: [dp=2,pp=2]\n", "m.yaml:1", "put quotes around each"},
         {"backends: [gloo]\n", "m.yaml:1", "choose from: sim, mpi, nccl"},
-        {"backends: nccl\ndevices: cpu\n", "m.yaml:1", "needs the device cuda"},
+        {"backends: [sim, nccl]\ndevices: cpu\n", "m.yaml:1", "needs the device cuda"},
         {"seeds: 0\n", "m.yaml:1", "a whole number from 1"},
         {"seeds: 2000000\n", "m.yaml:1", "at most 1000000"},
         {"repeat: 99999\n", "m.yaml:1", "at most 10000"},

@@ -72,7 +72,9 @@ static void shards_of_other_nights_matrices_or_commits_stay_apart(void **state) 
                   "UPDATE shards SET started_at = datetime(started_at, '-1 day')");
     TROUBLES_IN_FOLDER(0, "merge", "old.db");
     run_shard(state, "2/2", "2.db");
-    TROUBLES_IN_FOLDER(0, "merge", "2.db");
+    TROUBLES_IN_FOLDER(0, "merge", "2.db", "old.db");
+    TROUBLES_IN_FOLDER(0, "merge", "2.db", "old.db", "--db=at-once.db");
+    assert_rows(FILE_NAMED("at-once.db"), SHARDS, "1|1\n2|2");
     assert_rows(FOLDERS_DATABASE, SHARDS, "1|1\n2|2");
 
     run_shard(state, "1/2", "commit.db");
@@ -81,6 +83,41 @@ static void shards_of_other_nights_matrices_or_commits_stay_apart(void **state) 
     run_shard(state, "1/2", "1.db");
     TROUBLES_IN_FOLDER(0, "merge", "commit.db", "matrix.db", "1.db");
     assert_rows(FOLDERS_DATABASE, SHARDS, "1|1\n2|1 2\n3|1\n4|1");
+}
+
+static void a_label_joins_its_own_shards_at_any_time_and_lets_one_be_retried(void **state) {
+    rk_test_process process;
+    static const char *const shards[][3] = {{"1/2", "a", "1.db"},
+                                            {"2/2", "a", "killed.db"},
+                                            {"2/2", "b", "other.db"},
+                                            {"2/2", "a", "retried.db"}};
+    for (int i = 0; i < RK_LENGTH(shards); i++)
+        TROUBLES_IN_FOLDER(0, "run", "chatters", "--shard", shards[i][0], "--label", shards[i][1],
+                           "--db", shards[i][2]);
+    rk_test_query(FILE_NAMED("1.db"), "UPDATE shards SET started_at = '2000-01-01T00:00:00.000Z'");
+    rk_test_query(FILE_NAMED("killed.db"),
+                  "UPDATE shards SET finished_at = NULL; UPDATE cells SET verdict = 'error'");
+    TROUBLES_IN_FOLDER(0, "merge", "1.db", "killed.db", "other.db");
+    TROUBLES_IN_FOLDER(0, "merge", "retried.db");
+    uint64_t merged = rk_test_file_digest(FOLDERS_DATABASE);
+    TROUBLES_IN_FOLDER(0, "merge", "1.db", "killed.db", "retried.db");
+    assert_int_equal(rk_test_file_digest(FOLDERS_DATABASE), merged);
+    assert_rows(FOLDERS_DATABASE, SHARDS, "1|1 2\n2|2");
+    TROUBLES_IN_FOLDER(0, "report", "--run=1");
+}
+
+// Two histories have one first shard, and each a second of its own.
+static void a_shard_is_in_one_run_whatever_has_been_merged_with_it(void **state) {
+    rk_test_process process;
+    run_shard(state, "1/2", "1.db");
+    for (int i = 0; i < 2; i++) {
+        remove(FILE_NAMED("2.db"));
+        run_shard(state, "2/2", "2.db");
+        TROUBLES_IN_FOLDER(0, "merge", "1.db", "2.db", i ? "--db=b.db" : "--db=a.db");
+    }
+    TROUBLES_IN_FOLDER(0, "merge", "a.db", "b.db");
+    assert_rows(FOLDERS_DATABASE, SHARDS "; SELECT count(*) FROM cells; PRAGMA foreign_key_check",
+                "1|1 2\n2|2\n12");
 }
 
 static void runners_that_keep_their_databases_give_one_run_a_night(void **state) {
@@ -127,6 +164,8 @@ int main(void) {
         FOLDER_TEST(three_shards_merged_are_the_whole_run_and_merging_again_changes_nothing),
         FOLDER_TEST(a_run_is_incomplete_until_its_last_shard_has_come_whole),
         FOLDER_TEST(shards_of_other_nights_matrices_or_commits_stay_apart),
+        FOLDER_TEST(a_label_joins_its_own_shards_at_any_time_and_lets_one_be_retried),
+        FOLDER_TEST(a_shard_is_in_one_run_whatever_has_been_merged_with_it),
         FOLDER_TEST(runners_that_keep_their_databases_give_one_run_a_night),
         FOLDER_TEST(one_bad_source_stops_the_whole_merge),
     };

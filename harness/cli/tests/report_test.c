@@ -9,6 +9,8 @@ static void run_twice(void **state, const char *seeds, const char *repeat) {
     rk_test_process process;
     for (int i = 0; i < 2; i++)
         TROUBLES_IN_FOLDER(0, "run", "chatters", "--seeds", seeds, "--repeat", repeat);
+    rk_test_query(FOLDERS_DATABASE,
+                  "UPDATE cells SET compute_seconds = 0.002, communication_seconds = 0.001");
 }
 
 #define EDIT(sql) rk_test_query(FOLDERS_DATABASE, sql)
@@ -35,8 +37,9 @@ static void each_change_is_told_in_every_format_and_only_regressions_exit_1(void
         int status, junit_failures;
     } table[] = {
         {FAIL "run_id = 2" ONE, "newly_failing", "Newly failing", 1, 1},
-        {FAIL "run_id = 2" ONE "; DELETE FROM cells WHERE run_id = 1" ONE, "newly_failing",
-         "Newly failing", 1, 1},
+        {FAIL "run_id = 2" ONE
+              "; UPDATE runs SET planned_cells = 3; DELETE FROM cells WHERE run_id = 1" ONE,
+         "newly_failing", "Newly failing", 1, 1},
         {FAIL "(run_id = 2 OR sample = 1)" ONE, "newly_failing", "Newly failing", 1, 1},
         {FAIL "run_id = 1" ONE, "newly_fixed", "Newly fixed", 0, 0},
         {FAIL "true" ONE, "still_failing", "Still failing", 0, 1},
@@ -46,9 +49,12 @@ static void each_change_is_told_in_every_format_and_only_regressions_exit_1(void
         {FAIL "sample = 2" ONE, "flaky", "Flaky", 0, 1},
         {SKIP "run_id = 2" ONE, "newly_skipped", "Newly skipped", 1, 1},
         {FAIL "run_id = 1" ONE "; " SKIP "run_id = 2" ONE, "newly_skipped", "Newly skipped", 1, 1},
-        {"DELETE FROM cells WHERE run_id = 2" ONE, "missing", "Missing", 1, 1},
+        {"UPDATE runs SET planned_cells = 3; DELETE FROM cells WHERE run_id = 2" ONE, "missing",
+         "Missing", 1, 1},
         {SKIP "run_id = 1" ONE, "added", "Added", 0, 0},
         {"UPDATE cells SET seconds = seconds * run_id WHERE true" ONE, "slower", "Slower", 1, 1},
+        {"UPDATE cells SET communication_seconds = 0.005 WHERE run_id = 2" ONE, "slower", "Slower",
+         1, 1},
         {"UPDATE cells SET seconds = seconds / run_id WHERE true" ONE, "faster", "Faster", 0, 0},
     };
     rk_test_process process;
@@ -69,7 +75,10 @@ static void each_change_is_told_in_every_format_and_only_regressions_exit_1(void
             rk_label_of("### %s (1)\n\n- **`chatters faulty dp=2", table[i].title).text);
         TROUBLES_IN_FOLDER(table[i].status, "report", "--baseline=1", "--json");
         json_decref(rk_test_json_lines(process.out));
-        assert_mentions(process.out, rk_label_of("\"%s\": 1", table[i].name).text);
+        assert_mentions(process.out, rk_label_of("\"%s\": 1", table[i].name).text,
+                        rk_label_of("\"change\": \"%s\", \"regression\": %s", table[i].name,
+                                    table[i].status ? "true" : "false")
+                            .text);
         TROUBLES_IN_FOLDER(table[i].status, "report", "--baseline=1", "--out=out.xml");
         assert_xml(state,
                    "concat(count(//testcase), ' ', count(//failure), ' ', /*/@failures, ' ', "
@@ -128,6 +137,35 @@ static void a_run_that_ran_nothing_or_was_cut_short_is_never_green(void **state)
     }
 }
 
+static void lost_cells_or_no_pass_at_all_are_never_green(void **state) {
+    rk_test_process process;
+    run_twice(state, "1", "1");
+    EDIT("DELETE FROM cells WHERE run_id = 1" ONE);
+    TROUBLES_IN_FOLDER(1, "report", "--run=1");
+    assert_mentions(process.out, "Run 1 is incomplete\n3 of 4 cells", "lacks some of its cells");
+    EDIT(FAIL "true");
+    TROUBLES_IN_FOLDER(1, "report", "--baseline=2");
+    assert_mentions(process.out, "Run 2 has no cell that passed");
+}
+
+static void runs_go_by_time_and_a_rerun_or_an_idle_one_is_no_baseline(void **state) {
+    rk_test_process process;
+    TROUBLES_IN_FOLDER(1, "run", "mispredicts", "--timeout=77");
+    TROUBLES_IN_FOLDER(1, "run", "--failed");
+    assert_mentions(process.out, "--timeout 77");
+    EDIT("UPDATE cells SET verdict = 'pass' WHERE run_id = 2");
+    TROUBLES_IN_FOLDER(0, "report", "--baseline=previous");
+    assert_mentions(process.out, "against run 1\n", "\n1 newly fixed\n");
+    TROUBLES_IN_FOLDER(3, "run", "chatters", "--topology=pp=2");
+    run_twice(state, "1", "1");
+    EDIT("UPDATE shards SET started_at = '2000-01-01T00:00:00.000Z' WHERE run_id = 5");
+    EDIT("UPDATE runs SET matrix = 'another' WHERE id = 5");
+    TROUBLES_IN_FOLDER(1, "report", "--baseline=previous");
+    assert_mentions(process.out, "Run 4 has regressed against run 1");
+    TROUBLES_IN_FOLDER(3, "report", "--run=3");
+    assert_mentions(process.out, "Every cell was skipped on sim/cpu.");
+}
+
 static void runs_are_listed_and_previous_is_the_last_complete_one_of_the_matrix(void **state) {
     rk_test_process process;
     TROUBLES_IN_FOLDER(0, "run", "chatters");
@@ -177,6 +215,7 @@ static void bad_requests_are_refused_and_overwrite_nothing(void **state) {
         {"--db=absent.db", "No such file"}, {"rankle.db", "takes only options"},
     };
     rk_test_process process;
+    TROUBLES_IN_FOLDER(2, "run", "chatters", "--trace=./rankle.db");
     TROUBLES_IN_FOLDER(0, "run", "chatters");
     uint64_t database = rk_test_file_digest(FOLDERS_DATABASE);
     rk_test_write_file(rk_test_path(state, "old.html").text, "old", 3);
@@ -198,6 +237,8 @@ int main(void) {
         FOLDER_TEST(a_message_that_changes_alone_is_no_change_but_the_environment_is_told),
         FOLDER_TEST(timings_pool_seeds_and_need_like_hardware),
         FOLDER_TEST(a_run_that_ran_nothing_or_was_cut_short_is_never_green),
+        FOLDER_TEST(lost_cells_or_no_pass_at_all_are_never_green),
+        FOLDER_TEST(runs_go_by_time_and_a_rerun_or_an_idle_one_is_no_baseline),
         FOLDER_TEST(runs_are_listed_and_previous_is_the_last_complete_one_of_the_matrix),
         FOLDER_TEST(a_cases_text_stays_text_everywhere),
         FOLDER_TEST(bad_requests_are_refused_and_overwrite_nothing),
