@@ -68,7 +68,8 @@ lint:
 	@ci/packages install build mpi test lint
 	@clang-format --dry-run --Werror $(FILES)
 	@$(MAKE) $(JOBS) $(patsubst %,$(BUILD)/tidy/%.ok,$(basename $(SOURCES)))
-	shellcheck .ci/run ci/* harness/cluster/tests/two-hosts
+	shellcheck .ci/run $(filter-out %.yaml %.yml,$(wildcard ci/*)) harness/cluster/tests/two-hosts
+	ci/check-workflow
 	ci/check-layers
 
 format:
