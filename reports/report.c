@@ -142,7 +142,8 @@ static void describe_timings(rk_report *report) {
             report->comparison.typical_ratio);
     if (report->comparison.least_ratio > RK_LEAST_RATIO + 0.05)
         say(sentence,
-            " The machine was noisy, so a change of up to %.1f times may have gone unseen.",
+            " The machine was noisy, so a change of up to %.1f times in a lone series may have "
+            "gone unseen.",
             report->comparison.least_ratio);
     if (counts[RK_TOO_FEW_SAMPLES])
         say(sentence,

@@ -65,8 +65,29 @@ static double ratio_of(const rk_timing *timing) {
     return timing->after / timing->before;
 }
 
+static double z_of(const rk_timing *timing) {
+    return timing->z;
+}
+
 static double scatter_of(const rk_timing *timing) {
     return timing->scatter;
+}
+
+// The series [first, end) of one case that count for a platform.
+typedef struct {
+    int first, end;
+    const rk_stored_cell *platform;
+} case_span;
+
+// Sorts a figure of each into `numbers`, and returns how many there are.
+static int gather(const rk_comparison *self, case_span span, double (*figure)(const rk_timing *),
+                  double *numbers) {
+    int count = 0;
+    for (int i = span.first; i < span.end; i++)
+        if (counts_for(self, i, span.platform))
+            numbers[count++] = figure(&self->series[i].timing);
+    rk_sort_numbers(numbers, count);
+    return count;
 }
 
 // The median over the cases of each one's median, so that a case of many series counts once. It is
@@ -74,13 +95,10 @@ static double scatter_of(const rk_timing *timing) {
 static double typical(const rk_comparison *self, const rk_stored_cell *platform,
                       double (*figure)(const rk_timing *), int fewest, double *numbers) {
     int cases = 0;
-    for (int first = 0, end = 0; first < self->series_count; first = end) {
-        int count = 0;
-        end = end_of_case(self, first);
-        for (int i = first; i < end; i++)
-            if (counts_for(self, i, platform))
-                numbers[cases + count++] = figure(&self->series[i].timing);
-        rk_sort_numbers(numbers + cases, count);
+    for (case_span span = {.platform = platform}; span.first < self->series_count;
+         span.first = span.end) {
+        span.end = end_of_case(self, span.first);
+        int count = gather(self, span, figure, numbers + cases);
         if (count > 0)
             numbers[cases] = rk_median(numbers + cases, count);
         cases += count > 0;
@@ -89,19 +107,18 @@ static double typical(const rk_comparison *self, const rk_stored_cell *platform,
     return cases >= fewest ? rk_median(numbers, cases) : 1;
 }
 
-// The series [first, end) are one case's. Their statistics are joined by Stouffer's rule.
-static void judge_case(rk_comparison *self, int first, int end, const rk_stored_cell *platform,
-                       rk_allowance allowance) {
-    double sum = 0;
-    int count = 0;
-    for (int i = first; i < end; i++)
-        if (counts_for(self, i, platform)) {
-            sum += self->series[i].timing.z;
-            count++;
-        }
-    for (int i = first; i < end; i++)
-        if (counts_for(self, i, platform)) {
-            rk_judge_timing(&self->series[i].timing, allowance, sum / sqrt(count));
+static void judge_case(rk_comparison *self, case_span span, rk_allowance allowance,
+                       double *numbers) {
+    rk_case_timing of_case = {.series = gather(self, span, z_of, numbers)};
+    if (of_case.series == 0)
+        return;
+    for (int i = 0; i < of_case.series; i++)
+        of_case.z += numbers[i] / sqrt(of_case.series);
+    of_case.slowdown = rk_median(numbers, gather(self, span, rk_slowdown_of, numbers));
+    of_case.speedup = rk_median(numbers, gather(self, span, rk_speedup_of, numbers));
+    for (int i = span.first; i < span.end; i++)
+        if (counts_for(self, i, span.platform)) {
+            rk_judge_timing(&self->series[i].timing, allowance, of_case);
             self->series[i].least_ratio = allowance.least_ratio;
         }
 }
@@ -111,9 +128,10 @@ static void judge_platform(rk_comparison *self, const rk_stored_cell *platform, 
     rk_allowance allowance =
         rk_allowance_for(typical(self, platform, ratio_of, FEWEST_CASES_FOR_DRIFT, numbers),
                          typical(self, platform, scatter_of, 1, numbers));
-    for (int first = 0, end = 0; first < self->series_count; first = end) {
-        end = end_of_case(self, first);
-        judge_case(self, first, end, platform, allowance);
+    for (case_span span = {.platform = platform}; span.first < self->series_count;
+         span.first = span.end) {
+        span.end = end_of_case(self, span.first);
+        judge_case(self, span, allowance, numbers);
     }
 }
 

@@ -51,26 +51,53 @@ rk_timing rk_measure_timing(const double *before, int samples_before, const doub
 }
 
 // If everything has changed by the least effect, then that is the news.
+// The noise of a median over several series shrinks with the root of their number.
+static double least_ratio_over(int series, double scatter) {
+    return fmax(RK_LEAST_RATIO, pow(scatter, SCATTERS / sqrt(series)));
+}
+
 rk_allowance rk_allowance_for(double typical_ratio, double typical_scatter) {
-    double least = fmax(RK_LEAST_RATIO, pow(typical_scatter, SCATTERS));
+    double least = least_ratio_over(1, typical_scatter);
     return (rk_allowance){typical_ratio < least && typical_ratio > 1 / least ? typical_ratio : 1,
-                          least};
+                          least, typical_scatter};
 }
 
-// Noise only ever adds time, so the fastest samples must have moved as well as the medians.
-static bool is_large(double median_ratio, double best_ratio, double least) {
-    return fmin(median_ratio, best_ratio) >= fmax(least, LEAST_PLAIN_RATIO);
+double rk_slowdown_of(const rk_timing *timing) {
+    return fmin(timing->after / timing->before, timing->best_ratio);
 }
 
-void rk_judge_timing(rk_timing *timing, rk_allowance allowance, double z_of_case) {
+double rk_speedup_of(const rk_timing *timing) {
+    return fmin(timing->before / timing->after, 1 / timing->best_ratio);
+}
+
+// A series and its case, as seen in one direction: above 1, or 0, is a move that way.
+typedef struct {
+    double ratio, z, case_ratio, case_z, drift;
+} movement;
+
+static bool exceeds(double ratio, double least, double drift) {
+    return ratio >= fmax(least * drift, LEAST_PLAIN_RATIO);
+}
+
+static rk_timing_verdict judge_movement(movement move, rk_allowance allowance, int series,
+                                        rk_timing_verdict if_so) {
+    bool case_has_moved =
+        move.case_z >= SIGNIFICANT_Z &&
+        exceeds(move.case_ratio, least_ratio_over(series, allowance.scatter), move.drift);
+    if (!exceeds(move.ratio, case_has_moved ? RK_LEAST_RATIO : allowance.least_ratio, move.drift))
+        return RK_SAME_SPEED;
+    return fmax(move.z, move.case_z) >= SIGNIFICANT_Z ? if_so : RK_INCONCLUSIVE;
+}
+
+void rk_judge_timing(rk_timing *timing, rk_allowance allowance, rk_case_timing of_case) {
     if (timing->verdict != RK_SAME_SPEED || fabs(timing->after - timing->before) < LEAST_SECONDS)
         return;
-    double ratio = timing->after / timing->before;
-    if (is_large(ratio, timing->best_ratio, allowance.least_ratio * allowance.drift))
-        timing->verdict = fmax(timing->z, z_of_case) >= SIGNIFICANT_Z ? RK_SLOWER : RK_INCONCLUSIVE;
-    else if (is_large(1 / ratio, 1 / timing->best_ratio, allowance.least_ratio / allowance.drift))
-        timing->verdict =
-            fmin(timing->z, z_of_case) <= -SIGNIFICANT_Z ? RK_FASTER : RK_INCONCLUSIVE;
+    movement up = {rk_slowdown_of(timing), timing->z, of_case.slowdown, of_case.z, allowance.drift};
+    movement down = {rk_speedup_of(timing), -timing->z, of_case.speedup, -of_case.z,
+                     1 / allowance.drift};
+    timing->verdict = timing->after > timing->before
+                          ? judge_movement(up, allowance, of_case.series, RK_SLOWER)
+                          : judge_movement(down, allowance, of_case.series, RK_FASTER);
 }
 
 bool rk_on_like_hardware(const rk_run *run_a, const rk_stored_cell *a, const rk_run *run_b,

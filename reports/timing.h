@@ -36,13 +36,24 @@ rk_timing rk_measure_timing(const double *before, int samples_before, const doub
 typedef struct {
     double drift;       // the part of a ratio that is put down to it
     double least_ratio; // beyond that, which its noise cannot explain
+    double scatter;     // of the typical series
 } rk_allowance;
 
 // From the ratio and the scatter of the typical series.
 rk_allowance rk_allowance_for(double typical_ratio, double typical_scatter);
 
-// `z_of_case` is the statistic of all its case's series together, which may bear out its own.
-void rk_judge_timing(rk_timing *timing, rk_allowance allowance, double z_of_case);
+// What all the series of a case say together, which may bear out one that cannot speak for itself.
+typedef struct {
+    int series;
+    double z;                 // theirs, joined by Stouffer's rule
+    double slowdown, speedup; // the medians of theirs
+} rk_case_timing;
+
+// Noise only ever adds time, so each is the lesser of what the medians and the fastest samples say.
+double rk_slowdown_of(const rk_timing *timing);
+double rk_speedup_of(const rk_timing *timing);
+
+void rk_judge_timing(rk_timing *timing, rk_allowance allowance, rk_case_timing of_case);
 
 // Whether two cells of one series ran on the same kind of machine, as busy by our own doing.
 bool rk_on_like_hardware(const rk_run *run_a, const rk_stored_cell *a, const rk_run *run_b,

@@ -13,7 +13,7 @@ static rk_timing_verdict verdict_on(const double *before, int samples_before, co
     rk_timing timing = rk_measure_timing(before, samples_before, after, samples_after);
     timing.before /= 1000;
     timing.after /= 1000;
-    rk_judge_timing(&timing, rk_allowance_for(drift, 1), 0);
+    rk_judge_timing(&timing, rk_allowance_for(drift, 1), (rk_case_timing){.series = 1});
     return timing.verdict;
 }
 
@@ -40,6 +40,16 @@ static void the_least_effect_grows_with_the_noise(void **state) {
     assert_true(rk_allowance_for(2, 1.1).drift == 1);
     rk_allowance noisy = rk_allowance_for(2, 1.5);
     assert_true(noisy.least_ratio == 1.5 * 1.5 * 1.5 && noisy.drift == 2);
+}
+
+static void on_a_noisy_machine_a_whole_case_bears_out_what_one_series_cannot(void **state) {
+    (void)state;
+    const rk_case_timing cases[] = {{1, 2.5, 2, 0.5}, {9, 0.8, 1, 1}, {9, 7, 2, 0.5}};
+    for (int i = 0; i < 3; i++) {
+        rk_timing timing = rk_measure_timing(USUAL, MS(20, 20, 21, 21, 22));
+        rk_judge_timing(&timing, rk_allowance_for(1, 1.5), cases[i]);
+        assert_int_equal(timing.verdict, i == 2 ? RK_SLOWER : RK_SAME_SPEED);
+    }
 }
 
 // U is 22 of 30 pairs, with a mean of 15 and a variance of 30.
@@ -112,6 +122,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_verdict_needs_enough_samples_that_all_agree_on_a_large_effect),
         cmocka_unit_test(the_least_effect_grows_with_the_noise),
+        cmocka_unit_test(on_a_noisy_machine_a_whole_case_bears_out_what_one_series_cannot),
         cmocka_unit_test(the_statistic_is_mann_and_whitneys),
         cmocka_unit_test(a_machines_drift_is_no_news_but_one_slow_case_or_all_are),
     };

@@ -110,10 +110,11 @@ static void timings_pool_seeds_and_need_like_hardware(void **state) {
     TROUBLES_IN_FOLDER(1, "report", "--baseline=1");
     assert_mentions(process.out, "Slower (4)",
                     "2 times as long: 20.4 ms, and before 10.2 ms (medians of 5 and 5 samples)");
-    EDIT("UPDATE cells SET seconds = run_id * (0.010 + seed * 0.002)");
+    EDIT("UPDATE cells SET seconds = run_id * (0.010 + seed * 0.002) WHERE true" ONE
+         "; UPDATE cells SET seconds = 0.010 + seed * 0.002 WHERE NOT (true" ONE ")");
     TROUBLES_IN_FOLDER(0, "report", "--baseline=1", "--format=markdown");
-    assert_mentions(process.out,
-                    "The machine was noisy, so a change of up to 2.4 times may have gone unseen.");
+    assert_mentions(process.out, "The machine was noisy, so a change of up to 2.4 times in a lone "
+                                 "series may have gone unseen.");
     EDIT("UPDATE environment SET value = 'another' WHERE name = 'processor' AND run_id = 2");
     TROUBLES_IN_FOLDER(0, "report", "--baseline=1");
     assert_mentions(process.out, "No timing was judged. 4 series ran on unlike hardware",
