@@ -73,9 +73,9 @@ static void a_trace_has_each_cell_with_its_steps_queue_and_finding(void **state)
         RANKLE(&process, 0, "repro", A_HANG, "--topology=dp=2,pp=2,accum=2", "--backend",
                i ? "mpi" : "sim", "--trace", path.text);
         char *text = checked_trace(path.text);
-        assert_mentions(text, A_HANG " faulty", "rank 0 queue", "step 0 (never ended)",
-                        "(never ended)", "\"at\": \"cases/", "rank 3 queue", "\"deadlock\"",
-                        A_HANG " fixed", "\"step 2\"", "all_reduce(sum)");
+        assert_mentions(text, A_HANG " faulty", A_HANG " fixed");
+        assert_mentions(text, "rank 0 queue", "step 0 (never ended)", "\"at\": \"cases/",
+                        "rank 3 queue", "\"deadlock\"", "\"step 2\"", "all_reduce(sum)");
         free(text);
     }
     RANKLE(&process, 0, "train", "workloads/unet/workload.yaml", "--topology=pp=3,accum=2", "--out",
