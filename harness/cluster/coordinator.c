@@ -13,6 +13,8 @@
 
 // For a job without a time limit: how long every rank may sit in one wait.
 enum { STANDSTILL_SECONDS = 120 };
+// A job that is merely slow may be caught with every rank in a wait, but not for this long.
+#define STUCK_SECONDS 0.5
 
 typedef struct {
     double silent_for;
@@ -180,6 +182,8 @@ static bool is_in_state(const coordinator *self, const rk_job_record *record, in
 static void blame_the_laggard(coordinator *self, double limit) {
     static const rk_ending most_telling_first[] = {RK_WAS_STOPPED, RK_FELL_SILENT,
                                                    RK_RAN_OUT_OF_TIME, RK_GOT_NO_DATA};
+    rk_ending if_all_wait =
+        self->now - self->moved_at >= STUCK_SECONDS ? RK_GOT_NO_DATA : RK_RAN_OUT_OF_TIME;
     rk_job_record record;
     bool readable = read_record(self, &record);
     for (int i = 0; readable && i < RK_LENGTH(most_telling_first); i++)
@@ -188,11 +192,12 @@ static void blame_the_laggard(coordinator *self, double limit) {
             const rank_state *state = &self->ranks[rank];
             if (is_in_state(self, &record, rank, how))
                 interrupt(self,
-                          (rk_interruption){how, rank, state->stopped_by,
+                          (rk_interruption){how == RK_GOT_NO_DATA ? if_all_wait : how, rank,
+                                            state->stopped_by,
                                             how == RK_FELL_SILENT ? state->silent_for : limit});
         }
     if (readable)
-        interrupt(self, (rk_interruption){.how = RK_GOT_NO_DATA, .seconds = limit});
+        interrupt(self, (rk_interruption){.how = if_all_wait, .seconds = limit});
     rk_record_close(&record);
 }
 
