@@ -14,15 +14,42 @@ static bool is_same_collective(const rk_posted *a, const rk_posted *b) {
            a->entry->sequence == b->entry->sequence;
 }
 
-// NOBODY if all have come to the collective, which then is a mismatch.
+// Without one queue, to have posted is enough. A ledger that has lost its beginning shows it by a
+// later entry of the same channel.
+static bool has_posted_its_side(const rk_job_record *job, int rank, const rk_posted *wait) {
+    const rk_ledger_entry *wanted = wait->entry;
+    rk_comm_op op = wanted->signature.op;
+    RK_EACH(posted, job->ranks[rank].ledger) {
+        const rk_signature *side = &posted->entry->signature;
+        bool same_channel =
+            rk_is_collective(op)
+                ? rk_is_collective(side->op)
+                : side->op == (op == RK_SEND ? RK_RECEIVE : RK_SEND) && side->peer == wait->rank;
+        if (same_channel && posted->entry->group == wanted->group &&
+            posted->entry->sequence >= wanted->sequence)
+            return true;
+    }
+    return false;
+}
+
+// NOBODY if all have come to the operation, which then is a mismatch or, in a foreign job, slow.
 static int first_missing(const wait_graph *graph, const rk_posted *wait) {
+    const rk_job_record *job = graph->job;
+    int peer = wait->entry->signature.peer;
     if (!rk_is_collective(wait->entry->signature.op))
-        return wait->entry->signature.peer;
-    const rk_group_record *group = rk_record_group(graph->job, wait->entry->group);
-    for (int i = 0; i < group->size; i++)
-        if (!is_same_collective(wait, graph->waits_in[group->members[i]]))
-            return group->members[i];
-    return NOBODY;
+        return job->is_foreign && has_posted_its_side(job, peer, wait) ? NOBODY : peer;
+    const rk_group_record *group = rk_record_group(job, wait->entry->group);
+    int busy = NOBODY;
+    for (int i = 0; i < group->size; i++) {
+        int member = group->members[i];
+        if (job->is_foreign ? has_posted_its_side(job, member, wait)
+                            : is_same_collective(wait, graph->waits_in[member]))
+            continue;
+        if (job->ranks[member].exit || !job->is_foreign)
+            return member;
+        busy = member; // which may yet come
+    }
+    return busy;
 }
 
 static void describe(const wait_graph *graph, rk_finding *finding) {
@@ -39,7 +66,7 @@ static void describe(const wait_graph *graph, rk_finding *finding) {
         if (i < MOST_NAMED)
             rk_finding_say(finding, "%srank %d waits for rank %d in %s on group %s", i ? "; " : "",
                            finding->ranks[i], graph->waits_for[finding->ranks[i]],
-                           rk_comm_op_name(entry->signature.op), group);
+                           rk_signature_op(&entry->signature), group);
     }
     if (waiting > MOST_NAMED)
         rk_finding_say(finding, "; and %d more close the circle", waiting - MOST_NAMED);

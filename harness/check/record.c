@@ -33,7 +33,8 @@ const rk_group_record *rk_record_group(const rk_job_record *record, uint64_t id)
 
 const rk_posted *rk_record_pending(const rk_job_record *record, int rank) {
     RK_EACH(posted, record->ranks[rank].ledger)
-        if (!posted->ended)
+        if (!posted->ended &&
+            (!record->is_foreign || posted->entry->batch == record->ranks[rank].awaited))
             return posted;
     return NULL;
 }
@@ -73,7 +74,9 @@ static bool is_sound_entry(const rk_job_record *record, const rk_ledger_entry *e
     return (unsigned)signature->op < RK_COMM_OPS && (unsigned)signature->dtype < RK_DTYPES &&
            (unsigned)signature->reduction <= RK_MIN && rk_shape_is_valid(signature->shape) &&
            (rk_is_collective(signature->op) || is_rank(record, signature->peer)) &&
-           HOLDS_TEXT(entry->location) && rk_record_group(record, entry->group);
+           HOLDS_TEXT(signature->foreign.op) && HOLDS_TEXT(signature->foreign.dtype) &&
+           HOLDS_TEXT(signature->foreign.reduction) && HOLDS_TEXT(entry->location) &&
+           rk_record_group(record, entry->group);
 }
 
 static bool is_sound_tensor(const rk_event *event) {

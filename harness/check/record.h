@@ -70,6 +70,9 @@ typedef struct {
     RK_ARRAY(rk_group_record) groups;
     RK_ARRAY(rk_observation) observations; // in the order that they were made
     rk_interruption interruption;
+    // Another framework's job. Its operations move as soon as they are posted, in no one queue, and
+    // its ledgers may lack their beginnings.
+    bool is_foreign;
 } rk_job_record;
 
 // Close the record whether or not this succeeds.
@@ -83,7 +86,8 @@ rk_status rk_record_add(rk_job_record *record, const rk_event *event, double tim
 // Never NULL for the group of a ledger entry.
 const rk_group_record *rk_record_group(const rk_job_record *record, uint64_t id);
 
-// The head of a rank's queue: the first entry that never ended, or NULL.
+// The head of a rank's queue: the first entry that never ended, or NULL. In a foreign job, the one
+// that it waits for.
 const rk_posted *rk_record_pending(const rk_job_record *record, int rank);
 
 // What the ranks spent. The seconds are means over them, and the rest are totals.

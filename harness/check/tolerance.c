@@ -49,7 +49,7 @@ rk_status rk_tolerance_of(const rk_evidence *evidence, int index, rk_tolerance *
         largest =
             isnan(element_of(exact, i)) ? INFINITY : fmax(largest, fabs(element_of(exact, i)));
     double noise = largest * rk_dtype_epsilon(about->dtype);
-    for (int run = 0; run < RK_NOISY_RUNS; run++) {
+    for (int run = 0; run < RK_NOISY_RUNS && evidence->noisy[run].world_size > 0; run++) {
         const rk_observation *twin = twin_in(&evidence->noisy[run], exact, index);
         if (!twin)
             return rk_error_set(error, RK_INVALID,

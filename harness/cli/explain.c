@@ -46,7 +46,7 @@ static rank_row row_for(const rk_job_record *job, int rank) {
         .rank = rank,
         .state = collective ? rk_signature_label(&operation)
                             : rk_label_of("%s %s%s", rk_comm_op_name(operation.op),
-                                          rk_dtype_name(operation.dtype),
+                                          rk_signature_dtype(&operation),
                                           rk_shape_label(operation.shape).text),
         .group = rk_label_of("%s #%" PRId64, harmless(group->about->name).text, entry->sequence),
         .peer = collective ? rk_ranks_label(group->members, group->size)

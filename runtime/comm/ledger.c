@@ -1,6 +1,7 @@
 #include "runtime/comm/ledger.h"
 
 #include <stdio.h>
+#include <string.h>
 
 static const struct {
     const char *name;
@@ -34,26 +35,43 @@ rk_signature rk_signature_of(const rk_request *request) {
     return signature;
 }
 
+const char *rk_signature_op(const rk_signature *signature) {
+    return signature->foreign.op[0] ? signature->foreign.op : ops[signature->op].name;
+}
+
+const char *rk_signature_dtype(const rk_signature *signature) {
+    return signature->foreign.dtype[0] ? signature->foreign.dtype : rk_dtype_name(signature->dtype);
+}
+
+// Empty if it has none, or another framework did not say which.
+static const char *reduction_of(const rk_signature *signature) {
+    static const char *const names[] = {[RK_SUM] = "sum", [RK_MAX] = "max", [RK_MIN] = "min"};
+    if (signature->foreign.op[0])
+        return signature->foreign.reduction;
+    return ops[signature->op].reduces ? names[signature->reduction] : "";
+}
+
 const char *rk_signature_conflict(const rk_signature *a, const rk_signature *b) {
     bool collective = rk_is_collective(a->op);
-    if (collective && (a->op != b->op || a->reduction != b->reduction))
+    if (collective && (strcmp(rk_signature_op(a), rk_signature_op(b)) != 0 ||
+                       strcmp(reduction_of(a), reduction_of(b)) != 0))
         return "operation";
-    if (a->dtype != b->dtype)
+    if (strcmp(rk_signature_dtype(a), rk_signature_dtype(b)) != 0)
         return "dtype";
-    if (rk_shape_count(a->shape) != rk_shape_count(b->shape))
+    if (rk_shape_count(a->shape) != rk_shape_count(b->shape) && !a->foreign.any_size &&
+        !b->foreign.any_size)
         return "size";
     return collective && a->peer != b->peer ? "root" : NULL;
 }
 
 rk_label rk_signature_label(const rk_signature *signature) {
-    static const char *const reductions[] = {[RK_SUM] = "sum", [RK_MAX] = "max", [RK_MIN] = "min"};
-    rk_label label = rk_label_of("%s", ops[signature->op].name);
-    if (ops[signature->op].reduces)
-        rk_text_append(label.text, sizeof label.text, "(%s)", reductions[signature->reduction]);
+    rk_label label = rk_label_of("%s", rk_signature_op(signature));
+    if (reduction_of(signature)[0])
+        rk_text_append(label.text, sizeof label.text, "(%s)", reduction_of(signature));
     if (signature->op != RK_BARRIER)
-        rk_text_append(label.text, sizeof label.text, " %s%s", rk_dtype_name(signature->dtype),
+        rk_text_append(label.text, sizeof label.text, " %s%s", rk_signature_dtype(signature),
                        rk_shape_label(signature->shape).text);
-    if (ops[signature->op].peer_word)
+    if (ops[signature->op].peer_word && signature->peer >= 0)
         rk_text_append(label.text, sizeof label.text, " %s rank %d", ops[signature->op].peer_word,
                        signature->peer);
     return label;
