@@ -68,6 +68,8 @@ typedef struct {
 
     void (*setup)(rk_context *ctx, rk_scenario *scenario);
     void (*mistake)(rk_context *ctx, rk_scenario *scenario);
+
+    const struct rk_case_command *command; // only in a case that was read from a file
 } rk_case;
 
 typedef struct {

@@ -20,6 +20,12 @@ typedef struct {
     rk_examination examination;
     double seconds;
     rk_job_cost cost; // of the variant alone
+
+    // Of a command. Each is empty if there is nothing to say.
+    char
+        not_checked[RK_MESSAGE_SIZE]; // "CHECK: why" for each that did not apply, with "; " between
+    rk_label pytorch;                 // the version that it imported
+    char logs[512];                   // the folder that has its ranks' output
 } rk_outcome;
 
 // RK_NO_FINDING for a fixed variant, and for a faulty one where its bug hides.

@@ -1,0 +1,28 @@
+// What a case is in place of `setup` and `mistake`, if it is somebody's own program.
+#pragma once
+
+#include "harness/case/scenario.h"
+
+// As a command's cells are stored.
+#define RK_COMMAND_BACKEND "exec"
+#define RK_COMMAND_DEVICE "own"
+
+// The checks of a command that can be switched off.
+typedef enum {
+    RK_CHECK_COLLECTIVES = 1 << 0, // mismatches and deadlocks
+    RK_CHECK_REPLICAS = 1 << 1,
+    RK_CHECK_REFERENCE = 1 << 2,
+} rk_command_check;
+
+// In the order of the bits, up to a NULL.
+#define RK_COMMAND_CHECK_NAMES ((const char *const[]){"collectives", "replicas", "reference", NULL})
+
+typedef struct rk_case_command {
+    // Whole command lines, each up to a NULL. A plain regression test has no faulty one.
+    const char *const *faulty, *const *fixed;
+    const char *folder; // to run in; NULL for the current one
+    // Python modules, up to a NULL; or NULL. Unless the command's first word is a Python that has
+    // them all, its cells are skipped.
+    const char *const *requires;
+    unsigned checks_off; // of rk_command_check
+} rk_case_command;
