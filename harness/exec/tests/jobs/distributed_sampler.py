@@ -8,7 +8,6 @@ from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 
 def main():
-    dist.init_process_group("gloo")
     torch.manual_seed(0)
     features = torch.randn(90, 10)
     dataset = TensorDataset(features, features[:, :3].argmax(dim=1))
@@ -29,8 +28,10 @@ def main():
         dist.all_reduce(totals)
         if dist.get_rank() == 0:
             print(f"epoch {epoch}: loss {totals[0] / totals[1]:.6f}")
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":
+    dist.init_process_group("gloo")
     main()
+    # The group outlives the model: gloo can hang when freeing DDP is what frees the group.
+    dist.destroy_process_group()
