@@ -112,6 +112,10 @@ $(BUILD)/page.js: $(PAGE_SCRIPTS) reports/html
 $(call objects,reports/html/html.c): reports/html/page.html reports/html/page.css $(BUILD)/page.js
 $(call objects,reports/html/html.c): OWN_FLAGS := -Ireports/html -I$(BUILD) -Wa,-Ireports/html,-I$(BUILD)
 
+# So is the probe.
+PROBE := $(wildcard harness/exec/probe/*.py)
+$(call objects,harness/exec/probe_files.c): $(PROBE)
+
 $(call objects,$(MPI_PLUGIN)): $(BUILD)/mpi
 $(call objects,$(MPI_PLUGIN)): OWN_FLAGS := -fPIC $(MPI_INCLUDES)
 

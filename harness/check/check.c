@@ -9,10 +9,10 @@ void rk_evidence_close(rk_evidence *evidence) {
 
 rk_status rk_examine(const rk_evidence *evidence, rk_examination *result, rk_error *error) {
     *result = (rk_examination){0};
+    if (rk_check_mismatch(&evidence->job, &result->finding, error) != RK_OK)
+        return error->status;
     rk_check_exits(&evidence->job, &result->finding);
     rk_check_deadlock(&evidence->job, &result->finding);
     rk_check_leaks(&evidence->job, &result->finding);
-    if (rk_check_mismatch(&evidence->job, &result->finding, error) != RK_OK)
-        return error->status;
     return rk_check_tensors(evidence, result, error);
 }

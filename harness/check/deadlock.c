@@ -67,6 +67,8 @@ static void describe(const wait_graph *graph, rk_finding *finding) {
             rk_finding_say(finding, "%srank %d waits for rank %d in %s on group %s", i ? "; " : "",
                            finding->ranks[i], graph->waits_for[finding->ranks[i]],
                            rk_signature_op(&entry->signature), group);
+        if (i < MOST_NAMED && graph->job->is_foreign && entry->location[0])
+            rk_finding_say(finding, " at %s", entry->location);
     }
     if (waiting > MOST_NAMED)
         rk_finding_say(finding, "; and %d more close the circle", waiting - MOST_NAMED);

@@ -176,7 +176,8 @@ static rk_status check_against_reference(const rk_evidence *evidence, observatio
         if (rk_tolerance_of(evidence, i, &tolerance, error) != RK_OK)
             return error->status;
         observation_run run = observations_of(sorted, wanted);
-        check_copies(run, &result->finding);
+        if (!evidence->job.is_foreign) // whose ranks may have come by the same values apart
+            check_copies(run, &result->finding);
         for (const rk_observation *seen = run.first; seen < run.end; seen++) {
             compare_with_reference(seen, wanted, tolerance, result);
             checked[seen - sorted.first] = true;

@@ -33,7 +33,9 @@ static void describe_ending(const rk_interruption *cut, rk_finding *finding) {
 static void check_interruption(const rk_job_record *job, rk_finding *finding) {
     const rk_interruption *cut = &job->interruption;
     rk_finding_kind kind = cut->how == RK_DIED || cut->how == RK_VANISHED ? RK_CRASH : RK_TIMEOUT;
-    if (cut->how == RK_RAN_TO_THE_END ||
+    // Another framework does not compare the sides first, and may die of a mismatch.
+    bool is_echo = job->is_foreign && finding->kind == RK_COLLECTIVE_MISMATCH;
+    if (cut->how == RK_RAN_TO_THE_END || is_echo ||
         !rk_finding_claim(finding, kind, job->ranks[cut->rank].step))
         return;
     rk_finding_add_rank(finding, cut->rank);

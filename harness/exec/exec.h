@@ -14,10 +14,14 @@ typedef struct {
 // What outlasts a plan: the probe's files, and the warm processes.
 typedef struct rk_exec_session rk_exec_session;
 
-// Close it whether or not this succeeds. Closing NULL does nothing.
+// Close it whether or not this succeeds. Closing NULL does nothing. From here on, the signals that
+// stop a pool are held.
 rk_status rk_exec_open(rk_exec_session **session, rk_exec_settings settings, rk_error *error);
 void rk_exec_close(rk_exec_session *session);
 
 // As rk_launch_plan, for a plan of commands. The launch's platform and workers are not used, and a
 // timeout of 0 is none. A cell's world size is its topology's.
 rk_status rk_exec_plan(rk_exec_session *session, const rk_launch *launch, rk_error *error);
+
+// Whether a line came on standard input, and not its end or a signal.
+bool rk_exec_await_enter(const rk_exec_session *session);

@@ -197,12 +197,18 @@ void rk_deliver_pending_signal(void) {
     sigprocmask(SIG_UNBLOCK, &signals, NULL);
 }
 
-static rk_status run_with_signals_held(supervisor *boss, rk_error *error) {
+int rk_hold_signals(void) {
     sigset_t signals = stopping_signals();
     int signal_file = signalfd(-1, &signals, SFD_CLOEXEC);
+    if (signal_file >= 0)
+        sigprocmask(SIG_BLOCK, &signals, NULL);
+    return signal_file;
+}
+
+static rk_status run_with_signals_held(supervisor *boss, rk_error *error) {
+    int signal_file = rk_hold_signals();
     if (signal_file < 0)
         return system_error(error, "watch for signals");
-    sigprocmask(SIG_BLOCK, &signals, NULL);
     boss->watched[boss->count] = (struct pollfd){.fd = signal_file, .events = POLLIN};
     for (int i = 0; i < boss->count; i++)
         boss->workers[i].task = IDLE;

@@ -35,6 +35,10 @@ typedef struct {
 // RK_ABORTED, and are left pending and blocked, so that the caller can put its work away first.
 rk_status rk_pool_run(const rk_pool *pool, rk_error *error);
 
+// Blocks those three signals, and returns a descriptor that is readable while one is pending; or
+// -1.
+int rk_hold_signals(void);
+
 // Lets a signal that stopped a pool take its course.
 void rk_deliver_pending_signal(void);
 

@@ -55,11 +55,13 @@ static void hold_against_the_case(rk_cell cell, const rk_evidence *evidence, rk_
     const rk_finding *finding = &outcome->examination.finding;
     rk_finding_kind documented = rk_documented_finding(cell);
     const char *mentions = documented == RK_NO_FINDING ? NULL : cell.pairing->subject->mentions;
-    // Silence counts as clean only if there was something to hear.
+    // Silence counts as clean only if there was something to hear. A command has its exit status,
+    // and says which of the other checks did not apply.
     if (finding->kind == RK_NO_FINDING && !have_all_ended_well(&evidence->job))
         rk_set_verdict(outcome, RK_VERDICT_ERROR,
                        "a rank did not finish, and no check can say why");
-    else if (finding->kind == RK_NO_FINDING && outcome->examination.compared == 0)
+    else if (finding->kind == RK_NO_FINDING && outcome->examination.compared == 0 &&
+             !evidence->job.is_foreign)
         rk_set_verdict(outcome, RK_VERDICT_ERROR,
                        "the case observed no tensor that its rounding noise allows to be checked");
     else if (finding->kind != documented)

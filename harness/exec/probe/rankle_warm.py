@@ -1,0 +1,98 @@
+"""A Python that has imported torch, and forks ranks on request.
+
+Standard input is a socket. It writes 0 there when it is ready, and answers each line of JSON with
+a rank's process id. The rank is forked twice, so that it becomes a child of Rankle's own.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import ctypes
+import gc
+import importlib
+import json
+import os
+import runpy
+import signal
+import sys
+import threading
+import time
+from typing import Any, NoReturn
+
+import rankle_probe
+import torch
+
+PR_SET_PDEATHSIG = 1
+
+
+def become_rank(request: dict[str, Any], supervisor: int) -> None:
+    while os.getppid() != supervisor:
+        os.kill(supervisor, 0)  # raises if it has gone
+        time.sleep(0.001)
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    log = os.open(request["log"], os.O_WRONLY | os.O_APPEND)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.environ.update(setting.split("=", 1) for setting in request["environment"])
+    # Forks would share these states, which hides a missing seed. Python reseeds its own.
+    torch.seed()
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()
+    rankle_probe.install()
+
+
+def run_program(words: list[str]) -> int:
+    """As Python would, given these arguments. Returns the exit status."""
+    try:
+        if words[0] == "-m":
+            sys.argv, sys.path[0] = words[1:], os.getcwd()
+            runpy.run_module(words[1], run_name="__main__", alter_sys=True)
+        else:
+            sys.argv, sys.path[0] = words, os.path.dirname(os.path.realpath(words[0]))
+            runpy.run_path(words[0], run_name="__main__")
+    except SystemExit as stop:
+        if stop.code is None or isinstance(stop.code, int):
+            return stop.code or 0
+        print(stop.code, file=sys.stderr)
+        return 1
+    except BaseException as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+        return 1
+    return 0
+
+
+def leave(status: int) -> NoReturn:
+    """Does what a program may count on at its end, and spares the rest: unloading torch is slow."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    gc.collect()
+    for stream in sys.stdout, sys.stderr:
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(status)
+
+
+def serve() -> None:
+    supervisor = os.getppid()
+    importlib.import_module("torch._dynamo")  # which the first optimizer would
+    gc.freeze()
+    os.write(0, b"0\n")
+    for line in sys.stdin.buffer:
+        request = json.loads(line)
+        go_between = os.fork()
+        if go_between:
+            os.waitpid(go_between, 0)
+            continue
+        rank = os.fork()
+        if rank:
+            os.setpgid(rank, rank)
+            os.write(0, b"%d\n" % rank)
+            os._exit(0)
+        become_rank(request, supervisor)
+        leave(run_program(request["words"]))
+
+
+if __name__ == "__main__":
+    serve()
