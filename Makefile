@@ -134,8 +134,12 @@ define link
 		$(LIBRARIES) $(1) -o $@
 endef
 
-$(BUILD)/rankle: $(call objects,$(MAIN) $(CASES)) $(BUILD)/librankle.a
+$(BUILD)/rankle: $(call objects,$(MAIN) $(CASES)) $(BUILD)/librankle.a | $(BUILD)/command-cases
 	$(call link)
+
+# The program reads the cases that are commands from beside itself.
+$(BUILD)/command-cases: cases/pytorch $(wildcard cases/pytorch/*)
+	@rm -rf $@ && mkdir -p $@ && cp -R cases/pytorch $@
 
 $(BUILD)/rankle-mpi.so: $(call objects,$(MPI_PLUGIN))
 	@echo "  LINK $@"

@@ -13,8 +13,42 @@ static void write_option(FILE *stream, const char *name, const char *value, cons
     rk_write_shell_word(stream, value);
 }
 
+static void write_timeout(FILE *stream, double timeout) {
+    if (timeout > 0)
+        fprintf(stream, " --timeout %g", timeout);
+}
+
+static const char *after_prefix(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : text;
+}
+
+// The timeout follows the world size, since the line may end in the user's own command.
+static void fill_in(FILE *stream, rk_invocation invocation, const char *line,
+                    const char *topology) {
+    const char *start = after_prefix(line, "rankle");
+    if (start != line)
+        rk_write_shell_word(stream, invocation.program);
+    const char *world = strstr(start, "{world}");
+    if (!world) {
+        fputs(start, stream);
+        return;
+    }
+    // Where the line takes a topology it gets the whole, since a skipped cell's may have other
+    // keys.
+    const char *whole = strstr(start, "dp={world}");
+    bool takes_topology = whole && whole + strlen("dp=") == world;
+    fwrite(start, 1, (takes_topology ? whole : world) - start, stream);
+    rk_write_shell_word(stream, takes_topology ? topology : after_prefix(topology, "dp="));
+    write_timeout(stream, invocation.timeout);
+    fputs(world + strlen("{world}"), stream);
+}
+
 void rk_write_replay(FILE *stream, rk_invocation invocation, const char *case_name,
-                     const char *topology, int64_t seed) {
+                     const char *line, const char *topology, int64_t seed) {
+    if (line) {
+        fill_in(stream, invocation, line, topology);
+        return;
+    }
     bool is_nccl = invocation.backend && strcmp(invocation.backend, "nccl") == 0;
     rk_write_shell_word(stream, invocation.program);
     write_option(stream, "repro", case_name, NULL);
@@ -26,6 +60,5 @@ void rk_write_replay(FILE *stream, rk_invocation invocation, const char *case_na
     write_option(stream, "--hostfile", invocation.hostfile, NULL);
     for (int i = 0; i < invocation.mpirun_argument_count; i++)
         write_option(stream, "--mpirun-arg", invocation.mpirun_arguments[i], NULL);
-    if (invocation.timeout > 0)
-        fprintf(stream, " --timeout %g", invocation.timeout);
+    write_timeout(stream, invocation.timeout);
 }

@@ -13,6 +13,7 @@ typedef struct {
     int mpirun_argument_count;
 } rk_invocation;
 
-// Without a newline. Options that say what the default is are left out.
+// Without a newline. Options that say what the default is are left out. `line` is NULL, unless
+// the case is a command: then it starts with "rankle", and its first "{world}" is the world size.
 void rk_write_replay(FILE *stream, rk_invocation invocation, const char *case_name,
-                     const char *topology, int64_t seed);
+                     const char *line, const char *topology, int64_t seed);

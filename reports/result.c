@@ -52,6 +52,8 @@ json_t *rk_result_json(const rk_result *result) {
     json_t *object = json_object();
     for (size_t i = 0; i < sizeof fields / sizeof fields[0]; i++)
         json_object_set_new(object, fields[i].key, fields[i].value);
+    if (result->not_checked)
+        json_object_set_new(object, "not_checked", rk_json_text(result->not_checked));
     return object;
 }
 

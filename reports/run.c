@@ -45,6 +45,13 @@ const char *rk_run_fact(const rk_run *run, int shard, const char *name) {
     return found ? found->value : "";
 }
 
+const rk_case_note *rk_run_case(const rk_run *run, const char *name) {
+    for (int i = 0; i < run->case_count; i++)
+        if (strcmp(run->cases[i].name, name) == 0)
+            return &run->cases[i];
+    return NULL;
+}
+
 int rk_order_series(const rk_stored_cell *a, const rk_stored_cell *b) {
     int order = strcmp(a->case_name, b->case_name);
     order = order ? order : strcmp(a->variant, b->variant);

@@ -11,6 +11,7 @@ typedef struct {
 
 typedef struct {
     const char *name, *family, *source, *summary;
+    const char *replay; // as rk_write_replay takes it
 } rk_case_note;
 
 // From best to worst.
@@ -65,6 +66,9 @@ bool rk_run_is_complete(const rk_run *run);
 
 // "" if the shard has no such fact.
 const char *rk_run_fact(const rk_run *run, int shard, const char *name);
+
+// NULL if the run has no such case.
+const rk_case_note *rk_run_case(const rk_run *run, const char *name);
 
 // A series is a cell over all its seeds. Cells are ordered by series, and then by seed.
 int rk_order_series(const rk_stored_cell *a, const rk_stored_cell *b);

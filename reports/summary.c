@@ -133,7 +133,7 @@ void rk_print_summary(const rk_terminal *terminal, const rk_summary_row *rows, i
                 row->case_name, row->topology, row->variant);
         rk_print_paragraph(terminal, "", 2, row->detail);
         fputs("  ", out);
-        rk_write_replay(out, invocation, row->case_name, row->topology, row->seed);
+        rk_write_replay(out, invocation, row->case_name, row->replay, row->topology, row->seed);
         fputc('\n', out);
     }
     fputc('\n', out);

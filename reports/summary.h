@@ -15,6 +15,7 @@ int64_t rk_tally_total(const rk_tally *tally);
 // One case on one topology, over all seeds. Start it with the two names, which are borrowed.
 typedef struct {
     const char *case_name, *topology;
+    const char *replay; // as rk_write_replay takes it; borrowed
     rk_tally faulty, fixed;
     const char *expected; // of the faulty variant; borrowed
 

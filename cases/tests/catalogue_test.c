@@ -8,7 +8,7 @@
 static rk_case_list select_cases(const char *pattern) {
     rk_case_list cases;
     rk_error error;
-    if (rk_select_cases(&pattern, 1, &cases, &error) != RK_OK)
+    if (rk_select_cases(&(rk_catalogue){0}, &pattern, 1, &cases, &error) != RK_OK)
         fail_msg("%s", error.message);
     return cases;
 }
@@ -24,7 +24,8 @@ static void each_case_lies_in_its_file_and_lists_both_outcomes(void **state) {
         rk_matrix matrix = {0};
         rk_selection own = {.patterns = {(const char *[]){subject->name}, 1, 0}};
         rk_error error;
-        assert_int_equal(rk_matrix_add(&matrix, &own, &(rk_sieve){0}, &error), RK_OK);
+        assert_int_equal(rk_matrix_add(&matrix, &(rk_catalogue){0}, &own, &(rk_sieve){0}, &error),
+                         RK_OK);
         rk_plan plan = matrix.plans.items[0];
         bool hides = false;
         RK_EACH(pairing, plan.pairings)

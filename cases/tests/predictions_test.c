@@ -55,7 +55,7 @@ static void try_topologies(const rk_case *subject, rk_topology (*draw)(rk_rng *)
 static rk_case_list all_cases(void) {
     rk_case_list cases;
     rk_error error;
-    assert_int_equal(rk_select_cases(NULL, 0, &cases, &error), RK_OK);
+    assert_int_equal(rk_select_cases(&(rk_catalogue){0}, NULL, 0, &cases, &error), RK_OK);
     assert_true(cases.count > 0);
     return cases;
 }

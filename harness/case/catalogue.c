@@ -1,5 +1,7 @@
 #include "harness/case/catalogue.h"
 
+#include <dirent.h>
+#include <errno.h>
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,7 +32,61 @@ const char *rk_case_file(const rk_case *subject) {
     FOR_EACH_CASE(entry)
         if (&(*entry)->subject == subject)
             return (*entry)->file;
-    return subject->name;
+    return subject->command && subject->command->file ? subject->command->file : subject->name;
+}
+
+const rk_case *rk_catalogue_find(const rk_catalogue *catalogue, const char *name) {
+    RK_EACH(file, catalogue->files)
+        if (strcmp((*file)->subject.name, name) == 0)
+            return &(*file)->subject;
+    return rk_find_case(name);
+}
+
+static rk_status add_file(rk_catalogue *catalogue, const char *folder, const char *name,
+                          rk_provenance provenance, rk_error *error) {
+    rk_command_file *file = NULL;
+    rk_status status = rk_command_file_open(&file, folder, name, provenance, error);
+    const rk_case *namesake =
+        status == RK_OK ? rk_catalogue_find(catalogue, file->subject.name) : NULL;
+    if (namesake)
+        status = rk_error_set(error, RK_INVALID, "%s: %s has a case named %s too",
+                              file->command.file, rk_case_file(namesake), namesake->name);
+    if (status == RK_OK && !RK_PUSH(&catalogue->files, file))
+        status = rk_error_no_memory(error);
+    if (status != RK_OK)
+        rk_command_file_close(file);
+    return status;
+}
+
+static int is_case_file(const struct dirent *entry) {
+    return fnmatch("*.yaml", entry->d_name, FNM_PERIOD | FNM_CASEFOLD) == 0 ||
+           fnmatch("*.yml", entry->d_name, FNM_PERIOD | FNM_CASEFOLD) == 0;
+}
+
+rk_status rk_catalogue_add_folder(rk_catalogue *catalogue, const char *folder,
+                                  rk_provenance provenance, rk_error *error) {
+    struct dirent **entries = NULL;
+    int count = scandir(folder, &entries, is_case_file, alphasort);
+    if (count < 0)
+        return rk_error_set(error, RK_INVALID, "cannot read the folder of cases %s: %s", folder,
+                            strerror(errno));
+    rk_status status =
+        count ? RK_OK
+              : rk_error_set(error, RK_INVALID,
+                             "the folder %s has no case: each is a file NAME.yaml", folder);
+    for (int i = 0; i < count; i++) {
+        if (status == RK_OK)
+            status = add_file(catalogue, folder, entries[i]->d_name, provenance, error);
+        free(entries[i]);
+    }
+    free(entries);
+    return status;
+}
+
+void rk_catalogue_close(rk_catalogue *catalogue) {
+    RK_EACH(file, catalogue->files)
+        rk_command_file_close(*file);
+    free(catalogue->files.items);
 }
 
 static const char *first_missing_field(const rk_case *subject) {
@@ -70,13 +126,13 @@ bool rk_case_matches(const rk_case *subject, const char *pattern) {
     return fnmatch(pattern, subject->name, 0) == 0 || fnmatch(pattern, subject->family, 0) == 0;
 }
 
-static rk_status require_a_match(const char *pattern, rk_error *error) {
+static rk_status require_a_match(rk_case_list cases, const char *pattern, rk_error *error) {
     rk_nearest nearest = {.typed = pattern};
-    FOR_EACH_CASE(entry) {
-        if (rk_case_matches(&(*entry)->subject, pattern))
+    RK_EACH(subject, cases) {
+        if (rk_case_matches(*subject, pattern))
             return RK_OK;
-        rk_nearest_offer(&nearest, (*entry)->subject.name);
-        rk_nearest_offer(&nearest, (*entry)->subject.family);
+        rk_nearest_offer(&nearest, (*subject)->name);
+        rk_nearest_offer(&nearest, (*subject)->family);
     }
     return rk_error_set(
         error, RK_INVALID,
@@ -91,22 +147,40 @@ static int by_family_and_name(const void *left, const void *right) {
     return order ? order : strcmp(a->name, b->name);
 }
 
-rk_status rk_select_cases(const char *const *patterns, int count, rk_case_list *cases,
-                          rk_error *error) {
-    *cases = (rk_case_list){0};
-    FOR_EACH_CASE(entry)
+// All of them, or those that need no pattern.
+static rk_status gather(const rk_catalogue *catalogue, bool all, rk_case_list *cases,
+                        rk_error *error) {
+    RK_EACH(file, catalogue->files)
+        if ((all || (*file)->provenance == RK_USERS_OWN) && !RK_PUSH(cases, &(*file)->subject))
+            return rk_error_no_memory(error);
+    if (!all && cases->count > 0)
+        return RK_OK;
+    FOR_EACH_CASE(entry) {
         if (validate(*entry, error) != RK_OK)
             return error->status;
-    for (int i = 0; i < count; i++)
-        if (require_a_match(patterns[i], error) != RK_OK)
-            return error->status;
-    FOR_EACH_CASE(entry) {
-        bool wanted = count == 0;
-        for (int i = 0; i < count; i++)
-            wanted = wanted || rk_case_matches(&(*entry)->subject, patterns[i]);
-        if (wanted && !RK_PUSH(cases, &(*entry)->subject))
+        if (!RK_PUSH(cases, &(*entry)->subject))
             return rk_error_no_memory(error);
     }
+    return RK_OK;
+}
+
+rk_status rk_select_cases(const rk_catalogue *catalogue, const char *const *patterns, int count,
+                          rk_case_list *cases, rk_error *error) {
+    *cases = (rk_case_list){0};
+    if (gather(catalogue, count > 0, cases, error) != RK_OK)
+        return error->status;
+    for (int i = 0; i < count; i++)
+        if (require_a_match(*cases, patterns[i], error) != RK_OK)
+            return error->status;
+    int kept = 0;
+    RK_EACH(subject, *cases) {
+        bool wanted = count == 0;
+        for (int i = 0; i < count; i++)
+            wanted = wanted || rk_case_matches(*subject, patterns[i]);
+        if (wanted)
+            cases->items[kept++] = *subject;
+    }
+    cases->count = kept;
     if (cases->count > 1)
         qsort(cases->items, cases->count, sizeof(const rk_case *), by_family_and_name);
     return RK_OK;

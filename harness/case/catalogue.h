@@ -1,22 +1,37 @@
-// The cases that were linked in.
+// The cases: those that were linked in, and those read from folders.
 #pragma once
 
-#include "harness/case/case.h"
+#include "harness/case/command_file.h"
 
 typedef RK_ARRAY(const rk_case *) rk_case_list;
 
-// The cases whose name or family matches any of the globs, or all if there is none, by family and
-// name. A pattern that matches nothing is an error that suggests the nearest name; so is a case
-// that is incomplete. Free `items` whether or not this succeeds.
-rk_status rk_select_cases(const char *const *patterns, int count, rk_case_list *cases,
-                          rk_error *error);
+// Zeroed, it has the linked cases alone.
+typedef struct {
+    RK_ARRAY(rk_command_file *) files;
+} rk_catalogue;
+
+// Adds a case for each YAML file in the folder. A folder without one is an error, and so is a name
+// that another case has.
+rk_status rk_catalogue_add_folder(rk_catalogue *catalogue, const char *folder,
+                                  rk_provenance provenance, rk_error *error);
+void rk_catalogue_close(rk_catalogue *catalogue);
+
+// By its exact name; NULL if there is none.
+const rk_case *rk_catalogue_find(const rk_catalogue *catalogue, const char *name);
+
+// The cases whose name or family matches any of the globs, by family and name. Without a glob,
+// those of the user's folders, or if there are none the linked ones. A pattern that matches nothing
+// is an error that suggests the nearest name; so is a case that is incomplete. Free `items` whether
+// or not this succeeds.
+rk_status rk_select_cases(const rk_catalogue *catalogue, const char *const *patterns, int count,
+                          rk_case_list *cases, rk_error *error);
 
 bool rk_case_matches(const rk_case *subject, const char *pattern);
 
-// By its exact name; NULL if there is none.
+// A linked case by its exact name; NULL if there is none.
 const rk_case *rk_find_case(const char *name);
 
-// The source file that defines a case, from the root of the repository.
+// The file that defines a case. A linked one's is from the root of the repository.
 const char *rk_case_file(const rk_case *subject);
 
 const char *rk_origin_name(rk_origin origin);

@@ -7,6 +7,8 @@
 #define RK_COMMAND_BACKEND "exec"
 #define RK_COMMAND_DEVICE "own"
 
+enum { RK_MAX_COMMAND_WORLD = 64 };
+
 // The checks of a command that can be switched off.
 typedef enum {
     RK_CHECK_COLLECTIVES = 1 << 0, // mismatches and deadlocks
@@ -25,4 +27,9 @@ typedef struct rk_case_command {
     // them all, its cells are skipped.
     const char *const *requires;
     unsigned checks_off; // of rk_command_check
+    int shows_from;      // the smallest world at which the faulty one's bug shows
+    const char *file;    // that describes it, or NULL
+    // A shell line that starts with "rankle", and whose first "{world}" stands for the world size.
+    // A --timeout goes right after that.
+    const char *replay;
 } rk_case_command;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "harness/cli/cases.h"
 #include "harness/cli/database.h"
 #include "reports/store/load.h"
 
@@ -14,10 +15,14 @@ static rk_sieve sieve_of(const rk_options *options) {
                       .device = options->device};
 }
 
-// The options' backend and device stand in where the selection names none, and their seeds anyway.
-static rk_status add_with_options(rk_matrix *matrix, rk_selection selection, const rk_sieve *sieve,
-                                  const rk_options *options, rk_error *error) {
+// The options' patterns, backend and device stand in where the selection names none, and their
+// seeds anyway.
+static rk_status add_with_options(rk_cell_choice *choice, rk_selection selection,
+                                  const rk_sieve *sieve, const rk_options *options,
+                                  rk_error *error) {
     rk_seeds seeds = {options->seed, options->seeds ? options->seeds : 1};
+    if (selection.patterns.count == 0)
+        selection.patterns = options->operands;
     if (selection.backends.count == 0)
         selection.backends = RK_WORDS_OF(options->backend);
     if (selection.devices.count == 0)
@@ -26,23 +31,35 @@ static rk_status add_with_options(rk_matrix *matrix, rk_selection selection, con
         selection.seeds.items = &seeds;
         selection.seeds.count = 1;
     }
-    return rk_matrix_add(matrix, &selection, sieve, error);
+    return rk_matrix_add(&choice->matrix, &choice->catalogue, &selection, sieve, error);
 }
 
 static rk_status choose_from_file(rk_cell_choice *choice, const rk_options *options,
                                   rk_error *error) {
-    if (rk_matrix_file_open(&choice->file, options->matrix, error) != RK_OK)
+    if (rk_matrix_file_open(&choice->file, options->matrix, &choice->catalogue, error) != RK_OK)
         return error->status;
     rk_sieve sieve = sieve_of(options);
     sieve.exclusions = choice->file.exclusions.items;
     sieve.exclusion_count = choice->file.exclusions.count;
     RK_EACH(selection, choice->file.selections)
-        if (add_with_options(&choice->matrix, *selection, &sieve, options, error) != RK_OK)
+        if (add_with_options(choice, *selection, &sieve, options, error) != RK_OK)
             return rk_error_prefix(error, "%s", options->matrix);
     return choice->matrix.plans.count
                ? RK_OK
                : rk_error_set(error, RK_SYSTEM, "no cell ran: none of %s is left to run",
                               options->matrix);
+}
+
+static rk_status choose_by_options(rk_cell_choice *choice, const rk_options *options,
+                                   rk_error *error) {
+    rk_sieve sieve = sieve_of(options);
+    if (add_with_options(choice, (rk_selection){.topologies = options->topologies}, &sieve, options,
+                         error) != RK_OK)
+        return error->status;
+    return choice->matrix.plans.count
+               ? RK_OK
+               : rk_error_set(error, RK_SYSTEM,
+                              "no cell ran: none of the cases has a faulty variant");
 }
 
 static rk_status load_last_run(rk_run *run, const rk_options *options, rk_error *error) {
@@ -65,7 +82,15 @@ static rk_status choose_failures(rk_cell_choice *choice, const rk_options *optio
         if (!rk_is_in_trouble(cell))
             continue;
         const char *device = rk_ran_on_stand_ins(cell) ? "cuda" : cell->device;
+        const rk_case *subject = rk_catalogue_find(&choice->catalogue, cell->case_name);
+        if (!subject && strcmp(cell->backend, RK_COMMAND_BACKEND) == 0)
+            return rk_error_set(
+                error, RK_INVALID,
+                "run %" PRId64
+                ": there is no case '%s'; if it is from a folder, give --cases DIR again",
+                run->id, cell->case_name);
         rk_selection one = {
+            .subject = subject,
             .patterns = RK_WORDS_OF(cell->case_name),
             .variants = RK_WORDS_OF(cell->variant),
             .backends = RK_WORDS_OF(cell->backend),
@@ -73,7 +98,7 @@ static rk_status choose_failures(rk_cell_choice *choice, const rk_options *optio
             .topologies = RK_WORDS_OF(cell->topology),
             .seeds = {&(rk_seeds){cell->seed, 1}, 1, 0},
         };
-        if (rk_matrix_add(&choice->matrix, &one, &sieve, error) != RK_OK)
+        if (rk_matrix_add(&choice->matrix, &choice->catalogue, &one, &sieve, error) != RK_OK)
             return rk_error_prefix(error, "run %" PRId64, run->id);
     }
     if (choice->matrix.plans.count > 0)
@@ -82,9 +107,10 @@ static rk_status choose_failures(rk_cell_choice *choice, const rk_options *optio
                         options->operands.count || options->variant ? "such " : "");
 }
 
-static rk_status check_options(const rk_options *options, rk_error *error) {
-    const unsigned choosing = RK_OPTION_MATRIX | RK_OPTION_TOPOLOGIES | RK_OPTION_BACKEND |
-                              RK_OPTION_DEVICE | RK_OPTION_SEED | RK_OPTION_SEEDS;
+static rk_status check_options(const rk_options *options, const rk_catalogue *catalogue,
+                               rk_error *error) {
+    const rk_option choosing = RK_OPTION_MATRIX | RK_OPTION_TOPOLOGIES | RK_OPTION_BACKEND |
+                               RK_OPTION_DEVICE | RK_OPTION_SEED | RK_OPTION_SEEDS;
     if ((options->given & RK_OPTION_FAILED) && (options->given & choosing))
         return rk_error_set(error, RK_INVALID,
                             "--failed takes its cells from the last run, so it cannot go with %s",
@@ -94,7 +120,7 @@ static rk_status check_options(const rk_options *options, rk_error *error) {
                             "--matrix has the topologies, so it cannot go with --topology");
     rk_case_list cases;
     rk_status status =
-        rk_select_cases(options->operands.items, options->operands.count, &cases, error);
+        rk_select_cases(catalogue, options->operands.items, options->operands.count, &cases, error);
     free(cases.items);
     return status;
 }
@@ -102,17 +128,13 @@ static rk_status check_options(const rk_options *options, rk_error *error) {
 rk_status rk_choose_cells(rk_cell_choice *choice, const rk_options *options, rk_error *error) {
     *choice = (rk_cell_choice){0};
     rk_shard shard = RK_WHOLE;
-    if (check_options(options, error) != RK_OK ||
+    if (rk_open_catalogue(&choice->catalogue, options, error) != RK_OK ||
+        check_options(options, &choice->catalogue, error) != RK_OK ||
         (options->shard && rk_parse_shard(options->shard, &shard, error) != RK_OK))
         return error->status;
-    rk_sieve sieve = sieve_of(options);
     rk_status status = options->given & RK_OPTION_FAILED ? choose_failures(choice, options, error)
-                       : options->matrix
-                           ? choose_from_file(choice, options, error)
-                           : add_with_options(&choice->matrix,
-                                              (rk_selection){.patterns = options->operands,
-                                                             .topologies = options->topologies},
-                                              &sieve, options, error);
+                       : options->matrix                 ? choose_from_file(choice, options, error)
+                                         : choose_by_options(choice, options, error);
     int repeats = options->repeat ? (int)options->repeat : choice->file.repeats;
     if (status == RK_OK)
         rk_matrix_seal(&choice->matrix, shard, repeats ? repeats : 1);
@@ -123,4 +145,5 @@ void rk_cell_choice_close(rk_cell_choice *choice) {
     rk_matrix_close(&choice->matrix);
     rk_matrix_file_close(&choice->file);
     rk_run_close(&choice->last_run);
+    rk_catalogue_close(&choice->catalogue);
 }

@@ -9,6 +9,7 @@ typedef struct {
     rk_matrix matrix; // sealed, and never empty
 
     // What the matrix borrows from.
+    rk_catalogue catalogue;
     rk_matrix_file file;
     rk_run last_run;
 } rk_cell_choice;

@@ -6,11 +6,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "harness/case/command.h"
 #include "harness/text/number.h"
 #include "harness/text/spelling.h"
 #include "runtime/base/text.h"
 
 #define LARGEST_SEED (((int64_t)1 << 53) - 1) // the last that every JSON reader keeps exact
+
+#define REPEATABLE                                                                                 \
+    (RK_OPTION_TOPOLOGIES | RK_OPTION_MPIRUN_ARG | RK_OPTION_CASES | RK_OPTION_NO_CHECK)
 
 typedef struct {
     rk_option option;
@@ -31,6 +35,12 @@ static const option_entry entries[] = {
      .help = "ranks, groups and devices, such as dp=4,bn=2,accum=2"},
     {RK_OPTION_TOPOLOGIES, "--topology", "T",
      .help = "use T instead of each case's own topologies; repeatable"},
+    {RK_OPTION_WORLD, "--world", "LIST", "the world sizes to try, such as 2,4 (default 2)",
+     TEXT(world)},
+    {RK_OPTION_NO_CHECK, "--no-check", "NAME",
+     .help = "leave out a check: collectives, replicas or reference; repeatable"},
+    {RK_OPTION_CASES, "--cases", "DIR",
+     .help = "read more cases from this folder's YAML files; repeatable"},
     {RK_OPTION_VARIANT, "--variant", "V", .help = "only faulty, or only fixed"},
     {RK_OPTION_MATRIX, "--matrix", "FILE", "run the cells that this YAML file lists", TEXT(matrix)},
     {RK_OPTION_FAILED, "--failed", .help = "run the cells that failed in the database's last run"},
@@ -69,7 +79,10 @@ static const option_entry entries[] = {
     {RK_OPTION_MPIRUN_ARG, "--mpirun-arg", "ARG",
      .help = "one more argument for mpirun; repeatable"},
     {RK_OPTION_TIMEOUT, "--timeout", "SECONDS",
-     .help = "the limit for a cell (default 30), or for training (default none)"},
+     .help = "the limit for a cell (default 30; 300 in a command case; else none)"},
+    {RK_OPTION_WARM, "--warm", .help = "fork a command's ranks from a Python that has imported torch"},
+    {RK_OPTION_LOGS, "--logs", "DIR", "where the output of a command's ranks goes (default rankle-logs)",
+     TEXT(logs)},
     {RK_OPTION_TRACE, "--trace", "FILE", "write the ranks' timelines, for Perfetto", TEXT(trace)},
     {RK_OPTION_DB, "--db", "FILE", "the database (default rankle.db; for repro, none)", TEXT(db)},
     {RK_OPTION_JSON, "--json", .help = "print one JSON object a line"},
@@ -77,14 +90,14 @@ static const option_entry entries[] = {
 };
 // clang-format on
 
-const char *rk_option_name(unsigned options) {
+const char *rk_option_name(rk_option options) {
     const option_entry *entry = entries;
     while (!(entry->option & (options | RK_OPTION_HELP)))
         entry++;
     return entry->name;
 }
 
-void rk_print_options(FILE *stream, unsigned allowed) {
+void rk_print_options(FILE *stream, rk_option allowed) {
     for (const option_entry *entry = entries; entry < entries + RK_LENGTH(entries); entry++)
         if (entry->option & (allowed | RK_OPTION_HELP))
             fprintf(stream, "  %-19s %s\n",
@@ -93,8 +106,8 @@ void rk_print_options(FILE *stream, unsigned allowed) {
 }
 
 // Also takes "--name=value" and "-j4", and then sets `*attached`.
-static const option_entry *find_entry(const char *argument, unsigned allowed, const char **attached,
-                                      rk_error *error) {
+static const option_entry *find_entry(const char *argument, rk_option allowed,
+                                      const char **attached, rk_error *error) {
     rk_label name = rk_label_of("%.*s", (int)strcspn(argument, "="), argument);
     rk_nearest nearest = {.typed = name.text};
     const char *elsewhere = NULL;
@@ -131,6 +144,17 @@ static rk_status read_integer(const char *name, const char *text, int64_t least,
                         least, most, text);
 }
 
+static rk_status switch_check_off(rk_options *options, const char *name, rk_error *error) {
+    const char *const *names = RK_COMMAND_CHECK_NAMES;
+    for (int i = 0; names[i]; i++)
+        if (strcmp(name, names[i]) == 0) {
+            options->checks_off |= 1U << i;
+            return RK_OK;
+        }
+    return rk_error_set(error, RK_INVALID,
+                        "--no-check must be collectives, replicas or reference, not '%s'", name);
+}
+
 static rk_status read_value(rk_options *options, const option_entry *entry, const char *value,
                             rk_error *error) {
     void *field = (char *)options + entry->field;
@@ -140,6 +164,10 @@ static rk_status read_value(rk_options *options, const option_entry *entry, cons
         return RK_PUSH(&options->topologies, value) ? RK_OK : rk_error_no_memory(error);
     case RK_OPTION_MPIRUN_ARG:
         return RK_PUSH(&options->mpirun_arguments, value) ? RK_OK : rk_error_no_memory(error);
+    case RK_OPTION_CASES:
+        return RK_PUSH(&options->case_folders, value) ? RK_OK : rk_error_no_memory(error);
+    case RK_OPTION_NO_CHECK:
+        return switch_check_off(options, value, error);
     case RK_OPTION_TIMEOUT:
         if (rk_parse_real(value, &options->timeout) && options->timeout > 0)
             return RK_OK;
@@ -160,15 +188,15 @@ static rk_status read_value(rk_options *options, const option_entry *entry, cons
 }
 
 // Moves `*next` past the option and its value.
-static rk_status read_option(rk_options *options, char ***next, unsigned allowed, rk_error *error) {
+static rk_status read_option(rk_options *options, char ***next, rk_option allowed,
+                             rk_error *error) {
     const char *argument = *(*next)++;
     const char *value = NULL;
     const option_entry *entry =
         find_entry(strcmp(argument, "-h") == 0 ? "--help" : argument, allowed, &value, error);
     if (!entry)
         return error->status;
-    if (entry->value &&
-        (options->given & entry->option & ~(RK_OPTION_TOPOLOGIES | RK_OPTION_MPIRUN_ARG)))
+    if (entry->value && (options->given & entry->option & ~REPEATABLE))
         return rk_error_set(error, RK_INVALID, "%s is given twice", entry->name);
     options->given |= entry->option;
     if (!entry->value)
@@ -182,7 +210,7 @@ static rk_status read_option(rk_options *options, char ***next, unsigned allowed
     return read_value(options, entry, value, error);
 }
 
-rk_status rk_parse_options(rk_options *options, char **arguments, unsigned allowed,
+rk_status rk_parse_options(rk_options *options, char **arguments, rk_option allowed,
                            rk_error *error) {
     *options = (rk_options){.arguments = arguments};
     bool only_operands = false;
@@ -207,6 +235,7 @@ void rk_options_close(rk_options *options) {
     free(options->operands.items);
     free(options->topologies.items);
     free(options->mpirun_arguments.items);
+    free(options->case_folders.items);
 }
 
 rk_platform_choice rk_platform_choice_of(const rk_options *options) {

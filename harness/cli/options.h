@@ -7,37 +7,43 @@
 #include "harness/launch/platform.h"
 #include "harness/plan/matrix.h"
 
-typedef enum {
-    RK_OPTION_TOPOLOGY = 1 << 0,
-    RK_OPTION_TOPOLOGIES = 1 << 1, // the same, repeatable
-    RK_OPTION_VARIANT = 1 << 2,
-    RK_OPTION_OUT = 1 << 3,
-    RK_OPTION_EPOCHS = 1 << 4,
-    RK_OPTION_SEED = 1 << 5,
-    RK_OPTION_SEEDS = 1 << 6,
-    RK_OPTION_JOBS = 1 << 7,
-    RK_OPTION_BACKEND = 1 << 8,
-    RK_OPTION_DEVICE = 1 << 9,
-    RK_OPTION_TIMEOUT = 1 << 10,
-    RK_OPTION_DB = 1 << 11,
-    RK_OPTION_JSON = 1 << 12,
-    RK_OPTION_HELP = 1 << 13,
-    RK_OPTION_HOSTFILE = 1 << 14,
-    RK_OPTION_MPIRUN_ARG = 1 << 15,
-    RK_OPTION_GPUS = 1 << 16,
-    RK_OPTION_TRACE = 1 << 17,
-    RK_OPTION_MATRIX = 1 << 18,
-    RK_OPTION_SHARD = 1 << 19,
-    RK_OPTION_REPEAT = 1 << 20,
-    RK_OPTION_FAILED = 1 << 21,
-    RK_OPTION_FAIL_ON_SKIP = 1 << 22,
-    RK_OPTION_RUN = 1 << 23,
-    RK_OPTION_BASELINE = 1 << 24,
-    RK_OPTION_LIST = 1 << 25,
-    RK_OPTION_FORMAT = 1 << 26,
-    RK_OPTION_REPORT_OUT = 1 << 27,
-    RK_OPTION_LABEL = 1 << 28,
-} rk_option;
+// One option, or a set of them. There are more than an enumeration has bits for.
+typedef uint64_t rk_option;
+
+#define RK_OPTION_TOPOLOGY ((rk_option)1 << 0)
+#define RK_OPTION_TOPOLOGIES ((rk_option)1 << 1) // the same, repeatable
+#define RK_OPTION_VARIANT ((rk_option)1 << 2)
+#define RK_OPTION_OUT ((rk_option)1 << 3)
+#define RK_OPTION_EPOCHS ((rk_option)1 << 4)
+#define RK_OPTION_SEED ((rk_option)1 << 5)
+#define RK_OPTION_SEEDS ((rk_option)1 << 6)
+#define RK_OPTION_JOBS ((rk_option)1 << 7)
+#define RK_OPTION_BACKEND ((rk_option)1 << 8)
+#define RK_OPTION_DEVICE ((rk_option)1 << 9)
+#define RK_OPTION_TIMEOUT ((rk_option)1 << 10)
+#define RK_OPTION_DB ((rk_option)1 << 11)
+#define RK_OPTION_JSON ((rk_option)1 << 12)
+#define RK_OPTION_HELP ((rk_option)1 << 13)
+#define RK_OPTION_HOSTFILE ((rk_option)1 << 14)
+#define RK_OPTION_MPIRUN_ARG ((rk_option)1 << 15)
+#define RK_OPTION_GPUS ((rk_option)1 << 16)
+#define RK_OPTION_TRACE ((rk_option)1 << 17)
+#define RK_OPTION_MATRIX ((rk_option)1 << 18)
+#define RK_OPTION_SHARD ((rk_option)1 << 19)
+#define RK_OPTION_REPEAT ((rk_option)1 << 20)
+#define RK_OPTION_FAILED ((rk_option)1 << 21)
+#define RK_OPTION_FAIL_ON_SKIP ((rk_option)1 << 22)
+#define RK_OPTION_RUN ((rk_option)1 << 23)
+#define RK_OPTION_BASELINE ((rk_option)1 << 24)
+#define RK_OPTION_LIST ((rk_option)1 << 25)
+#define RK_OPTION_FORMAT ((rk_option)1 << 26)
+#define RK_OPTION_REPORT_OUT ((rk_option)1 << 27)
+#define RK_OPTION_LABEL ((rk_option)1 << 28)
+#define RK_OPTION_CASES ((rk_option)1 << 29)
+#define RK_OPTION_WARM ((rk_option)1 << 30)
+#define RK_OPTION_LOGS ((rk_option)1 << 31)
+#define RK_OPTION_WORLD ((rk_option)1 << 32)
+#define RK_OPTION_NO_CHECK ((rk_option)1 << 33)
 
 #define RK_PLACEMENT_OPTIONS (RK_OPTION_HOSTFILE | RK_OPTION_MPIRUN_ARG)
 
@@ -49,16 +55,17 @@ typedef enum {
 // What was not given is zero or NULL. Strings point into `arguments`.
 typedef struct {
     char **arguments; // the whole command line, up to a NULL
-    rk_words operands, topologies, mpirun_arguments;
+    rk_words operands, topologies, mpirun_arguments, case_folders;
     const char *variant, *out, *backend, *device, *gpus, *db, *hostfile;
-    const char *trace, *matrix, *shard, *label, *baseline, *format;
+    const char *trace, *matrix, *shard, *label, *baseline, *format, *logs, *world;
     int64_t epochs, seed, seeds, jobs, repeat, run;
     double timeout;
-    unsigned given; // of rk_option
+    unsigned checks_off; // of rk_command_check
+    rk_option given;
 } rk_options;
 
 // Reads what follows the command's name. Close the options whether or not this succeeds.
-rk_status rk_parse_options(rk_options *options, char **arguments, unsigned allowed,
+rk_status rk_parse_options(rk_options *options, char **arguments, rk_option allowed,
                            rk_error *error);
 void rk_options_close(rk_options *options);
 
@@ -67,6 +74,6 @@ rk_platform_choice rk_platform_choice_of(const rk_options *options);
 void rk_warn_of_stand_ins(void);
 
 // Of the first of these options.
-const char *rk_option_name(unsigned options);
+const char *rk_option_name(rk_option options);
 
-void rk_print_options(FILE *stream, unsigned allowed);
+void rk_print_options(FILE *stream, rk_option allowed);

@@ -12,6 +12,7 @@
 #include "runtime/base/clock.h"
 
 #define DEFAULT_TIMEOUT 30.0
+#define DEFAULT_COMMAND_TIMEOUT 300.0
 // With the pool's tick of 20 ms, this leaves the commit time to end within 100 ms.
 #define BATCH_SECONDS 0.05
 
@@ -27,6 +28,8 @@ typedef struct {
     RK_ARRAY(rk_cell) cells;     // ended, and not yet committed
     RK_ARRAY(rk_result) results; // of those cells
     double oldest_ended_at;
+    rk_exec_session *own_exec; // if the recording brought none
+    bool has_pytorch;          // among the run's facts
 } recording_state;
 
 static rk_status commit(recording_state *state, rk_error *error) {
@@ -64,6 +67,14 @@ static void trace_cell(recording_state *state, const rk_result *result, const rk
                       rk_platform_is_elsewhere(&state->platforms[state->at]));
 }
 
+// Only a command that has run can tell its version.
+static bool note_pytorch(recording_state *state, const rk_outcome *outcome) {
+    if (!state->recording->database || state->has_pytorch || !outcome->pytorch.text[0])
+        return true;
+    state->has_pytorch = true;
+    return rk_store_add_fact(&state->store, state->key, "pytorch", outcome->pytorch.text);
+}
+
 static rk_status on_cell(void *user, rk_cell cell, const rk_evidence *evidence,
                          const rk_outcome *judged, rk_error *error) {
     recording_state *state = user;
@@ -75,6 +86,8 @@ static rk_status on_cell(void *user, rk_cell cell, const rk_evidence *evidence,
                        judged->reason);
     if (recording->inspect)
         recording->inspect(recording->user, cell, evidence, &outcome);
+    if (!note_pytorch(state, &outcome))
+        return rk_store_problem(&state->store, error);
     if (state->results.count == 0)
         state->oldest_ended_at = rk_now();
     rk_result result;
@@ -121,6 +134,17 @@ static rk_status find_platform(rk_recording *recording, rk_plan *plan, rk_platfo
     return RK_OK;
 }
 
+static rk_status prepare_commands(recording_state *state, const rk_plan *plan,
+                                  rk_platform *platform, rk_error *error) {
+    const rk_options *options = state->recording->options;
+    *platform = (rk_platform){.backend = plan->backend, .device = plan->device};
+    if (state->recording->exec || state->own_exec)
+        return RK_OK;
+    rk_exec_settings settings = {.logs = options->logs ? options->logs : RK_DEFAULT_LOGS,
+                                 .warm = options->given & RK_OPTION_WARM};
+    return rk_exec_open(&state->own_exec, settings, error);
+}
+
 // Only once the database exists can another name for it be told.
 static rk_status open_store(recording_state *state, rk_error *error) {
     const char *trace = state->recording->options->trace;
@@ -147,8 +171,9 @@ static rk_status begin_run(recording_state *state, rk_error *error) {
             const rk_case *subject = pairing->subject;
             if (pairing == plan->pairings.items || subject != pairing[-1].subject)
                 has_room =
-                    has_room && RK_PUSH(&cases, (rk_case_note){subject->name, subject->family,
-                                                               subject->source, subject->summary});
+                    has_room &&
+                    RK_PUSH(&cases, (rk_case_note){subject->name, subject->family, subject->source,
+                                                   subject->summary, rk_replay_of(subject)});
         }
     rk_run_header header = {
         .command = command,
@@ -184,28 +209,44 @@ static int choose_workers(const rk_recording *recording, const rk_plan *plan,
     return workers;
 }
 
+static double timeout_of(const rk_recording *recording, const rk_plan *plan) {
+    if (recording->options->timeout > 0)
+        return recording->options->timeout;
+    if (!rk_plan_has_commands(plan))
+        return DEFAULT_TIMEOUT;
+    return recording->is_untimed ? 0 : DEFAULT_COMMAND_TIMEOUT;
+}
+
 static rk_status run_plan(recording_state *state, rk_error *error) {
     const rk_recording *recording = state->recording;
     const rk_plan *plan = &recording->matrix->plans.items[state->at];
+    bool has_commands = rk_plan_has_commands(plan);
     rk_launch launch = {
         .plan = plan,
         .platform = state->platforms[state->at],
-        .workers = choose_workers(recording, plan, &state->platforms[state->at]),
-        .timeout = recording->options->timeout > 0 ? recording->options->timeout : DEFAULT_TIMEOUT,
+        .workers = has_commands ? 1 : choose_workers(recording, plan, &state->platforms[state->at]),
+        .timeout = timeout_of(recording, plan),
         .on_cell = on_cell,
         .tick = commit_if_due,
         .user = state,
     };
-    rk_status status = rk_launch_plan(&launch, error);
+    rk_exec_session *exec = recording->exec ? recording->exec : state->own_exec;
+    rk_status status =
+        has_commands ? rk_exec_plan(exec, &launch, error) : rk_launch_plan(&launch, error);
     return commit(state, error) == RK_OK ? status : error->status;
 }
 
 static rk_status run(recording_state *state, rk_error *error) {
     rk_recording *recording = state->recording;
     rk_matrix *matrix = recording->matrix;
-    for (int i = 0; i < matrix->plans.count; i++)
-        if (find_platform(recording, &matrix->plans.items[i], &state->platforms[i], error) != RK_OK)
-            return error->status;
+    for (int i = 0; i < matrix->plans.count; i++) {
+        rk_plan *plan = &matrix->plans.items[i];
+        rk_status status = rk_plan_has_commands(plan)
+                               ? prepare_commands(state, plan, &state->platforms[i], error)
+                               : find_platform(recording, plan, &state->platforms[i], error);
+        if (status != RK_OK)
+            return status;
+    }
     if (recording->used_stand_ins)
         rk_warn_of_stand_ins();
     if ((recording->database && open_store(state, error) != RK_OK) ||
@@ -232,6 +273,7 @@ rk_status rk_record_run(rk_recording *recording, rk_error *error) {
                                  calloc(recording->matrix->plans.count + 1, sizeof(rk_platform))};
     rk_status status = state.platforms ? run(&state, error) : rk_error_no_memory(error);
     status = rk_trace_file_close(&state.trace, status, error);
+    rk_exec_close(state.own_exec);
     rk_store_close(&state.store);
     free(state.platforms);
     free(state.cells.items);
@@ -251,6 +293,10 @@ rk_invocation rk_invocation_of(const rk_options *options, const rk_plan *plan) {
         .mpirun_arguments = choice.placement.arguments,
         .mpirun_argument_count = choice.placement.argument_count,
     };
+}
+
+const char *rk_replay_of(const rk_case *subject) {
+    return subject->command ? subject->command->replay : NULL;
 }
 
 rk_exit_code rk_exit_code_of(const rk_tally *tally) {

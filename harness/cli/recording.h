@@ -2,15 +2,17 @@
 #pragma once
 
 #include "harness/cli/command.h"
-#include "harness/launch/cell.h"
+#include "harness/exec/exec.h"
 #include "reports/summary.h"
 
 typedef struct {
     const rk_options *options;
-    rk_matrix *matrix;    // gets the pairings marked that this machine cannot take
-    const char *database; // NULL to store nothing
-    int workers;          // 0 for as many as suit the platform
-    bool may_lack;        // whether a platform that cannot be had gives skips, and not a failure
+    rk_matrix *matrix;     // gets the pairings marked that this machine cannot take
+    const char *database;  // NULL to store nothing
+    int workers;           // 0 for as many as suit the platform
+    bool may_lack;         // whether a platform that cannot be had gives skips, and not a failure
+    bool is_untimed;       // whether commands have no limit, unless the options give one
+    rk_exec_session *exec; // for commands; NULL to open one from the options
 
     // Both are optional. The first gets a cell as soon as it is judged, while its evidence is at
     // hand; the second once it is committed, at most 100 ms later.
@@ -30,6 +32,9 @@ rk_status rk_record_run(rk_recording *recording, rk_error *error);
 
 // For replaying a cell of this plan.
 rk_invocation rk_invocation_of(const rk_options *options, const rk_plan *plan);
+
+// A command's line for rk_write_replay; NULL for any other case.
+const char *rk_replay_of(const rk_case *subject);
 
 // Success needs a cell that passed, and none that failed.
 rk_exit_code rk_exit_code_of(const rk_tally *tally);

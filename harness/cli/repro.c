@@ -1,17 +1,19 @@
 #include <stdlib.h>
 
+#include "harness/cli/cases.h"
 #include "harness/cli/choice.h"
 #include "harness/cli/explain.h"
 #include "harness/cli/recording.h"
+#include "harness/plan/topology_text.h"
+#include "reports/escape.h"
 
-enum { LABEL_WIDTH = 11 };
+enum { LABEL_WIDTH = 11, NOTE_WIDTH = 15 };
 
-static void print_background(const rk_terminal *terminal, rk_cell cell) {
-    const rk_case *subject = cell.pairing->subject;
-    printf("%s%s%s\n", terminal->bold, subject->name, terminal->plain);
-    rk_print_paragraph(terminal, "", 0, subject->summary);
-    putchar('\n');
-    rk_print_paragraph(terminal, "Source", LABEL_WIDTH, subject->source);
+static bool has_faulty_variant(const rk_case *subject) {
+    return !subject->command || subject->command->faulty;
+}
+
+static void print_model(const rk_terminal *terminal, const rk_case *subject) {
     rk_print_paragraph(terminal, "Origin", LABEL_WIDTH,
                        subject->origin == RK_GUARD
                            ? "a guard: a rule of working code, which the faulty variant removes"
@@ -20,13 +22,48 @@ static void print_background(const rk_terminal *terminal, rk_cell cell) {
                        "Rankle's own runtime, as a model of the upstream code");
     rk_print_paragraph(terminal, "Mechanism", LABEL_WIDTH, subject->mechanism);
     rk_print_paragraph(terminal, "Fix", LABEL_WIDTH, subject->fix);
+}
+
+static void print_words(const rk_terminal *terminal, const char *label, const char *const *words) {
+    char line[2048] = "";
+    FILE *stream = fmemopen(line, sizeof line - 1, "w");
+    if (!stream)
+        return;
+    for (const char *const *word = words; *word; word++) {
+        fputs(word > words ? " " : "", stream);
+        rk_write_shell_word(stream, *word);
+    }
+    fclose(stream);
+    rk_print_paragraph(terminal, label, LABEL_WIDTH, line);
+}
+
+static void print_commands(const rk_terminal *terminal, const rk_case_command *command) {
+    rk_print_paragraph(terminal, "Runs on", LABEL_WIDTH,
+                       "the real framework, in a process for each rank");
+    if (command->faulty)
+        print_words(terminal, "Faulty", command->faulty);
+    print_words(terminal, command->faulty ? "Fixed" : "Command", command->fixed);
+}
+
+static void print_background(const rk_terminal *terminal, const rk_case *subject) {
+    printf("%s%s%s\n", terminal->bold, subject->name, terminal->plain);
+    rk_print_paragraph(terminal, "", 0, subject->summary);
+    putchar('\n');
+    if (subject->source[0])
+        rk_print_paragraph(terminal, "Source", LABEL_WIDTH, subject->source);
+    if (subject->command)
+        print_commands(terminal, subject->command);
+    else
+        print_model(terminal, subject);
     rk_print_paragraph(terminal, "Case", LABEL_WIDTH, rk_case_file(subject));
 }
 
 static void print_headline(const rk_terminal *terminal, rk_cell cell, const rk_outcome *outcome) {
     const rk_finding *finding = &outcome->examination.finding;
-    printf("\n%sThe %s variant on %s: ", terminal->bold, rk_variant_name(cell.variant),
-           cell.pairing->topology_text);
+    rk_label what = has_faulty_variant(cell.pairing->subject)
+                        ? rk_label_of("%s variant", rk_variant_name(cell.variant))
+                        : (rk_label){"command"};
+    printf("\n%sThe %s on %s: ", terminal->bold, what.text, cell.pairing->topology_text);
     if (outcome->verdict == RK_VERDICT_SKIP || outcome->verdict == RK_VERDICT_ERROR)
         printf("%s%s", terminal->yellow,
                outcome->verdict == RK_VERDICT_SKIP ? "skipped" : "could not be run");
@@ -46,13 +83,17 @@ static void print_headline(const rk_terminal *terminal, rk_cell cell, const rk_o
 
 static void tell(void *user, rk_cell cell, const rk_evidence *evidence, const rk_outcome *outcome) {
     const rk_terminal *terminal = user;
-    if (cell.variant == RK_FAULTY)
-        print_background(terminal, cell);
+    if (cell.variant == RK_FAULTY || !has_faulty_variant(cell.pairing->subject))
+        print_background(terminal, cell.pairing->subject);
     print_headline(terminal, cell, outcome);
     if (outcome->verdict != RK_VERDICT_PASS)
         rk_print_paragraph(terminal, "", 2, outcome->reason);
     if (outcome->verdict == RK_VERDICT_PASS || outcome->verdict == RK_VERDICT_FAIL)
         rk_explain(terminal, &evidence->job, &outcome->examination);
+    if (outcome->not_checked[0])
+        rk_print_paragraph(terminal, "  Not checked", NOTE_WIDTH, outcome->not_checked);
+    if (outcome->logs[0])
+        rk_print_paragraph(terminal, "  Logs", NOTE_WIDTH, outcome->logs);
 }
 
 static void print_json(void *user, const rk_plan *plan, rk_cell cell, const rk_result *result) {
@@ -62,29 +103,56 @@ static void print_json(void *user, const rk_plan *plan, rk_cell cell, const rk_r
     rk_print_json_line(stdout, rk_result_json(result));
 }
 
-static rk_status make_matrix(const rk_options *options, rk_matrix *matrix, rk_error *error) {
-    if (options->operands.count != 1)
-        return rk_error_set(error, RK_INVALID,
-                            "repro takes one case: rankle repro CASE; `rankle list` shows them");
+// A case's exact name comes before a family's. NULL after a failure.
+static const rk_case *choose_case(const rk_catalogue *catalogue, rk_words operands,
+                                  rk_error *error) {
+    if (operands.count != 1) {
+        rk_error_set(error, RK_INVALID,
+                     "repro takes one case: rankle repro CASE; `rankle list` shows them");
+        return NULL;
+    }
+    const rk_case *chosen = NULL;
     rk_case_list cases;
-    rk_status status = rk_select_cases(options->operands.items, 1, &cases, error);
-    if (status == RK_OK && cases.count > 1)
-        status = rk_error_set(error, RK_INVALID,
-                              "'%s' matches %d cases, such as %s, and repro takes one",
-                              options->operands.items[0], cases.count, cases.items[0]->name);
-    if (status == RK_OK) {
-        rk_selection one = {
-            .patterns = options->operands,
-            .backends = RK_WORDS_OF(options->backend),
-            .devices = RK_WORDS_OF(options->device),
-            .topologies = options->topologies.count ? options->topologies
-                                                    : RK_WORDS_OF(cases.items[0]->topologies[0]),
-            .seeds = {&(rk_seeds){options->seed, 1}, 1, 0},
-        };
-        status = rk_matrix_add(matrix, &one, &(rk_sieve){0}, error);
-        rk_matrix_seal(matrix, RK_WHOLE, 1);
+    if (rk_select_cases(catalogue, operands.items, 1, &cases, error) == RK_OK) {
+        chosen =
+            cases.count == 1 ? cases.items[0] : rk_catalogue_find(catalogue, operands.items[0]);
+        if (!chosen)
+            rk_error_set(error, RK_INVALID,
+                         "'%s' matches %d cases, such as %s, and repro takes one",
+                         operands.items[0], cases.count, cases.items[0]->name);
     }
     free(cases.items);
+    return chosen;
+}
+
+// A linked case lists one first.
+static const char *topology_that_shows(const rk_case *subject) {
+    for (int i = 0; subject->command && i < RK_MAX_CASE_TOPOLOGIES && subject->topologies[i]; i++) {
+        rk_topology topology;
+        rk_error ignored;
+        if (rk_parse_topology(subject->topologies[i], &topology, &ignored) == RK_OK &&
+            topology.dp >= subject->command->shows_from)
+            return subject->topologies[i];
+    }
+    return subject->topologies[0];
+}
+
+static rk_status make_matrix(const rk_options *options, const rk_catalogue *catalogue,
+                             rk_matrix *matrix, rk_error *error) {
+    const rk_case *subject = choose_case(catalogue, options->operands, error);
+    if (!subject)
+        return error->status;
+    const char *topology =
+        options->topologies.count ? options->topologies.items[0] : topology_that_shows(subject);
+    rk_selection one = {
+        .subject = subject,
+        .backends = RK_WORDS_OF(options->backend),
+        .devices = RK_WORDS_OF(options->device),
+        .topologies = RK_WORDS_OF(topology),
+        .seeds = {&(rk_seeds){options->seed, 1}, 1, 0},
+    };
+    rk_status status = rk_matrix_add(matrix, catalogue, &one, &(rk_sieve){0}, error);
+    rk_matrix_seal(matrix, RK_WHOLE, 1);
     return status;
 }
 
@@ -101,19 +169,23 @@ static rk_status repro(const rk_options *options, rk_exit_code *code, rk_error *
         .announce = json ? print_json : NULL,
         .user = &terminal,
     };
-    rk_status status = make_matrix(options, &matrix, error);
+    rk_catalogue catalogue;
+    rk_status status = rk_open_catalogue(&catalogue, options, error);
+    if (status == RK_OK)
+        status = make_matrix(options, &catalogue, &matrix, error);
     if (status == RK_OK)
         status = rk_record_run(&recording, error);
     if (status == RK_OK && !json) {
         const rk_plan *plan = &matrix.plans.items[0];
+        const rk_pairing *pairing = &plan->pairings.items[0];
         fputs("\nReplay it with:\n  ", stdout);
-        rk_write_replay(stdout, rk_invocation_of(options, plan),
-                        plan->pairings.items[0].subject->name,
-                        plan->pairings.items[0].topology_text, options->seed);
+        rk_write_replay(stdout, rk_invocation_of(options, plan), pairing->subject->name,
+                        rk_replay_of(pairing->subject), pairing->topology_text, options->seed);
         putchar('\n');
     }
     *code = rk_exit_code_of(&recording.tally);
     rk_matrix_close(&matrix);
+    rk_catalogue_close(&catalogue);
     return status;
 }
 
@@ -125,6 +197,7 @@ const rk_command rk_repro_command = {
                    "Without --topology it takes one on which the bug shows.",
     .examples = "  rankle repro pipeline-receive-before-drain\n"
                 "  rankle repro syncbn-gathers-on-default-group --topology dp=2\n",
-    .options = RK_JOB_OPTIONS | RK_OPTION_TOPOLOGY | RK_OPTION_DB,
+    .options = RK_JOB_OPTIONS | RK_OPTION_TOPOLOGY | RK_OPTION_DB | RK_OPTION_CASES |
+               RK_OPTION_WARM | RK_OPTION_LOGS,
     .run = repro,
 };

@@ -57,12 +57,14 @@ bool rk_make_result(rk_result *result, rk_cell cell, const char *backend, const 
         .communication_seconds = outcome->cost.communication_seconds,
         .bytes_moved = outcome->cost.bytes,
         .unchecked = outcome->examination.unchecked,
+        .not_checked = outcome->not_checked[0] ? strdup(outcome->not_checked) : NULL,
     };
-    return passed || result->reason;
+    return (passed || result->reason) && (!outcome->not_checked[0] || result->not_checked);
 }
 
 void rk_release_result(rk_result *result) {
     json_decref(result->finding);
     free((char *)result->reason);
     free((char *)result->timeline);
+    free((char *)result->not_checked);
 }

@@ -131,6 +131,7 @@ static rk_status run_matrix(const rk_options *options, rk_matrix *matrix, rk_exi
     RK_EACH(plan, matrix->plans)
         RK_EACH(pairing, plan->pairings) {
             row->case_name = pairing->subject->name;
+            row->replay = rk_replay_of(pairing->subject);
             row++->topology = pairing->topology_text;
         }
     double start = rk_now();
@@ -165,16 +166,19 @@ const rk_command rk_run_command = {
     .name = "run",
     .operands = "[PATTERN...]",
     .summary = "Run cases across topologies, and store the verdicts",
-    .description = "Runs both variants of the cases whose name or family matches a pattern, or of "
-                   "all of them.\n"
-                   "A cell passes if its bug shows where the case says it does, and nowhere else.",
+    .description =
+        "Runs both variants of the cases whose name or family matches a pattern. Without one,\n"
+        "it takes those in the folders of --cases, or else all that are built in.\n"
+        "A cell passes if its bug shows where the case says it does, and nowhere else.",
     .examples = "  rankle run\n"
                 "  rankle run 'pipeline-*' --topology pp=4,accum=8 --topology dp=2,pp=2\n"
                 "  rankle run --variant fixed --seeds 20 --json\n"
                 "  rankle run --matrix ci/full.yaml --shard 2/3 --db shard-2.db\n"
+                "  rankle run --cases tests/distributed\n"
                 "  rankle run --failed --repeat 10\n",
     .options = RK_JOB_OPTIONS | RK_OPTION_TOPOLOGIES | RK_OPTION_VARIANT | RK_OPTION_SEEDS |
                RK_OPTION_MATRIX | RK_OPTION_SHARD | RK_OPTION_LABEL | RK_OPTION_REPEAT |
-               RK_OPTION_FAILED | RK_OPTION_FAIL_ON_SKIP | RK_OPTION_JOBS | RK_OPTION_DB,
+               RK_OPTION_FAILED | RK_OPTION_FAIL_ON_SKIP | RK_OPTION_JOBS | RK_OPTION_DB |
+               RK_OPTION_CASES | RK_OPTION_WARM | RK_OPTION_LOGS,
     .run = run,
 };

@@ -69,14 +69,17 @@ static bool is_sieved_out(const rk_sieve *sieve, const candidate *cell) {
             allows_topology(rule, cell))
             return true;
     }
+    bool is_elsewhere =
+        is_other(sieve->backend, cell->backend) || is_other(sieve->device, cell->device);
     return !allows_case(sieve->patterns, cell->subject) || is_other(sieve->variant, variant) ||
-           is_other(sieve->backend, cell->backend) || is_other(sieve->device, cell->device);
+           (is_elsewhere && !cell->subject->command);
 }
 
 // NULL if memory ran out.
 static rk_plan *plan_for(rk_matrix *matrix, const candidate *cell) {
     RK_EACH(plan, matrix->plans)
-        if (strcmp(plan->backend, cell->backend) == 0 && strcmp(plan->device, cell->device) == 0)
+        if (strcmp(plan->backend, cell->backend) == 0 && strcmp(plan->device, cell->device) == 0 &&
+            rk_plan_has_commands(plan) == (cell->subject->command != NULL))
             return plan;
     return RK_PUSH(&matrix->plans, (rk_plan){.backend = cell->backend, .device = cell->device})
                ? &matrix->plans.items[matrix->plans.count - 1]
@@ -95,17 +98,19 @@ static rk_status add_seeds(builder *self) {
     const candidate *cell = &self->cell;
     rk_plan *plan = plan_for(self->matrix, cell);
     rk_status status = plan ? RK_OK : rk_error_no_memory(self->error);
-    for (int i = 0; status == RK_OK && (i == 0 || i < self->selection->seeds.count); i++)
-        status = rk_plan_add(plan, cell->subject, &cell->topology, cell->variant,
-                             self->selection->seeds.count ? self->selection->seeds.items[i]
-                                                          : (rk_seeds){0, 1},
-                             self->error);
+    int count = cell->subject->command ? 0 : self->selection->seeds.count;
+    for (int i = 0; status == RK_OK && (i == 0 || i < count); i++)
+        status =
+            rk_plan_add(plan, cell->subject, &cell->topology, cell->variant,
+                        count ? self->selection->seeds.items[i] : (rk_seeds){0, 1}, self->error);
     return status;
 }
 
 static rk_status add_topology(builder *self, const char *text) {
     rk_status status = rk_parse_topology(text, &self->cell.topology, self->error);
-    for (rk_variant variant = RK_FAULTY; status == RK_OK && variant <= RK_FIXED; variant++) {
+    const rk_case_command *command = self->cell.subject->command;
+    rk_variant first = command && !command->faulty ? RK_FIXED : RK_FAULTY;
+    for (rk_variant variant = first; status == RK_OK && variant <= RK_FIXED; variant++) {
         self->cell.variant = variant;
         if (allows(self->selection->variants, rk_variant_name(variant)) &&
             !is_sieved_out(self->sieve, &self->cell))
@@ -146,26 +151,43 @@ static rk_status add_platform(builder *self, rk_case_list cases, const char *bac
         return RK_OK;
     RK_EACH(subject, cases) {
         self->cell.subject = *subject;
-        if (add_case(self) != RK_OK)
+        if (!(*subject)->command && add_case(self) != RK_OK)
             return self->error->status;
     }
     return RK_OK;
 }
 
-rk_status rk_matrix_add(rk_matrix *matrix, const rk_selection *selection, const rk_sieve *sieve,
-                        rk_error *error) {
+static rk_status add_commands(builder *self, rk_case_list cases) {
+    self->cell.backend = RK_COMMAND_BACKEND;
+    self->cell.device = RK_COMMAND_DEVICE;
+    RK_EACH(subject, cases) {
+        self->cell.subject = *subject;
+        if ((*subject)->command && add_case(self) != RK_OK)
+            return self->error->status;
+    }
+    return RK_OK;
+}
+
+rk_status rk_matrix_add(rk_matrix *matrix, const rk_catalogue *catalogue,
+                        const rk_selection *selection, const rk_sieve *sieve, rk_error *error) {
     builder self = {.matrix = matrix, .selection = selection, .sieve = sieve, .error = error};
     rk_words backends =
         selection->backends.count ? selection->backends : (rk_words){(const char *[]){"sim"}, 1, 1};
     rk_words devices =
         selection->devices.count ? selection->devices : (rk_words){(const char *[]){NULL}, 1, 1};
-    rk_case_list cases;
-    rk_status status =
-        rk_select_cases(selection->patterns.items, selection->patterns.count, &cases, error);
+    rk_case_list cases = {0};
+    rk_status status = RK_OK;
+    if (!selection->subject)
+        status = rk_select_cases(catalogue, selection->patterns.items, selection->patterns.count,
+                                 &cases, error);
+    else if (!RK_PUSH(&cases, selection->subject))
+        status = rk_error_no_memory(error);
     RK_EACH(backend, backends)
         RK_EACH(device, devices)
             if (status == RK_OK)
                 status = add_platform(&self, cases, *backend, *device);
+    if (status == RK_OK)
+        status = add_commands(&self, cases);
     free(cases.items);
     return status;
 }

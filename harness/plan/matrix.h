@@ -8,9 +8,11 @@ typedef RK_ARRAY(const char *) rk_words;
 // The word that stands for each case's own topologies.
 #define RK_OWN_TOPOLOGIES "own"
 
-// Every combination of these; all is borrowed. To select, an empty list is the default: all cases,
-// their own topologies, both variants, `sim`, the backend's device, seed 0. To exclude, it is any.
+// Every combination of these; all is borrowed. To select, an empty list is the default: the cases
+// that need no pattern, their own topologies, both variants, `sim`, the backend's device, seed 0.
+// To exclude, it is any.
 typedef struct {
+    const rk_case *subject; // to select: if set, in place of the patterns
     rk_words patterns, variants, backends, devices;
     rk_words topologies;
     rk_words partial_topologies; // to exclude, these match on the keys that they name alone
@@ -38,8 +40,9 @@ typedef struct {
     int exclusion_count;
 } rk_sieve;
 
-// `nccl` with `cpu` is left out, unless the selection has no other device.
-rk_status rk_matrix_add(rk_matrix *matrix, const rk_selection *selection, const rk_sieve *sieve,
-                        rk_error *error);
+// `nccl` with `cpu` is left out, unless the selection has no other device. Commands have a plan
+// of their own and seed 0, whatever backends, devices and seeds are asked for.
+rk_status rk_matrix_add(rk_matrix *matrix, const rk_catalogue *catalogue,
+                        const rk_selection *selection, const rk_sieve *sieve, rk_error *error);
 
 void rk_matrix_seal(rk_matrix *matrix, rk_shard shard, int repeats);

@@ -34,12 +34,17 @@ static rk_yaml_field item_of(rk_yaml *yaml, rk_yaml_field field, int index) {
 
 typedef void word_check(rk_yaml *yaml, rk_yaml_field item);
 
-static void check_pattern(rk_yaml *yaml, rk_yaml_field item) {
-    rk_case_list cases;
-    rk_error error;
-    if (rk_select_cases((const char *[]){rk_yaml_text(yaml, item)}, 1, &cases, &error) != RK_OK)
-        rk_yaml_fail(yaml, item.node, "%s", error.message);
-    free(cases.items);
+static void check_patterns(rk_matrix_file *file, rk_yaml_field field) {
+    rk_yaml *yaml = &file->yaml;
+    for (int i = 0; i < length_of(yaml, field); i++) {
+        rk_yaml_field item = item_of(yaml, field, i);
+        rk_case_list cases;
+        rk_error error;
+        if (rk_select_cases(file->catalogue, (const char *[]){rk_yaml_text(yaml, item)}, 1, &cases,
+                            &error) != RK_OK)
+            rk_yaml_fail(yaml, item.node, "%s", error.message);
+        free(cases.items);
+    }
 }
 
 static void check_topology_text(rk_yaml *yaml, const yaml_node_t *node, const char *text) {
@@ -73,7 +78,7 @@ static void check_device(rk_yaml *yaml, rk_yaml_field item) {
                    (const char *[]){"cpu", "cuda", NULL});
 }
 
-// Leaves `*words` as it is if the key is absent.
+// Leaves `*words` as it is if the key is absent. `check` is optional.
 static void read_words(rk_matrix_file *file, rk_yaml_field field, word_check *check,
                        rk_words *words) {
     int count = length_of(&file->yaml, field);
@@ -83,7 +88,8 @@ static void read_words(rk_matrix_file *file, rk_yaml_field field, word_check *ch
     *words = (rk_words){items, count, count};
     for (int i = 0; i < count; i++) {
         items[i] = rk_yaml_text(&file->yaml, item_of(&file->yaml, field, i));
-        check(&file->yaml, item_of(&file->yaml, field, i));
+        if (check)
+            check(&file->yaml, item_of(&file->yaml, field, i));
     }
 }
 
@@ -191,7 +197,9 @@ static rk_selection read_entry(rk_matrix_file *file, const yaml_node_t *mapping,
                    &selection.topologies);
         selection.partial_topologies = read_axes(file, axes, excludes);
     }
-    read_words(file, rk_yaml_optional(yaml, mapping, "cases"), check_pattern, &selection.patterns);
+    rk_yaml_field cases = rk_yaml_optional(yaml, mapping, "cases");
+    read_words(file, cases, NULL, &selection.patterns);
+    check_patterns(file, cases);
     read_words(file, rk_yaml_optional(yaml, mapping, "variants"), check_variant,
                &selection.variants);
     read_words(file, rk_yaml_optional(yaml, mapping, "backends"), check_backend,
@@ -225,10 +233,11 @@ static void read_entries(rk_matrix_file *file, rk_yaml_field list, rk_selection 
     }
 }
 
-rk_status rk_matrix_file_open(rk_matrix_file *file, const char *path, rk_error *error) {
+rk_status rk_matrix_file_open(rk_matrix_file *file, const char *path, const rk_catalogue *catalogue,
+                              rk_error *error) {
     static const char *const keys[] = {
         PLATFORM_AND_CASE_KEYS, "seeds", "repeat", "include", "exclude", NULL};
-    *file = (rk_matrix_file){0};
+    *file = (rk_matrix_file){.catalogue = catalogue};
     rk_yaml *yaml = &file->yaml;
     const yaml_node_t *root = rk_yaml_open(yaml, path);
     if (root && rk_yaml_is_mapping(yaml, root, "a matrix", keys)) {

@@ -6,6 +6,7 @@
 
 typedef struct {
     rk_yaml yaml;
+    const rk_catalogue *catalogue;     // borrowed
     RK_ARRAY(rk_selection) selections; // the top level's, and then its includes
     RK_ARRAY(rk_selection) exclusions;
     int repeats;
@@ -13,5 +14,6 @@ typedef struct {
 } rk_matrix_file;
 
 // Close the file whether or not this succeeds, and only after any matrix that was made from it.
-rk_status rk_matrix_file_open(rk_matrix_file *file, const char *path, rk_error *error);
+rk_status rk_matrix_file_open(rk_matrix_file *file, const char *path, const rk_catalogue *catalogue,
+                              rk_error *error);
 void rk_matrix_file_close(rk_matrix_file *file);

@@ -15,7 +15,21 @@ void rk_plan_close(rk_plan *plan) {
     free(plan->stretches.items);
 }
 
+bool rk_plan_has_commands(const rk_plan *plan) {
+    return plan->pairings.count > 0 && plan->pairings.items[0].subject->command;
+}
+
+static rk_prediction predict_command(const rk_case_command *command, const rk_topology *topology) {
+    if (strcmp(rk_format_topology(topology).text, rk_label_of("dp=%d", topology->dp).text) != 0)
+        return rk_skip("a command lays out its own ranks, so its topology is a world size: dp=N");
+    if (topology->dp > RK_MAX_COMMAND_WORLD)
+        return rk_skip("a command runs on at most 64 ranks");
+    return rk_shows_if(command->faulty && topology->dp >= command->shows_from);
+}
+
 static rk_prediction predict(const rk_case *subject, const rk_topology *topology) {
+    if (subject->command)
+        return predict_command(subject->command, topology);
     if (topology->mem && !subject->predicts_memory)
         return rk_skip("the case makes no prediction under a memory budget");
     return subject->predict(topology);

@@ -58,6 +58,9 @@ rk_status rk_plan_add(rk_plan *plan, const rk_case *subject, const rk_topology *
 
 void rk_plan_seal(rk_plan *plan, int64_t first_place, rk_shard shard, int repeats);
 
+// Its cases are all commands, or none is.
+bool rk_plan_has_commands(const rk_plan *plan);
+
 // Whether the two are the same for this case, which has a batch of its own.
 bool rk_is_same_topology(const rk_case *subject, const rk_topology *a, const rk_topology *b);
 

@@ -44,6 +44,12 @@ static FILE *open_text(char *text, size_t size) {
     return fmemopen(text, size - 1, "w");
 }
 
+static const char *replay_line_of(const rk_report *report, const rk_stored_cell *cell) {
+    const rk_case_note *note = rk_run_case(&report->run, cell->case_name);
+    note = note ? note : rk_run_case(&report->baseline, cell->case_name);
+    return note ? note->replay : NULL;
+}
+
 void rk_describe_entry(const rk_report *report, const rk_entry *entry, rk_change change,
                        rk_report_item *item) {
     const rk_stored_cell *cell = rk_cell_of(entry);
@@ -66,7 +72,8 @@ void rk_describe_entry(const rk_report *report, const rk_entry *entry, rk_change
                                     .timeout = report->run.timeout,
                                     .backend = cell->backend,
                                     .device = rk_ran_on_stand_ins(cell) ? "cuda" : cell->device};
-        rk_write_replay(out, invocation, cell->case_name, cell->topology, cell->seed);
+        rk_write_replay(out, invocation, cell->case_name, replay_line_of(report, cell),
+                        cell->topology, cell->seed);
         fclose(out);
     }
 }

@@ -148,9 +148,10 @@ static void add_cases_of(json_t *cases, const rk_run *run) {
         const rk_case_note *note = &run->cases[i];
         json_t *name = rk_json_text(note->name);
         json_object_set_new(cases, json_string_value(name),
-                            json_pack("{s:o, s:o, s:o}", "family", rk_json_text(note->family),
+                            json_pack("{s:o, s:o, s:o, s:o*}", "family", rk_json_text(note->family),
                                       "source", rk_json_text(note->source), "summary",
-                                      rk_json_text(note->summary)));
+                                      rk_json_text(note->summary), "replay",
+                                      note->replay ? rk_json_text(note->replay) : NULL));
         json_decref(name);
     }
 }

@@ -32,8 +32,16 @@ function shellWord(word) {
     return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 }
 
+// The timeout follows the world size, since the line may end in the user's own command.
+function commandReplay(line, topology) {
+    return line.replace(/(dp=)?\{world\}/, (_, whole) =>
+        shellWord(whole ? topology : topology.replace(/^dp=/, "")) + report.replay_options);
+}
+
 // Each option with its value, so that a line can break between them.
 function replayPhrases(cell) {
+    const { replay } = caseOf(cell);
+    if (replay) return commandReplay(replay, cell.topology).split(/ (?=--)/);
     return [
         `rankle repro ${shellWord(cell.case)}`,
         `--topology ${shellWord(cell.topology)}`,

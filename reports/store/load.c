@@ -107,10 +107,12 @@ static void load_notes(loader *self) {
 
     run->cases =
         make_room(self, "SELECT count(*) FROM cases WHERE run_id = ?", sizeof(rk_case_note), &room);
-    start(self, "SELECT name, family, source, summary FROM cases WHERE run_id = ? ORDER BY name");
+    start(self,
+          "SELECT name, family, source, summary, replay FROM cases WHERE run_id = ? ORDER BY name");
     while (run->case_count < room && rk_sql_step(self->store, self->query))
-        run->cases[run->case_count++] = (rk_case_note){keep(self, 0, NULL), keep(self, 1, NULL),
-                                                       keep(self, 2, NULL), keep(self, 3, NULL)};
+        run->cases[run->case_count++] =
+            (rk_case_note){keep(self, 0, NULL), keep(self, 1, NULL), keep(self, 2, NULL),
+                           keep(self, 3, NULL), keep_optional(self, 4, NULL)};
 }
 
 // The columns of a sample.

@@ -38,7 +38,7 @@ static int64_t copy_rows(rk_store *target, const char *insert, rk_store *source,
 #define CELL_COLUMNS \
     "shard, case_name, variant, topology, backend, device, seed, sample, verdict, reason, " \
     "expected, unchecked, finding_kind, message, finding, timeline_id, seconds, " \
-    "compute_seconds, communication_seconds, bytes_moved"
+    "compute_seconds, communication_seconds, bytes_moved, not_checked"
 
 // `incoming` has a row for each shard of each source. In the rest, ?1 and ?2 name a source and one
 // of its runs, and `own` is that run's rows.
@@ -92,15 +92,18 @@ static const table_copy about_the_shard[] = {
      "DO UPDATE SET finished_at = ?6 WHERE finished_at IS NULL AND ?6 NOT NULL"},
     {"SELECT shard, name, value FROM environment" OF_THE_SHARD,
      "INSERT OR IGNORE INTO environment (shard, name, value, run_id) VALUES (?, ?, ?, ?)"},
-    {"SELECT name, family, source, summary FROM cases JOIN shards USING (run_id)" OF_THE_SHARD,
-     "INSERT OR IGNORE INTO cases (name, family, source, summary, run_id) VALUES (?, ?, ?, ?, ?)"},
+    {"SELECT name, family, source, summary, replay FROM cases JOIN shards USING (run_id)"
+     OF_THE_SHARD,
+     "INSERT OR IGNORE INTO cases (name, family, source, summary, replay, run_id) "
+     "VALUES (?, ?, ?, ?, ?, ?)"},
     {"SELECT * FROM timelines WHERE id IN (SELECT timeline_id FROM cells" OF_THE_SHARD ")",
      "INSERT OR IGNORE INTO timelines VALUES (?, ?)"},
 };
 static const table_copy its_samples = {
     "SELECT " CELL_COLUMNS " FROM cells" OF_THE_SHARD,
     "INSERT INTO cells (" CELL_COLUMNS ", run_id) "
-    "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"};
+    "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
+    "ON CONFLICT DO NOTHING"};
 // clang-format on
 
 // One run of one source, on its way in.

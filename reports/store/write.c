@@ -25,10 +25,17 @@ bool rk_store_begin_run(rk_store *store, const rk_run_header *header, rk_run_key
                     RK_TEXT(header->facts[i].name), RK_TEXT(header->facts[i].value));
     for (int i = 0; i < header->case_count; i++) {
         const rk_case_note *note = &header->cases[i];
-        rk_sql_once(store, "INSERT OR IGNORE INTO cases VALUES (?, ?, ?, ?, ?)", run,
+        rk_sql_once(store, "INSERT OR IGNORE INTO cases VALUES (?, ?, ?, ?, ?, ?)", run,
                     RK_TEXT(note->name), RK_TEXT(note->family), RK_TEXT(note->source),
-                    RK_TEXT(note->summary));
+                    RK_TEXT(note->summary), RK_TEXT(note->replay));
     }
+    return rk_sql_end(store);
+}
+
+bool rk_store_add_fact(rk_store *store, rk_run_key key, const char *name, const char *value) {
+    rk_sql_begin(store, RK_STORE_WRITE);
+    rk_sql_once(store, "INSERT OR IGNORE INTO environment VALUES (?, ?, ?, ?)",
+                RK_INTEGER(key.run_id), RK_INTEGER(key.shard), RK_TEXT(name), RK_TEXT(value));
     return rk_sql_end(store);
 }
 
@@ -56,7 +63,8 @@ static void insert_result(rk_store *store, sqlite3_stmt *insert, rk_run_key key,
                 RK_TEXT(finding), RK_IF(timeline, RK_INTEGER(timeline)), RK_REAL(result->seconds),
                 RK_IF(result->has_costs, RK_REAL(result->compute_seconds)),
                 RK_IF(result->has_costs, RK_REAL(result->communication_seconds)),
-                RK_IF(result->has_costs, RK_INTEGER(result->bytes_moved)));
+                RK_IF(result->has_costs, RK_INTEGER(result->bytes_moved)),
+                RK_TEXT(result->not_checked));
     rk_sql_step(store, insert);
     free(finding);
 }
@@ -65,13 +73,13 @@ bool rk_store_add_results(rk_store *store, rk_run_key key, const rk_result *resu
     rk_sql_begin(store, RK_STORE_WRITE);
     sqlite3_stmt *add_timeline =
         rk_sql_prepare(store, "INSERT OR IGNORE INTO timelines VALUES (?, ?)");
-    sqlite3_stmt *add_cell =
-        rk_sql_prepare(store, "INSERT INTO cells (run_id, shard, case_name, variant, topology, "
-                              "backend, device, seed, sample, verdict, "
-                              "reason, expected, unchecked, finding_kind, message, finding, "
-                              "timeline_id, seconds, compute_seconds, "
-                              "communication_seconds, bytes_moved) VALUES (?, ?, ?, ?, ?, ?, ?, ?, "
-                              "?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
+    sqlite3_stmt *add_cell = rk_sql_prepare(
+        store, "INSERT INTO cells (run_id, shard, case_name, variant, topology, "
+               "backend, device, seed, sample, verdict, "
+               "reason, expected, unchecked, finding_kind, message, finding, "
+               "timeline_id, seconds, compute_seconds, "
+               "communication_seconds, bytes_moved, not_checked) VALUES (?, ?, ?, ?, ?, "
+               "?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
     for (const rk_result *result = results; result < results + count; result++) {
         int64_t timeline = result->timeline ? id_of_timeline(result->timeline) : 0;
         if (timeline)

@@ -26,6 +26,9 @@ typedef struct {
 
 bool rk_store_begin_run(rk_store *store, const rk_run_header *header, rk_run_key *key);
 
+// One that only the cells could tell. Of two with one name, the first stays.
+bool rk_store_add_fact(rk_store *store, rk_run_key key, const char *name, const char *value);
+
 // Stores all of them or none.
 bool rk_store_add_results(rk_store *store, rk_run_key key, const rk_result *results, int count);
 

@@ -15,7 +15,8 @@
 static void a_plain_run_replays_every_case_and_stores_it(void **state) {
     rk_test_process process;
     RANKLE(&process, 0, "list", "--json");
-    rk_label cases = rk_label_of("%d", rk_test_occurrences(process.out, "\n"));
+    rk_label cases =
+        rk_label_of("%d", rk_test_occurrences(process.out, "\"runs_on\": \"runtime\""));
     rk_test_run(&process, 0, (rk_test_command){WORDS("run"), .folder = *state});
     int cells = rk_test_occurrences(process.err, "] pass ");
     assert_int_equal(rk_test_occurrences(process.err, "\n"), cells);

@@ -1,0 +1,206 @@
+#include "harness/case/command_file.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "reports/escape.h"
+
+#define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_."
+
+enum { DEFAULT_SHOWS_FROM = 2 };
+
+// Frees the memory with the file. NULL, with the failure noted, if there is none.
+static void *keep(rk_command_file *file, void *memory) {
+    if (memory && RK_PUSH(&file->owned, memory))
+        return memory;
+    free(memory);
+    rk_error_no_memory(&file->yaml.error);
+    return NULL;
+}
+
+// The items of one list and then of another, up to a NULL. Either may be absent.
+static const char *const *join(rk_command_file *file, rk_yaml_field first, rk_yaml_field second) {
+    rk_yaml *yaml = &file->yaml;
+    int before = rk_yaml_length(yaml, first);
+    int count = before + rk_yaml_length(yaml, second);
+    const char **words = keep(file, calloc(count + 1, sizeof *words));
+    for (int i = 0; words && i < count; i++)
+        words[i] = rk_yaml_text(yaml, i < before ? rk_yaml_item(yaml, first, i)
+                                                 : rk_yaml_item(yaml, second, i - before));
+    return words;
+}
+
+static void read_commands(rk_command_file *file, const yaml_node_t *root) {
+    rk_yaml *yaml = &file->yaml;
+    rk_yaml_field words = rk_yaml_required(yaml, root, "command");
+    if (words.node && !rk_yaml_is_list(words))
+        rk_yaml_fail(yaml, words.node,
+                     "'command' must be a list of words, such as [python3, train.py], since no "
+                     "shell reads it");
+    if (!rk_yaml_text(yaml, rk_yaml_item(yaml, words, 0))[0])
+        rk_yaml_fail(yaml, words.node, "'command' must start with a program");
+    rk_yaml_field faulty = rk_yaml_optional(yaml, root, "faulty");
+    if (faulty.node)
+        file->command.faulty = join(file, words, faulty);
+    file->command.fixed = join(file, words, rk_yaml_optional(yaml, root, "fixed"));
+}
+
+static int read_world(rk_yaml *yaml, rk_yaml_field field, int fallback) {
+    double world = rk_yaml_real(yaml, field, 1, RK_MAX_COMMAND_WORLD, fallback);
+    if (world != (int)world)
+        rk_yaml_fail(yaml, field.node, "'%s' must be a whole number, not %g", field.key, world);
+    return rk_yaml_integer(yaml, field, 1, fallback);
+}
+
+// Returns the largest.
+static int read_worlds(rk_command_file *file, rk_yaml_field worlds) {
+    rk_yaml *yaml = &file->yaml;
+    int count = rk_yaml_length(yaml, worlds);
+    if (count < 1 || count > RK_MAX_CASE_TOPOLOGIES)
+        rk_yaml_fail(yaml, worlds.node, "'worlds' must list from 1 to %d world sizes",
+                     RK_MAX_CASE_TOPOLOGIES);
+    int largest = 0;
+    for (int i = 0; i < count && !rk_yaml_failed(yaml); i++) {
+        int world = read_world(yaml, rk_yaml_item(yaml, worlds, i), 1);
+        file->subject.topologies[i] = keep(file, strdup(rk_label_of("dp=%d", world).text));
+        largest = world > largest ? world : largest;
+    }
+    return largest;
+}
+
+// A leak is not among them: it is measured in the runtime's own allocator.
+static rk_finding_kind read_finding(rk_yaml *yaml, rk_yaml_field field) {
+    const char *names[RK_LEAK - RK_CRASH + 1] = {0};
+    for (rk_finding_kind kind = RK_CRASH; kind < RK_LEAK; kind++)
+        names[kind - RK_CRASH] = rk_finding_kind_name(kind);
+    return RK_CRASH + rk_yaml_choice(yaml, field, names);
+}
+
+static void read_bug(rk_command_file *file, const yaml_node_t *root, int largest_world) {
+    rk_yaml *yaml = &file->yaml;
+    rk_yaml_field mentions = rk_yaml_optional(yaml, root, "mentions");
+    rk_yaml_field shows_from = rk_yaml_optional(yaml, root, "shows_from");
+    file->subject.finding = read_finding(yaml, rk_yaml_required(yaml, root, "finding"));
+    file->subject.mentions = mentions.node ? rk_yaml_text(yaml, mentions) : NULL;
+    file->command.shows_from = read_world(yaml, shows_from, DEFAULT_SHOWS_FROM);
+    if (file->command.shows_from > largest_world)
+        rk_yaml_fail(
+            yaml, shows_from.node ? shows_from.node : rk_yaml_optional(yaml, root, "worlds").node,
+            "the bug would never show: 'shows_from' is %d, and the largest of 'worlds' is %d",
+            file->command.shows_from, largest_world);
+}
+
+static void refuse_a_bug(rk_yaml *yaml, const yaml_node_t *root) {
+    static const char *const keys[] = {"finding", "shows_from", "mentions"};
+    for (int i = 0; i < RK_LENGTH(keys); i++) {
+        rk_yaml_field field = rk_yaml_optional(yaml, root, keys[i]);
+        if (field.node)
+            rk_yaml_fail(yaml, field.node,
+                         "'%s' describes the faulty variant, so it needs 'faulty', which may be []",
+                         field.key);
+    }
+}
+
+static void read_requirements(rk_command_file *file, rk_yaml_field modules) {
+    rk_yaml *yaml = &file->yaml;
+    for (int i = 0; i < rk_yaml_length(yaml, modules); i++) {
+        rk_yaml_field item = rk_yaml_item(yaml, modules, i);
+        const char *name = rk_yaml_text(yaml, item);
+        if (!name[0] || name[strspn(name, WORD_CHARACTERS)])
+            rk_yaml_fail(yaml, item.node, "'%.60s' is no name that Python could import", name);
+    }
+    if (rk_yaml_length(yaml, modules) > 0)
+    file->command.requires = join(file, modules, (rk_yaml_field){0});
+}
+
+static void read_case(rk_command_file *file, const char *path) {
+    static const char *const keys[] = {"summary",  "source",   "command",  "faulty",
+                                       "fixed",    "worlds",   "finding",  "shows_from",
+                                       "mentions", "requires", "no_check", NULL};
+    rk_yaml *yaml = &file->yaml;
+    const yaml_node_t *root = rk_yaml_open(yaml, path);
+    if (!root || !rk_yaml_is_mapping(yaml, root, "a case", keys))
+        return;
+    file->subject.summary = rk_yaml_text(yaml, rk_yaml_required(yaml, root, "summary"));
+    file->subject.source = rk_yaml_text(yaml, rk_yaml_optional(yaml, root, "source"));
+    read_commands(file, root);
+    int largest_world = read_worlds(file, rk_yaml_required(yaml, root, "worlds"));
+    if (file->command.faulty)
+        read_bug(file, root, largest_world);
+    else
+        refuse_a_bug(yaml, root);
+    read_requirements(file, rk_yaml_optional(yaml, root, "requires"));
+    rk_yaml_field checks = rk_yaml_optional(yaml, root, "no_check");
+    for (int i = 0; i < rk_yaml_length(yaml, checks); i++) {
+        rk_yaml_field check = {rk_yaml_item(yaml, checks, i).node, "check"};
+        file->command.checks_off |= 1U << rk_yaml_choice(yaml, check, RK_COMMAND_CHECK_NAMES);
+    }
+}
+
+static char *make_replay(const rk_command_file *file, const char *folder) {
+    char *line = NULL;
+    size_t size = 0;
+    FILE *stream = open_memstream(&line, &size);
+    if (!stream)
+        return NULL;
+    fprintf(stream, "rankle repro %s --topology dp={world}", file->subject.name);
+    if (file->provenance == RK_USERS_OWN) {
+        fputs(" --cases ", stream);
+        rk_write_shell_word(stream, folder);
+    }
+    fclose(stream);
+    return line;
+}
+
+static char *make_path(const char *folder, const char *name) {
+    char *path = NULL;
+    const char *slash = folder[strlen(folder) - 1] == '/' ? "" : "/";
+    return asprintf(&path, "%s%s%s", folder, slash, name) < 0 ? NULL : path;
+}
+
+// What follows from where the file lies.
+static rk_status place(rk_command_file *file, const char *folder, const char *name,
+                       rk_error *error) {
+    char *absolute = realpath(folder, NULL);
+    if (!absolute)
+        return rk_error_set(error, RK_INVALID, "cannot find %s: %s", folder, strerror(errno));
+    file->command.folder = keep(file, absolute);
+    file->command.file = keep(file, make_path(folder, name));
+    const char *stem = keep(file, strndup(name, strrchr(name, '.') - name));
+    if (!file->command.folder || !file->command.file || !stem)
+        return rk_error_no_memory(error);
+    if (stem[0] == '-' || stem[strspn(stem, WORD_CHARACTERS "-")])
+        return rk_error_set(error, RK_INVALID,
+                            "%s: a case takes its file's name, which must be of letters, digits, "
+                            "'.', '_' and '-', and not start with '-'",
+                            file->command.file);
+    file->subject.name = stem;
+    file->subject.family = strrchr(file->command.folder, '/') + 1;
+    file->command.replay = keep(file, make_replay(file, folder));
+    return file->command.replay ? RK_OK : rk_error_no_memory(error);
+}
+
+rk_status rk_command_file_open(rk_command_file **opened, const char *folder, const char *name,
+                               rk_provenance provenance, rk_error *error) {
+    rk_command_file *file = *opened = calloc(1, sizeof *file);
+    if (!file)
+        return rk_error_no_memory(error);
+    file->provenance = provenance;
+    file->subject.command = &file->command;
+    if (place(file, folder, name, error) != RK_OK)
+        return error->status;
+    read_case(file, file->command.file);
+    *error = file->yaml.error;
+    return error->status;
+}
+
+void rk_command_file_close(rk_command_file *file) {
+    if (!file)
+        return;
+    RK_EACH(memory, file->owned)
+        free(*memory);
+    free(file->owned.items);
+    rk_yaml_close(&file->yaml);
+    free(file);
+}

@@ -1,0 +1,25 @@
+// A command case's YAML file; docs/command-cases.md describes it. Every error names the file, and
+// the line if there is one.
+#pragma once
+
+#include "harness/case/command.h"
+#include "harness/text/yaml.h"
+
+// Whether a folder of cases is found without --cases.
+typedef enum { RK_SHIPPED, RK_USERS_OWN } rk_provenance;
+
+typedef struct {
+    rk_case subject;
+    rk_case_command command;
+    rk_provenance provenance;
+
+    // What those point into.
+    rk_yaml yaml;
+    RK_ARRAY(void *) owned;
+} rk_command_file;
+
+// `name` is the file's within the folder, with its ending. Close the file whether or not this
+// succeeds. Closing NULL does nothing.
+rk_status rk_command_file_open(rk_command_file **opened, const char *folder, const char *name,
+                               rk_provenance provenance, rk_error *error);
+void rk_command_file_close(rk_command_file *file);
