@@ -252,6 +252,15 @@ static void hostile_text_stays_text(void **state) {
     assert_nothing_overflows();
 }
 
+static void a_command_is_replayed_by_its_own_line(void **state) {
+    RUN(A_HANG, "--topology", "dp=2", "--timeout", "9");
+    rk_test_query(DATABASE, "UPDATE cases SET replay = 'rankle exec --world {world} -- a {world}'");
+    REPORT(0, "html");
+    rk_test_visit(PAGE, "", DESKTOP);
+    rk_test_click(".entry");
+    assert_text(".replay code", "rankle exec --world 2 --timeout 9 -- a {world}");
+}
+
 static void ten_thousand_cells_are_rendered_on_request(void **state) {
     RUN(A_HANG, "--topology", "pp=2");
     rk_test_query(DATABASE,
@@ -287,6 +296,7 @@ int main(void) {
         FOLDER_TEST(counterparts_share_a_column_unless_their_orders_cross),
         FOLDER_TEST(a_slowdown_is_told_with_its_history),
         FOLDER_TEST(hostile_text_stays_text),
+        FOLDER_TEST(a_command_is_replayed_by_its_own_line),
         FOLDER_TEST(ten_thousand_cells_are_rendered_on_request),
     };
     return cmocka_run_group_tests(tests, rk_test_browser_open, rk_test_browser_close);

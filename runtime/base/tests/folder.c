@@ -1,5 +1,6 @@
 #include "runtime/base/tests/folder.h"
 
+#include <ftw.h>
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,12 +28,16 @@ int rk_test_files_in(void **state) {
     return count;
 }
 
+static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *place) {
+    (void)facts;
+    (void)kind;
+    (void)place;
+    return remove(path);
+}
+
 int rk_test_folder_close(void **state) {
-    glob_t files = list_files(state);
-    for (size_t i = 0; i < files.gl_pathc; i++)
-        remove(files.gl_pathv[i]);
-    globfree(&files);
-    int status = remove(*state);
+    enum { OPEN_FOLDERS = 8 };
+    int status = nftw(*state, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
     free(*state);
     return status;
 }
