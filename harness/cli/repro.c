@@ -116,7 +116,7 @@ static const rk_case *choose_case(const rk_catalogue *catalogue, rk_words operan
     if (rk_select_cases(catalogue, operands.items, 1, &cases, error) == RK_OK) {
         chosen =
             cases.count == 1 ? cases.items[0] : rk_catalogue_find(catalogue, operands.items[0]);
-        if (!chosen)
+        if (!chosen && cases.count > 1)
             rk_error_set(error, RK_INVALID,
                          "'%s' matches %d cases, such as %s, and repro takes one",
                          operands.items[0], cases.count, cases.items[0]->name);
