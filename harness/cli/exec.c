@@ -1,0 +1,246 @@
+// A command line as a case of its own, with nothing but a fixed variant.
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "harness/cli/database.h"
+#include "harness/cli/explain.h"
+#include "harness/cli/recording.h"
+#include "harness/exec/warm.h"
+#include "harness/plan/topology_text.h"
+#include "harness/text/number.h"
+#include "reports/escape.h"
+
+typedef struct {
+    const rk_options *options;
+    rk_terminal terminal;
+    rk_label name;
+    rk_case subject;
+    rk_case_command command;
+    rk_words words;      // up to a NULL
+    char *line, *replay; // as a shell takes them
+    rk_matrix matrix;
+    const rk_pairing *smallest; // that had a finding
+} exec_state;
+
+// After its script, or else its program: "train" for `python -u tools/train.py`.
+static rk_label name_for(const char *const *words) {
+    const char *chosen = words[0];
+    for (const char *const *word = words + 1; *word && chosen == words[0]; word++) {
+        const char *ending = strrchr(*word, '.');
+        bool is_script = ending && (strcmp(ending, ".py") == 0 || strcmp(ending, ".sh") == 0);
+        if (is_script || strcmp(word[-1], "-m") == 0)
+            chosen = *word;
+    }
+    rk_label name = rk_label_of("%s", basename(chosen));
+    for (char *at = name.text; *at; at++)
+        if (!isalnum((unsigned char)*at) && !strchr("._-", *at))
+            *at = '_';
+    return name;
+}
+
+// With `options`, as the command that runs it again. NULL if memory ran out.
+static char *shell_line_of(const char *const *words, const rk_options *options) {
+    char *text = NULL;
+    size_t size = 0;
+    FILE *stream = open_memstream(&text, &size);
+    if (!stream)
+        return NULL;
+    if (options) {
+        fputs("rankle exec --world {world}", stream);
+        for (int i = 0; RK_COMMAND_CHECK_NAMES[i]; i++)
+            if (options->checks_off & 1U << i)
+                fprintf(stream, " --no-check %s", RK_COMMAND_CHECK_NAMES[i]);
+        fputs(options->given & RK_OPTION_WARM ? " --warm -- " : " -- ", stream);
+    }
+    for (const char *const *word = words; *word; word++) {
+        fputs(word > words ? " " : "", stream);
+        rk_write_shell_word(stream, *word);
+    }
+    fclose(stream);
+    return text;
+}
+
+static rk_status check_command(const rk_options *options, const char *const *words,
+                               rk_error *error) {
+    if (!words[0])
+        return rk_error_set(error, RK_INVALID,
+                            "exec needs a command: rankle exec --world 2,4 -- python train.py");
+    if (strcmp(basename(words[0]), "torchrun") == 0)
+        return rk_error_set(error, RK_INVALID,
+                            "exec starts the ranks itself; give it `python SCRIPT`, not torchrun");
+    if (!rk_is_runnable(words[0]))
+        return rk_error_set(error, RK_INVALID, "cannot run '%s': there is no such program%s",
+                            words[0], strchr(words[0], '/') ? "" : " on the PATH");
+    if ((options->given & RK_OPTION_WARM) && !rk_can_start_warm(words))
+        return rk_error_set(error, RK_INVALID,
+                            "--warm takes `python SCRIPT ...` or `python -m MODULE ...`");
+    return RK_OK;
+}
+
+static rk_status make_case(exec_state *self, rk_error *error) {
+    const rk_options *options = self->options;
+    bool has_room = true;
+    for (int i = 0; i <= options->operands.count; i++)
+        has_room = has_room && RK_PUSH(&self->words, i < options->operands.count
+                                                         ? options->operands.items[i]
+                                                         : NULL);
+    if (!has_room)
+        return rk_error_no_memory(error);
+    if (check_command(options, self->words.items, error) != RK_OK)
+        return error->status;
+    self->name = name_for(self->words.items);
+    self->line = shell_line_of(self->words.items, NULL);
+    self->replay = shell_line_of(self->words.items, options);
+    self->command = (rk_case_command){
+        .fixed = self->words.items, .checks_off = options->checks_off, .replay = self->replay};
+    self->subject = (rk_case){.name = self->name.text,
+                              .family = "exec",
+                              .summary = self->line,
+                              .source = "",
+                              .command = &self->command};
+    return self->line && self->replay ? RK_OK : rk_error_no_memory(error);
+}
+
+static rk_status read_worlds(const char *list, bool *wanted, rk_error *error) {
+    for (const char *item = list;; item++) {
+        int length = (int)strcspn(item, ",");
+        rk_label number = rk_label_of("%.*s", length, item);
+        int64_t size = 0;
+        if (!rk_parse_integer(number.text + strspn(number.text, " "), 1, RK_MAX_COMMAND_WORLD,
+                              &size))
+            return rk_error_set(error, RK_INVALID,
+                                "--world takes sizes from 1 to %d, such as 2,4, and not '%s'",
+                                RK_MAX_COMMAND_WORLD, list);
+        wanted[size] = true;
+        item += length;
+        if (!*item)
+            return RK_OK;
+    }
+}
+
+// The smallest world first.
+static rk_status make_matrix(exec_state *self, rk_error *error) {
+    bool wanted[RK_MAX_COMMAND_WORLD + 1] = {false};
+    if (read_worlds(self->options->world ? self->options->world : "2", wanted, error) != RK_OK)
+        return error->status;
+    if (!RK_PUSH(&self->matrix.plans,
+                 (rk_plan){.backend = RK_COMMAND_BACKEND, .device = RK_COMMAND_DEVICE}))
+        return rk_error_no_memory(error);
+    for (int size = 1; size <= RK_MAX_COMMAND_WORLD; size++) {
+        rk_topology topology;
+        if (wanted[size] &&
+            (rk_parse_topology(rk_label_of("dp=%d", size).text, &topology, error) != RK_OK ||
+             rk_plan_add(self->matrix.plans.items, &self->subject, &topology, RK_FIXED,
+                         (rk_seeds){0, 1}, error) != RK_OK))
+            return error->status;
+    }
+    rk_matrix_seal(&self->matrix, RK_WHOLE, 1);
+    return RK_OK;
+}
+
+static void tell(void *user, rk_cell cell, const rk_evidence *evidence, const rk_outcome *outcome) {
+    exec_state *self = user;
+    const rk_terminal *terminal = &self->terminal;
+    const rk_finding *finding = &outcome->examination.finding;
+    bool has_run = outcome->verdict != RK_VERDICT_ERROR;
+    printf("%s%s: ", terminal->bold, rk_count_label(cell.pairing->topology.dp, "rank").text);
+    if (finding->kind != RK_NO_FINDING)
+        printf("%s%s in step %d", terminal->red, rk_finding_kind_name(finding->kind),
+               finding->step);
+    else
+        printf("%s%s", has_run ? terminal->green : terminal->yellow,
+               has_run ? "clean" : "could not be run");
+    printf("%s (%.1f s)\n", terminal->plain, outcome->seconds);
+    if (has_run)
+        rk_explain(terminal, &evidence->job, &outcome->examination);
+    else
+        rk_print_paragraph(terminal, "", 2, outcome->reason);
+    if (finding->kind == RK_REPLICA_DIVERGENCE || finding->kind == RK_REFERENCE_DIVERGENCE)
+        printf("\n  If that is by design, add --no-check %s.\n",
+               finding->kind == RK_REPLICA_DIVERGENCE ? "replicas" : "reference");
+    rk_explain_command(terminal, outcome);
+    putchar('\n');
+    fflush(stdout);
+    if (finding->kind != RK_NO_FINDING && !self->smallest)
+        self->smallest = cell.pairing;
+}
+
+static void print_ending(const exec_state *self, const rk_recording *recording) {
+    if (self->smallest) {
+        printf("The smallest world size that shows it is %d. Rerun it with:\n  ",
+               self->smallest->topology.dp);
+        rk_write_replay(stdout, rk_invocation_of(self->options, self->matrix.plans.items),
+                        self->name.text, self->replay, self->smallest->topology_text, 0);
+        putchar('\n');
+    }
+    printf("Stored as run %" PRId64 " of %s\n", recording->run_id, recording->database);
+}
+
+static rk_status run_once(exec_state *self, rk_exec_session *session, rk_exit_code *code,
+                          rk_error *error) {
+    bool json = self->options->given & RK_OPTION_JSON;
+    rk_recording recording = {
+        .options = self->options,
+        .matrix = &self->matrix,
+        .database = rk_database_of(self->options),
+        .is_untimed = true,
+        .exec = session,
+        .inspect = json ? NULL : tell,
+        .announce = json ? rk_announce_as_json : NULL,
+        .user = self,
+    };
+    self->smallest = NULL;
+    rk_status status = rk_record_run(&recording, error);
+    if (status == RK_OK && !json)
+        print_ending(self, &recording);
+    *code = rk_exit_code_of(&recording.tally);
+    return status;
+}
+
+// Only a person at a terminal is asked.
+static bool is_wanted_again(const exec_state *self, const rk_exec_session *session) {
+    if ((self->options->given & (RK_OPTION_WARM | RK_OPTION_JSON)) != RK_OPTION_WARM ||
+        !self->terminal.interactive || tcgetpgrp(STDIN_FILENO) != getpgrp())
+        return false;
+    printf("\n%sPress Enter to run it again, or Ctrl-D to leave.%s\n", self->terminal.dim,
+           self->terminal.plain);
+    fflush(stdout);
+    return rk_exec_await_enter(session);
+}
+
+static rk_status exec(const rk_options *options, rk_exit_code *code, rk_error *error) {
+    exec_state self = {.options = options, .terminal = rk_terminal_for(stdout)};
+    rk_exec_session *session = NULL;
+    rk_status status = make_case(&self, error);
+    if (status == RK_OK)
+        status = make_matrix(&self, error);
+    if (status == RK_OK)
+        status = rk_exec_open(&session, rk_exec_settings_of(options), error);
+    if (status == RK_OK)
+        status = run_once(&self, session, code, error);
+    while (status == RK_OK && is_wanted_again(&self, session))
+        status = run_once(&self, session, code, error);
+    rk_exec_close(session);
+    rk_matrix_close(&self.matrix);
+    free(self.words.items);
+    free(self.line);
+    free(self.replay);
+    return status;
+}
+
+const rk_command rk_exec_command = {
+    .name = "exec",
+    .operands = "[OPTION...] -- COMMAND...",
+    .summary = "Point the checks at your own PyTorch job",
+    .description = "Runs the command on each number of ranks, with torchrun's environment. It "
+                   "explains a hang,\ncompares replicas with each other and with a run on one "
+                   "rank, and exits 1 on a finding.",
+    .examples = "  rankle exec --world 2,4 -- python train.py\n"
+                "  rankle exec --warm --no-check reference -- python train.py --steps 20\n",
+    .options = RK_OPTION_WORLD | RK_OPTION_NO_CHECK | RK_OPTION_WARM | RK_OPTION_LOGS |
+               RK_OPTION_TIMEOUT | RK_OPTION_DB | RK_OPTION_JSON,
+    .run = exec,
+};
