@@ -1,0 +1,84 @@
+// The user's own lines among an entry's frames, which come innermost first.
+#include <inttypes.h>
+#include <string.h>
+
+#include "harness/dumps/fields.h"
+
+typedef enum { FRAMEWORK, LIBRARY, USER } owner;
+
+static bool contains(const rk_value *text, const char *part) {
+    return memmem(text->text, text->count, part, strlen(part)) != NULL;
+}
+
+// Dumps that are passed on often have their paths cut to base names.
+static bool is_bare_torch_file(const rk_value *file, const rk_value *function) {
+    static const char *const files[] = {"distributed_c10d.py", "c10d_logger.py", "module.py",
+                                        "_tensor.py",          "_functions.py",  "function.py",
+                                        "_contextlib.py",      "_ops.py"};
+    static const char *const common_files[] = {"distributed.py", "utils.py", "graph.py",
+                                               "__init__.py", "batchnorm.py"};
+    for (int i = 0; i < RK_LENGTH(files); i++)
+        if (rk_value_says(file, files[i]))
+            return true;
+    bool is_inner = function && function->kind == RK_VALUE_TEXT && function->count > 0 &&
+                    (function->text[0] == '_' || rk_value_says(function, "forward") ||
+                     rk_value_says(function, "backward"));
+    for (int i = 0; is_inner && i < RK_LENGTH(common_files); i++)
+        if (rk_value_says(file, common_files[i]))
+            return true;
+    return false;
+}
+
+static owner owner_of(const rk_value *file, const rk_value *function) {
+    if (contains(file, "-packages/"))
+        return contains(file, "-packages/torch/") ? FRAMEWORK : LIBRARY;
+    // A build from source, Python's own files, and the frames of C++.
+    static const char *const marks[] = {"/torch/distributed/",
+                                        "/torch/nn/",
+                                        "/torch/autograd/",
+                                        "/torch/utils/",
+                                        "/torch/_",
+                                        "/lib/python3",
+                                        "<frozen ",
+                                        "??",
+                                        ".cpp"};
+    for (int i = 0; i < RK_LENGTH(marks); i++)
+        if (contains(file, marks[i]))
+            return FRAMEWORK;
+    return is_bare_torch_file(file, function) ? FRAMEWORK : USER;
+}
+
+static void write_line(const rk_value *frame, rk_label *label) {
+    if (!frame)
+        return;
+    enum { ROOM_FOR_LINE = 22 };
+    rk_value_copy_text(rk_value_field(frame, "filename"), label->text,
+                       sizeof label->text - ROOM_FOR_LINE);
+    rk_text_append(label->text, sizeof label->text, ":%" PRId64,
+                   rk_dump_integer(rk_value_field(frame, "line"), 0));
+}
+
+void rk_read_place(rk_dump *dump, const rk_value *frames, rk_place *place) {
+    enum { MOST_FRAMES = 256, LONGEST_PATH = 4096 };
+    memset(place, 0, sizeof *place);
+    const rk_value *found[USER + 1][2] = {0}; // each owner's innermost two
+    for (int i = 0; i < rk_value_length(frames) && i < MOST_FRAMES && !found[USER][1]; i++) {
+        const rk_value *frame = rk_dump_visit(dump, rk_value_at(frames, i));
+        const rk_value *file = rk_value_field(frame, "filename");
+        if (!file || file->kind != RK_VALUE_TEXT || !file->count || file->count > LONGEST_PATH)
+            continue;
+        owner whose = owner_of(file, rk_value_field(frame, "name"));
+        if (!found[whose][1])
+            found[whose][found[whose][0] != NULL] = frame;
+        if (whose != FRAMEWORK || found[USER][0] || found[LIBRARY][0] || place->through[0])
+            continue;
+        if (contains(file, "/parallel/distributed.py") || rk_value_says(file, "distributed.py"))
+            rk_text_copy(place->through, sizeof place->through, "DDP");
+        else if (contains(file, "/fsdp/"))
+            rk_text_copy(place->through, sizeof place->through, "FSDP");
+    }
+    // A program that is itself installed has only a library's frames.
+    owner best = found[USER][0] ? USER : LIBRARY;
+    write_line(found[best][0], &place->line);
+    write_line(found[best][1], &place->caller);
+}
