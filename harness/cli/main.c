@@ -10,8 +10,8 @@
 #include "reports/escape.h"
 
 static const rk_command *const commands[] = {
-    &rk_list_command,  &rk_repro_command, &rk_run_command,   &rk_report_command,
-    &rk_merge_command, &rk_train_command, &rk_doctor_command};
+    &rk_list_command,  &rk_repro_command, &rk_run_command,      &rk_report_command,
+    &rk_merge_command, &rk_train_command, &rk_diagnose_command, &rk_doctor_command};
 
 static const rk_rank_program *const rank_programs[] = {&rk_cell_program, &rk_training_program,
                                                        &rk_probe_program, NULL};
@@ -21,7 +21,7 @@ static void print_overview(FILE *stream) {
           "Usage: rankle COMMAND [OPTION...]\n\nCommands:\n",
           stream);
     for (int i = 0; i < RK_LENGTH(commands); i++)
-        fprintf(stream, "  %-7s %s\n", commands[i]->name, commands[i]->summary);
+        fprintf(stream, "  %-8s %s\n", commands[i]->name, commands[i]->summary);
     fputs("\nExamples:\n"
           "  rankle repro pipeline-receive-before-drain\n"
           "  rankle run sync-batchnorm --topology dp=6,bn=3\n"

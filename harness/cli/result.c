@@ -6,7 +6,7 @@
 
 #include "harness/timeline/timeline.h"
 
-static json_t *finding_json(const rk_finding *finding) {
+json_t *rk_finding_json(const rk_finding *finding) {
     if (finding->kind == RK_NO_FINDING)
         return NULL;
     json_t *ranks = json_array();
@@ -48,7 +48,7 @@ bool rk_make_result(rk_result *result, rk_cell cell, const char *backend, const 
         .sample = cell.sample,
         .verdict = rk_verdict_name(outcome->verdict),
         .expected = expected == RK_NO_FINDING ? NULL : rk_finding_kind_name(expected),
-        .finding = finding_json(&outcome->examination.finding),
+        .finding = rk_finding_json(&outcome->examination.finding),
         .reason = passed ? NULL : strdup(outcome->reason),
         .timeline = rk_timeline_of(&evidence->job, &outcome->examination.finding),
         .seconds = outcome->seconds,

@@ -9,3 +9,6 @@
 bool rk_make_result(rk_result *result, rk_cell cell, const char *backend, const char *device,
                     const rk_evidence *evidence, const rk_outcome *outcome);
 void rk_release_result(rk_result *result);
+
+// NULL for no finding. The caller owns it.
+json_t *rk_finding_json(const rk_finding *finding);
