@@ -14,11 +14,11 @@ typedef struct {
     const char *name;
     const char *operands; // as the usage line shows them; NULL for none
     const char *summary, *description, *examples;
-    unsigned options; // of rk_option
+    rk_option options;
 
     // Either fails with an error, which decides the exit code, or sets the code itself.
     rk_status (*run)(const rk_options *options, rk_exit_code *code, rk_error *error);
 } rk_command;
 
-extern const rk_command rk_list_command, rk_repro_command, rk_run_command, rk_report_command,
-    rk_merge_command, rk_train_command, rk_diagnose_command, rk_doctor_command;
+extern const rk_command rk_list_command, rk_repro_command, rk_run_command, rk_exec_command,
+    rk_report_command, rk_merge_command, rk_train_command, rk_diagnose_command, rk_doctor_command;

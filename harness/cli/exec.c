@@ -25,7 +25,7 @@ typedef struct {
     const rk_pairing *smallest; // that had a finding
 } exec_state;
 
-// After its script, or else its program: "train" for `python -u tools/train.py`.
+// After its script, or else its program: "train.py" for `python -u tools/train.py`.
 static rk_label name_for(const char *const *words) {
     const char *chosen = words[0];
     for (const char *const *word = words + 1; *word && chosen == words[0]; word++) {
@@ -84,9 +84,9 @@ static rk_status make_case(exec_state *self, rk_error *error) {
     const rk_options *options = self->options;
     bool has_room = true;
     for (int i = 0; i <= options->operands.count; i++)
-        has_room = has_room && RK_PUSH(&self->words, i < options->operands.count
-                                                         ? options->operands.items[i]
-                                                         : NULL);
+        has_room =
+            has_room &&
+            RK_PUSH(&self->words, i < options->operands.count ? options->operands.items[i] : NULL);
     if (!has_room)
         return rk_error_no_memory(error);
     if (check_command(options, self->words.items, error) != RK_OK)

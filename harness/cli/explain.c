@@ -193,7 +193,8 @@ void rk_explain(const rk_terminal *terminal, const rk_job_record *job,
                 const rk_examination *examination) {
     const rk_finding *finding = &examination->finding;
     if (finding->kind == RK_NO_FINDING) {
-        print_agreement(terminal, examination);
+        if (examination->compared > 0 || !job->is_foreign)
+            print_agreement(terminal, examination);
         return;
     }
     rk_print_paragraph(terminal, "", INDENT, finding->message);
@@ -204,9 +205,20 @@ void rk_explain(const rk_terminal *terminal, const rk_job_record *job,
     if (finding->kind == RK_ERROR || finding->kind == RK_LEAK)
         print_retries(terminal, job, finding);
     bool explains_waits = finding->kind == RK_DEADLOCK || finding->kind == RK_COLLECTIVE_MISMATCH ||
-                          finding->kind == RK_ERROR;
+                          finding->kind == RK_ERROR ||
+                          (job->is_foreign && finding->kind == RK_TIMEOUT);
     if (explains_waits && is_anyone_waiting(job))
         print_ranks(terminal, job, finding);
     if (finding->is_cycle)
         print_cycle(terminal, finding);
+}
+
+void rk_explain_command(const rk_terminal *terminal, const rk_outcome *outcome) {
+    enum { NOTE_WIDTH = 15 };
+    if (outcome->logs[0] && outcome->examination.finding.kind != RK_NO_FINDING)
+        fputc('\n', terminal->stream);
+    if (outcome->not_checked[0])
+        rk_print_paragraph(terminal, "  Not checked", NOTE_WIDTH, outcome->not_checked);
+    if (outcome->logs[0])
+        rk_print_paragraph(terminal, "  Logs", NOTE_WIDTH, outcome->logs);
 }

@@ -10,8 +10,9 @@
 #include "reports/escape.h"
 
 static const rk_command *const commands[] = {
-    &rk_list_command,  &rk_repro_command, &rk_run_command,      &rk_report_command,
-    &rk_merge_command, &rk_train_command, &rk_diagnose_command, &rk_doctor_command};
+    &rk_list_command,  &rk_repro_command,    &rk_run_command,
+    &rk_exec_command,  &rk_report_command,   &rk_merge_command,
+    &rk_train_command, &rk_diagnose_command, &rk_doctor_command};
 
 static const rk_rank_program *const rank_programs[] = {&rk_cell_program, &rk_training_program,
                                                        &rk_probe_program, NULL};
@@ -25,15 +26,16 @@ static void print_overview(FILE *stream) {
     fputs("\nExamples:\n"
           "  rankle repro pipeline-receive-before-drain\n"
           "  rankle run sync-batchnorm --topology dp=6,bn=3\n"
+          "  rankle exec --world 2,4 -- python train.py\n"
           "  rankle report --baseline previous --out report.html\n\n"
           "`rankle COMMAND --help` says more.\n",
           stream);
 }
 
 static void print_help(const rk_command *command) {
-    printf("Usage: rankle %s %s%s[OPTION...]\n\n%s\n\nOptions:\n", command->name,
-           command->operands ? command->operands : "", command->operands ? " " : "",
-           command->description);
+    const char *operands = command->operands ? command->operands : "";
+    printf("Usage: rankle %s%s%s%s\n\n%s\n\nOptions:\n", command->name, operands[0] ? " " : "",
+           operands, strstr(operands, "[OPTION...]") ? "" : " [OPTION...]", command->description);
     rk_print_options(stdout, command->options);
     printf("\nExamples:\n%s", command->examples);
 }

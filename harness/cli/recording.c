@@ -97,7 +97,8 @@ static rk_status on_cell(void *user, rk_cell cell, const rk_evidence *evidence,
         return rk_error_no_memory(error);
     }
     trace_cell(state, &result, evidence, &outcome);
-    return commit_if_due(state, error);
+    // A command's next cell takes seconds, and nothing ticks meanwhile.
+    return cell.pairing->subject->command ? commit(state, error) : commit_if_due(state, error);
 }
 
 // In a matrix of several platforms, an option goes to those that it is for.
@@ -140,9 +141,7 @@ static rk_status prepare_commands(recording_state *state, const rk_plan *plan,
     *platform = (rk_platform){.backend = plan->backend, .device = plan->device};
     if (state->recording->exec || state->own_exec)
         return RK_OK;
-    rk_exec_settings settings = {.logs = options->logs ? options->logs : RK_DEFAULT_LOGS,
-                                 .warm = options->given & RK_OPTION_WARM};
-    return rk_exec_open(&state->own_exec, settings, error);
+    return rk_exec_open(&state->own_exec, rk_exec_settings_of(options), error);
 }
 
 // Only once the database exists can another name for it be told.
@@ -293,6 +292,18 @@ rk_invocation rk_invocation_of(const rk_options *options, const rk_plan *plan) {
         .mpirun_arguments = choice.placement.arguments,
         .mpirun_argument_count = choice.placement.argument_count,
     };
+}
+
+rk_exec_settings rk_exec_settings_of(const rk_options *options) {
+    return (rk_exec_settings){.logs = options->logs ? options->logs : RK_DEFAULT_LOGS,
+                              .warm = options->given & RK_OPTION_WARM};
+}
+
+void rk_announce_as_json(void *user, const rk_plan *plan, rk_cell cell, const rk_result *result) {
+    (void)user;
+    (void)plan;
+    (void)cell;
+    rk_print_json_line(stdout, rk_result_json(result));
 }
 
 const char *rk_replay_of(const rk_case *subject) {

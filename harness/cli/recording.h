@@ -33,6 +33,11 @@ rk_status rk_record_run(rk_recording *recording, rk_error *error);
 // For replaying a cell of this plan.
 rk_invocation rk_invocation_of(const rk_options *options, const rk_plan *plan);
 
+rk_exec_settings rk_exec_settings_of(const rk_options *options);
+
+// An `announce` that prints each cell on a line of standard output.
+void rk_announce_as_json(void *user, const rk_plan *plan, rk_cell cell, const rk_result *result);
+
 // A command's line for rk_write_replay; NULL for any other case.
 const char *rk_replay_of(const rk_case *subject);
 

@@ -7,7 +7,7 @@
 #include "harness/plan/topology_text.h"
 #include "reports/escape.h"
 
-enum { LABEL_WIDTH = 11, NOTE_WIDTH = 15 };
+enum { LABEL_WIDTH = 11 };
 
 static bool has_faulty_variant(const rk_case *subject) {
     return !subject->command || subject->command->faulty;
@@ -90,17 +90,7 @@ static void tell(void *user, rk_cell cell, const rk_evidence *evidence, const rk
         rk_print_paragraph(terminal, "", 2, outcome->reason);
     if (outcome->verdict == RK_VERDICT_PASS || outcome->verdict == RK_VERDICT_FAIL)
         rk_explain(terminal, &evidence->job, &outcome->examination);
-    if (outcome->not_checked[0])
-        rk_print_paragraph(terminal, "  Not checked", NOTE_WIDTH, outcome->not_checked);
-    if (outcome->logs[0])
-        rk_print_paragraph(terminal, "  Logs", NOTE_WIDTH, outcome->logs);
-}
-
-static void print_json(void *user, const rk_plan *plan, rk_cell cell, const rk_result *result) {
-    (void)user;
-    (void)plan;
-    (void)cell;
-    rk_print_json_line(stdout, rk_result_json(result));
+    rk_explain_command(terminal, outcome);
 }
 
 // A case's exact name comes before a family's. NULL after a failure.
@@ -166,7 +156,7 @@ static rk_status repro(const rk_options *options, rk_exit_code *code, rk_error *
         .database = options->db,
         .workers = 1,
         .inspect = json ? NULL : tell,
-        .announce = json ? print_json : NULL,
+        .announce = json ? rk_announce_as_json : NULL,
         .user = &terminal,
     };
     rk_catalogue catalogue;

@@ -193,8 +193,6 @@ rk_status rk_exec_plan(rk_exec_session *session, const rk_launch *launch, rk_err
         status = try_cell(&self, launch, error);
         rk_evidence_close(&self.evidence);
         rk_transcript_close(&self.transcript);
-        if (status == RK_OK && launch->tick)
-            status = launch->tick(launch->user, error);
     }
     for (int i = 0; i < RK_LENGTH(references); i++)
         rk_references_close(&references[i]);

@@ -19,8 +19,8 @@ typedef struct rk_exec_session rk_exec_session;
 rk_status rk_exec_open(rk_exec_session **session, rk_exec_settings settings, rk_error *error);
 void rk_exec_close(rk_exec_session *session);
 
-// As rk_launch_plan, for a plan of commands. The launch's platform and workers are not used, and a
-// timeout of 0 is none. A cell's world size is its topology's.
+// As rk_launch_plan, for a plan of commands. The launch's platform, workers and tick are not used,
+// and a timeout of 0 is none. A cell's world size is its topology's.
 rk_status rk_exec_plan(rk_exec_session *session, const rk_launch *launch, rk_error *error);
 
 // Whether a line came on standard input, and not its end or a signal.

@@ -11,6 +11,7 @@ import contextlib
 import ctypes
 import gc
 import importlib
+import io
 import json
 import os
 import runpy
@@ -43,32 +44,33 @@ def become_rank(request: dict[str, Any], supervisor: int) -> None:
     rankle_probe.install()
 
 
-def run_program(words: list[str]) -> int:
-    """As Python would, given these arguments. Returns the exit status."""
+def run_program(words: list[str]) -> NoReturn:
+    """As Python would, given these arguments. Its objects live until the process ends."""
     try:
         if words[0] == "-m":
             sys.argv, sys.path[0] = words[1:], os.getcwd()
-            runpy.run_module(words[1], run_name="__main__", alter_sys=True)
+            _variables = runpy.run_module(words[1], run_name="__main__", alter_sys=True)
         else:
             sys.argv, sys.path[0] = words, os.path.dirname(os.path.realpath(words[0]))
-            runpy.run_path(words[0], run_name="__main__")
+            _variables = runpy.run_path(words[0], run_name="__main__")
     except SystemExit as stop:
         if stop.code is None or isinstance(stop.code, int):
-            return stop.code or 0
+            leave(stop.code or 0)
         print(stop.code, file=sys.stderr)
-        return 1
+        leave(1)
     except BaseException as error:
         sys.excepthook(type(error), error, error.__traceback__)
-        return 1
-    return 0
+        leave(1)
+    leave(0)
 
 
 def leave(status: int) -> NoReturn:
     """Does what a program may count on at its end, and spares the rest: unloading torch is slow."""
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
-    gc.collect()
-    for stream in sys.stdout, sys.stderr:
+    files = io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom
+    streams = [thing for thing in gc.get_objects() if type(thing) in files]
+    for stream in [*streams, sys.stdout, sys.stderr]:
         with contextlib.suppress(OSError, ValueError):
             stream.flush()
     os._exit(status)
@@ -91,7 +93,7 @@ def serve() -> None:
             os.write(0, b"%d\n" % rank)
             os._exit(0)
         become_rank(request, supervisor)
-        leave(run_program(request["words"]))
+        run_program(request["words"])
 
 
 if __name__ == "__main__":
