@@ -51,6 +51,10 @@ static bool is_shared_out(pair runs, const char *name) {
     return agrees;
 }
 
+static bool has_data(const rk_transcript *transcript, int rank, int step) {
+    return json_is_integer(condition(transcript, rank, step, "inputs"));
+}
+
 static uint64_t inputs_of(const rk_transcript *transcript, int step) {
     uint64_t sum = 0;
     for (int rank = 0; rank < transcript->world_size; rank++)
@@ -58,12 +62,29 @@ static uint64_t inputs_of(const rk_transcript *transcript, int step) {
     return sum & INPUT_BITS;
 }
 
+// A rank that is given no data is a later stage, and one rank has no twin of its parameters.
+static bool do_stages_share_a_name(pair runs) {
+    for (int first = 0; first < runs.job->world_size; first++)
+        for (int later = 0; later < runs.job->world_size; later++) {
+            if (!has_data(runs.job, first, runs.step) || has_data(runs.job, later, runs.step))
+                continue;
+            const char *key = NULL;
+            json_t *value = NULL;
+            json_object_foreach(condition(runs.job, later, runs.step, "values"), key, value)
+                if (json_object_get(condition(runs.job, first, runs.step, "values"), key))
+                    return true;
+        }
+    return false;
+}
+
 static const char *difference_between(pair runs) {
     if (!is_sampled(runs.one_rank, runs.step))
         return "one rank takes fewer steps";
     if (!is_shared_out(runs, "values") || !is_shared_out(runs, "origins"))
         return "one rank starts from other parameters: they are sharded, or there is no seed";
-    if (!json_is_integer(condition(runs.one_rank, 0, runs.step, "inputs")))
+    if (do_stages_share_a_name(runs))
+        return "the pipeline's stages are more than the model of one rank";
+    if (!has_data(runs.one_rank, 0, runs.step))
         return "no module was given the data, so the batches cannot be compared";
     if (inputs_of(runs.job, runs.step) != inputs_of(runs.one_rank, runs.step))
         return "the ranks' batches together are not the batch of one rank";
@@ -74,15 +95,15 @@ static const char *difference_between(pair runs) {
 
 int rk_like_steps(const rk_transcript *job, const rk_transcript *one_rank, const char **reason) {
     int sampled = rk_sampled_steps(job);
+    int steps = 0;
     *reason = NULL;
-    // Draws between steps show only from the second step on, and the first had its own.
-    for (int step = 0; step < sampled && is_sampled(one_rank, step); step++)
+    while (steps < sampled && !(*reason = difference_between((pair){job, one_rank, steps})))
+        steps++;
+    // Draws between steps show only from the second step on, but the first will have had its own.
+    for (int step = 0; steps > 0 && step < sampled && is_sampled(one_rank, step); step++)
         if (!is_same_everywhere((pair){job, one_rank, step}, "random")) {
             *reason = "the ranks draw other random numbers than one rank does";
             return 0;
         }
-    int steps = 0;
-    while (steps < sampled && !(*reason = difference_between((pair){job, one_rank, steps})))
-        steps++;
     return steps;
 }
