@@ -2,9 +2,10 @@
 # make run    installs what is missing, builds, and replays every case into rankle.db, and writes report.html
 # make test   installs what is missing, builds, and runs the tests
 # make test-gpu  runs the GPU tests on this machine's GPUs; `make test` runs them on stand-ins
+# make test-torch  sets up PyTorch in build/torch, and runs the tests that need it
 # make dist   packs the program, its libraries and the GPU tests into an archive
-# make lint   checks formatting and runs clang-tidy; `make format` applies the formatting
-# make bench  measures the figures of docs/performance.md
+# make lint   checks formatting, and runs clang-tidy, ruff and mypy; `make format` applies the formatting
+# make bench  measures the figures of docs/performance.md, and `make bench-torch` those of exec
 #
 # SANITIZE=1 builds with AddressSanitizer and UBSan, in build/sanitize.
 
@@ -42,9 +43,10 @@ TEST_CASES := $(filter harness/tests/cases/%,$(IN_TESTS))
 TEST_SUPPORT := $(filter-out $(TESTS) $(TEST_CASES) runtime/tests/stand-in/%,$(IN_TESTS))
 
 objects = $(patsubst %,$(BUILD)/objects/%.o,$(basename $(1)))
-TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(TESTS))
+TORCH_TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(filter %_torch_test.c,$(TESTS)))
+TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(filter-out %_torch_test.c,$(TESTS)))
 
-.PHONY: all run test test-programs lint format bench clean check-packages FORCE
+.PHONY: all run test test-torch bench-torch test-programs lint format bench clean check-packages FORCE
 .SECONDARY:
 
 all: $(BUILD)/rankle $(PLUGINS)
@@ -62,6 +64,13 @@ test:
 	@$(MAKE) $(JOBS) test-programs
 	@ci/run-tests $(BUILD) $(TEST_PROGRAMS)
 
+WITH_TORCH := PATH="$(CURDIR)/build/torch/bin:$$PATH"
+test-torch:
+	@ci/packages install build test
+	@ci/python-env torch build/torch
+	@$(MAKE) $(JOBS) all $(TORCH_TEST_PROGRAMS)
+	@$(WITH_TORCH) ci/run-tests $(BUILD) $(TORCH_TEST_PROGRAMS)
+
 test-programs: $(BUILD)/rankle $(PLUGINS) $(BUILD)/rankle-with-test-cases stand-ins $(TEST_PROGRAMS)
 
 lint:
@@ -69,6 +78,10 @@ lint:
 	@clang-format --dry-run --Werror $(FILES)
 	@$(MAKE) $(JOBS) $(patsubst %,$(BUILD)/tidy/%.ok,$(basename $(SOURCES)))
 	shellcheck .ci/run $(filter-out %.yaml %.yml,$(wildcard ci/*)) harness/cluster/tests/two-hosts
+	@ci/python-env lint build/lint
+	build/lint/bin/ruff check
+	build/lint/bin/ruff format --check harness
+	build/lint/bin/mypy
 	ci/check-workflow
 	ci/check-layers
 
@@ -79,6 +92,12 @@ bench:
 	@ci/packages install build mpi bench
 	@$(MAKE) $(JOBS) all
 	@ci/bench $(BUILD)/rankle
+
+bench-torch:
+	@ci/packages install build bench
+	@ci/python-env torch build/torch
+	@$(MAKE) $(JOBS) all
+	@$(WITH_TORCH) ci/bench-torch $(BUILD)/rankle
 
 clean:
 	rm -rf build
