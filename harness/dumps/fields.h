@@ -4,6 +4,14 @@
 #include "harness/dumps/dumps.h"
 #include "harness/dumps/value.h"
 
+enum { RK_KNOWN_FRAMES = 1021 };
+
+typedef struct {
+    const rk_value *frame;
+    int owner;           // of its code: PyTorch, a library or the user
+    const char *wrapper; // "DDP" or "FSDP" if it is in one, or NULL
+} rk_known_frame;
+
 // One rank's dump, while it is read.
 typedef struct {
     rk_dump_reader *reader;
@@ -15,6 +23,7 @@ typedef struct {
     // allowance that follows the file's size.
     int64_t allowance;
     rk_error *error;
+    rk_known_frame frames[RK_KNOWN_FRAMES]; // a cache, by address
 } rk_dump;
 
 // Pays for a walk over the value. Gives NULL once the allowance is spent.

@@ -58,24 +58,35 @@ static void write_line(const rk_value *frame, rk_label *label) {
                    rk_dump_integer(rk_value_field(frame, "line"), 0));
 }
 
+// A pickle shares its frames among all its entries, so each is looked at about once.
+static const rk_known_frame *know_frame(rk_dump *dump, const rk_value *frame) {
+    enum { LONGEST_PATH = 4096 };
+    rk_known_frame *known = &dump->frames[(uintptr_t)frame / sizeof *frame % RK_KNOWN_FRAMES];
+    if (known->frame == frame)
+        return known;
+    *known = (rk_known_frame){.frame = frame, .owner = FRAMEWORK};
+    const rk_value *file = rk_value_field(rk_dump_visit(dump, frame), "filename");
+    if (!file || file->kind != RK_VALUE_TEXT || !file->count || file->count > LONGEST_PATH)
+        return known;
+    known->owner = owner_of(file, rk_value_field(frame, "name"));
+    if (contains(file, "/parallel/distributed.py") || rk_value_says(file, "distributed.py"))
+        known->wrapper = "DDP";
+    else if (contains(file, "/fsdp/"))
+        known->wrapper = "FSDP";
+    return known;
+}
+
 void rk_read_place(rk_dump *dump, const rk_value *frames, rk_place *place) {
-    enum { MOST_FRAMES = 256, LONGEST_PATH = 4096 };
+    enum { MOST_FRAMES = 256 };
     memset(place, 0, sizeof *place);
     const rk_value *found[USER + 1][2] = {0}; // each owner's innermost two
     for (int i = 0; i < rk_value_length(frames) && i < MOST_FRAMES && !found[USER][1]; i++) {
-        const rk_value *frame = rk_dump_visit(dump, rk_value_at(frames, i));
-        const rk_value *file = rk_value_field(frame, "filename");
-        if (!file || file->kind != RK_VALUE_TEXT || !file->count || file->count > LONGEST_PATH)
-            continue;
-        owner whose = owner_of(file, rk_value_field(frame, "name"));
-        if (!found[whose][1])
-            found[whose][found[whose][0] != NULL] = frame;
-        if (whose != FRAMEWORK || found[USER][0] || found[LIBRARY][0] || place->through[0])
-            continue;
-        if (contains(file, "/parallel/distributed.py") || rk_value_says(file, "distributed.py"))
-            rk_text_copy(place->through, sizeof place->through, "DDP");
-        else if (contains(file, "/fsdp/"))
-            rk_text_copy(place->through, sizeof place->through, "FSDP");
+        const rk_known_frame *known = know_frame(dump, rk_value_at(frames, i));
+        const rk_value **owned = found[known->owner];
+        if (!owned[1])
+            owned[owned[0] != NULL] = known->frame;
+        if (known->wrapper && !found[USER][0] && !found[LIBRARY][0] && !place->through[0])
+            rk_text_copy(place->through, sizeof place->through, known->wrapper);
     }
     // A program that is itself installed has only a library's frames.
     owner best = found[USER][0] ? USER : LIBRARY;

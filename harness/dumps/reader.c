@@ -54,23 +54,29 @@ typedef struct {
 
 // A batch's operations are recorded one by one and never updated. An entry with their number
 // follows them, and has the state of all.
-static void close_batch(reading *r, const rk_value *fields, const rk_snapshot_entry *closing) {
+static void close_batch(reading *r, const rk_value *fields, const history *past,
+                        const rk_snapshot_entry *closing) {
     rk_snapshot *snapshot = r->dump.reader->snapshot;
     rk_snapshot_rank *rank = &snapshot->ranks.items[r->dump.rank];
-    int64_t message = rk_dump_integer(rk_value_field(fields, "p2p_seq_id"), 0);
+    int first = rank->entries.count;
+    bool of_messages = first > 0 && rk_is_message(snapshot, &rank->entries.items[first - 1]);
+    int64_t sequence =
+        of_messages ? rk_dump_integer(rk_value_field(fields, "p2p_seq_id"), 0) : closing->sequence;
     r->batches++;
-    for (int i = rank->entries.count - 1; i >= 0; i--) {
-        rk_snapshot_entry *entry = &rank->entries.items[i];
+    for (; first > 0; first--) {
+        rk_snapshot_entry *entry = &rank->entries.items[first - 1];
         if (entry->group != closing->group || entry->batch || entry->progress != RK_QUEUED ||
-            entry->sequence != (rk_is_message(snapshot, entry) ? message : closing->sequence))
-            break;
-        // A batch of messages carries the number of the collective before it, and the reverse.
-        if (i < rank->entries.count - 1 &&
-            rk_is_message(snapshot, entry) != rk_is_message(snapshot, entry + 1))
+            entry->sequence != sequence || rk_is_message(snapshot, entry) != of_messages)
             break;
         entry->batch = r->batches;
         entry->progress = closing->progress;
     }
+    for (int i = 0; first == 0 && rank->wrapped && !of_messages && i < rank->entries.count; i++)
+        rank->entries.items[i].part = -1;
+    // If a batch of messages takes a collective's number, the ranks outside it fall out of step.
+    int64_t before = past->collective < 0 && !rank->wrapped ? 0 : past->collective;
+    if (of_messages && before >= 0 && closing->sequence > before)
+        snapshot->groups.items[closing->group].is_misnumbered = true;
 }
 
 static history *history_of(reading *r, int64_t group) {
@@ -81,25 +87,14 @@ static history *history_of(reading *r, int64_t group) {
     return &r->histories.items[number];
 }
 
-static void number_entry(reading *r, const rk_value *fields, bool is_message, history *past,
+static void number_entry(const rk_value *fields, bool is_message, history *past,
                          rk_snapshot_entry *entry) {
-    rk_snapshot *snapshot = r->dump.reader->snapshot;
-    rk_snapshot_group *group = &snapshot->groups.items[entry->group];
-    const rk_snapshot_rank *rank = &snapshot->ranks.items[r->dump.rank];
     if (is_message) {
-        int64_t before = past->collective < 0 && !rank->wrapped ? 0 : past->collective;
-        group->is_misnumbered |= before >= 0 && entry->sequence > before;
         entry->sequence = rk_dump_integer(rk_value_field(fields, "p2p_seq_id"), 0);
         past->has_messages = true;
         return;
     }
-    if (entry->sequence == past->collective)
-        past->part += past->part >= 0;
-    else // only a batch's parts are left at "scheduled" once over
-        past->part = rank->wrapped && !rank->entries.count && group->is_ordered &&
-                             entry->progress == RK_QUEUED
-                         ? -1
-                         : 0;
+    past->part = entry->sequence == past->collective ? past->part + 1 : 0;
     past->collective = entry->sequence;
     entry->part = past->part;
 }
@@ -132,16 +127,16 @@ static rk_status read_entry(reading *r, const rk_value *fields) {
         return dump->error->status;
     bool is_ordered = snapshot->groups.items[entry.group].is_ordered;
     entry.progress = progress_of(fields, is_ordered);
-    if (operation.closes_batch) {
-        close_batch(r, fields, &entry);
-        return RK_OK;
-    }
     history *past = history_of(r, entry.group);
     if (!past)
         return rk_error_no_memory(dump->error);
+    if (operation.closes_batch) {
+        close_batch(r, fields, past, &entry);
+        return RK_OK;
+    }
     if (past->collective < 0 && !past->has_messages)
         past->completed = is_ordered ? last_completed(dump, fields) : -1;
-    number_entry(r, fields, !rk_is_collective(operation.call.signature.op), past, &entry);
+    number_entry(fields, !rk_is_collective(operation.call.signature.op), past, &entry);
     rk_place place;
     rk_read_place(dump, rk_value_field(fields, "frames"), &place);
     entry.peer = operation.peer;
