@@ -84,10 +84,12 @@ bool rk_value_says(const rk_value *value, const char *text) {
 }
 
 void rk_value_copy_text(const rk_value *value, char *buffer, size_t size) {
-    size_t length = value && value->kind == RK_VALUE_TEXT ? value->count : 0;
+    buffer[0] = '\0';
+    if (!value || value->kind != RK_VALUE_TEXT)
+        return;
+    size_t length = value->count;
     size_t kept = length < size ? length : size - 1;
-    if (kept)
-        memcpy(buffer, value->text + length - kept, kept);
+    memcpy(buffer, value->text + length - kept, kept);
     if (kept < length)
         memset(buffer, '.', strlen("..."));
     buffer[kept] = '\0';
