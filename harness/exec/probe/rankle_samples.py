@@ -57,7 +57,7 @@ def rounds_coarsely(tensor: torch.Tensor) -> bool:
     backends = torch.backends
     if tensor.is_cuda and (backends.cuda.matmul.allow_tf32 or backends.cudnn.allow_tf32):
         return True
-    return torch.is_autocast_enabled(tensor.device.type)
+    return bool(torch.is_autocast_enabled(tensor.device.type))
 
 
 class Samples:
@@ -118,8 +118,8 @@ class Samples:
             self.obstacles.add("training draws random numbers, as dropout does")
         if any(tensor.element_size() < 4 for tensor in tensors):
             self.obstacles.add("it computes in less than single precision")
-        while self.obstacles:
-            self.channel.rule_out(self.obstacles.pop(), "reference")
+        for obstacle in sorted(self.obstacles):
+            self.channel.rule_out(obstacle, "reference")
         self.conditions = {
             "inputs": None if self.inputs is None else self.inputs % 2**48,
             "random": 0 if self.random_at_last_step in (None, state) else state,
