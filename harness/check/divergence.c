@@ -232,6 +232,8 @@ rk_status rk_check_tensors(const rk_evidence *evidence, rk_examination *result, 
         if (status == RK_OK)
             status = check_against_reference(evidence, sorted, checked, result, error);
         check_the_rest(evidence, sorted, checked, &result->finding);
+        if (evidence->job.is_foreign && result->finding.kind == RK_REPLICA_DIVERGENCE)
+            rk_finding_say(&result->finding, " (that is the difference of their norms)");
     } else {
         status = rk_error_no_memory(error);
     }
