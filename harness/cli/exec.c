@@ -65,9 +65,6 @@ static char *shell_line_of(const char *const *words, const rk_options *options) 
 
 static rk_status check_command(const rk_options *options, const char *const *words,
                                rk_error *error) {
-    if (!words[0])
-        return rk_error_set(error, RK_INVALID,
-                            "exec needs a command: rankle exec --world 2,4 -- python train.py");
     if (strcmp(basename(words[0]), "torchrun") == 0)
         return rk_error_set(error, RK_INVALID,
                             "exec starts the ranks itself; give it `python SCRIPT`, not torchrun");
@@ -82,6 +79,9 @@ static rk_status check_command(const rk_options *options, const char *const *wor
 
 static rk_status make_case(exec_state *self, rk_error *error) {
     const rk_options *options = self->options;
+    if (options->operands.count < 1)
+        return rk_error_set(error, RK_INVALID,
+                            "exec needs a command: rankle exec --world 2,4 -- python train.py");
     bool has_room = true;
     for (int i = 0; i <= options->operands.count; i++)
         has_room =
@@ -158,9 +158,10 @@ static void tell(void *user, rk_cell cell, const rk_evidence *evidence, const rk
         rk_explain(terminal, &evidence->job, &outcome->examination);
     else
         rk_print_paragraph(terminal, "", 2, outcome->reason);
-    if (finding->kind == RK_REPLICA_DIVERGENCE || finding->kind == RK_REFERENCE_DIVERGENCE)
-        printf("\n  If that is by design, add --no-check %s.\n",
-               finding->kind == RK_REPLICA_DIVERGENCE ? "replicas" : "reference");
+    if (finding->kind == RK_REPLICA_DIVERGENCE)
+        puts("\n  If the copies are meant to drift, add --no-check replicas.");
+    if (finding->kind == RK_REFERENCE_DIVERGENCE)
+        puts("\n  If the loss is meant to couple a rank's own rows, add --no-check reference.");
     rk_explain_command(terminal, outcome);
     putchar('\n');
     fflush(stdout);
@@ -237,7 +238,8 @@ const rk_command rk_exec_command = {
     .summary = "Point the checks at your own PyTorch job",
     .description = "Runs the command on each number of ranks, with torchrun's environment. It "
                    "explains a hang,\ncompares replicas with each other and with a run on one "
-                   "rank, and exits 1 on a finding.",
+                   "rank, and exits 1 on a finding.\nFor that, the first 16 steps are run up to "
+                   "five more times.",
     .examples = "  rankle exec --world 2,4 -- python train.py\n"
                 "  rankle exec --warm --no-check reference -- python train.py --steps 20\n",
     .options = RK_OPTION_WORLD | RK_OPTION_NO_CHECK | RK_OPTION_WARM | RK_OPTION_LOGS |

@@ -44,6 +44,11 @@ static bool has_anyone_failed_first(const rk_transcript *transcript) {
     return transcript->interruption.how != RK_RAN_TO_THE_END;
 }
 
+// For a program that prints its own exceptions, so that the probe never sees them.
+static bool tells_of_a_lost_peer(const char *line) {
+    return strstr(line, "Connection closed by peer") || strstr(line, "Connection reset by peer");
+}
+
 // A signal is a crash, unless it follows a failure: gloo may abort when it loses a peer.
 static void note_exit(watch *self, int rank, int wait_status) {
     rk_transcript *transcript = self->transcript;
@@ -58,11 +63,16 @@ static void note_exit(watch *self, int rank, int wait_status) {
         testimony->exit.status = RK_SYSTEM;
         testimony->cut_off_in = -1;
     } else if (testimony->exit.status == RK_OK) {
-        rk_label last_line = rk_last_line_of(rk_log_of(self->job, rank).text);
+        rk_log_line last_line = rk_last_line_of(rk_log_of(self->job, rank).text);
         testimony->exit.status = RK_SYSTEM;
         rk_text_append(testimony->exit.message, sizeof testimony->exit.message,
                        "exited with status %d%s%s", WEXITSTATUS(wait_status),
                        last_line.text[0] ? ", after printing: " : "", last_line.text);
+        if (tells_of_a_lost_peer(last_line.text))
+            testimony->cut_off_in =
+                testimony->ledger.count
+                    ? testimony->ledger.items[testimony->ledger.count - 1].entry.batch
+                    : -1;
     }
 }
 

@@ -55,10 +55,10 @@ static bool has_data(const rk_transcript *transcript, int rank, int step) {
     return json_is_integer(condition(transcript, rank, step, "inputs"));
 }
 
-static uint64_t inputs_of(const rk_transcript *transcript, int step) {
+static uint64_t total_of(const rk_transcript *transcript, int step, const char *name) {
     uint64_t sum = 0;
     for (int rank = 0; rank < transcript->world_size; rank++)
-        sum += json_integer_value(condition(transcript, rank, step, "inputs"));
+        sum += json_integer_value(condition(transcript, rank, step, name));
     return sum & INPUT_BITS;
 }
 
@@ -70,9 +70,10 @@ static bool do_stages_share_a_name(pair runs) {
                 continue;
             const char *key = NULL;
             json_t *value = NULL;
-            json_object_foreach(condition(runs.job, later, runs.step, "values"), key, value)
-                if (json_object_get(condition(runs.job, first, runs.step, "values"), key))
-                    return true;
+            json_object_foreach(
+                condition(runs.job, later, runs.step, "values"), key,
+                value) if (json_object_get(condition(runs.job, first, runs.step, "values"),
+                                           key)) return true;
         }
     return false;
 }
@@ -81,13 +82,16 @@ static const char *difference_between(pair runs) {
     if (!is_sampled(runs.one_rank, runs.step))
         return "one rank takes fewer steps";
     if (!is_shared_out(runs, "values") || !is_shared_out(runs, "origins"))
-        return "one rank starts from other parameters: they are sharded, or there is no seed";
+        return "one rank starts from other parameters: they are sharded or resumed, or there is no "
+               "seed";
     if (do_stages_share_a_name(runs))
         return "the pipeline's stages are more than the model of one rank";
     if (!has_data(runs.one_rank, 0, runs.step))
         return "no module was given the data, so the batches cannot be compared";
-    if (inputs_of(runs.job, runs.step) != inputs_of(runs.one_rank, runs.step))
+    if (total_of(runs.job, runs.step, "inputs") != total_of(runs.one_rank, runs.step, "inputs"))
         return "the ranks' batches together are not the batch of one rank";
+    if (total_of(runs.job, runs.step, "targets") != total_of(runs.one_rank, runs.step, "targets"))
+        return "the ranks' targets together are not those of one rank";
     if (!is_same_everywhere(runs, "settings"))
         return "the optimizer has other settings on one rank";
     return NULL;

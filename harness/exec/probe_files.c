@@ -12,7 +12,7 @@
 #define PROBE_FILES(each) \
     each(sitecustomize) each(rankle_channel) each(rankle_collectives) each(rankle_ledger) \
     each(rankle_noise) each(rankle_parameters) each(rankle_probe) each(rankle_samples) \
-    each(rankle_warm)
+    each(rankle_shield) each(rankle_warm)
 
 // The assembler reads each file in.
 #define DEFINE_TEXT(name) \

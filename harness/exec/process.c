@@ -135,8 +135,8 @@ bool rk_is_runnable(const char *name) {
     }
 }
 
-rk_label rk_last_line_of(const char *log) {
-    char tail[1024];
+rk_log_line rk_last_line_of(const char *log) {
+    char tail[sizeof(rk_log_line)];
     size_t size = 0;
     FILE *stream = fopen(log, "re");
     if (stream) {
@@ -149,7 +149,9 @@ rk_label rk_last_line_of(const char *log) {
         size--;
     tail[size] = '\0';
     const char *newline = memrchr(tail, '\n', size);
-    return rk_label_of("%s", newline ? newline + 1 : tail);
+    rk_log_line line;
+    rk_text_copy(line.text, sizeof line.text, newline ? newline + 1 : tail);
+    return line;
 }
 
 rk_status rk_find_free_port(int *port, rk_error *error) {

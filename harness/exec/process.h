@@ -43,8 +43,12 @@ void rk_end_process(pid_t process);
 // Whether the name is a program's path, or is found on the PATH.
 bool rk_is_runnable(const char *name);
 
+typedef struct {
+    char text[1024];
+} rk_log_line;
+
 // The last line of a log that is not blank, or nothing.
-rk_label rk_last_line_of(const char *log);
+rk_log_line rk_last_line_of(const char *log);
 
 // A port of the loopback interface that nothing uses at the moment.
 rk_status rk_find_free_port(int *port, rk_error *error);

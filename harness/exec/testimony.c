@@ -20,12 +20,14 @@ void rk_testimony_close(rk_testimony *testimony) {
     RK_EACH(group, testimony->groups)
         free(group->members);
     forget_tensors(&testimony->norms, testimony->norms.count);
+    forget_tensors(&testimony->last_norms, testimony->last_norms.count);
     forget_tensors(&testimony->samples, testimony->samples.count);
     for (int step = 0; step < RK_SAMPLED_STEPS; step++)
         json_decref(testimony->conditions[step]);
     free(testimony->groups.items);
     free(testimony->ledger.items);
     free(testimony->norms.items);
+    free(testimony->last_norms.items);
     free(testimony->samples.items);
     free(testimony->unread);
 }
@@ -192,7 +194,7 @@ static bool add_tensor(rk_told_tensors *tensors, const char *name, int step, rk_
     return false;
 }
 
-static bool hear_replicas(const message *told) {
+static bool read_norms(const message *told, rk_told_tensors *tensors) {
     const json_t *names = json_object_get(told->fields, "names");
     const json_t *steps = json_object_get(told->fields, "steps");
     const char *norms = text_in(told, "norms");
@@ -200,10 +202,17 @@ static bool hear_replicas(const message *told) {
     for (size_t i = 0; is_sound && i < json_array_size(names); i++) {
         const char *name = json_string_value(json_array_get(names, i));
         int step = (int)json_integer_value(json_array_get(steps, i));
-        is_sound =
-            name && add_tensor(&told->testimony->norms, name, step, RK_F64, norms + i * DIGITS, 1);
+        is_sound = name && add_tensor(tensors, name, step, RK_F64, norms + i * DIGITS, 1);
     }
     return is_sound;
+}
+
+static bool hear_replicas(const message *told) {
+    return read_norms(told, &told->testimony->norms);
+}
+
+static bool hear_last(const message *told) {
+    return read_norms(told, &told->testimony->last_norms);
 }
 
 static bool hear_samples(const message *told) {
@@ -244,11 +253,17 @@ static bool hear_message(const message *told) {
         const char *kind;
         bool (*hear)(const message *told);
     } kinds[] = {
-        {"post", hear_post},       {"wait", hear_wait},
-        {"step", hear_step},       {"replicas", hear_replicas},
-        {"samples", hear_samples}, {"group", hear_group},
-        {"world", hear_world},     {"hello", hear_hello},
-        {"failure", hear_failure}, {"inapplicable", hear_inapplicable},
+        {"post", hear_post},
+        {"last", hear_last},
+        {"wait", hear_wait},
+        {"step", hear_step},
+        {"replicas", hear_replicas},
+        {"samples", hear_samples},
+        {"group", hear_group},
+        {"world", hear_world},
+        {"hello", hear_hello},
+        {"failure", hear_failure},
+        {"inapplicable", hear_inapplicable},
     };
     // Any message may carry the tickets that have ended, and shows that the rank has moved on.
     const json_t *ended = json_object_get(told->fields, "ended");

@@ -36,10 +36,11 @@ typedef struct {
     RK_ARRAY(rk_told_entry) ledger; // by ticket
     rk_ticket awaited;
 
-    rk_told_tensors norms;   // of its replicas
-    rk_told_tensors samples; // of its parameters, in the first steps
-    // Under which each of those steps was taken: "inputs", "random", "settings", "origins" and
-    // "values", as probe/rankle_samples.py describes.
+    rk_told_tensors norms;      // of its replicas
+    rk_told_tensors last_norms; // the same, told again as it exits
+    rk_told_tensors samples;    // of its parameters, in the first steps
+    // Under which each of those steps was taken: "inputs", "targets", "random", "settings",
+    // "origins" and "values", as probe/rankle_samples.py describes.
     json_t *conditions[RK_SAMPLED_STEPS];
     rk_label inapplicable[RK_COMMAND_CHECKS]; // why; use rk_reason_against
 

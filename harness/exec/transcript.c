@@ -81,15 +81,32 @@ static void write_ledger(const scribe *self, const rk_told_entry *awaited) {
     }
 }
 
+static void write_tensor(const scribe *self, const rk_told_tensor *told, int step) {
+    size_t size = rk_shape_count(told->about.shape) * rk_dtype_size(told->about.dtype);
+    write_event(self,
+                (rk_event){RK_EVENT_TENSOR, .step = step, BODY(told->about), .tail = told->values,
+                           .tail_size = size},
+                last_time(self));
+}
+
 static void write_tensors(const scribe *self, const rk_told_tensors *tensors, int steps) {
     RK_EACH(told, *tensors)
         if (told->step < steps)
-            write_event(self,
-                        (rk_event){RK_EVENT_TENSOR, .step = told->step, BODY(told->about),
-                                   .tail = told->values,
-                                   .tail_size = rk_shape_count(told->about.shape) *
-                                                rk_dtype_size(told->about.dtype)},
-                        last_time(self));
+            write_tensor(self, told, told->step);
+}
+
+// The last norms stand in the first step that some rank did not take, once all have ended well.
+static void write_norms(const scribe *self, const rk_transcript *transcript) {
+    write_tensors(self, &self->testimony->norms, INT32_MAX);
+    int step = INT32_MAX;
+    for (int rank = 0; rank < transcript->world_size; rank++) {
+        const rk_testimony *peer = &transcript->ranks[rank];
+        if (!peer->has_exited || peer->exit.status != RK_OK)
+            return;
+        step = peer->step < step ? peer->step : step;
+    }
+    RK_EACH(told, self->testimony->last_norms)
+        write_tensor(self, told, step);
 }
 
 // A rank that waits is written as if the job were stopped now.
@@ -138,7 +155,7 @@ rk_status rk_transcribe(const rk_transcript *transcript, int sampled_steps, rk_j
         if (sampled_steps > 0)
             write_tensors(&self, &testimony->samples, sampled_steps);
         else if (has_replicas)
-            write_tensors(&self, &testimony->norms, INT32_MAX);
+            write_norms(&self, transcript);
         write_ending(&self, awaited, is_cut_off);
     }
     return error->status;

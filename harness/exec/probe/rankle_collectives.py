@@ -7,6 +7,7 @@ A kernel under the BackendSelect key sees it there, and hands it on.
 from __future__ import annotations
 
 import contextlib
+import datetime
 import functools
 import inspect
 import os
@@ -45,6 +46,7 @@ OPERATORS = {
 }
 REDUCTIONS = ("sum", "avg", "product", "min", "max", "band", "bor", "bxor", "premul_sum")
 MOST_AXES = 6
+LONG_WAIT = datetime.timedelta(minutes=1)
 SELECT = torch._C.DispatchKey.BackendSelect
 
 
@@ -138,7 +140,8 @@ class Collectives:
             follow(operator, call, ticket, result)
             return result
 
-        self.library.impl(operator, kernel, "BackendSelect", with_keyset=True)
+        uncompiled = torch._disable_dynamo(kernel)
+        self.library.impl(operator, uncompiled, "BackendSelect", with_keyset=True)
 
     def end_wait(self, work: Any) -> None:
         if id(work) in self.from_anyone:
@@ -154,8 +157,9 @@ class Collectives:
 
         def wait_and_tell(work: Any, *limit: Any, **named_limit: Any) -> Any:
             flight = self.ledger.flights.get(id(work))
-            # A wait with a time limit of its own will end, so it is no part of a deadlock.
-            is_endless = not limit and not named_limit
+            # A wait with a short limit of its own will end, so it is no part of a deadlock.
+            limits = [*limit, *named_limit.values()]
+            is_endless = not any(time and time < LONG_WAIT for time in limits)
             with self.ledger.waiting_for(flight.ticket if flight and is_endless else -1):
                 result = wait(work, *limit, **named_limit)
             end_wait(work)

@@ -31,6 +31,12 @@ class Flight:
     is_collective: bool
 
 
+def patience() -> float:
+    """Seconds until a wait counts. Another thread may yet make the call that a peer waits for."""
+    has_others = sum(not thread.daemon for thread in threading.enumerate()) > 1
+    return 3.5 if has_others else GLANCE_SECONDS
+
+
 class Ledger:
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
@@ -125,7 +131,7 @@ class Ledger:
         torch's own code is taken to wait for the oldest collective in flight.
         """
         clock = time.pthread_getcpuclockid(threading.main_thread().ident or 0)
-        place_before, work_before, told = None, 0.0, 0
+        place_before, work_before, told, moved_at = None, 0.0, 0, 0.0
         while not self.channel.is_silent:
             time.sleep(GLANCE_SECONDS)
             frame = main_frame()
@@ -136,9 +142,12 @@ class Ledger:
             work = time.clock_gettime(clock)
             sleeps = work - work_before < GLANCE_SECONDS / 10
             ticket = 0
-            if place == place_before and self.awaited:
+            if place != place_before:
+                moved_at = time.monotonic()
+            stands = time.monotonic() - moved_at >= patience()
+            if stands and self.awaited:
                 ticket = max(self.awaited, 0)
-            elif place == place_before and sleeps and place[0].co_filename.startswith(TORCH):
+            elif stands and sleeps and place[0].co_filename.startswith(TORCH):
                 ticket = self.oldest_collective()
             if ticket or told or self.flights or self.ended:
                 self.tell("wait", ticket=ticket)

@@ -30,7 +30,7 @@ class Noise:
     def disturb_output(self, _module: torch.nn.Module, _arguments: Any, output: Any) -> Any:
         if torch.compiler.is_compiling() or not isinstance(output, torch.Tensor):
             return None
-        if not output.requires_grad or not output.is_floating_point():
+        if not output.requires_grad or not output.is_floating_point() or torch.jit.is_tracing():
             return None
         output = self.disturb(output)
         output.register_hook(self.disturb)

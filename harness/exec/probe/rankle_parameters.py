@@ -17,6 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.weak import WeakIdKeyDictionary
 
 MOST_PARAMETERS = 2048  # of one optimizer
+BLOCK = 256
 MOST_SUMS = 4 * MOST_PARAMETERS
 
 
@@ -43,6 +44,23 @@ def as_hex(values: list[float]) -> str:
     return array.array("d", values).tobytes().hex()
 
 
+def in_blocks(tensor: torch.Tensor) -> torch.Tensor:
+    """A smaller tensor with the same norm, since float64 arithmetic first copies its operand."""
+    if tensor.numel() < 64 * BLOCK:
+        return tensor
+    flat = tensor.reshape(-1)
+    whole = len(flat) - len(flat) % BLOCK
+    dtype = torch.promote_types(flat.dtype, torch.float32)
+    blocks = torch.linalg.vector_norm(flat[:whole].view(-1, BLOCK), dim=1, dtype=dtype)
+    return torch.cat([blocks, flat[whole:]])
+
+
+def norms_of(tensors: list[torch.Tensor]) -> list[float]:
+    with torch.no_grad():
+        norms = torch._foreach_norm([*map(in_blocks, tensors)], 2, dtype=torch.float64)
+        return list(torch.stack([norm.to(norms[0].device) for norm in norms]).tolist())
+
+
 class Parameters:
     def __init__(self, channel: Channel, world_size: int) -> None:
         self.channel = channel
@@ -50,6 +68,7 @@ class Parameters:
         self.known = WeakIdKeyDictionary()  # of Parameter, by tensor
         self.uses_of_name: collections.Counter[str] = collections.Counter()
         self.summed: dict[tuple[StorageWeakRef, int], tuple[int, ...]] = {}  # since the last step
+        self.last_norms: dict[str, float] = {}
 
     def of(self, tensor: torch.Tensor) -> Parameter:
         parameter: Parameter = self.known.setdefault(tensor, Parameter())
@@ -82,6 +101,7 @@ class Parameters:
 
     def install(self) -> None:
         self.after(DistributedDataParallel, "__init__", self.learn_model, 1)
+        self.after(DistributedDataParallel, "__setstate__", self.learn_model, 1)
         self.after(DistributedDataParallel, "register_comm_hook", self.learn_hook, 3)
         self.after(dist.algorithms.Join, "__enter__", self.learn_join, 1)
 
@@ -124,15 +144,20 @@ class Parameters:
         """Sends each replica's norm: one number that all its elements move."""
         replicas = [tensor for tensor in tensors if len(self.of(tensor).holders) > 1]
         if replicas:
-            norms = torch._foreach_norm([t.detach() for t in replicas], 2, dtype=torch.float64)
-            self.channel.send(
-                "replicas",
-                names=[self.name_among_holders(self.of(tensor)) for tensor in replicas],
-                steps=[self.of(tensor).updates for tensor in replicas],
-                norms=as_hex(torch.stack([n.to(norms[0].device) for n in norms]).tolist()),
-            )
+            names = [self.name_among_holders(self.of(tensor)) for tensor in replicas]
+            norms = norms_of(replicas)
+            steps = [self.of(tensor).updates for tensor in replicas]
+            self.channel.send("replicas", names=names, steps=steps, norms=as_hex(norms))
+            if len(self.last_norms) <= MOST_SUMS:
+                self.last_norms.update(zip(names, norms, strict=True))
         for tensor in tensors:
             self.of(tensor).updates += 1
+
+    def tell_last_norms(self) -> None:
+        """A rank that has stopped stepping sends nothing that could differ, but for these."""
+        if self.last_norms:
+            names = [f"{name}, after its last step," for name in self.last_norms]
+            self.channel.send("last", names=names, norms=as_hex([*self.last_norms.values()]))
 
     def name_among_holders(self, parameter: Parameter) -> str:
         """Pipeline stages may use one name for different parameters."""

@@ -17,12 +17,20 @@ from rankle_ledger import Ledger
 from rankle_noise import Noise
 from rankle_parameters import Parameters
 from rankle_samples import Samples
+from rankle_shield import raise_shield
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
 
+OPTIMIZER = torch.optim.Optimizer.__init__.__code__.co_filename
 LOST_PEER = re.compile(r"Connection (closed|reset) by peer|Broken pipe|remote process exited")
+
+
+def is_within_another_step() -> bool:
+    """ZeRO's optimizer calls another's. A counter would go wrong when a step raises."""
+    codes = [frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())]
+    return sum(code.co_name == "wrapper" and code.co_filename == OPTIMIZER for code in codes) > 1
 
 
 class Probe:
@@ -38,25 +46,28 @@ class Probe:
         self.reference = int(os.environ.get("RANKLE_REFERENCE", -1))
         self.noise = Noise(self.reference) if self.reference > 0 else None
         self.steps = 0
-        self.depth = 0  # of optimizers' steps: ZeRO's calls another's
         self.tensors: list[torch.Tensor] = []  # of the step that is being taken
         self.report_failure = sys.excepthook
 
     def install(self) -> None:
         self.collectives.install()
         self.parameters.install()
-        self.samples.install()
+        if self.sampled_steps:
+            self.samples.install()
+        if self.reference >= 0:
+            shield = raise_shield()
+            shield.cover(torch, "save", shield.save)
         if self.noise:
             self.noise.install()
         checks = "replicas", "reference"
-        register_optimizer_step_pre_hook(self.channel.guard(self.before_step, *checks))
-        register_optimizer_step_post_hook(self.channel.guard(self.after_step, *checks))
+        uncompiled = torch._disable_dynamo
+        register_optimizer_step_pre_hook(uncompiled(self.channel.guard(self.before_step, *checks)))
+        register_optimizer_step_post_hook(uncompiled(self.channel.guard(self.after_step, *checks)))
         sys.excepthook = self.on_failure
         atexit.register(self.channel.guard(self.on_exit))
 
     def before_step(self, optimizer: torch.optim.Optimizer, *_call: Any) -> None:
-        self.depth += 1
-        if self.depth > 1:
+        if is_within_another_step():
             return
         self.tensors = self.parameters.before_step(optimizer)
         if self.steps < self.sampled_steps:
@@ -65,8 +76,7 @@ class Probe:
             self.noise.disturb_gradients(self.tensors)
 
     def after_step(self, *_call: Any) -> None:
-        self.depth -= 1
-        if self.depth > 0:
+        if is_within_another_step():
             return
         tensors, self.tensors = self.tensors, []
         self.parameters.after_step(tensors)
@@ -93,6 +103,7 @@ class Probe:
             )
 
     def on_exit(self) -> None:
+        self.parameters.tell_last_norms()
         if self.ledger.last_ticket:
             self.ledger.tell("wait", ticket=0)
         self.channel.fall_silent()

@@ -11,12 +11,23 @@ from typing import Any
 
 import torch
 from rankle_channel import Channel
+from rankle_collectives import SELECT
 from rankle_parameters import Parameters, as_hex, is_plain
 from torch.nn.modules import module as modules
 from torch.nn.modules.batchnorm import SyncBatchNorm, _BatchNorm
 from torch.utils._pytree import tree_leaves
 
 SAMPLES = 256  # of one parameter
+# Operators whose second argument is a batch's targets.
+LOSSES = (
+    "mse_loss",
+    "smooth_l1_loss",
+    "huber_loss",
+    "nll_loss_forward",
+    "nll_loss2d_forward",
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+)
 INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -33,6 +44,10 @@ def sum_of_bits(tensor: torch.Tensor) -> int:
     """Exact, and the same however the rows are ordered or dealt out."""
     bits = tensor.reshape(-1).contiguous().view(INTEGERS[min(tensor.element_size(), 8)])
     return int(bits.sum(dtype=torch.int64))
+
+
+def is_training() -> bool:
+    return bool(torch.is_grad_enabled() and not torch.jit.is_tracing())
 
 
 def random_state() -> int:
@@ -66,11 +81,13 @@ class Samples:
         self.parameters = parameters
         self.depth = 0  # of calls of modules
         self.inputs: int | None = None  # the sum of this step's
+        self.targets = 0  # likewise
         self.random_at_start: int | None = None  # of this step's first forward pass
         self.random_at_last_step: int | None = None
         self.conditions: dict[str, Any] = {}
         self.obstacles: set[str] = set()
         self.hooks: list[Any] = []
+        self.library = torch.library.Library("aten", "IMPL")
 
     def install(self) -> None:
         enter = self.channel.guard(self.enter, "reference")
@@ -81,13 +98,32 @@ class Samples:
             modules.register_module_forward_hook(self.leave, with_kwargs=True, always_call=True),
         ]
 
+        for loss in LOSSES:
+            self.intercept(loss)
+
     def remove(self) -> None:
-        for hook in self.hooks:
-            hook.remove()
+        if self.hooks:
+            self.library._destroy()
+        while self.hooks:
+            self.hooks.pop().remove()
+
+    def intercept(self, loss: str) -> None:
+        overload = getattr(torch.ops.aten, loss).default
+        note_target = self.channel.guard(self.note_target, "reference")
+
+        def kernel(keys: Any, output: Any, target: Any, *more: Any) -> Any:
+            note_target(output, target)
+            return overload.redispatch(keys.remove(SELECT), output, target, *more)
+
+        self.library.impl(loss, torch._disable_dynamo(kernel), "BackendSelect", with_keyset=True)
+
+    def note_target(self, output: torch.Tensor, target: torch.Tensor) -> None:
+        if output.requires_grad and not target.requires_grad and is_plain(target) and is_training():
+            self.targets += sum_of_bits(target)
 
     def enter(self, module: torch.nn.Module, _arguments: Any) -> None:
         self.depth += 1
-        if self.depth > 1 or not torch.is_grad_enabled():
+        if self.depth > 1 or not is_training():
             return
         self.parameters.learn_names(module)
         if self.random_at_start is None:
@@ -99,7 +135,7 @@ class Samples:
         if torch.compiler.is_compiling():
             return
         self.depth -= 1
-        if self.depth == 0 and torch.is_grad_enabled():
+        if self.depth == 0 and is_training():
             self.channel.guard(self.note_input, "reference")(call[:-1])
 
     def note_input(self, arguments: Any) -> None:
@@ -122,6 +158,7 @@ class Samples:
             self.channel.rule_out(obstacle, "reference")
         self.conditions = {
             "inputs": None if self.inputs is None else self.inputs % 2**48,
+            "targets": self.targets % 2**48,
             "random": 0 if self.random_at_last_step in (None, state) else state,
             "settings": zlib.crc32(settings_of(optimizer).encode()),
             "origins": {
@@ -130,7 +167,8 @@ class Samples:
                 if self.parameters.of(t).updates == 0
             },
         }
-        self.inputs, self.random_at_start, self.random_at_last_step = None, None, state
+        self.inputs, self.targets = None, 0
+        self.random_at_start, self.random_at_last_step = None, state
 
     def after_step(self, tensors: list[torch.Tensor]) -> None:
         self.channel.send(

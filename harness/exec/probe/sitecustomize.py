@@ -49,4 +49,6 @@ def run_the_hidden_one() -> None:
 
 if "RANKLE_CHANNEL" in os.environ:
     sys.meta_path.insert(0, AfterTorch())
+if "RANKLE_REFERENCE" in os.environ:
+    importlib.import_module("rankle_shield").raise_shield()
 run_the_hidden_one()

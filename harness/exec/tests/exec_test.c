@@ -11,7 +11,7 @@
 #define EXEC(status, ...)                                                                          \
     rk_test_run(&process, status, (rk_test_command){WORDS("exec", __VA_ARGS__), .folder = *state})
 
-static rk_label last_line(void **state, const char *file) {
+static rk_log_line last_line(void **state, const char *file) {
     return rk_last_line_of(rk_test_path(state, file).text);
 }
 
@@ -51,11 +51,11 @@ static void a_timeout_names_the_busy_rank(void **state) {
 }
 
 static void an_interruption_leaves_no_process_and_no_probe(void **state) {
+    static const char script[] =
+        "echo $RANKLE_CHANNEL >channel; sleep 1000 & echo $! >id; kill -INT $PPID; wait";
     rk_test_process process;
     rk_test_start(&process,
-                  (rk_test_command){WORDS("exec", "--world", "1", "--", "sh", "-c",
-                                          "echo $RANKLE_CHANNEL >channel; sleep 1000 & echo $! >id;"
-                                          "kill -INT $PPID; wait"),
+                  (rk_test_command){WORDS("exec", "--world", "1", "--", "sh", "-c", script),
                                     .folder = *state});
     rk_test_finish(&process, -SIGINT);
     long grandchild = strtol(last_line(state, "id").text, NULL, 10);

@@ -1,5 +1,6 @@
 """One DDP loop, with the trouble that its argument names."""
 
+import contextlib
 import os
 import sys
 
@@ -8,6 +9,8 @@ import torch.distributed as dist
 from torch import nn
 
 trouble = sys.argv[1]
+if trouble == "raises-quietly":
+    sys.excepthook = lambda _kind, error, _trace: print(error)
 dist.init_process_group("gloo")
 rank, world = dist.get_rank(), dist.get_world_size()
 if trouble == "lone-group" and rank == 0:
@@ -21,12 +24,16 @@ if trouble == "draws":
 torch.manual_seed(0)
 model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 2))
 ddp = nn.parallel.DistributedDataParallel(model)
+if trouble == "traces":
+    torch.jit.trace(model, torch.ones(2, 4))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 
 for step, batch in enumerate(torch.randn(50, 8, 4)):
     if (step, rank) == (3, 1):
         if trouble == "raises":
             raise ValueError("a bad row")
+        if trouble == "raises-quietly":
+            raise ValueError("a worse row")
         if trouble == "leaves":
             sys.exit(0)
         if trouble == "hang-in-backward":
@@ -35,12 +42,18 @@ for step, batch in enumerate(torch.randn(50, 8, 4)):
         dist.send(batch, 1 - rank)
     if step == 3 and trouble == "aborts":
         dist.all_reduce(torch.zeros(1000 if rank else 10))
-    loss = ddp(batch.chunk(world)[rank]).square().mean()
+    output = ddp(batch.chunk(world)[rank])
+    target = torch.ones_like(output) * (rank if trouble == "own-targets" else 1)
+    loss = nn.functional.mse_loss(output, target)
     optimizer.zero_grad()
     (loss * world if trouble == "sums" else loss).backward()
     if trouble == "drifts" and (step, rank) == (40, 1):
         model[2].bias.grad *= 2
-    optimizer.step()
+    if trouble == "drifts" and step == 5:
+        with contextlib.suppress(ZeroDivisionError):
+            optimizer.step(lambda: 1 / 0)
+    if trouble != "stops-stepping" or rank == 0 or step < 20:
+        optimizer.step()
 
 if trouble == "listens":
     port = f":{int(os.environ['MASTER_PORT']):04X}"
