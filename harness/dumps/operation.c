@@ -128,7 +128,10 @@ rk_status rk_read_operation(rk_dump *dump, const rk_value *entry, rk_operation *
         return rk_error_set(dump->error, RK_INVALID, "its sizes are not lists of tensors' extents");
     operation->closes_batch = strstr(name, "coalesced") && rk_value_length(sizes[0]) == 0;
 
-    int side = family->rule == BY_OUTPUT;
+    // NCCL records a scatter backwards: what a rank gets is its one input.
+    bool is_backwards = strcmp(name, "scatter") == 0 && strcmp(title, "gloo") != 0 &&
+                        rk_value_length(sizes[0]) == 1;
+    int side = family->rule == BY_OUTPUT && !is_backwards;
     rk_signature *signature = &operation->call.signature;
     signature->op = family->op;
     signature->peer = -1;
