@@ -15,10 +15,11 @@ static void note_ranks(rk_survey *survey) {
         if (snapshot->ranks.items[rank].wrapped)
             survey->ranks[count++] = rank;
     if (count > 0)
-        rk_survey_note(survey,
-                       "The earliest entries of %s: the ring buffer has wrapped, so an earlier "
-                       "mismatch may be lost, and the sizes of messages are not compared.",
-                       rk_ranks_label(survey->ranks, count).text);
+        rk_survey_note(
+            survey,
+            "The earliest entries of %s: the ring buffer has wrapped or was reset, so an earlier "
+            "mismatch may be lost, and the sizes of messages are not compared.",
+            rk_ranks_label(survey->ranks, count).text);
     count = 0;
     for (int rank = 0; rank < snapshot->ranks.count; rank++)
         if (snapshot->ranks.items[rank].present && snapshot->ranks.items[rank].entries.count == 0)

@@ -136,7 +136,11 @@ static rk_status read_entry(reading *r, const rk_value *fields) {
     }
     if (past->collective < 0 && !past->has_messages)
         past->completed = is_ordered ? last_completed(dump, fields) : -1;
+    bool had_messages = past->has_messages;
     number_entry(fields, !rk_is_collective(operation.call.signature.op), past, &entry);
+    // A reset of the recorder starts record_id again, but not the numbers of messages.
+    if (past->has_messages && !had_messages && entry.sequence > 1)
+        snapshot->ranks.items[dump->rank].wrapped = true;
     rk_place place;
     rk_read_place(dump, rk_value_field(fields, "frames"), &place);
     entry.peer = operation.peer;

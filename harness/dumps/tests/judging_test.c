@@ -66,6 +66,9 @@ STORIES(dumps_of_different_moments_are_no_finding,
     {.ranks = {OPEN(0, 1), OPEN(0, 1)}, .says = {"<nothing>", "ranks 0,1", "network"}},
     {.ranks = {GLOO("retired", 0, 1) GLOO("retired", 0, 2), GLOO("retired", 0, 1)},
      .says = {"<nothing>", "collective 2", "without rank 1, so either it timed out"}},
+    {.ranks = {"completed 0 1 [[9]] [[9]] nccl:send 0->1;" MESSAGE("completed", 2, "send 0->1"),
+               MESSAGE("completed", 2, "recv 1<-0")},
+     .says = {"<nothing>", "rank 1: the ring buffer has wrapped or was reset"}},
     {.ranks = {"wrapped;" DONE(0, 8) DONE(0, 9), NULL, "wrapped;" DONE(0, 9)},
      .says = {"<nothing>", "rank 1: the dump is missing", "ranks 0,2: the ring"}})
 
