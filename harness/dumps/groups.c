@@ -114,7 +114,8 @@ rk_status rk_read_group(rk_dump *dump, const rk_value *entry, const rk_operation
     reader->seats.key_size = sizeof(seat);
     bool sound = find_group(dump, names, &key, number);
     if (sound && reader->snapshot->groups.items[*number].is_default)
-        sound = widen_world(reader->snapshot, operation->gathered_from);
+        sound = widen_world(reader->snapshot, operation->gathered_from) &&
+                widen_world(reader->snapshot, operation->peer + 1);
     if (sound && operation->own >= 0) {
         int taken = rk_intern(&reader->seats, &(seat){*number, operation->own});
         sound =
