@@ -29,19 +29,27 @@ static bool is_bare_torch_file(const rk_value *file, const rk_value *function) {
     return false;
 }
 
+// With C++ stacks switched on, the frames of PyTorch and of the interpreter come before Python's.
+static bool is_native(const rk_value *file) {
+    static const char *const endings[] = {".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".so", "??"};
+    for (int i = 0; i < RK_LENGTH(endings); i++) {
+        int length = (int)strlen(endings[i]);
+        if (file->count >= length &&
+            memcmp(file->text + file->count - length, endings[i], length) == 0)
+            return true;
+    }
+    return false;
+}
+
 static owner owner_of(const rk_value *file, const rk_value *function) {
+    if (is_native(file))
+        return FRAMEWORK;
     if (contains(file, "-packages/"))
         return contains(file, "-packages/torch/") ? FRAMEWORK : LIBRARY;
-    // A build from source, Python's own files, and the frames of C++.
-    static const char *const marks[] = {"/torch/distributed/",
-                                        "/torch/nn/",
-                                        "/torch/autograd/",
-                                        "/torch/utils/",
-                                        "/torch/_",
-                                        "/lib/python3",
-                                        "<frozen ",
-                                        "??",
-                                        ".cpp"};
+    // A build from source, and Python's own files.
+    static const char *const marks[] = {
+        "/torch/distributed/", "/torch/nn/", "/torch/autograd/", "/torch/utils/", "/torch/_",
+        "/lib/python3",        "<frozen "};
     for (int i = 0; i < RK_LENGTH(marks); i++)
         if (contains(file, marks[i]))
             return FRAMEWORK;

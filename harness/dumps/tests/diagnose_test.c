@@ -84,11 +84,12 @@ static void installed_code_is_passed_over_and_text_stays_text(void **state) {
     write_text(state, "rank_1.json",
                "{\"entries\":[{\"process_group\":[\"0\"],\"collective_seq_id\":1,"
                "\"profiling_name\":\"nccl:\\u001b[2J\",\"frames\":["
+               "{\"filename\":\"/src/Objects/call.c\",\"line\":4},"
                "{\"filename\":\"/env/site-packages/torch/distributed/fsdp/api.py\",\"line\":1},"
                "{\"filename\":\"/env/site-packages/accelerate/utils.py\",\"line\":2},"
-               "{\"filename\":\"/job/torch/caf\\u00e9\\u001b.py\",\"line\":3}]}]}");
+               "{\"filename\":\"/job.cpp/torch/caf\\u00e9\\u001b.py\",\"line\":3}]}]}");
     RANKLE(&process, 1, "diagnose", *state);
-    assert_mentions(process.out, "FSDP's ?[2J at /job/torch/caf\xc3\xa9?.py:3");
+    assert_mentions(process.out, "FSDP's ?[2J at /job.cpp/torch/caf\xc3\xa9?.py:3");
 }
 
 static void bad_input_names_the_file_and_the_place(void **state) {
