@@ -76,6 +76,8 @@ static const rk_known_frame *know_frame(rk_dump *dump, const rk_value *frame) {
     const rk_value *file = rk_value_field(rk_dump_visit(dump, frame), "filename");
     if (!file || file->kind != RK_VALUE_TEXT || !file->count || file->count > LONGEST_PATH)
         return known;
+    enum { BYTES_A_STEP = 16 };
+    dump->allowance -= file->count / BYTES_A_STEP; // frames can evict each other from the cache
     known->owner = owner_of(file, rk_value_field(frame, "name"));
     if (contains(file, "/parallel/distributed.py") || rk_value_says(file, "distributed.py"))
         known->wrapper = "DDP";

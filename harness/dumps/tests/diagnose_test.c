@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "harness/dumps/fields.h"
 #include "harness/dumps/tests/staging.h"
 #include "runtime/base/file.h"
 
@@ -115,12 +116,48 @@ static void bad_input_names_the_file_and_the_place(void **state) {
     rk_test_refuses(2, WORDS("diagnose", *state), WORDS("two dumps of rank 0"));
 }
 
+// Two frames with one long path, far enough apart to share a place in the reader's cache.
+static void frames_that_evict_each_other_are_paid_for(void **state) {
+    enum { PATH_BYTES = 4096, RIVALS = 2, ENTRIES = 1000, FRAMES = 256 };
+    char *bytes = NULL;
+    size_t size = 0;
+    FILE *stream = open_memstream(&bytes, &size);
+    fputs("\x80\x04}(N(X", stream);
+    fwrite("\0\x10\0\0", 1, 4, stream);
+    fprintf(stream, "%*s\x94\x8c\x08%s\x94", PATH_BYTES, "/lib/python3", "filename");
+    for (int frame = 0; frame < RIVALS; frame++) {
+        fputs("}\x94", stream);
+        for (int i = 1; frame == 0 && i < RK_KNOWN_FRAMES; i++)
+            fputc('N', stream);
+    }
+    for (int frame = 0; frame < RIVALS; frame++)
+        fprintf(stream, "h%ch\x01h%cs", 2 + frame, 0);
+    fputs("t\x8c\x07"
+          "entries](}\x94(\x8c\x0dprocess_group\x8c\x01"
+          "0\x85\x8c\x06seq_idK\x01"
+          "\x8c\x0eprofiling_name\x8c\x03"
+          "a:b\x8c\x06"
+          "frames(",
+          stream);
+    for (int i = 0; i < FRAMES; i++)
+        fprintf(stream, "h%c", i < 2 ? 2 + i : 3);
+    fputs("tu", stream);
+    for (int i = 0; i < ENTRIES; i++)
+        fputs("h\x04", stream);
+    fputs("eu.", stream);
+    fclose(stream);
+    rk_test_write_file(rk_test_path(state, "rank_0").text, bytes, size);
+    free(bytes);
+    rk_test_refuses(2, WORDS("diagnose", *state), WORDS("repeats its data too often"));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(each_set_gets_its_diagnosis_from_either_format),
         cmocka_unit_test(the_pickle_is_preferred_for_its_lines),
         FOLDER_TEST(a_missing_rank_is_said_to_be),
         FOLDER_TEST(installed_code_is_passed_over_and_text_stays_text),
+        FOLDER_TEST(frames_that_evict_each_other_are_paid_for),
         FOLDER_TEST(bad_input_names_the_file_and_the_place),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
