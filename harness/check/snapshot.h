@@ -45,6 +45,7 @@ typedef struct {
 
 typedef struct {
     char name[RK_GROUP_NAME_SIZE];
+    char purpose[RK_GROUP_NAME_SIZE]; // its maker's description, such as "mesh_tp"; may be empty
     RK_ARRAY(int) members;
     bool is_default;
     bool is_inferred;    // `members` are only those that were seen to use it

@@ -94,7 +94,8 @@ void rk_survey_note(rk_survey *survey, const char *format, ...) {
 }
 
 rk_label rk_group_label(const rk_snapshot_group *group) {
-    return rk_label_of("group %s%s", group->name, group->is_default ? " (default)" : "");
+    return group->purpose[0] ? rk_label_of("group %s (%s)", group->name, group->purpose)
+                             : rk_label_of("group %s", group->name);
 }
 
 void rk_say_entry(rk_survey *survey, const rk_snapshot_entry *entry) {

@@ -65,6 +65,10 @@ static bool add_group(rk_snapshot *snapshot, const group_key *key, const rk_valu
     };
     group.is_inferred = !key->members && !group.is_default;
     rk_text_copy(group.name, sizeof group.name, key->name);
+    if (group.is_default)
+        rk_text_copy(group.purpose, sizeof group.purpose, "default");
+    else if (!rk_value_says(rk_value_at(names, 1), "undefined"))
+        rk_value_copy_text(rk_value_at(names, 1), group.purpose, sizeof group.purpose);
     if (!RK_PUSH(&snapshot->groups, group))
         return false;
     int at = 0;

@@ -142,6 +142,7 @@ static void check_edited(const char *first, const char *second, const char *old,
 static void dtypes_statuses_and_numbers_are_heeded(void **state) {
     (void)state;
     check_edited(OPEN(0, 1), OPEN(0, 1), "BFloat16", "Half", "differs in dtype");
+    check_edited("", OPEN(1, 1), "undefined", "mesh_tp", "of group 1 (mesh_tp), all_reduce");
     check_edited(DONE(0, 1) OPEN(0, 2), OPEN(0, 1), "{",
                  "{\"pg_status\":{\"0\":{\"last_completed_collective\":\"1\"}},",
                  "rank 0 waits for rank 1 in collective 2");
