@@ -64,9 +64,11 @@ static void note_groups(rk_survey *survey) {
     int inferred_count = 0;
     int doubts = 0;
     bool lacks_messages = false;
+    bool has_streams = false;
     for (int i = 0; i < survey->snapshot->groups.count; i++) {
         const rk_snapshot_group *group = &survey->snapshot->groups.items[i];
         lacks_messages |= !group->is_ordered;
+        has_streams |= group->is_ordered;
         if (group->is_inferred && inferred_count++ < MOST_NAMED)
             rk_text_append(inferred, sizeof inferred, "%sgroup %s has %s", inferred[0] ? "; " : "",
                            group->name,
@@ -87,6 +89,10 @@ static void note_groups(rk_survey *survey) {
                        inferred_count > MOST_NAMED ? "; and so on" : "");
     if (lacks_messages)
         rk_survey_note(survey, "Sends and receives, which gloo does not record.");
+    if (has_streams && survey->diagnosis->finding.kind != RK_COLLECTIVE_MISMATCH)
+        rk_survey_note(survey,
+                       "A rank that waits to set up an NCCL communicator, in its first call "
+                       "to a group or a peer: the call is recorded only afterwards.");
 }
 
 static void note_fields(rk_survey *survey) {
