@@ -86,6 +86,9 @@ static rk_status read_file(rk_dump_reader *reader, const char *folder, const can
         return error->status;
     rk_status status = rk_dump_reader_add(reader, file->rank, bytes, size, error);
     free(bytes);
+    if (status == RK_INVALID)
+        rk_text_append(error->message, sizeof error->message,
+                       "; move it away to diagnose without rank %d", file->rank);
     return status == RK_OK ? RK_OK : rk_error_prefix(error, "%s", path);
 }
 

@@ -109,7 +109,8 @@ static void bad_input_names_the_file_and_the_place(void **state) {
     };
     for (int i = 0; i < RK_LENGTH(table); i++) {
         write_text(state, "rank_0", table[i][0]);
-        rk_test_refuses(2, WORDS("diagnose", *state), WORDS("/rank_0: ", table[i][1]));
+        rk_test_refuses(2, WORDS("diagnose", *state),
+                        WORDS("/rank_0: ", table[i][1], "without rank 0"));
     }
     write_text(state, "rank_0", "{\"entries\":[]}");
     write_text(state, "trace_0", "{\"entries\":[]}");
