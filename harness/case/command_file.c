@@ -61,8 +61,13 @@ static int read_worlds(rk_command_file *file, rk_yaml_field worlds) {
         rk_yaml_fail(yaml, worlds.node, "'worlds' must list from 1 to %d world sizes",
                      RK_MAX_CASE_TOPOLOGIES);
     int largest = 0;
+    int sizes[RK_MAX_CASE_TOPOLOGIES];
     for (int i = 0; i < count && !rk_yaml_failed(yaml); i++) {
-        int world = read_world(yaml, rk_yaml_item(yaml, worlds, i), 1);
+        rk_yaml_field item = rk_yaml_item(yaml, worlds, i);
+        int world = sizes[i] = read_world(yaml, item, 1);
+        for (int earlier = 0; earlier < i; earlier++)
+            if (sizes[earlier] == world)
+                rk_yaml_fail(yaml, item.node, "'worlds' lists %d twice", world);
         file->subject.topologies[i] = keep(file, strdup(rk_label_of("dp=%d", world).text));
         largest = world > largest ? world : largest;
     }
@@ -110,7 +115,8 @@ static void read_requirements(rk_command_file *file, rk_yaml_field modules) {
         if (!name[0] || name[strspn(name, WORD_CHARACTERS)])
             rk_yaml_fail(yaml, item.node, "'%.60s' is no name that Python could import", name);
     }
-    if (rk_yaml_length(yaml, modules) > 0)
+    if (rk_yaml_length(yaml, modules) == 0)
+        return;
     file->command.requires = join(file, modules, (rk_yaml_field){0});
 }
 

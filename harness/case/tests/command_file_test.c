@@ -103,6 +103,7 @@ static void a_bad_file_gets_its_line_and_cause(void **state) {
         {"summary: a\ncommand: [a]\nworlds:\n- 2\n- 65\n", ":5:", "from 1 to 64"},
         {"summary: a\ncommand: [a]\nworlds: [0]\n", ":3:", "from 1 to 64"},
         {"summary: a\ncommand: [a]\nworlds: [2.5]\n", ":3:", "whole number"},
+        {"summary: a\ncommand: [a]\nworlds: [2, 4, 2]\n", ":3:", "lists 2 twice"},
         {PLAIN "fixed: --fixed\n", ":4:", "must be a list"},
         {PLAIN "faulty:\n", ":4:", "has no value"},
         {PLAIN "faulty: []\n", ":1:", "'finding' is missing"},
