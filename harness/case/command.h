@@ -25,7 +25,7 @@ typedef struct rk_case_command {
     const char *folder; // to run in; NULL for the current one
     // Python modules, up to a NULL; or NULL. Unless the command's first word is a Python that has
     // them all, its cells are skipped.
-    const char *const *requires;
+    const char *const *modules;
     unsigned checks_off; // of rk_command_check
     int shows_from;      // the smallest world at which the faulty one's bug shows
     const char *file;    // that describes it, or NULL

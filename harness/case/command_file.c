@@ -117,7 +117,7 @@ static void read_requirements(rk_command_file *file, rk_yaml_field modules) {
     }
     if (rk_yaml_length(yaml, modules) == 0)
         return;
-    file->command.requires = join(file, modules, (rk_yaml_field){0});
+    file->command.modules = join(file, modules, (rk_yaml_field){0});
 }
 
 static void read_case(rk_command_file *file, const char *path) {

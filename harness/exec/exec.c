@@ -123,7 +123,7 @@ static bool is_skipped(trial *self) {
         rk_judge(self->cell, &self->evidence, &self->outcome);
         return true;
     }
-    for (const char *const *name = pairing->subject->command->requires; name && *name; name++)
+    for (const char *const *name = pairing->subject->command->modules; name && *name; name++)
         if (!has_module(&self->job, *name)) {
             rk_set_verdict(&self->outcome, RK_VERDICT_SKIP, "it needs %s with the module %s",
                            self->job.words[0], *name);

@@ -71,7 +71,7 @@ static void every_key_is_read(void **state) {
     assert_string_equal(joined(subject->topologies).text, "dp=2|dp=4|");
     assert_string_equal(joined(command->faulty).text, "python3|train.py|two words|");
     assert_string_equal(joined(command->fixed).text, "python3|train.py|two words|--fixed|3|");
-    assert_string_equal(joined(command->requires).text, "torch|torch.distributed|");
+    assert_string_equal(joined(command->modules).text, "torch|torch.distributed|");
     assert_int_equal(command->checks_off, RK_CHECK_REPLICAS | RK_CHECK_REFERENCE);
     assert_int_equal(command->folder[0], '/');
     assert_mentions(rk_case_file(subject), "our team/group.yaml");
@@ -80,7 +80,7 @@ static void every_key_is_read(void **state) {
 
     subject = rk_catalogue_find(&catalogue, "plain");
     assert_null(subject->command->faulty);
-    assert_null(subject->command->requires);
+    assert_null(subject->command->modules);
     assert_string_equal(subject->source, "");
     assert_string_equal(joined(subject->command->fixed).text, "python3|train.py|");
     rk_catalogue_close(&catalogue);

@@ -47,7 +47,7 @@ def entry(index, host, pickled):
         "thread_name": "python",
     }
     if pickled:
-        fields["frames"] = STACK + [LINES[index % 49], LINES[49]]
+        fields["frames"] = [*STACK, LINES[index % 49], LINES[49]]
     return fields
 
 

@@ -30,7 +30,7 @@ LOST_PEER = re.compile(r"Connection (closed|reset) by peer|Broken pipe|remote pr
 def is_within_another_step() -> bool:
     """ZeRO's optimizer calls another's. A counter would go wrong when a step raises."""
     codes = [frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())]
-    return sum(code.co_name == "wrapper" and code.co_filename == OPTIMIZER for code in codes) > 1
+    return [(code.co_name, code.co_filename) for code in codes].count(("wrapper", OPTIMIZER)) > 1
 
 
 class Probe:
