@@ -13,8 +13,8 @@
 
 enum { TICK_MILLISECONDS = 10, PIPE_BYTES = 1 << 16 };
 
-#define EXAMINATION_SECONDS                                                                        \
-    0.1 // between two, at least; and they take at most a twentieth of a core
+// Between two, at least. They also take at most a twentieth of a core.
+#define EXAMINATION_SECONDS 0.1
 
 typedef struct {
     const rk_command_job *job;
@@ -23,9 +23,9 @@ typedef struct {
     struct pollfd *watched; // each rank's channel, and last the signals
     double started_at, next_examination;
 
-    rk_finding finding; // of the last examination
-    double found_at;    // when it was first seen
-    double failed_at;   // when a rank first failed, or 0
+    rk_finding_kind found; // by the last examination
+    double found_at;       // when it was first seen
+    double failed_at;      // when a rank first failed, or 0
 } watch;
 
 static rk_status listen_to(watch *self, int rank, rk_error *error) {
@@ -98,15 +98,15 @@ static rk_status examine(watch *self, rk_error *error) {
     rk_evidence_close(&evidence);
     if (status != RK_OK)
         return status;
-    if (examination.finding.kind != self->finding.kind)
+    if (examination.finding.kind != self->found)
         self->found_at = start;
-    self->finding = examination.finding;
+    self->found = examination.finding.kind;
     self->next_examination = start + EXAMINATION_SECONDS + 20 * (rk_now() - start);
     return RK_OK;
 }
 
 typedef struct {
-    int running; // a rank that has neither exited nor failed and does not wait, or -1
+    int running; // a rank that has not exited and does not wait, or -1
     int waiting; // one that waits, or -1
     bool have_all_exited, has_any_failed, is_any_full;
 } standing;
@@ -138,14 +138,15 @@ static double grace_after(rk_finding_kind kind, standing ranks) {
 static bool is_over(watch *self, standing ranks) {
     enum { SECONDS_AFTER_A_FAILURE = 3 };
     double now = rk_now();
-    rk_finding_kind kind = self->finding.kind;
-    if (!ranks.has_any_failed || self->failed_at == 0)
-        self->failed_at = ranks.has_any_failed ? now : 0;
+    if (!ranks.has_any_failed)
+        self->failed_at = 0;
+    else if (self->failed_at == 0)
+        self->failed_at = now;
     if (ranks.have_all_exited ||
         (ranks.has_any_failed && now - self->failed_at >= SECONDS_AFTER_A_FAILURE))
         return true;
-    if (kind != RK_NO_FINDING) // whose evidence must not be forgotten
-        return ranks.is_any_full || now - self->found_at >= grace_after(kind, ranks);
+    if (self->found != RK_NO_FINDING) // whose evidence must not be forgotten
+        return ranks.is_any_full || now - self->found_at >= grace_after(self->found, ranks);
     if (self->job->timeout == 0 || now - self->started_at < self->job->timeout)
         return false;
     self->transcript->interruption = (rk_interruption){
@@ -181,7 +182,7 @@ static rk_status watch_over(watch *self, rk_error *error) {
         if (examine(self, error) != RK_OK)
             break;
         if (is_over(self, ranks)) {
-            self->transcript->blames_the_cut_off = self->finding.kind == RK_NO_FINDING;
+            self->transcript->blames_the_cut_off = self->found == RK_NO_FINDING;
             return RK_OK;
         }
         for (int rank = 0; rank < count; rank++)
