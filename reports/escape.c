@@ -96,3 +96,10 @@ void rk_write_shell_word(FILE *stream, const char *word) {
     }
     fputs(plain ? "" : "'", stream);
 }
+
+void rk_write_shell_words(FILE *stream, const char *const *words) {
+    for (const char *const *word = words; *word; word++) {
+        fputs(word > words ? " " : "", stream);
+        rk_write_shell_word(stream, *word);
+    }
+}

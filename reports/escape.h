@@ -17,6 +17,8 @@ int rk_write_plainly(FILE *stream, const char *text, size_t length);
 
 // Quoted if a shell would change it.
 void rk_write_shell_word(FILE *stream, const char *word);
+// Each of them, up to a NULL, with spaces between.
+void rk_write_shell_words(FILE *stream, const char *const *words);
 
 // Replaces the bytes that are not UTF-8.
 void rk_mend_utf8(char *text);

@@ -55,10 +55,7 @@ static char *shell_line_of(const char *const *words, const rk_options *options) 
                 fprintf(stream, " --no-check %s", RK_COMMAND_CHECK_NAMES[i]);
         fputs(options->given & RK_OPTION_WARM ? " --warm -- " : " -- ", stream);
     }
-    for (const char *const *word = words; *word; word++) {
-        fputs(word > words ? " " : "", stream);
-        rk_write_shell_word(stream, *word);
-    }
+    rk_write_shell_words(stream, words);
     fclose(stream);
     return text;
 }

@@ -29,10 +29,7 @@ static void print_words(const rk_terminal *terminal, const char *label, const ch
     FILE *stream = fmemopen(line, sizeof line - 1, "w");
     if (!stream)
         return;
-    for (const char *const *word = words; *word; word++) {
-        fputs(word > words ? " " : "", stream);
-        rk_write_shell_word(stream, *word);
-    }
+    rk_write_shell_words(stream, words);
     fclose(stream);
     rk_print_paragraph(terminal, label, LABEL_WIDTH, line);
 }
