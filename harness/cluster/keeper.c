@@ -4,7 +4,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <limits.h>
 #include <poll.h>
 #include <signal.h>
@@ -19,6 +18,7 @@
 #include <unistd.h>
 
 #include "runtime/base/clock.h"
+#include "runtime/base/path.h"
 #include "runtime/base/text.h"
 
 // mpirun cleans up after one SIGTERM, on other hosts too, but a second makes it give that up.
@@ -59,14 +59,6 @@ static void kill_descendants(void) {
                 kill((pid_t)strtol(entry->d_name, NULL, 10), SIGKILL);
         closedir(processes);
     }
-}
-
-static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *place) {
-    (void)facts;
-    (void)kind;
-    (void)place;
-    remove(path);
-    return 0;
 }
 
 _Noreturn static void become_command(const rk_kept_command *command, const char *folder, int log) {
@@ -119,7 +111,7 @@ _Noreturn static void keep(const rk_kept_command *command, int lifeline, int log
         become_command(command, folder, log);
     int fatal_signal = process > 0 ? see_it_out(process, lifeline, command->seconds_to_end) : 0;
     kill_descendants();
-    nftw(folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    rk_remove_folder(folder);
     _exit(fatal_signal);
 }
 

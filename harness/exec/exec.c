@@ -8,6 +8,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "harness/exec/probe_files.h"
 #include "harness/exec/reference.h"
 #include "runtime/base/clock.h"
 
@@ -38,7 +39,8 @@ void rk_exec_close(rk_exec_session *session) {
     if (!session)
         return;
     rk_warm_pythons_close(&session->warm);
-    rk_remove_probe(&session->probe);
+    if (session->probe.text[0])
+        rk_remove_folder(session->probe.text);
     if (session->signals >= 0)
         close(session->signals);
     free(session);

@@ -1,7 +1,6 @@
 #include "harness/exec/probe_files.h"
 
 #include <errno.h>
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,15 +26,6 @@ static const struct {
 } files[] = {PROBE_FILES(LIST_FILE)};
 // clang-format on
 
-rk_path rk_path_of(const char *format, ...) {
-    rk_path path;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(path.text, sizeof path.text, format, arguments);
-    va_end(arguments);
-    return path;
-}
-
 static bool write_file(const char *path, const char *text) {
     FILE *stream = fopen(path, "w");
     if (!stream)
@@ -58,16 +48,4 @@ rk_status rk_unpack_probe(rk_path *folder, rk_error *error) {
     return is_whole ? RK_OK
                     : rk_error_set(error, RK_SYSTEM, "cannot write the probe into %s: %s", parent,
                                    strerror(errno));
-}
-
-static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *walk) {
-    (void)facts;
-    (void)kind;
-    (void)walk;
-    return remove(path);
-}
-
-void rk_remove_probe(const rk_path *folder) {
-    if (folder->text[0])
-        nftw(folder->text, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
 }

@@ -1,11 +1,7 @@
 // The Python probe, which the program carries, laid out in a private folder.
 #pragma once
 
-#include "harness/launch/plugins.h"
+#include "runtime/base/path.h"
 
-// Cut off if it is too long, and then it fails where it is used.
-rk_path rk_path_of(const char *format, ...) RK_PRINTF(1, 2);
-
-// Remove the folder whether or not this succeeds.
+// Remove the folder whether or not this succeeds. Its path is empty if it was never made.
 rk_status rk_unpack_probe(rk_path *folder, rk_error *error);
-void rk_remove_probe(const rk_path *folder);

@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "harness/exec/probe_files.h"
+#include "runtime/base/path.h"
 
 void rk_set_variable(rk_variables *variables, const char *format, ...) {
     char *setting = NULL;

@@ -1,8 +1,8 @@
 // Pythons that have imported torch, from which ranks are forked in milliseconds.
 #pragma once
 
-#include "harness/exec/probe_files.h"
 #include "harness/exec/process.h"
+#include "runtime/base/path.h"
 
 // Forks share their parent's hash seed, which would hide a bug that depends on the order of a set.
 // So neighbouring ranks have different parents.

@@ -5,8 +5,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/base/text.h"
-
 static const struct {
     const char *file, *table, *user;
     const char *if_absent, *if_broken;
@@ -35,9 +33,7 @@ rk_status rk_find_own_path(rk_path *program, rk_path *folder, rk_error *error) {
 }
 
 static rk_path path_of(const char *folder, rk_plugin plugin) {
-    rk_path path = {""};
-    rk_text_append(path.text, sizeof path.text, "%s/%s", folder, plugins[plugin].file);
-    return path;
+    return rk_path_of("%s/%s", folder, plugins[plugin].file);
 }
 
 rk_status rk_find_plugin(const char *folder, rk_plugin plugin, rk_error *error) {

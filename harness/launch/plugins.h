@@ -2,17 +2,11 @@
 // that uses one loads it.
 #pragma once
 
-#include <limits.h>
-
-#include "runtime/base/error.h"
+#include "runtime/base/path.h"
 
 typedef enum { RK_MPI_PLUGIN, RK_CUDA_PLUGIN, RK_NCCL_PLUGIN } rk_plugin;
 
 #define RK_MPI_INSTALL_HINT "on Debian or Ubuntu, `apt-get install openmpi-bin libopenmpi-dev`"
-
-typedef struct {
-    char text[PATH_MAX];
-} rk_path;
 
 // The running program's file, and its folder.
 rk_status rk_find_own_path(rk_path *program, rk_path *folder, rk_error *error);

@@ -1,5 +1,4 @@
 // The scripts and matrices of ci/, run as a nightly job runs them.
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -7,7 +6,7 @@
 #include "harness/tests/program.h"
 
 #define A_CASE "pipeline-inputs-unsorted"
-#define RECIPE_TEST(test) cmocka_unit_test_setup_teardown(test, open_folder, close_folder)
+#define RECIPE_TEST(test) cmocka_unit_test_setup_teardown(test, open_folder, rk_test_folder_close)
 
 // The lines that `shell` runs start with these. The folders have a space in their names.
 static const char prelude[] =
@@ -55,16 +54,6 @@ static int open_folder(void **state) {
     rk_test_write_file(rk_test_path(state, "matrix.yaml").text, matrix, sizeof matrix - 1);
     rk_test_write_file(rk_test_path(state, "sbatch").text, mock_sbatch, sizeof mock_sbatch - 1);
     return chmod(rk_test_path(state, "sbatch").text, 0700);
-}
-
-static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *place) {
-    (void)facts, (void)kind;
-    return place->level > 0 ? remove(path) : 0;
-}
-
-static int close_folder(void **state) {
-    int status = nftw(*state, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
-    return rk_test_folder_close(state) | status;
 }
 
 static void assert_history_has(void **state, int runs) {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "harness/exec/probe_files.h"
+#include "runtime/base/path.h"
 
 static void write_case(void **state, int index, const rk_test_job *job, const char *worlds) {
     rk_path folder;

@@ -1,10 +1,11 @@
 #include "runtime/base/tests/folder.h"
 
-#include <ftw.h>
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "runtime/base/path.h"
 
 int rk_test_folder_open(void **state) {
     *state = strdup("/tmp/rankle-test-XXXXXX");
@@ -28,16 +29,8 @@ int rk_test_files_in(void **state) {
     return count;
 }
 
-static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *place) {
-    (void)facts;
-    (void)kind;
-    (void)place;
-    return remove(path);
-}
-
 int rk_test_folder_close(void **state) {
-    enum { OPEN_FOLDERS = 8 };
-    int status = nftw(*state, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
+    int status = rk_remove_folder(*state) ? 0 : -1;
     free(*state);
     return status;
 }
