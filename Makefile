@@ -135,6 +135,9 @@ $(call objects,reports/html/html.c): OWN_FLAGS := -Ireports/html -I$(BUILD) -Wa,
 PROBE := $(wildcard harness/exec/probe/*.py)
 $(call objects,harness/exec/probe_files.c): $(PROBE)
 
+# A step's mistake is often that it ignores an argument.
+$(call objects,$(CASES)) $(patsubst %.c,$(BUILD)/tidy/%.ok,$(CASES)): WARNINGS += -Wno-unused-parameter
+
 $(call objects,$(MPI_PLUGIN)): $(BUILD)/mpi
 $(call objects,$(MPI_PLUGIN)): OWN_FLAGS := -fPIC $(MPI_INCLUDES)
 

@@ -15,7 +15,6 @@ static void set_mode_of_module_only(rk_replicas *replicas, bool training) {
 }
 
 static void mistake(rk_context *ctx, rk_scenario *scenario) {
-    (void)ctx;
     scenario->recipe.steps.replicas.set_training = set_mode_of_module_only;
 }
 

@@ -19,7 +19,6 @@ static rk_tensor *rebind_and_forward(rk_context *ctx, rk_module *self, rk_tensor
 }
 
 static void mistake(rk_context *ctx, rk_scenario *scenario) {
-    (void)ctx;
     scenario->recipe.model->forward = rebind_and_forward;
 }
 

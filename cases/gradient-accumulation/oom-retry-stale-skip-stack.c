@@ -22,7 +22,6 @@ static void setup(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static void mistake(rk_context *ctx, rk_scenario *scenario) {
-    (void)ctx;
     scenario->recipe.model->forward = forward;
 }
 

@@ -1,20 +1,11 @@
 #include "harness/case/case.h"
 
-static void setup(rk_context *ctx, rk_scenario *scenario) {
-    scenario->recipe.model =
-        RK_SEQUENTIAL(ctx, rk_linear(ctx, 6, 8, true), rk_tanh_layer(ctx),
-                      rk_linear(ctx, 8, 8, true), rk_tanh_layer(ctx), rk_linear(ctx, 8, 3, true));
-    scenario->input = RK_SHAPE(6);
-    scenario->target = RK_SHAPE(3);
-}
-
 // A stack, where a queue is needed.
 static int take_newest(int waiting) {
     return waiting - 1;
 }
 
 static void mistake(rk_context *ctx, rk_scenario *scenario) {
-    (void)ctx;
     scenario->recipe.steps.pipeline.next_backward = take_newest;
 }
 
@@ -45,6 +36,6 @@ RK_CASE({
     .topologies = {"pp=2,accum=2", "pp=2,accum=4,schedule=interleaved", "pp=2",
                    "pp=2,accum=2,schedule=afab"},
     .batch = 24,
-    .setup = setup,
+    .setup = rk_set_up_mlp,
     .mistake = mistake,
 });

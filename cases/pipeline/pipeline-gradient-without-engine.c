@@ -28,12 +28,10 @@ static void setup(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_status let_it_pass(rk_context *ctx, const char *input) {
-    (void)input;
     return rk_status_of(ctx);
 }
 
 static void mistake(rk_context *ctx, rk_scenario *scenario) {
-    (void)ctx;
     scenario->recipe.steps.pipeline.on_severed_gradient = let_it_pass;
 }
 

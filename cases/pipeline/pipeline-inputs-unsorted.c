@@ -1,7 +1,6 @@
 #include "harness/case/case.h"
 
 static rk_values gate(rk_context *ctx, const rk_block *block, const rk_values *inputs) {
-    (void)block;
     rk_tensor *opening = rk_tanh(ctx, rk_tensor_named(ctx, inputs, "gate"));
     return RK_VALUES(
         {"y", rk_tensor_value(rk_mul(ctx, opening, rk_tensor_named(ctx, inputs, "signal")))});
@@ -30,12 +29,9 @@ static void setup(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static void keep_callers_order(const rk_pipeline *pipeline, rk_values *inputs) {
-    (void)pipeline;
-    (void)inputs;
 }
 
 static void mistake(rk_context *ctx, rk_scenario *scenario) {
-    (void)ctx;
     scenario->recipe.steps.pipeline.order_inputs = keep_callers_order;
 }
 

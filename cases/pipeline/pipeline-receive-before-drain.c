@@ -1,7 +1,6 @@
 #include "harness/case/case.h"
 
 static rk_values multiply(rk_context *ctx, const rk_block *block, const rk_values *inputs) {
-    (void)block;
     rk_tensor *y =
         rk_mul(ctx, rk_tensor_named(ctx, inputs, "a"), rk_tensor_named(ctx, inputs, "b"));
     return RK_VALUES({"y", rk_tensor_value(y)});
@@ -31,12 +30,10 @@ static void setup(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_status leave_sends_queued(rk_context *ctx, rk_wire *wire) {
-    (void)wire;
     return rk_status_of(ctx);
 }
 
 static void mistake(rk_context *ctx, rk_scenario *scenario) {
-    (void)ctx;
     scenario->recipe.steps.pipeline.before_receive = leave_sends_queued;
 }
 

@@ -13,12 +13,10 @@ static void setup(rk_context *ctx, rk_scenario *scenario) {
 // `summaries` has a row for each member of the layer's group, but that group is never passed on.
 static rk_status gather_on_default_group(rk_context *ctx, rk_group *group, rk_tensor *summaries,
                                          rk_tensor *own) {
-    (void)group;
     return rk_all_gather(ctx, ctx->world, summaries, own);
 }
 
 static void mistake(rk_context *ctx, rk_scenario *scenario) {
-    (void)ctx;
     scenario->recipe.steps.sync_batchnorm.gather = gather_on_default_group;
 }
 

@@ -8,6 +8,8 @@
 #include "runtime/nn/batchnorm.h"
 #include "runtime/nn/layers.h"
 #include "runtime/nn/sequential.h"
+#include "runtime/tensor/autograd.h"
+#include "runtime/tensor/compute.h"
 #include "runtime/tensor/observe.h"
 #include "runtime/tensor/ops.h"
 #include "runtime/train/trainer.h"
@@ -25,6 +27,7 @@ struct rk_scenario {
     int classes;            // if above 0, the targets are indices below it
     int steps;              // starts as 3
     bool evaluates;         // whether to observe the output in evaluation mode after training
+    void *state;            // the case's own, in the scope: what its loop and its mistake share
 
     // These start as the defaults: the global batch of a step, on the host; what every rank does;
     // and what the reference does, on one rank.
@@ -49,6 +52,9 @@ typedef enum {
     RK_GUARD,        // a rule of working code, which the faulty variant removes
 } rk_origin;
 
+// What the bug's victims saw.
+typedef enum { RK_SYMPTOM_HANG = 1, RK_SYMPTOM_ERROR, RK_SYMPTOM_SILENT } rk_symptom;
+
 enum { RK_MAX_CASE_TOPOLOGIES = 12 };
 
 typedef struct {
@@ -59,6 +65,7 @@ typedef struct {
     const char *mechanism, *fix; // a short paragraph each
 
     rk_finding_kind finding; // what the checks see where the bug shows
+    rk_symptom symptom;      // optional: it follows from the finding, and a mismatch is a hang
     const char *mentions;    // optional: text that the finding's message must have
     rk_prediction (*predict)(const rk_topology *topology);
     bool predicts_memory; // without it, a topology with `mem` is skipped
@@ -85,9 +92,17 @@ typedef struct {
     static const rk_linked_case *const entry_##number __attribute__((used, section("rk_cases"))) = \
         &case_##number
 
+// A `setup` for bugs that any model shows: linear layers "0", "2" and "4" with tanh between them,
+// from rows of 6 numbers to rows of 3.
+void rk_set_up_mlp(rk_context *ctx, rk_scenario *scenario);
+
 // The default `run`: the trainer on the topology. After each step it observes "loss", each
 // parameter's "NAME.grad", and the parameters and buffers; after the last, perhaps "output".
 rk_status rk_train_scenario(rk_context *ctx, const rk_scenario *scenario);
 
 // The default `reference`: the plain loop over whole batches, observing the same.
 rk_status rk_train_plainly(rk_context *ctx, const rk_scenario *scenario);
+
+// What the default `run` and `reference` both observe after a step.
+rk_status rk_observe_step(rk_context *ctx, rk_module *model, const rk_tensor *loss,
+                          bool with_buffers);

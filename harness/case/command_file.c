@@ -74,12 +74,19 @@ static int read_worlds(rk_command_file *file, rk_yaml_field worlds) {
     return largest;
 }
 
-// A leak is not among them: it is measured in the runtime's own allocator.
+// A race and a leak are not among them: those are seen in the runtime's own memory.
 static rk_finding_kind read_finding(rk_yaml *yaml, rk_yaml_field field) {
-    const char *names[RK_LEAK - RK_CRASH + 1] = {0};
-    for (rk_finding_kind kind = RK_CRASH; kind < RK_LEAK; kind++)
-        names[kind - RK_CRASH] = rk_finding_kind_name(kind);
-    return RK_CRASH + rk_yaml_choice(yaml, field, names);
+    static const rk_finding_kind kinds[] = {RK_CRASH,
+                                            RK_COLLECTIVE_MISMATCH,
+                                            RK_ERROR,
+                                            RK_DEADLOCK,
+                                            RK_TIMEOUT,
+                                            RK_REPLICA_DIVERGENCE,
+                                            RK_REFERENCE_DIVERGENCE};
+    const char *names[RK_LENGTH(kinds) + 1] = {0};
+    for (int i = 0; i < RK_LENGTH(kinds); i++)
+        names[i] = rk_finding_kind_name(kinds[i]);
+    return kinds[rk_yaml_choice(yaml, field, names)];
 }
 
 static void read_bug(rk_command_file *file, const yaml_node_t *root, int largest_world) {

@@ -20,6 +20,14 @@ static rk_batch random_batch(rk_context *ctx, const rk_scenario *scenario, int s
     return batch;
 }
 
+void rk_set_up_mlp(rk_context *ctx, rk_scenario *scenario) {
+    scenario->recipe.model =
+        RK_SEQUENTIAL(ctx, rk_linear(ctx, 6, 8, true), rk_tanh_layer(ctx),
+                      rk_linear(ctx, 8, 8, true), rk_tanh_layer(ctx), rk_linear(ctx, 8, 3, true));
+    scenario->input = RK_SHAPE(6);
+    scenario->target = RK_SHAPE(3);
+}
+
 static rk_scenario set_up(rk_context *ctx, const rk_play *play) {
     rk_scenario scenario = {
         .topology = play->topology,

@@ -17,7 +17,3 @@ typedef struct {
 // A job's main functions; `play` is an rk_play. The second ignores the variant.
 void rk_play_variant(rk_context *ctx, void *play);
 void rk_play_reference(rk_context *ctx, void *play);
-
-// What the default `run` and `reference` both observe after a step.
-rk_status rk_observe_step(rk_context *ctx, rk_module *model, const rk_tensor *loss,
-                          bool with_buffers);

@@ -6,6 +6,7 @@ const char *rk_finding_kind_name(rk_finding_kind kind) {
     static const char *const names[] = {
         [RK_NO_FINDING] = "nothing",
         [RK_CRASH] = "crash",
+        [RK_RACE] = "race",
         [RK_COLLECTIVE_MISMATCH] = "collective-mismatch",
         [RK_ERROR] = "error",
         [RK_DEADLOCK] = "deadlock",

@@ -8,6 +8,7 @@
 typedef enum {
     RK_NO_FINDING,
     RK_CRASH,
+    RK_RACE,
     RK_COLLECTIVE_MISMATCH,
     RK_ERROR,
     RK_DEADLOCK,
