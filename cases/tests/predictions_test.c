@@ -1,4 +1,5 @@
-// Every case's prediction, on topologies that nobody chose. RANKLE_TEST_EFFORT=100 tries more.
+// Every case's prediction, on topologies that nobody chose. RANKLE_TEST_EFFORT=100 tries more, and
+// RANKLE_TEST_CASES=GLOB only some cases.
 #include <stdlib.h>
 
 #include "harness/plan/topology_text.h"
@@ -55,7 +56,9 @@ static void try_topologies(const rk_case *subject, rk_topology (*draw)(rk_rng *)
 static rk_case_list all_cases(void) {
     rk_case_list cases;
     rk_error error;
-    assert_int_equal(rk_select_cases(&(rk_catalogue){0}, NULL, 0, &cases, &error), RK_OK);
+    const char *pattern = getenv("RANKLE_TEST_CASES");
+    assert_int_equal(rk_select_cases(&(rk_catalogue){0}, &pattern, pattern != NULL, &cases, &error),
+                     RK_OK);
     assert_true(cases.count > 0);
     return cases;
 }
