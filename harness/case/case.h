@@ -8,10 +8,7 @@
 #include "runtime/nn/batchnorm.h"
 #include "runtime/nn/layers.h"
 #include "runtime/nn/sequential.h"
-#include "runtime/tensor/autograd.h"
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/observe.h"
-#include "runtime/tensor/ops.h"
+#include "runtime/tensor/traced.h"
 #include "runtime/train/trainer.h"
 
 typedef struct rk_scenario rk_scenario;

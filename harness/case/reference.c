@@ -32,9 +32,12 @@ static rk_tensor *normalize(rk_context *ctx, rk_module *self, rk_tensor *x, bool
     for (int i = 0; i < buffers.count; i++)
         before[i] = rk_copy_to(ctx, buffers.items[i]->tensor, ctx->host);
     rk_tensor *y = rk_batchnorm_forward(ctx, self, x);
-    for (int i = 0; i < buffers.count; i++)
+    rk_scope scope = rk_scope_open(ctx);
+    for (int i = 0; i < buffers.count; i++) {
+        rk_preserve_version(ctx, buffers.items[i]->tensor);
         rk_copy_into(ctx, buffers.items[i]->tensor, before[i]);
-    return y;
+    }
+    return rk_scope_return(ctx, scope, y);
 }
 
 // Normalises one microbatch's rows on `leader` and on the ranks that share statistics with it.

@@ -88,6 +88,12 @@ static bool is_sound_tensor(const rk_event *event) {
            event->tail_size == rk_shape_count(tensor->shape) * rk_dtype_size(tensor->dtype);
 }
 
+static bool is_sound_race(const rk_rank_record *rank, const rk_race_event *race) {
+    return (unsigned)race->ledger_index < (unsigned)rank->ledger.count &&
+           (unsigned)race->access < RK_ACCESSES && HOLDS_TEXT(race->operation.text) &&
+           HOLDS_TEXT(race->tensor.text) && HOLDS_TEXT(race->location);
+}
+
 static bool is_sound(const rk_job_record *record, const rk_event *event) {
     size_t size = event->body_size;
     const void *body = event->body;
@@ -110,6 +116,8 @@ static bool is_sound(const rk_job_record *record, const rk_event *event) {
         return size == sizeof(rk_status);
     case RK_EVENT_TENSOR:
         return size == sizeof(rk_tensor_event) && is_sound_tensor(event);
+    case RK_EVENT_RACE:
+        return size == sizeof(rk_race_event) && is_sound_race(&record->ranks[event->rank], body);
     case RK_EVENT_STEP_END:
         return size == sizeof(rk_memory_event) &&
                HOLDS_TEXT(((const rk_memory_event *)body)->oldest_activation.text);
@@ -163,6 +171,10 @@ static bool file_event(rk_job_record *record, const rk_event *event, double time
         return RK_PUSH(
             &record->observations,
             (rk_observation){event->body, event->tail, event->rank, event->step, rank->observed++});
+    case RK_EVENT_RACE:
+        rank->race = event->body;
+        rank->race_step = event->step;
+        return true;
     case RK_EVENT_STEP_END:
         rank->step = event->step + 1;
         return RK_PUSH(&rank->step_ends, event->body) && RK_PUSH(&rank->step_times, time);

@@ -36,6 +36,8 @@ typedef struct {
     const rk_exit_event *exit;    // NULL if the job was cut short before the rank ended
     const rk_exit_event *failure; // NULL unless it failed on its own, not for being left waiting
     int step;                     // the one that it had reached
+    const rk_race_event *race;    // its first, or NULL
+    int race_step;
     int observed;
     rk_ticket awaited; // what it last said that it was waiting for; 0 for nothing
 } rk_rank_record;

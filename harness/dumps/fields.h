@@ -39,13 +39,13 @@ typedef struct {
     int own, peer;     // a message's ends, as ranks within the group; -1 if not given
     int gathered_from; // the size of the group, where the output's shape shows it; or 0
     rk_snapshot_call call;
-} rk_operation;
+} rk_dumped_operation;
 
-rk_status rk_read_operation(rk_dump *dump, const rk_value *entry, rk_operation *operation);
+rk_status rk_read_operation(rk_dump *dump, const rk_value *entry, rk_dumped_operation *operation);
 void rk_read_place(rk_dump *dump, const rk_value *frames, rk_place *place);
 
 // Gives the number of the entry's group in the snapshot, and counts the rank among its members.
-rk_status rk_read_group(rk_dump *dump, const rk_value *entry, const rk_operation *operation,
+rk_status rk_read_group(rk_dump *dump, const rk_value *entry, const rk_dumped_operation *operation,
                         int *number);
 // Makes the world as large as this rank and its pg_config show it to be.
 rk_status rk_read_world(rk_dump *dump);

@@ -104,7 +104,7 @@ static bool find_group(rk_dump *dump, const rk_value *names, group_key *key, int
     return !group->is_inferred || RK_PUSH(&group->members, dump->rank);
 }
 
-rk_status rk_read_group(rk_dump *dump, const rk_value *entry, const rk_operation *operation,
+rk_status rk_read_group(rk_dump *dump, const rk_value *entry, const rk_dumped_operation *operation,
                         int *number) {
     rk_dump_reader *reader = dump->reader;
     const rk_value *names = rk_value_field(entry, "process_group");

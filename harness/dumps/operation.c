@@ -91,7 +91,7 @@ static bool read_shape(rk_dump *dump, const rk_value *tensors, rk_shape *shape) 
 }
 
 // " 0->1" or " 1<-0": its own rank comes first in both.
-static void read_ends(const char *text, rk_operation *operation) {
+static void read_ends(const char *text, rk_dumped_operation *operation) {
     char *rest = NULL;
     long own = strtol(text, &rest, 10);
     bool has_arrow = rest > text && (strncmp(rest, "->", 2) == 0 || strncmp(rest, "<-", 2) == 0);
@@ -102,7 +102,7 @@ static void read_ends(const char *text, rk_operation *operation) {
     }
 }
 
-rk_status rk_read_operation(rk_dump *dump, const rk_value *entry, rk_operation *operation) {
+rk_status rk_read_operation(rk_dump *dump, const rk_value *entry, rk_dumped_operation *operation) {
     memset(operation, 0, sizeof *operation); // the call is a key, so its padding counts
     char title[96];
     rk_value_copy_text(rk_value_field(entry, "profiling_name"), title, sizeof title);

@@ -121,7 +121,7 @@ static rk_status read_entry(reading *r, const rk_value *fields) {
     };
     if (entry.sequence < 0)
         return rk_error_set(dump->error, RK_INVALID, "it has no collective_seq_id");
-    rk_operation operation;
+    rk_dumped_operation operation;
     if (rk_read_operation(dump, fields, &operation) != RK_OK ||
         rk_read_group(dump, fields, &operation, &entry.group) != RK_OK)
         return dump->error->status;

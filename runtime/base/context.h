@@ -38,6 +38,9 @@ typedef struct rk_context {
     rk_recorder recorder;
     RK_ARRAY(rk_cleanup) cleanups;
     struct rk_tensor *newest_tensor; // the head of the list of live tensors
+    rk_location caller;              // of the latest tensor operation
+    RK_ARRAY(struct rk_loan) loans;  // the buffers in flight, oldest first
+    bool has_raced;
     uint64_t nodes_created;
     int forward_depth;
 } rk_context;

@@ -16,6 +16,7 @@ typedef enum {
     RK_EVENT_FAILED,    // text               -
     RK_EVENT_RECOVERED, // -                  -
     RK_EVENT_TENSOR,    // rk_tensor_event    its values
+    RK_EVENT_RACE,      // rk_race_event      -
     RK_EVENT_STEP_END,  // rk_memory_event    -
     RK_EVENT_FAILING,   // rk_exit_event      -             it will end with this failure
     RK_EVENT_EXIT,      // rk_exit_event      -

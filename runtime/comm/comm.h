@@ -11,7 +11,7 @@
 #pragma once
 
 #include "runtime/comm/group.h"
-#include "runtime/tensor/tensor.h"
+#include "runtime/tensor/traced.h"
 
 typedef enum {
     RK_ALL_REDUCE,
@@ -74,8 +74,8 @@ rk_status rk_communicate(rk_context *ctx, rk_request request);
 // A place in this rank's queue; 0 if nothing was queued.
 typedef int64_t rk_ticket;
 
-// Queues a request and returns. Leave its tensors alone until the ticket has been waited for; the
-// queue keeps them alive.
+// Queues a request and returns. The queue keeps its tensors alive. Until the ticket has been waited
+// for, it is a race to write them, or to read one that the operation writes.
 rk_ticket rk_post(rk_context *ctx, rk_request request);
 
 // Queues sends and receives as one entry, so that none of them waits for another.

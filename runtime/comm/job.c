@@ -87,6 +87,7 @@ rk_status rk_run_rank(const rk_job *job, int rank, rk_transport transport, rk_er
     rk_reclaim_tensors(ctx);
     rk_scope_close(ctx, life);
     free(ctx->cleanups.items);
+    free(ctx->loans.items);
     *error = ctx->error;
     return error->status;
 }

@@ -78,6 +78,29 @@ static bool can_count_messages(rk_context *ctx, rk_group *group) {
     return group->sends != NULL;
 }
 
+static rk_access access_to_part(const rk_request *request) {
+    bool is_root = request->peer == request->group->index;
+    bool only_reads = request->op == RK_SEND || request->op == RK_ALL_GATHER ||
+                      (request->op == RK_BROADCAST && is_root) ||
+                      (request->op == RK_REDUCE && !is_root);
+    return only_reads ? RK_READS : RK_WRITES;
+}
+
+static bool borrow_buffers(rk_context *ctx, const rk_request *requests, int count) {
+    int earlier_loans = ctx->loans.count;
+    for (int i = 0; i < count; i++) {
+        const rk_request *request = &requests[i];
+        int index = ctx->comm->ledger_length + i;
+        ctx->caller = request->where;
+        rk_lend(ctx, (rk_loan){request->tensor, access_to_part(request), index});
+        rk_lend(ctx, (rk_loan){request->all, request->op == RK_ALL_GATHER ? RK_WRITES : RK_READS,
+                               index});
+    }
+    if (rk_failed(ctx))
+        ctx->loans.count = earlier_loans;
+    return !rk_failed(ctx);
+}
+
 static rk_transfer open_transfer(rk_comm *comm, const rk_request *request) {
     rk_group *group = request->group;
     int64_t *posted = request->op == RK_SEND      ? &group->sends[request->peer]
@@ -101,8 +124,10 @@ static rk_ticket enqueue(rk_context *ctx, const rk_request *requests, int count,
     if (count == 0 || has_nothing_to_do(&requests[0]))
         return 0;
     rk_work *work = rk_allocated(ctx, malloc(sizeof *work + count * sizeof(rk_transfer)));
-    if (!work)
+    if (!work || !borrow_buffers(ctx, requests, count)) {
+        free(work);
         return 0;
+    }
 
     rk_comm *comm = ctx->comm;
     *work = (rk_work){.ticket = ++comm->last_ticket, .count = count, .unfinished = count};
@@ -151,6 +176,7 @@ rk_status rk_work_never_ends(const rk_work *work, rk_error *error) {
 static void free_oldest(rk_comm *comm) {
     rk_work *work = comm->oldest;
     comm->oldest = work->next;
+    rk_end_loans(comm->ctx, work->transfers[work->count - 1].ledger_index);
     for (int i = 0; i < work->count; i++) {
         rk_release(work->transfers[i].request.tensor);
         rk_release(work->transfers[i].request.all);

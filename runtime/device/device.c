@@ -49,12 +49,23 @@ rk_memory *rk_memory_retain(rk_memory *memory) {
     return memory;
 }
 
-void rk_memory_release(rk_memory *memory) {
-    if (!memory || --memory->references > 0)
-        return;
+rk_memory_status *rk_memory_status_of(rk_memory *memory) {
+    return &memory->status;
+}
+
+void rk_memory_vacate(rk_memory *memory) {
     memory->device->live_bytes -= memory->bytes;
     if (memory->data)
         memory->device->kernels->release(memory->device, memory->data, memory->bytes);
+    memory->data = NULL;
+    memory->bytes = 0;
+    memory->status.freed = true;
+}
+
+void rk_memory_release(rk_memory *memory) {
+    if (!memory || --memory->references > 0)
+        return;
+    rk_memory_vacate(memory);
     free(memory);
 }
 

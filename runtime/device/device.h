@@ -120,6 +120,17 @@ rk_memory *rk_memory_allocate(rk_device *device, int64_t bytes);
 rk_memory *rk_memory_retain(rk_memory *memory);
 void rk_memory_release(rk_memory *memory);
 
+// What all tensors over one block of memory have in common.
+typedef struct {
+    int64_t version; // advances with every write
+    bool freed;      // its values are gone, though references remain
+} rk_memory_status;
+
+rk_memory_status *rk_memory_status_of(rk_memory *memory);
+
+// Returns the bytes to the device ahead of the last release.
+void rk_memory_vacate(rk_memory *memory);
+
 rk_view rk_view_contiguous(rk_memory *memory, rk_dtype dtype, int64_t offset, rk_shape shape);
 
 // Copies a contiguous view onto another of the same dtype and count, between any two devices.

@@ -8,6 +8,7 @@ struct rk_memory {
     void *data; // in the device's address space; NULL when empty
     int64_t bytes;
     int references;
+    rk_memory_status status;
 };
 
 static inline void *rk_view_address(const rk_view *view) {

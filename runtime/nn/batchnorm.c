@@ -27,12 +27,15 @@ bool rk_batchnorm_channels(rk_context *ctx, const rk_module *self, const rk_tens
 static void blend(rk_context *ctx, rk_module *self, const char *name, const rk_tensor *batch,
                   double weight) {
     const rk_batchnorm_options *options = self->state;
+    rk_scope scope = rk_scope_open(ctx);
     rk_tensor *running = rk_tensor_of(ctx, self, name);
+    rk_preserve_version(ctx, running); // an earlier forward's backward may be still to come
     rk_map_into(ctx, running, RK_MIX,
                 (rk_operands){.a = running,
                               .b = rk_alias(ctx, batch, 0, RK_SHAPE(options->features)),
                               .p = 1 - options->momentum,
                               .q = weight});
+    rk_scope_close(ctx, scope);
 }
 
 bool rk_batchnorm_can_track(rk_context *ctx, int64_t count) {
@@ -61,6 +64,23 @@ rk_tensor *rk_batchnorm_affine(rk_context *ctx, rk_module *self, rk_tensor *norm
     return rk_add(ctx, scaled, spread_out(ctx, self, "bias", per_channel));
 }
 
+static rk_tensor *pass_gradient_on(rk_context *ctx, const rk_node *node, rk_tensor *gradient,
+                                   int input) {
+    (void)ctx, (void)node, (void)input;
+    return gradient;
+}
+
+// PyTorch's layer is one operation, which saves the running statistics for its backward. So they
+// must not be overwritten until then.
+static rk_tensor *save_running_statistics(rk_context *ctx, const rk_module *self, rk_tensor *y) {
+    return rk_record(ctx, rk_detach(ctx, y),
+                     (rk_operation){.name = kind,
+                                    .derivative = pass_gradient_on,
+                                    .saved = {rk_tensor_of(ctx, self, "running_mean"),
+                                              rk_tensor_of(ctx, self, "running_var")},
+                                    RK_INPUTS(y)});
+}
+
 rk_tensor *rk_batchnorm_forward(rk_context *ctx, rk_module *self, rk_tensor *x) {
     const rk_batchnorm_options *options = self->state;
     rk_shape per_channel;
@@ -76,7 +96,7 @@ rk_tensor *rk_batchnorm_forward(rk_context *ctx, rk_module *self, rk_tensor *x) 
     if (self->training && rk_batchnorm_can_track(ctx, count))
         rk_batchnorm_track(ctx, self, mean, variance, (double)count / (double)(count - 1));
     rk_tensor *normal = rk_mul(ctx, centered, rk_rsqrt(ctx, variance, options->epsilon));
-    return rk_batchnorm_affine(ctx, self, normal, per_channel);
+    return save_running_statistics(ctx, self, rk_batchnorm_affine(ctx, self, normal, per_channel));
 }
 
 rk_module *rk_batchnorm(rk_context *ctx, rk_batchnorm_options options) {

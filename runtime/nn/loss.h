@@ -2,7 +2,7 @@
 // the mean is exact however the batch is cut.
 #pragma once
 
-#include "runtime/tensor/tensor.h"
+#include "runtime/tensor/traced.h"
 
 typedef enum {
     RK_MSE,           // targets shaped like the output

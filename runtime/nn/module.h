@@ -6,7 +6,7 @@
 #pragma once
 
 #include "runtime/base/random.h"
-#include "runtime/tensor/tensor.h"
+#include "runtime/tensor/traced.h"
 
 typedef struct rk_module rk_module;
 

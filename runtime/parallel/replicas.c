@@ -83,7 +83,11 @@ static rk_module *refresh(rk_context *ctx, rk_module *original, rk_module *copy)
         if (!loan)
             return NULL;
         *loan = (slot_loan){slot, slot->tensor};
-        slot->tensor = rk_transfer_into(ctx, sources.items[i]->tensor, loan->lasting);
+        // An earlier microbatch may have saved it, and within a step the weights stay the same.
+        rk_scope scope = rk_scope_open(ctx);
+        rk_preserve_version(ctx, loan->lasting);
+        slot->tensor = rk_scope_return(
+            ctx, scope, rk_transfer_into(ctx, sources.items[i]->tensor, loan->lasting));
     }
     return copy;
 }

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/tensor/access.h"
+
 static bool needs_node(const rk_context *ctx, const rk_operation *operation) {
     for (int i = 0; i < operation->input_count; i++)
         if (operation->inputs[i]->requires_grad)
@@ -43,8 +45,10 @@ rk_tensor *rk_record(rk_context *ctx, rk_tensor *result, rk_operation operation)
 
     rk_scope scope = rk_scope_open(ctx);
     for (int i = 0; i < RK_MAX_SAVED; i++)
-        if (operation.saved[i])
+        if (operation.saved[i]) {
             node->saved[i] = rk_retain(rk_detach(ctx, operation.saved[i]));
+            node->versions[i] = rk_version(operation.saved[i]);
+        }
     return rk_scope_close(ctx, scope) == RK_OK ? result : NULL;
 }
 

@@ -37,7 +37,7 @@ typedef struct {
     rk_derivative derivative;
     rk_tensor *const *inputs;
     int input_count;
-    const rk_tensor *saved[RK_MAX_SAVED]; // kept alive until backward
+    const rk_tensor *saved[RK_MAX_SAVED]; // kept alive until backward, and not to be written
     const void *settings;                 // copied
     size_t settings_size;
 } rk_operation;
@@ -65,6 +65,7 @@ struct rk_node {
     const void *settings;
 
     // The engine's own.
+    int64_t versions[RK_MAX_SAVED];
     uint64_t serial;
     int references;
     bool scheduled, spent;

@@ -1,6 +1,8 @@
 // Running the graph backward.
+#include <inttypes.h>
 #include <stdlib.h>
 
+#include "runtime/tensor/access.h"
 #include "runtime/tensor/autograd.h"
 #include "runtime/tensor/compute.h"
 
@@ -58,22 +60,38 @@ static void deliver(rk_context *ctx, const rk_edge *edge, rk_tensor *gradient) {
         rk_add_in_place(ctx, leaf->grad, gradient);
     else if (gradient)
         rk_hold(&leaf->grad, rk_copy_to(ctx, gradient, leaf->device));
+    rk_location caller = ctx->caller;
     if (--leaf->gradients_due == 0 && leaf->grad)
         for (rk_hook *hook = leaf->hooks; hook && !rk_failed(ctx); hook = hook->next)
             hook->notify(ctx, leaf, hook->user);
+    ctx->caller = caller;
 }
 
-static void run_node(rk_context *ctx, rk_node *node) {
+static void check_saved(rk_context *ctx, const rk_node *node) {
     if (node->spent)
         rk_fail(ctx, RK_INVALID, "backward: an earlier backward has already freed this %s",
                 node->name);
+    for (int i = 0; i < RK_MAX_SAVED; i++)
+        if (node->saved[i] && rk_version(node->saved[i]) != node->versions[i])
+            rk_fail_at(ctx, ctx->caller, RK_INVALID,
+                       "backward: the %s that %s saved has been modified in place: it is at "
+                       "version %" PRId64 ", and was saved at %" PRId64,
+                       rk_tensor_label(node->saved[i]).text, node->name, rk_version(node->saved[i]),
+                       node->versions[i]);
+}
+
+static void run_node(rk_context *ctx, rk_node *node) {
+    check_saved(ctx, node);
     for (int i = 0; i < node->input_count; i++) {
         const rk_edge *edge = &node->inputs[i];
         if (!edge->node && !edge->leaf)
             continue;
         rk_scope scope = rk_scope_open(ctx);
         bool flows = node->gradient && !rk_failed(ctx);
-        deliver(ctx, edge, flows ? node->derivative(ctx, node, node->gradient, i) : NULL);
+        rk_location caller = ctx->caller;
+        rk_tensor *gradient = flows ? node->derivative(ctx, node, node->gradient, i) : NULL;
+        ctx->caller = caller;
+        deliver(ctx, edge, gradient);
         rk_scope_close(ctx, scope);
     }
     rk_hold(&node->gradient, NULL);

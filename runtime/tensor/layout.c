@@ -1,20 +1,22 @@
 // Operations that rearrange or move elements without changing them.
 #include <inttypes.h>
 
+#include "runtime/tensor/access.h"
 #include "runtime/tensor/autograd.h"
 #include "runtime/tensor/compute.h"
 #include "runtime/tensor/ops.h"
 
-static rk_status copy_strided(rk_context *ctx, rk_device *device, rk_view out, rk_view in) {
-    if (rk_shape_count(out.shape) == 0)
-        return RK_OK;
+// `in` is a view of x, and `out` one of a new tensor.
+static rk_status copy_strided(rk_context *ctx, const rk_tensor *x, rk_view out, rk_view in) {
+    if (!rk_use(ctx, RK_READS, x, "copy") || rk_shape_count(out.shape) == 0)
+        return rk_status_of(ctx);
     rk_map_call call = {.formula = RK_COPY, .out = out, .in = {in}};
-    return rk_kernel_done(ctx, device, device->kernels->map(device, &call));
+    return rk_kernel_done(ctx, x->device, x->device->kernels->map(x->device, &call));
 }
 
-static rk_tensor *copy_of_view(rk_context *ctx, rk_device *device, rk_view view) {
-    rk_tensor *out = rk_empty(ctx, device, view.dtype, view.shape);
-    return out && copy_strided(ctx, device, rk_view_of(out), view) == RK_OK ? out : NULL;
+static rk_tensor *copy_of_view(rk_context *ctx, const rk_tensor *x, rk_view view) {
+    rk_tensor *out = rk_empty(ctx, x->device, view.dtype, view.shape);
+    return out && copy_strided(ctx, x, rk_view_of(out), view) == RK_OK ? out : NULL;
 }
 
 static bool resolve_axis(rk_context *ctx, const rk_tensor *x, int *axis, const char *operation) {
@@ -67,7 +69,7 @@ rk_tensor *rk_permute(rk_context *ctx, rk_tensor *x, const int *order) {
         permuted.shape.extent[axis] = own.shape.extent[from];
         permuted.stride[axis] = own.stride[from];
     }
-    return rk_record(ctx, copy_of_view(ctx, x->device, permuted),
+    return rk_record(ctx, copy_of_view(ctx, x, permuted),
                      (rk_operation){.name = "permute",
                                     .derivative = permute_derivative,
                                     RK_INPUTS(x),
@@ -91,7 +93,7 @@ static rk_tensor *slice_derivative(rk_context *ctx, const rk_node *node, rk_tens
     rk_tensor *whole =
         rk_full(ctx, gradient->device, gradient->dtype, node->inputs[input].shape, 0);
     if (whole)
-        copy_strided(ctx, whole->device, view_of_range(whole, *(const slice_range *)node->settings),
+        copy_strided(ctx, gradient, view_of_range(whole, *(const slice_range *)node->settings),
                      rk_view_of(gradient));
     return whole;
 }
@@ -105,7 +107,7 @@ rk_tensor *rk_slice(rk_context *ctx, rk_tensor *x, int axis, int64_t first, int6
     slice_range range = {axis, first, length};
     rk_view view = view_of_range(x, range);
     rk_tensor *out = axis == 0 ? rk_alias(ctx, x, view.offset - x->offset, view.shape)
-                               : copy_of_view(ctx, x->device, view);
+                               : copy_of_view(ctx, x, view);
     return rk_record(
         ctx, out,
         (rk_operation){
@@ -144,7 +146,7 @@ rk_tensor *rk_concat(rk_context *ctx, rk_tensor *const *parts, int count, int ax
     slice_range range = {.axis = axis};
     for (int i = 0; out && i < count; i++, range.first += range.length) {
         range.length = rk_extent(parts[i], axis);
-        copy_strided(ctx, out->device, view_of_range(out, range), rk_view_of(parts[i]));
+        copy_strided(ctx, parts[i], view_of_range(out, range), rk_view_of(parts[i]));
     }
     return rk_record(ctx, out,
                      (rk_operation){.name = "concat",

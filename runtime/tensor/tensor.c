@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "runtime/tensor/access.h"
 #include "runtime/tensor/autograd.h"
 
 rk_tensor *rk_retain(rk_tensor *x) {
@@ -139,19 +140,31 @@ rk_label rk_tensor_label(const rk_tensor *x) {
     return rk_label_of("%s%s", rk_dtype_name(x->dtype), rk_shape_label(x->shape).text);
 }
 
-rk_status rk_read(rk_context *ctx, const rk_tensor *x, void *values) {
-    if (!rk_given(ctx, x, "read") || rk_count(x) == 0)
+rk_status rk_read_lent(rk_context *ctx, const rk_tensor *x, void *values) {
+    if (rk_failed(ctx) || rk_count(x) == 0)
         return rk_status_of(ctx);
     rk_view view = rk_view_of(x);
     rk_kernel_done(ctx, x->device, x->device->kernels->download(x->device, values, &view));
     return rk_verify_devices(ctx);
 }
 
-rk_status rk_write(rk_context *ctx, rk_tensor *x, const void *values) {
-    if (!rk_given(ctx, x, "write") || rk_count(x) == 0)
+rk_status rk_write_lent(rk_context *ctx, rk_tensor *x, const void *values) {
+    if (rk_failed(ctx) || rk_count(x) == 0)
         return rk_status_of(ctx);
     rk_view view = rk_view_of(x);
     return rk_kernel_done(ctx, x->device, x->device->kernels->upload(x->device, &view, values));
+}
+
+rk_status rk_read(rk_context *ctx, const rk_tensor *x, void *values) {
+    return rk_given(ctx, x, "read") && rk_use(ctx, RK_READS, x, "a copy to the host")
+               ? rk_read_lent(ctx, x, values)
+               : rk_status_of(ctx);
+}
+
+rk_status rk_write(rk_context *ctx, rk_tensor *x, const void *values) {
+    return rk_given(ctx, x, "write") && rk_use(ctx, RK_WRITES, x, "a copy from the host")
+               ? rk_write_lent(ctx, x, values)
+               : rk_status_of(ctx);
 }
 
 double rk_item(rk_context *ctx, const rk_tensor *x) {

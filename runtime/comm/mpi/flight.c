@@ -67,8 +67,8 @@ void rk_flight_begin(rk_flight *flight, rk_context *ctx, rk_mailbox *mailbox, rk
     if (mpi->error.status != RK_OK)
         return;
     if (input_of(request))
-        rk_read(ctx, input_of(request),
-                request->op == RK_REDUCE_SCATTER ? flight->all : flight->part);
+        rk_read_lent(ctx, input_of(request),
+                     request->op == RK_REDUCE_SCATTER ? flight->all : flight->part);
 
     int peer = flight->about.signature.peer;
     if (rk_is_collective(request->op)) {
@@ -158,8 +158,8 @@ bool rk_flight_advance(rk_flight *flight, rk_context *ctx, rk_mailbox *mailbox) 
     if (!flight->moving || !rk_mpi_test(mailbox->mpi, &flight->operation))
         return false;
     if (output_of(flight->request))
-        rk_write(ctx, output_of(flight->request),
-                 flight->request->op == RK_ALL_GATHER ? flight->all : flight->part);
+        rk_write_lent(ctx, output_of(flight->request),
+                      flight->request->op == RK_ALL_GATHER ? flight->all : flight->part);
     return true;
 }
 

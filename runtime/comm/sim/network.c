@@ -153,9 +153,12 @@ static void try_message(rk_network *network, int rank, rk_transfer *transfer) {
     }
 }
 
-void rk_network_progress(rk_network *network, rk_comm *comm) {
+void rk_network_notice(rk_network *network, rk_comm *comm) {
     network->endpoints[comm->ctx->rank].comm = comm;
     stir(network, comm->ctx->rank);
+}
+
+void rk_network_progress(rk_network *network) {
     while (network->stirred_count > 0) {
         int rank = network->stirred[--network->stirred_count];
         network->endpoints[rank].stirred = false;

@@ -33,8 +33,11 @@ typedef struct {
 rk_status rk_network_open(rk_network *network, int world_size, int64_t eager, rk_error *error);
 void rk_network_close(rk_network *network);
 
-// Does everything that has become possible now that this rank's queue has grown.
-void rk_network_progress(rk_network *network, rk_comm *comm);
+// Notes that this rank's queue has grown. Nothing moves yet.
+void rk_network_notice(rk_network *network, rk_comm *comm);
+
+// Does everything that has become possible.
+void rk_network_progress(rk_network *network);
 
 // Moves the data of a collective. `requests` has each member's, in the group's order.
 void rk_network_run_collective(rk_network *network, const rk_request *const *requests, int size);

@@ -1,5 +1,6 @@
 // The scheduler. A rank runs until it posts or has to wait; then any rank that can move may go
-// next.
+// next. The seed also says how the network lags: it moves data at once, now and then, or only when
+// every rank waits for it.
 #include "runtime/comm/sim/sim.h"
 
 #include <stdlib.h>
@@ -17,10 +18,13 @@ typedef struct {
     rk_error error;
 } simulated_rank;
 
+enum { MOST_LAG = 3 };
+
 typedef struct simulation {
     const rk_job *job;
     rk_network network;
     simulated_rank *ranks; // [world_size]
+    int lag;               // the network sits out this many turns in MOST_LAG
     bool stopped;          // nothing can move, so every wait fails and the ranks unwind
 } simulation;
 
@@ -28,7 +32,7 @@ static void progress(void *self, rk_comm *comm) {
     simulated_rank *rank = self;
     if (rank->simulation->stopped)
         return;
-    rk_network_progress(&rank->simulation->network, comm);
+    rk_network_notice(&rank->simulation->network, comm);
     rk_fiber_pause(rank->fiber);
 }
 
@@ -50,6 +54,7 @@ static rk_status wait_for(void *self, rk_comm *comm, const rk_work *work, rk_err
 
 static void leave(void *self, rk_comm *comm) {
     simulated_rank *rank = self;
+    rk_network_progress(&rank->simulation->network); // how far its peers get is not left to chance
     rank->simulation->network.endpoints[comm->ctx->rank].comm = NULL;
 }
 
@@ -65,13 +70,22 @@ static bool can_move(const simulated_rank *rank) {
 }
 
 // The first rank that can move, from a random place on; NULL if there is none.
-static simulated_rank *choose_next(simulation *sim, rk_rng *rng) {
+static simulated_rank *any_that_can_move(simulation *sim, rk_rng *rng) {
     int size = sim->job->world_size;
     int first = rk_rng_below(rng, size);
     for (int i = 0; i < size; i++)
         if (can_move(&sim->ranks[(first + i) % size]))
             return &sim->ranks[(first + i) % size];
     return NULL;
+}
+
+static simulated_rank *choose_next(simulation *sim, rk_rng *rng) {
+    simulated_rank *next =
+        rk_rng_below(rng, MOST_LAG) < sim->lag ? any_that_can_move(sim, rng) : NULL;
+    if (next)
+        return next;
+    rk_network_progress(&sim->network);
+    return any_that_can_move(sim, rng);
 }
 
 static void run_while_possible(simulation *sim, rk_rng *rng) {
@@ -107,6 +121,7 @@ static rk_status run(simulation *sim, rk_error *error) {
             return rk_error_no_memory(error);
     }
     rk_rng rng = rk_rng_for(sim->job->seed, "schedule");
+    sim->lag = rk_rng_below(&rng, MOST_LAG + 1);
     run_while_possible(sim, &rng);
     sim->stopped = true;
     run_while_possible(sim, &rng);

@@ -111,6 +111,31 @@ static void the_seed_decides_the_order_of_events(void **state) {
     }
 }
 
+// The last rank to post is the only one, so nothing but the network's lag can hold the copy back.
+static void peek_before_the_wait(rk_context *ctx, void *arrivals) {
+    rk_tensor *whole = TENSOR(ctx, RK_F32, RK_SHAPE(1), 0);
+    rk_ticket ticket =
+        rk_post(ctx, rk_all_gather_request(ctx->world, whole, TENSOR(ctx, RK_F32, RK_SCALAR, 1)));
+    *(int *)arrivals += (int)rk_item(ctx, whole);
+    rk_wait(ctx, ticket);
+    expect_true(ctx, rk_item(ctx, whole) == 1);
+}
+
+static void the_seed_decides_when_data_moves(void **state) {
+    (void)state;
+    int early = 0;
+    for (uint64_t seed = 0; seed < 20; seed++) {
+        int arrivals = 0;
+        rk_job job = {
+            .main = peek_before_the_wait, .user = &arrivals, .world_size = 1, .seed = seed};
+        rk_test_passes(job);
+        rk_test_passes(job);
+        assert_int_not_equal(arrivals, 1);
+        early += arrivals / 2;
+    }
+    assert_in_range(early, 1, 19);
+}
+
 // The 1 survives only if it is added last.
 static void sum_in_group_order(rk_context *ctx, void *user) {
     (void)user;
@@ -156,6 +181,7 @@ int main(void) {
         cmocka_unit_test(sim_conforms_on_every_seed),
         cmocka_unit_test(the_ledger_has_each_call_and_its_line),
         cmocka_unit_test(the_seed_decides_the_order_of_events),
+        cmocka_unit_test(the_seed_decides_when_data_moves),
         cmocka_unit_test(the_seed_does_not_change_a_sum),
         cmocka_unit_test(a_job_reports_the_cause_and_not_its_echoes),
         cmocka_unit_test(memory_that_outlives_a_rank_is_reported),

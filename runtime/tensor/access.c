@@ -1,0 +1,105 @@
+#include "runtime/tensor/access.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "runtime/tensor/compute.h"
+
+static bool overlap(const rk_tensor *a, const rk_tensor *b) {
+    return a->memory == b->memory && rk_count(a) > 0 && rk_count(b) > 0 &&
+           a->offset < b->offset + rk_count(b) && b->offset < a->offset + rk_count(a);
+}
+
+static const rk_loan *conflicting_loan(const rk_context *ctx, rk_access access,
+                                       const rk_tensor *x) {
+    RK_EACH(loan, ctx->loans)
+        if (access == RK_FREES
+                ? loan->tensor->memory == x->memory
+                : (access == RK_WRITES || loan->access == RK_WRITES) && overlap(loan->tensor, x))
+            return loan;
+    return NULL;
+}
+
+static void report_race(rk_context *ctx, const rk_loan *loan, rk_access access, const rk_tensor *x,
+                        const char *operation) {
+    rk_race_event race = {.ledger_index = loan->ledger_index,
+                          .access = access,
+                          .operation = rk_label_of("%s", operation),
+                          .tensor = rk_tensor_label(x)};
+    if (ctx->caller.file)
+        snprintf(race.location, sizeof race.location, "%s:%d", ctx->caller.file, ctx->caller.line);
+    rk_emit(ctx, (rk_event){.kind = RK_EVENT_RACE, .body = &race, .body_size = sizeof race});
+    ctx->has_raced = true;
+}
+
+static bool has_values(rk_context *ctx, const rk_tensor *x, const char *operation) {
+    if (rk_memory_status_of(x->memory)->freed)
+        rk_fail_at(ctx, ctx->caller, RK_INVALID, "%s: the storage of %s has been freed", operation,
+                   rk_tensor_label(x).text);
+    return !rk_failed(ctx);
+}
+
+bool rk_use(rk_context *ctx, rk_access access, const rk_tensor *x, const char *operation) {
+    if (rk_failed(ctx) || !has_values(ctx, x, operation))
+        return false;
+    const rk_loan *loan = ctx->has_raced ? NULL : conflicting_loan(ctx, access, x);
+    if (loan)
+        report_race(ctx, loan, access, x, operation);
+    rk_memory_status_of(x->memory)->version += access == RK_WRITES;
+    return true;
+}
+
+int64_t rk_version(const rk_tensor *x) {
+    return rk_memory_status_of(x->memory)->version;
+}
+
+typedef struct {
+    rk_memory *memory; // retained
+    int64_t version;
+} kept_version;
+
+static void restore_version(void *object) {
+    kept_version *kept = object;
+    if (kept->memory)
+        rk_memory_status_of(kept->memory)->version = kept->version;
+    rk_memory_release(kept->memory);
+}
+
+rk_status rk_preserve_version(rk_context *ctx, const rk_tensor *x) {
+    kept_version *kept = rk_given(ctx, x, "preserve_version")
+                             ? RK_NEW_OBJECT(ctx, kept_version, restore_version)
+                             : NULL;
+    if (kept)
+        *kept = (kept_version){rk_memory_retain(x->memory), rk_version(x)};
+    return rk_status_of(ctx);
+}
+
+rk_status rk_free_storage(rk_context *ctx, rk_tensor *x) {
+    if (!rk_given(ctx, x, "free_storage") || !rk_use(ctx, RK_FREES, x, "free_storage"))
+        return rk_status_of(ctx);
+    if (!conflicting_loan(ctx, RK_FREES, x)) {
+        rk_memory_vacate(x->memory);
+        return RK_OK;
+    }
+    // The borrower must find memory there. It holds what a next owner might have written.
+    rk_fill(ctx, x, rk_dtype_is_floating(x->dtype) ? NAN : -1);
+    rk_memory_status_of(x->memory)->freed = true;
+    return rk_status_of(ctx);
+}
+
+rk_status rk_lend(rk_context *ctx, rk_loan loan) {
+    if (loan.tensor && has_values(ctx, loan.tensor, "communication") &&
+        RK_APPEND(ctx, &ctx->loans, loan))
+        rk_memory_status_of(loan.tensor->memory)->version += loan.access == RK_WRITES;
+    return rk_status_of(ctx);
+}
+
+void rk_end_loans(rk_context *ctx, int up_to_ledger_index) {
+    int ended = 0;
+    while (ended < ctx->loans.count && ctx->loans.items[ended].ledger_index <= up_to_ledger_index)
+        ended++;
+    ctx->loans.count -= ended;
+    if (ended > 0)
+        memmove(ctx->loans.items, ctx->loans.items + ended, ctx->loans.count * sizeof(rk_loan));
+}
