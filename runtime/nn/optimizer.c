@@ -94,6 +94,11 @@ rk_status rk_optimizer_step(rk_context *ctx, rk_optimizer *optimizer) {
     return rk_status_of(ctx);
 }
 
+void rk_set_learning_rate(rk_optimizer *optimizer, double rate) {
+    if (optimizer)
+        optimizer->options.learning_rate = rate;
+}
+
 void rk_clear_gradients(rk_slot_list parameters) {
     RK_EACH(slot, parameters)
         rk_hold(&(*slot)->tensor->grad, NULL);

@@ -23,6 +23,8 @@ rk_optimizer *rk_optimizer_new(rk_context *ctx, rk_slot_list parameters,
 // A parameter whose gradient is absent is left alone: no decay, no momentum, no count.
 rk_status rk_optimizer_step(rk_context *ctx, rk_optimizer *optimizer);
 
+void rk_set_learning_rate(rk_optimizer *optimizer, double rate);
+
 // Makes the gradients absent, which frees them.
 void rk_clear_gradients(rk_slot_list parameters);
 
