@@ -206,7 +206,55 @@ RANK_TEST(a_second_armed_backward_is_an_error, .world_size = 2) {
     rk_ddp_arm(ddp);
     pass(ctx, model, 0, 1);
     pass(ctx, model, 1, 1);
-    expect_failure(ctx, RK_INVALID, "2.weight got a gradient after it was reduced");
+    expect_failure(ctx, RK_INVALID, "2.weight was marked ready twice");
+}
+
+static void give_up_on_the_unreached(rk_context *ctx, rk_ddp_entry *entry) {
+    rk_default_ddp_steps.on_gradient(ctx, entry);
+    RK_EACH(other, entry->ddp->entries)
+        if (!other->ready && other->slot->tensor->gradients_due == 0)
+            rk_ddp_mark_ready(ctx, other);
+}
+
+RANK_TEST(a_gradient_for_a_parameter_marked_ready_early_is_an_error, .world_size = 2) {
+    rk_module *model = three_layers(ctx);
+    rk_ddp_steps steps = rk_default_ddp_steps;
+    steps.on_gradient = give_up_on_the_unreached;
+    rk_ddp *ddp = rk_ddp_new(ctx, model, ctx->world, (rk_ddp_options){.find_unused = true}, &steps);
+    rk_test_tap *tap = rk_test_tap_rank(ctx);
+    if (!tap)
+        return;
+    rk_ddp_arm(ddp);
+    pass(ctx, model->children.items[2], 0, 1);
+    expect_true(ctx, has_reduced(tap, 3));
+    pass(ctx, model->children.items[1], 0, 1);
+    expect_failure(ctx, RK_INVALID, "1.weight was marked ready twice");
+}
+
+RANK_TEST(a_discarded_gradient_is_no_use, .world_size = 2) {
+    rk_module *model = three_layers(ctx);
+    rk_ddp *ddp = ddp_of(ctx, model, (rk_ddp_options){.find_unused = true});
+    pass(ctx, model, ctx->rank, 1);
+    rk_clear_gradients(rk_trainable_slots(ctx, model));
+    rk_ddp_finish(ctx, ddp);
+    expect_same_model(ctx, model, three_layers(ctx), 0);
+}
+
+RANK_TEST(an_idle_rank_contributes_nothing_of_an_earlier_step, .world_size = 2) {
+    rk_module *model = three_layers(ctx);
+    rk_module *twin = three_layers(ctx);
+    rk_ddp *ddp = ddp_of(ctx, model, (rk_ddp_options){0});
+    pass(ctx, model, ctx->rank, 1);
+    rk_ddp_finish(ctx, ddp);
+    if (ctx->rank == 0) {
+        rk_ddp_finish_idle(ctx, ddp);
+    } else {
+        rk_clear_gradients(rk_trainable_slots(ctx, model));
+        pass(ctx, model, 5, 1);
+        rk_ddp_finish(ctx, ddp);
+    }
+    pass(ctx, twin, 5, 0.5);
+    expect_same_model(ctx, model, twin, ROUNDING);
 }
 
 int main(void) {
@@ -223,6 +271,9 @@ int main(void) {
         cmocka_unit_test(a_model_without_parameters_reduces_nothing),
         cmocka_unit_test(an_unexpected_unused_parameter_is_named),
         cmocka_unit_test(a_second_armed_backward_is_an_error),
+        cmocka_unit_test(a_gradient_for_a_parameter_marked_ready_early_is_an_error),
+        cmocka_unit_test(a_discarded_gradient_is_no_use),
+        cmocka_unit_test(an_idle_rank_contributes_nothing_of_an_earlier_step),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
