@@ -1,7 +1,6 @@
 #include "runtime/parallel/ddp.h"
 
-#include "runtime/tensor/autograd.h"
-#include "runtime/tensor/compute.h"
+#include "runtime/tensor/traced.h"
 
 static rk_status broadcast(rk_context *ctx, rk_group *group, rk_slot_list slots, int root) {
     rk_ticket last = 0;
@@ -11,6 +10,16 @@ static rk_status broadcast(rk_context *ctx, rk_group *group, rk_slot_list slots,
             last = ticket;
     }
     return rk_wait(ctx, last);
+}
+
+// A forward whose backward is still to come may have saved the buffers.
+static rk_status broadcast_keeping_versions(rk_context *ctx, rk_group *group, rk_slot_list buffers,
+                                            int root) {
+    rk_scope scope = rk_scope_open(ctx);
+    RK_EACH(buffer, buffers)
+        rk_preserve_version(ctx, (*buffer)->tensor);
+    broadcast(ctx, group, buffers, root);
+    return rk_scope_close(ctx, scope);
 }
 
 static void note_gradient(rk_context *ctx, rk_ddp_entry *entry) {
@@ -44,7 +53,7 @@ static void adopt_if_used(rk_tensor *parameter, rk_tensor *averaged, bool used_b
 
 const rk_ddp_steps rk_default_ddp_steps = {
     .select = rk_trainable_slots,
-    .broadcast_buffers = broadcast,
+    .broadcast_buffers = broadcast_keeping_versions,
     .on_gradient = note_gradient,
     .locate = agreed_offset,
     .reduce = average,

@@ -58,6 +58,14 @@ RANK_TEST(buffers_follow_the_first_rank, .world_size = 3) {
     expect_same_model(ctx, model, twin, 0);
 }
 
+RANK_TEST(buffers_may_be_broadcast_between_a_forward_and_its_backward, .world_size = 2) {
+    rk_module *model = seeded_with_buffers(ctx, 0);
+    rk_ddp *ddp = ddp_of(ctx, model, (rk_ddp_options){0});
+    rk_tensor *y = rk_call(ctx, model, rk_test_seeded_input(ctx, ctx->rank, RK_SHAPE(4, 2)));
+    rk_ddp_broadcast_buffers(ctx, ddp);
+    expect_true(ctx, rk_test_backward_squares(ctx, y, 1) == RK_OK);
+}
+
 RANK_TEST(gradients_are_averaged_whatever_the_buckets, .world_size = 3) {
     const int64_t sizes[] = {0, 40, 1 << 20};
     for (int i = 0; i < RK_LENGTH(sizes); i++) {
@@ -261,6 +269,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_rank_starts_from_the_first_members_state),
         cmocka_unit_test(buffers_follow_the_first_rank),
+        cmocka_unit_test(buffers_may_be_broadcast_between_a_forward_and_its_backward),
         cmocka_unit_test(gradients_are_averaged_whatever_the_buckets),
         cmocka_unit_test(buckets_leave_in_order_during_backward),
         cmocka_unit_test(a_full_bucket_waits_for_those_before_it),
