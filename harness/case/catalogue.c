@@ -21,6 +21,40 @@ const char *rk_origin_name(rk_origin origin) {
     return origin == RK_GUARD ? "guard" : "reported";
 }
 
+bool rk_has_faulty_variant(const rk_case *subject) {
+    return !subject->command || subject->command->faulty;
+}
+
+const char *rk_symptom_name(rk_symptom symptom) {
+    static const char *const names[] = {
+        [RK_SYMPTOM_HANG] = "hang", [RK_SYMPTOM_ERROR] = "error", [RK_SYMPTOM_SILENT] = "silent"};
+    return names[symptom];
+}
+
+static rk_symptom usual_symptom(rk_finding_kind kind) {
+    switch (kind) {
+    case RK_COLLECTIVE_MISMATCH:
+    case RK_DEADLOCK:
+    case RK_TIMEOUT:
+        return RK_SYMPTOM_HANG;
+    case RK_CRASH:
+    case RK_ERROR:
+        return RK_SYMPTOM_ERROR;
+    case RK_RACE:
+    case RK_REPLICA_DIVERGENCE:
+    case RK_REFERENCE_DIVERGENCE:
+    case RK_LEAK:
+        return RK_SYMPTOM_SILENT;
+    case RK_NO_FINDING:
+        break;
+    }
+    return 0;
+}
+
+rk_symptom rk_symptom_of(const rk_case *subject) {
+    return subject->symptom ? subject->symptom : usual_symptom(subject->finding);
+}
+
 const rk_case *rk_find_case(const char *name) {
     FOR_EACH_CASE(entry)
         if (strcmp((*entry)->subject.name, name) == 0)
@@ -108,10 +142,23 @@ static const char *first_missing_field(const rk_case *subject) {
     return NULL;
 }
 
-static rk_status validate(const rk_linked_case *linked, rk_error *error) {
-    const char *missing = first_missing_field(&linked->subject);
+rk_status rk_validate_case(const rk_case *subject, rk_error *error) {
+    const char *missing = first_missing_field(subject);
     if (missing)
-        return rk_error_set(error, RK_INVALID, "%s: the case has no .%s", linked->file, missing);
+        return rk_error_set(error, RK_INVALID, "the case has no .%s", missing);
+    // A library may notice a mismatch and raise an error, or may not and hang.
+    rk_symptom symptom = rk_symptom_of(subject);
+    if (symptom == usual_symptom(subject->finding) ||
+        (symptom == RK_SYMPTOM_ERROR && subject->finding == RK_COLLECTIVE_MISMATCH))
+        return RK_OK;
+    return rk_error_set(error, RK_INVALID,
+                        "the case's .symptom is %s, which cannot give the finding %s",
+                        rk_symptom_name(symptom), rk_finding_kind_name(subject->finding));
+}
+
+static rk_status validate(const rk_linked_case *linked, rk_error *error) {
+    if (rk_validate_case(&linked->subject, error) != RK_OK)
+        return rk_error_prefix(error, "%s", linked->file);
     FOR_EACH_CASE(earlier) {
         if (*earlier == linked)
             break;

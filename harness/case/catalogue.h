@@ -35,3 +35,15 @@ const rk_case *rk_find_case(const char *name);
 const char *rk_case_file(const rk_case *subject);
 
 const char *rk_origin_name(rk_origin origin);
+
+// A command that is a plain regression test has none.
+bool rk_has_faulty_variant(const rk_case *subject);
+
+// The case's own, or else the one that follows from its finding. 0 without a faulty variant.
+rk_symptom rk_symptom_of(const rk_case *subject);
+
+// "hang"; NULL for 0.
+const char *rk_symptom_name(rk_symptom symptom);
+
+// Whether it has every field that it needs, and a symptom that its finding allows.
+rk_status rk_validate_case(const rk_case *subject, rk_error *error);

@@ -3,6 +3,7 @@
 
 #include "harness/cli/cases.h"
 #include "harness/cli/command.h"
+#include "harness/text/spelling.h"
 #include "reports/result.h"
 #include "reports/terminal.h"
 
@@ -12,12 +13,13 @@ static const char *finding_of(const rk_case *subject) {
 }
 
 static json_t *case_json(const rk_case *subject) {
-    return json_pack("{s:o, s:o, s:o, s:s?, s:o, s:s, s:s?}", "case", rk_json_text(subject->name),
-                     "family", rk_json_text(subject->family), "source",
-                     rk_json_text(subject->source), "origin",
-                     subject->command ? NULL : rk_origin_name(subject->origin), "summary",
-                     rk_json_text(subject->summary), "runs_on",
-                     subject->command ? "command" : "runtime", "expected", finding_of(subject));
+    return json_pack(
+        "{s:o, s:o, s:o, s:s?, s:o, s:s, s:s?, s:s?, s:s?}", "case", rk_json_text(subject->name),
+        "family", rk_json_text(subject->family), "source", rk_json_text(subject->source), "origin",
+        subject->command ? NULL : rk_origin_name(subject->origin), "summary",
+        rk_json_text(subject->summary), "runs_on", subject->command ? "command" : "runtime",
+        "symptom", rk_symptom_name(rk_symptom_of(subject)), "finding", finding_of(subject),
+        "expected", finding_of(subject));
 }
 
 static void print_by_family(rk_case_list cases) {
@@ -35,6 +37,73 @@ static void print_by_family(rk_case_list cases) {
     }
 }
 
+// An option that was not given passes. `words` may repeat a word, but only right after itself.
+static rk_status require_one_of(const char *typed, const char *noun, rk_words words,
+                                rk_error *error) {
+    if (!typed)
+        return RK_OK;
+    rk_nearest nearest = {.typed = typed};
+    char known[RK_MESSAGE_SIZE] = "";
+    RK_EACH(word, words) {
+        if (strcmp(typed, *word) == 0)
+            return RK_OK;
+        rk_nearest_offer(&nearest, *word);
+        if (word == words.items || strcmp(word[-1], *word) != 0)
+            rk_text_append(known, sizeof known, "%s%s", known[0] ? ", " : "", *word);
+    }
+    if (rk_nearest_slip(&nearest))
+        return rk_error_set(error, RK_INVALID, "there is no %s '%s'; did you mean '%s'?", noun,
+                            typed, nearest.best);
+    return rk_error_set(error, RK_INVALID, "there is no %s '%s'; --%s takes one of %s", noun, typed,
+                        noun, known);
+}
+
+static rk_status check_family(const char *family, const rk_catalogue *catalogue, rk_error *error) {
+    rk_case_list cases;
+    rk_words families = {0};
+    rk_status status = rk_select_cases(catalogue, (const char *[]){"*"}, 1, &cases, error);
+    RK_EACH(subject, cases)
+        if (status == RK_OK && !RK_PUSH(&families, (*subject)->family))
+            status = rk_error_no_memory(error);
+    if (status == RK_OK)
+        status = require_one_of(family, "family", families, error);
+    free(families.items);
+    free(cases.items);
+    return status;
+}
+
+static rk_status check_filters(const rk_options *options, const rk_catalogue *catalogue,
+                               rk_error *error) {
+    const char *symptoms[RK_SYMPTOM_SILENT];
+    for (int i = 0; i < RK_LENGTH(symptoms); i++)
+        symptoms[i] = rk_symptom_name(i + 1);
+    const char *kinds[RK_LEAK];
+    for (int i = 0; i < RK_LENGTH(kinds); i++)
+        kinds[i] = rk_finding_kind_name(i + 1);
+    if (require_one_of(options->symptom, "symptom", (rk_words){symptoms, RK_LENGTH(symptoms), 0},
+                       error) != RK_OK ||
+        require_one_of(options->finding, "finding", (rk_words){kinds, RK_LENGTH(kinds), 0},
+                       error) != RK_OK)
+        return error->status;
+    return check_family(options->family, catalogue, error);
+}
+
+static bool passes(const char *filter, const char *value) {
+    return !filter || (value && strcmp(filter, value) == 0);
+}
+
+static void apply_filters(const rk_options *options, rk_case_list *cases) {
+    int kept = 0;
+    RK_EACH(subject, *cases)
+        if (passes(options->family, (*subject)->family) &&
+            passes(options->symptom, rk_symptom_name(rk_symptom_of(*subject))) &&
+            passes(options->finding, finding_of(*subject)))
+            cases->items[kept++] = *subject;
+    cases->count = kept;
+    if (kept == 0)
+        fputs("rankle: no case passes these filters\n", stderr);
+}
+
 static rk_status list(const rk_options *options, rk_exit_code *code, rk_error *error) {
     *code = RK_EXIT_AS_EXPECTED;
     rk_words patterns =
@@ -43,7 +112,11 @@ static rk_status list(const rk_options *options, rk_exit_code *code, rk_error *e
     rk_case_list cases = {0};
     rk_status status = rk_open_catalogue(&catalogue, options, error);
     if (status == RK_OK)
+        status = check_filters(options, &catalogue, error);
+    if (status == RK_OK)
         status = rk_select_cases(&catalogue, patterns.items, patterns.count, &cases, error);
+    if (status == RK_OK)
+        apply_filters(options, &cases);
     if (status == RK_OK && (options->given & RK_OPTION_JSON)) {
         RK_EACH(subject, cases)
             rk_print_json_line(stdout, case_json(*subject));
@@ -59,9 +132,12 @@ const rk_command rk_list_command = {
     .name = "list",
     .operands = "[PATTERN...]",
     .summary = "List the cases",
-    .description = "Lists the cases. A pattern is a glob on a case's name or on its family.",
+    .description = "Lists the cases. A pattern is a glob on a case's name or on its family.\n"
+                   "A case must pass every filter that is given.",
     .examples = "  rankle list\n"
+                "  rankle list --family pipeline --symptom hang\n"
                 "  rankle list pipeline 'oom-*' --json\n",
-    .options = RK_OPTION_CASES | RK_OPTION_JSON,
+    .options =
+        RK_OPTION_FAMILY | RK_OPTION_SYMPTOM | RK_OPTION_FINDING | RK_OPTION_CASES | RK_OPTION_JSON,
     .run = list,
 };

@@ -44,6 +44,9 @@ typedef uint64_t rk_option;
 #define RK_OPTION_LOGS ((rk_option)1 << 31)
 #define RK_OPTION_WORLD ((rk_option)1 << 32)
 #define RK_OPTION_NO_CHECK ((rk_option)1 << 33)
+#define RK_OPTION_FAMILY ((rk_option)1 << 34)
+#define RK_OPTION_SYMPTOM ((rk_option)1 << 35)
+#define RK_OPTION_FINDING ((rk_option)1 << 36)
 
 #define RK_PLACEMENT_OPTIONS (RK_OPTION_HOSTFILE | RK_OPTION_MPIRUN_ARG)
 
@@ -58,6 +61,7 @@ typedef struct {
     rk_words operands, topologies, mpirun_arguments, case_folders;
     const char *variant, *out, *backend, *device, *gpus, *db, *hostfile;
     const char *trace, *matrix, *shard, *label, *baseline, *format, *logs, *world;
+    const char *family, *symptom, *finding;
     int64_t epochs, seed, seeds, jobs, repeat, run;
     double timeout;
     unsigned checks_off; // of rk_command_check

@@ -8,8 +8,11 @@ static void help_has_every_command_with_options_and_examples(void **state) {
     rk_test_process overview;
     rk_test_process process;
     RANKLE(&overview, 0, "--help");
-    const char *const commands[][2] = {
-        {"list", "--json"}, {"repro", "--topology"}, {"run", "--seeds"}, {"train", "--epochs"}};
+    const char *const commands[][2] = {{"list", "--json"},
+                                       {"repro", "--topology"},
+                                       {"run", "--seeds"},
+                                       {"train", "--epochs"},
+                                       {"shrink", "--seeds"}};
     for (int i = 0; i < RK_LENGTH(commands); i++) {
         const char *name = commands[i][0];
         assert_mentions(overview.out, "Commands:", rk_label_of("\n  %s ", name).text, "Examples:");
@@ -48,6 +51,24 @@ static void list_takes_globs_on_names_and_families(void **state) {
     json_decref(lines);
 }
 
+static void list_takes_filters_that_all_must_pass(void **state) {
+    (void)state;
+    rk_test_process process;
+    RANKLE(&process, 0, "list", "--family", "pipeline", "--symptom", "hang", "--json");
+    assert_mentions(process.out, "pipeline-receive-before-drain", "\"finding\": \"deadlock\"");
+    int lines = rk_test_occurrences(process.out, "\n");
+    assert_int_equal(rk_test_occurrences(process.out, "\"family\": \"pipeline\""), lines);
+    assert_int_equal(rk_test_occurrences(process.out, "\"symptom\": \"hang\""), lines);
+
+    RANKLE(&process, 0, "list", "oom-retry-*", "--finding", "leak");
+    assert_mentions(process.out, "oom-retry-leaks-rebound-stack");
+    assert_null(strstr(process.out, "oom-retry-stale-skip-stack"));
+
+    RANKLE(&process, 0, "list", "--finding=leak", "--symptom=hang");
+    assert_string_equal(process.out, "");
+    assert_mentions(process.err, "no case passes");
+}
+
 #define A_CASE "pipeline-inputs-unsorted"
 
 static void a_bad_command_line_gets_its_cause(void **state) {
@@ -59,6 +80,9 @@ static void a_bad_command_line_gets_its_cause(void **state) {
         {{"frobnicate"}, {"rankle --help"}},
         {{"repro", "pipeline-input-unsorted"}, {"'pipeline-input-unsorted'", "'" A_CASE "'"}},
         {{"list", "pipline"}, {"the nearest is 'pipeline'"}},
+        {{"list", "--family", "pipline"}, {"no family 'pipline'", "did you mean 'pipeline'?"}},
+        {{"list", "--symptom", "slow"}, {"no symptom 'slow'", "hang, error, silent"}},
+        {{"list", "--finding", "dedlock"}, {"did you mean 'deadlock'?"}},
         {{"repro"}, {"one case"}},
         {{"repro", "pipeline"}, {"'pipeline' matches", "takes one"}},
         {{"repro", A_CASE, "--topology", "pp=two"}, {"topology 'pp=two'", "pp must be"}},
@@ -118,6 +142,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(help_has_every_command_with_options_and_examples),
         cmocka_unit_test(list_takes_globs_on_names_and_families),
+        cmocka_unit_test(list_takes_filters_that_all_must_pass),
         cmocka_unit_test(a_bad_command_line_gets_its_cause),
         FOLDER_TEST(a_run_that_is_refused_leaves_no_database),
         FOLDER_TEST(a_bad_database_is_named),
