@@ -1,8 +1,10 @@
 #include "harness/cli/cases.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "harness/launch/plugins.h"
+#include "harness/plan/topology_text.h"
 
 // A program that was copied without the folder lacks the family.
 static rk_status add_shipped(rk_catalogue *catalogue, rk_error *error) {
@@ -24,4 +26,41 @@ rk_status rk_open_catalogue(rk_catalogue *catalogue, const rk_options *options, 
         if (status == RK_OK)
             status = rk_catalogue_add_folder(catalogue, *folder, RK_USERS_OWN, error);
     return status;
+}
+
+const rk_case *rk_chosen_case(const rk_options *options, const rk_catalogue *catalogue,
+                              rk_error *error) {
+    const char *command = options->arguments[1];
+    rk_words operands = options->operands;
+    if (operands.count != 1) {
+        rk_error_set(error, RK_INVALID,
+                     "%s takes one case: rankle %s CASE; `rankle list` shows them", command,
+                     command);
+        return NULL;
+    }
+    const rk_case *chosen = NULL;
+    rk_case_list cases;
+    if (rk_select_cases(catalogue, operands.items, 1, &cases, error) == RK_OK) {
+        chosen =
+            cases.count == 1 ? cases.items[0] : rk_catalogue_find(catalogue, operands.items[0]);
+        if (!chosen && cases.count > 1)
+            rk_error_set(error, RK_INVALID, "'%s' matches %d cases, such as %s, and %s takes one",
+                         operands.items[0], cases.count, cases.items[0]->name, command);
+    }
+    free(cases.items);
+    return chosen;
+}
+
+// A linked case lists first one that shows its bug.
+const char *rk_chosen_topology(const rk_options *options, const rk_case *subject) {
+    if (options->topologies.count > 0)
+        return options->topologies.items[0];
+    for (int i = 0; subject->command && i < RK_MAX_CASE_TOPOLOGIES && subject->topologies[i]; i++) {
+        rk_topology topology;
+        rk_error ignored;
+        if (rk_parse_topology(subject->topologies[i], &topology, &ignored) == RK_OK &&
+            topology.dp >= subject->command->shows_from)
+            return subject->topologies[i];
+    }
+    return subject->topologies[0];
 }

@@ -1,17 +1,10 @@
-#include <stdlib.h>
-
 #include "harness/cli/cases.h"
 #include "harness/cli/choice.h"
 #include "harness/cli/explain.h"
 #include "harness/cli/recording.h"
-#include "harness/plan/topology_text.h"
 #include "reports/escape.h"
 
 enum { LABEL_WIDTH = 11 };
-
-static bool has_faulty_variant(const rk_case *subject) {
-    return !subject->command || subject->command->faulty;
-}
 
 static void print_model(const rk_terminal *terminal, const rk_case *subject) {
     rk_print_paragraph(terminal, "Origin", LABEL_WIDTH,
@@ -57,7 +50,7 @@ static void print_background(const rk_terminal *terminal, const rk_case *subject
 
 static void print_headline(const rk_terminal *terminal, rk_cell cell, const rk_outcome *outcome) {
     const rk_finding *finding = &outcome->examination.finding;
-    rk_label what = has_faulty_variant(cell.pairing->subject)
+    rk_label what = rk_has_faulty_variant(cell.pairing->subject)
                         ? rk_label_of("%s variant", rk_variant_name(cell.variant))
                         : (rk_label){"command"};
     printf("\n%sThe %s on %s: ", terminal->bold, what.text, cell.pairing->topology_text);
@@ -80,7 +73,7 @@ static void print_headline(const rk_terminal *terminal, rk_cell cell, const rk_o
 
 static void tell(void *user, rk_cell cell, const rk_evidence *evidence, const rk_outcome *outcome) {
     const rk_terminal *terminal = user;
-    if (cell.variant == RK_FAULTY || !has_faulty_variant(cell.pairing->subject))
+    if (cell.variant == RK_FAULTY || !rk_has_faulty_variant(cell.pairing->subject))
         print_background(terminal, cell.pairing->subject);
     print_headline(terminal, cell, outcome);
     if (outcome->verdict != RK_VERDICT_PASS)
@@ -90,47 +83,12 @@ static void tell(void *user, rk_cell cell, const rk_evidence *evidence, const rk
     rk_explain_command(terminal, outcome);
 }
 
-// A case's exact name comes before a family's. NULL after a failure.
-static const rk_case *choose_case(const rk_catalogue *catalogue, rk_words operands,
-                                  rk_error *error) {
-    if (operands.count != 1) {
-        rk_error_set(error, RK_INVALID,
-                     "repro takes one case: rankle repro CASE; `rankle list` shows them");
-        return NULL;
-    }
-    const rk_case *chosen = NULL;
-    rk_case_list cases;
-    if (rk_select_cases(catalogue, operands.items, 1, &cases, error) == RK_OK) {
-        chosen =
-            cases.count == 1 ? cases.items[0] : rk_catalogue_find(catalogue, operands.items[0]);
-        if (!chosen && cases.count > 1)
-            rk_error_set(error, RK_INVALID,
-                         "'%s' matches %d cases, such as %s, and repro takes one",
-                         operands.items[0], cases.count, cases.items[0]->name);
-    }
-    free(cases.items);
-    return chosen;
-}
-
-// A linked case lists one first.
-static const char *topology_that_shows(const rk_case *subject) {
-    for (int i = 0; subject->command && i < RK_MAX_CASE_TOPOLOGIES && subject->topologies[i]; i++) {
-        rk_topology topology;
-        rk_error ignored;
-        if (rk_parse_topology(subject->topologies[i], &topology, &ignored) == RK_OK &&
-            topology.dp >= subject->command->shows_from)
-            return subject->topologies[i];
-    }
-    return subject->topologies[0];
-}
-
 static rk_status make_matrix(const rk_options *options, const rk_catalogue *catalogue,
                              rk_matrix *matrix, rk_error *error) {
-    const rk_case *subject = choose_case(catalogue, options->operands, error);
+    const rk_case *subject = rk_chosen_case(options, catalogue, error);
     if (!subject)
         return error->status;
-    const char *topology =
-        options->topologies.count ? options->topologies.items[0] : topology_that_shows(subject);
+    const char *topology = rk_chosen_topology(options, subject);
     rk_selection one = {
         .subject = subject,
         .backends = RK_WORDS_OF(options->backend),

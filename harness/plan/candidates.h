@@ -1,0 +1,32 @@
+// The topologies that lie below a given one, smallest first. Lowering one key at a time would get
+// stuck where a bug needs two keys in step, as a group that is smaller than the world does.
+//
+// A candidate has no key that the start lacks, and no count but `bn` above the start's. It is the
+// smaller for having fewer devices in all, and then for having its other keys nearer their
+// defaults.
+#pragma once
+
+#include "runtime/parallel/topology.h"
+
+enum { RK_MAX_CANDIDATE_KEYS = 16 };
+
+// Each key has a ladder of values, from its default up to the start's.
+typedef struct {
+    int rungs[RK_MAX_CANDIDATE_KEYS];
+    int devices, other_rungs; // its size
+} rk_candidate;
+
+// Set `start`, and zero the rest. Candidates are made as they are asked for.
+typedef struct {
+    rk_topology start;
+    RK_ARRAY(rk_candidate) frontier;
+    RK_ARRAY(uint64_t) given; // hashes, since two candidates may be one topology
+    bool has_begun;
+} rk_candidates;
+
+// The start is among them. False after the last, and after a failure, which sets the error.
+bool rk_next_candidate(rk_candidates *candidates, rk_topology *next, rk_error *error);
+void rk_candidates_close(rk_candidates *candidates);
+
+// Over all its ranks.
+int rk_devices_in_all(const rk_topology *topology);
