@@ -5,6 +5,7 @@
 # make test-torch  sets up PyTorch in build/torch, and runs the tests that need it
 # make dist   packs the program, its libraries and the GPU tests into an archive
 # make lint   checks formatting, and runs clang-tidy, ruff and mypy; `make format` applies the formatting
+# make catalogue  writes docs/catalogue.md by running the cases; `make lint` fails if it is stale
 # make bench  measures the figures of docs/performance.md, and `make bench-torch` those of exec
 #
 # SANITIZE=1 builds with AddressSanitizer and UBSan, in build/sanitize.
@@ -29,15 +30,17 @@ MPI_INCLUDES := $(patsubst -I%,-isystem %,$(shell $(MPICC) --showme:compile 2>/d
 PLUGINS := $(if $(MPI_LIBRARIES),$(BUILD)/rankle-mpi.so)
 
 # Nothing is listed by hand: a new source file, case or test is found by where it lies.
-FILES := $(sort $(shell find runtime harness reports cases -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh'))
+FILES := $(sort $(shell find runtime harness reports cases ci -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh'))
 SOURCES := $(filter %.c %.cu,$(FILES))
 IN_TESTS := $(foreach file,$(SOURCES),$(if $(findstring /tests/,$(file)),$(file)))
 MAIN := harness/cli/main.c
+CATALOGUE := ci/catalogue.c
 CASES := $(filter cases/%,$(filter-out $(IN_TESTS),$(SOURCES)))
 MPI_PLUGIN := $(wildcard runtime/comm/mpi/*.c)
 CUDA_PLUGIN := $(wildcard runtime/device/cuda/*.c runtime/device/cuda/*.cu)
 NCCL_PLUGIN := $(wildcard runtime/comm/nccl/*.c)
-LIBRARY := $(filter-out $(IN_TESTS) $(CASES) $(MAIN) $(MPI_PLUGIN) $(CUDA_PLUGIN) $(NCCL_PLUGIN),$(SOURCES))
+LIBRARY := $(filter-out $(IN_TESTS) $(CASES) $(MAIN) $(CATALOGUE) $(MPI_PLUGIN) $(CUDA_PLUGIN) \
+	$(NCCL_PLUGIN),$(SOURCES))
 TESTS := $(filter %_test.c,$(IN_TESTS))
 TEST_CASES := $(filter harness/tests/cases/%,$(IN_TESTS))
 TEST_SUPPORT := $(filter-out $(TESTS) $(TEST_CASES) runtime/tests/stand-in/%,$(IN_TESTS))
@@ -46,7 +49,8 @@ objects = $(patsubst %,$(BUILD)/objects/%.o,$(basename $(1)))
 TORCH_TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(filter %_torch_test.c,$(TESTS)))
 TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(filter-out %_torch_test.c,$(TESTS)))
 
-.PHONY: all run test test-torch bench-torch test-programs lint format bench clean check-packages FORCE
+.PHONY: all run test test-torch bench-torch test-programs lint format catalogue check-catalogue \
+	bench clean check-packages FORCE
 .SECONDARY:
 
 all: $(BUILD)/rankle $(PLUGINS)
@@ -71,19 +75,27 @@ test-torch:
 	@$(MAKE) $(JOBS) all $(TORCH_TEST_PROGRAMS)
 	@$(WITH_TORCH) ci/run-tests $(BUILD) $(TORCH_TEST_PROGRAMS)
 
-test-programs: $(BUILD)/rankle $(PLUGINS) $(BUILD)/rankle-with-test-cases stand-ins $(TEST_PROGRAMS)
+test-programs: $(BUILD)/rankle $(PLUGINS) $(BUILD)/rankle-with-test-cases $(BUILD)/ci/catalogue \
+	stand-ins $(TEST_PROGRAMS)
 
 lint:
 	@ci/packages install build mpi test lint
 	@clang-format --dry-run --Werror $(FILES)
 	@$(MAKE) $(JOBS) $(patsubst %,$(BUILD)/tidy/%.ok,$(basename $(SOURCES)))
-	shellcheck .ci/run $(filter-out %.yaml %.yml,$(wildcard ci/*)) harness/cluster/tests/two-hosts
+	shellcheck .ci/run $(filter-out %.yaml %.yml %.c,$(wildcard ci/*)) harness/cluster/tests/two-hosts
 	@ci/python-env lint build/lint
 	build/lint/bin/ruff check
 	build/lint/bin/ruff format --check harness
 	build/lint/bin/mypy
 	ci/check-workflow
 	ci/check-layers
+	@$(MAKE) $(JOBS) check-catalogue
+
+catalogue: $(BUILD)/catalogue.md
+	cp $< docs/catalogue.md
+
+check-catalogue: $(BUILD)/catalogue.md
+	@diff -u docs/catalogue.md $< || { echo 'docs/catalogue.md is stale: run `make catalogue`' >&2; exit 1; }
 
 format:
 	@clang-format -i $(FILES)
@@ -169,6 +181,17 @@ $(BUILD)/rankle-mpi.so: $(call objects,$(MPI_PLUGIN))
 
 $(BUILD)/rankle-with-test-cases: $(call objects,$(MAIN) $(TEST_CASES)) $(BUILD)/librankle.a
 	$(call link)
+
+$(BUILD)/ci/catalogue: $(call objects,$(CATALOGUE) $(CASES)) $(BUILD)/librankle.a
+	$(call link)
+
+$(BUILD)/catalogue.md: $(BUILD)/ci/catalogue cases/pytorch $(wildcard cases/pytorch/*.yaml)
+	$< cases/pytorch '*' > $@.new
+	@mv $@.new $@
+
+# This test stands between the runtime and the host's allocator.
+$(BUILD)/harness/tests/faults_test: override LDFLAGS += \
+	$(foreach function,malloc calloc realloc aligned_alloc free,-Wl,--wrap=$(function))
 
 $(filter $(BUILD)/cases/%,$(TEST_PROGRAMS)): $(call objects,$(CASES))
 $(BUILD)/%_test: $(BUILD)/objects/%_test.o $(BUILD)/libtesting.a $(BUILD)/librankle.a

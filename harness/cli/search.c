@@ -83,7 +83,8 @@ rk_status rk_try_topology(const rk_search *search, const rk_topology *topology,
 
 rk_status rk_shrink(const rk_search *search, rk_topology *topology, rk_error *error) {
     *error = (rk_error){0};
-    rk_candidates candidates = {.start = *topology};
+    rk_candidates candidates = {0};
+    rk_candidates_start(&candidates, topology);
     rk_topology candidate;
     rk_search_step step = {0};
     while (!step.shows && rk_next_candidate(&candidates, &candidate, error) &&

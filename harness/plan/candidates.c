@@ -135,9 +135,15 @@ static bool was_given(const rk_candidates *candidates, uint64_t hash) {
     return false;
 }
 
+void rk_candidates_start(rk_candidates *candidates, const rk_topology *start) {
+    candidates->start = *start;
+    candidates->frontier.count = 0;
+    candidates->is_at_bottom = true;
+}
+
 bool rk_next_candidate(rk_candidates *candidates, rk_topology *next, rk_error *error) {
-    bool has_room = candidates->has_begun || RK_PUSH(&candidates->frontier, (rk_candidate){0});
-    candidates->has_begun = true;
+    bool has_room = !candidates->is_at_bottom || RK_PUSH(&candidates->frontier, (rk_candidate){0});
+    candidates->is_at_bottom = false;
     while (has_room && candidates->frontier.count > 0) {
         rk_candidate candidate = take_smallest(candidates);
         build(&candidate, &candidates->start, next);

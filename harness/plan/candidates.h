@@ -16,13 +16,16 @@ typedef struct {
     int devices, other_rungs; // its size
 } rk_candidate;
 
-// Set `start`, and zero the rest. Candidates are made as they are asked for.
+// Zeroed, it has none. Candidates are made as they are asked for.
 typedef struct {
     rk_topology start;
     RK_ARRAY(rk_candidate) frontier;
     RK_ARRAY(uint64_t) given; // hashes, since two candidates may be one topology
-    bool has_begun;
+    bool is_at_bottom;
 } rk_candidates;
+
+// Begins again with the smallest, but leaves out those that were given for earlier starts.
+void rk_candidates_start(rk_candidates *candidates, const rk_topology *start);
 
 // The start is among them. False after the last, and after a failure, which sets the error.
 bool rk_next_candidate(rk_candidates *candidates, rk_topology *next, rk_error *error);

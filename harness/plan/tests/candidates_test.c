@@ -12,9 +12,10 @@ typedef struct {
 static listing candidates_of(const char *start, int most) {
     rk_candidates candidates = {0};
     rk_error error = {0};
-    assert_int_equal(rk_parse_topology(start, &candidates.start, &error), RK_OK);
-    listing found = {" "};
     rk_topology next;
+    assert_int_equal(rk_parse_topology(start, &next, &error), RK_OK);
+    rk_candidates_start(&candidates, &next);
+    listing found = {" "};
     for (int i = 0; i < most && rk_next_candidate(&candidates, &next, &error); i++)
         rk_text_append(found.text, sizeof found.text, "%s ", rk_format_topology(&next).text);
     assert_int_equal(error.status, RK_OK);
