@@ -66,12 +66,33 @@ static rk_value call_layers(rk_context *ctx, rk_graph *graph, rk_value x) {
     return x;
 }
 
-rk_graph *rk_graph_of_layers(rk_context *ctx, rk_module *sequential, int ranks, int chunks) {
-    rk_graph *graph = rk_graph_new(ctx, call_layers);
+static rk_value call_chain(rk_context *ctx, rk_graph *graph, rk_value x) {
+    RK_EACH(block, graph->blocks)
+        x = rk_call_block(ctx, graph->pipeline, block, RK_VALUES({"x", x})).items[0].value;
+    return x;
+}
+
+bool rk_graph_is_chain(const rk_graph *graph) {
+    return graph->program == call_chain;
+}
+
+// Without blocks as yet.
+static rk_graph *graph_around(rk_context *ctx, rk_module *sequential) {
+    rk_graph *graph = rk_graph_new(ctx, call_chain);
     if (!rk_require(ctx, rk_is_sequential(sequential), RK_INVALID, "%s is no sequence of layers",
                     sequential->kind))
         return NULL;
     graph->root = sequential;
+    RK_EACH(layer, sequential->children)
+        if (rk_skip_role_of(*layer) != RK_NO_SKIP)
+            graph->program = call_layers;
+    return graph;
+}
+
+rk_graph *rk_graph_of_layers(rk_context *ctx, rk_module *sequential, int ranks, int chunks) {
+    rk_graph *graph = graph_around(ctx, sequential);
+    if (!graph)
+        return NULL;
     int layers = sequential->children.count;
     for (int i = 0; i < layers; i++) {
         rk_module *layer = sequential->children.items[i];
@@ -87,6 +108,30 @@ rk_graph *rk_graph_of_layers(rk_context *ctx, rk_module *sequential, int ranks, 
                                .state = layer};
         rk_graph_add(ctx, graph, block);
     }
+    return rk_failed(ctx) ? NULL : graph;
+}
+
+rk_graph *rk_graph_of_equal_chunks(rk_context *ctx, rk_module *sequential, int ranks,
+                                   int chunk_layers, const rk_pipeline_steps *steps) {
+    rk_graph *graph = graph_around(ctx, sequential);
+    if (!rk_require(ctx, rk_graph_is_chain(graph) && ranks > 0 && chunk_layers > 0, RK_INVALID,
+                    "equal chunks need a rank, a layer each, and a sequence without skips"))
+        return NULL;
+    int layers = sequential->children.count;
+    int share = layers / ranks;
+    int rounds = share / chunk_layers;
+    if (!rk_require(ctx, rounds > 0 && steps->chunks_fit(layers, ranks, chunk_layers), RK_REFUSED,
+                    "%d layers cannot go to %d ranks in chunks of %d: let the trainer cut them "
+                    "into unequal chunks",
+                    layers, ranks, chunk_layers))
+        return NULL;
+    int length = share / rounds;
+    for (int round = 0; round < rounds; round++)
+        for (int i = 0; i < ranks * length; i++) {
+            rk_module *layer = sequential->children.items[round * (layers / rounds) + i];
+            rk_graph_add(ctx, graph,
+                         (rk_block){.name = layer->name, .owner = i / length, .module = layer});
+        }
     return rk_failed(ctx) ? NULL : graph;
 }
 

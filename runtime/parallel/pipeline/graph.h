@@ -25,6 +25,15 @@ rk_status rk_graph_add(rk_context *ctx, rk_graph *graph, rk_block block);
 // A skip goes straight from the rank that pushed it to the rank that pops it.
 rk_graph *rk_graph_of_layers(rk_context *ctx, rk_module *sequential, int ranks, int chunks);
 
+// Megatron's layout: the caller gives the length of a chunk, and the number of chunks follows.
+// Fails with RK_REFUSED unless every rank gets as many. The sequence can have no skips.
+rk_graph *rk_graph_of_equal_chunks(rk_context *ctx, rk_module *sequential, int ranks,
+                                   int chunk_layers, const rk_pipeline_steps *steps);
+
+// Whether one of the two functions above made the graph, from layers without skips. Its blocks
+// then feed each other in order, and runs of them belong to the ranks in turn.
+bool rk_graph_is_chain(const rk_graph *graph);
+
 // Binds the graph to a pipeline, and materializes the blocks that this rank owns.
 rk_status rk_graph_place(rk_context *ctx, rk_graph *graph, rk_pipeline *pipeline, uint64_t seed);
 

@@ -45,11 +45,16 @@ static rk_status refuse(rk_context *ctx, const char *input) {
                    input);
 }
 
+static bool fills_whole_rounds(int layers, int ranks, int chunk_layers) {
+    return layers % (ranks * chunk_layers) == 0;
+}
+
 const rk_pipeline_steps rk_default_pipeline_steps = {
     .order_inputs = sort_by_holder_and_name,
     .before_receive = rk_wire_drain, // the peer may need what is queued in order to answer
     .next_backward = oldest,
     .on_severed_gradient = refuse,
+    .chunks_fit = fills_whole_rounds,
 };
 
 static void release_pipeline(void *object) {

@@ -5,6 +5,7 @@
 // call is only noted, returns pointers on every rank, and runs when the schedule reaches it.
 #pragma once
 
+#include "runtime/parallel/pipeline/exchange.h"
 #include "runtime/parallel/pipeline/wire.h"
 
 typedef struct rk_pipeline rk_pipeline;
@@ -18,6 +19,8 @@ typedef struct {
     int (*next_backward)(int waiting);
     // Runs at both ends when a differentiable tensor has crossed ranks without an engine.
     rk_status (*on_severed_gradient)(rk_context *ctx, const char *input);
+    // Whether the ranks can share the layers out in chunks of `chunk_layers`, with none left over.
+    bool (*chunks_fit)(int layers, int ranks, int chunk_layers);
 } rk_pipeline_steps;
 
 extern const rk_pipeline_steps rk_default_pipeline_steps;
@@ -26,7 +29,8 @@ struct rk_pipeline {
     rk_group *group;
     rk_pipeline_steps steps;
     rk_wire wire;
-    struct rk_trace *trace; // where calls are noted while an engine runs; otherwise NULL
+    rk_lane_history lanes[RK_LANES]; // the ring engine's, kept from step to step
+    struct rk_trace *trace;          // where calls are noted while an engine runs; otherwise NULL
 };
 
 rk_pipeline *rk_pipeline_new(rk_context *ctx, rk_group *group, const rk_pipeline_steps *steps);

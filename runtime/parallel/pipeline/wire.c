@@ -1,17 +1,9 @@
 #include "runtime/parallel/pipeline/wire.h"
 
 #include <stdlib.h>
-#include <string.h>
 
+#include "runtime/parallel/pipeline/header.h"
 #include "runtime/tensor/ops.h"
-
-// Sent as i64.
-typedef struct {
-    int64_t present, differentiable, dtype, axes;
-    int64_t extent[RK_MAX_AXES];
-} wire_header;
-
-#define HEADER_SHAPE RK_SHAPE(sizeof(wire_header) / sizeof(int64_t))
 
 static rk_request message(const rk_wire *wire, rk_comm_op op, const rk_parcel *parcel, int item,
                           rk_tensor *tensor) {
@@ -34,13 +26,9 @@ void rk_wire_close(rk_wire *wire) {
 }
 
 static rk_tensor *header_for(rk_context *ctx, const rk_parcel_item *item) {
-    wire_header header = {.present = item->tensor != NULL, .differentiable = item->differentiable};
-    if (item->tensor) {
-        header.dtype = item->tensor->dtype;
-        header.axes = item->tensor->shape.axes;
-        memcpy(header.extent, item->tensor->shape.extent, header.axes * sizeof(int64_t));
-    }
-    return rk_tensor_from(ctx, ctx->device, RK_I64, HEADER_SHAPE, &header);
+    rk_header header = rk_header_of(item->tensor);
+    header.differentiable = item->differentiable;
+    return rk_header_message(ctx, header);
 }
 
 static void queue_message(rk_context *ctx, rk_wire *wire, const rk_parcel *parcel, int item,
@@ -73,26 +61,15 @@ rk_status rk_wire_flush(rk_context *ctx, rk_wire *wire) {
 }
 
 static void make_room(rk_context *ctx, const rk_tensor *received, rk_parcel_item *item) {
-    wire_header header = {0};
-    rk_read(ctx, received, &header);
-    if (!rk_require(ctx,
-                    header.dtype >= 0 && header.dtype < RK_DTYPES && header.axes >= 0 &&
-                        header.axes <= RK_MAX_AXES,
-                    RK_INVALID, "pipeline rank %d sent something else where a header was due",
-                    item->peer))
-        return;
-    rk_shape shape = {.axes = (int)header.axes};
-    memcpy(shape.extent, header.extent, sizeof shape.extent);
+    rk_header header = rk_header_read(ctx, received, item->peer);
     item->differentiable = header.differentiable;
-    item->tensor =
-        header.present ? rk_empty(ctx, ctx->device, (rk_dtype)header.dtype, shape) : NULL;
+    item->tensor = rk_room_for(ctx, header);
 }
 
 rk_status rk_wire_receive(rk_context *ctx, rk_wire *wire, rk_parcel *parcel) {
     rk_request headers[RK_MAX_PORTS] = {0};
     for (int i = 0; i < parcel->count; i++)
-        headers[i] =
-            message(wire, RK_RECEIVE, parcel, i, rk_empty(ctx, ctx->device, RK_I64, HEADER_SHAPE));
+        headers[i] = message(wire, RK_RECEIVE, parcel, i, rk_header_room(ctx));
     rk_wait(ctx, rk_post_batch(ctx, headers, parcel->count));
 
     rk_request data[RK_MAX_PORTS] = {0};
