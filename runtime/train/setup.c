@@ -21,6 +21,7 @@ rk_recipe rk_default_recipe(void) {
                 .accumulation = rk_default_accumulation_steps,
                 .retry = rk_default_retry_steps,
                 .pipeline = rk_default_pipeline_steps,
+                .ring = rk_default_ring_steps,
                 .sync_batchnorm = rk_default_sync_batchnorm_steps,
                 .run_passes = run_as_the_model_needs,
             },

@@ -86,6 +86,33 @@ rk_status rk_run_pipelined(rk_context *ctx, rk_passes *passes) {
     return rk_run_engine(ctx, graph->pipeline, &engine);
 }
 
+static rk_tensor *loss_on_ring(rk_context *ctx, rk_tensor *output, rk_tensor *targets, void *user) {
+    return weighted_loss(ctx, user, output, targets);
+}
+
+static void end_no_sync(void *user) {
+    rk_passes *passes = user;
+    passes->no_sync = false;
+    allow_reduction(passes);
+}
+
+rk_status rk_run_on_ring(rk_context *ctx, rk_passes *passes) {
+    const rk_recipe *recipe = &passes->trainer->recipe;
+    if (!recipe->graph)
+        return rk_run_in_turn(ctx, passes);
+    rk_ring ring = {
+        .schedule = passes->trainer->topology->schedule,
+        .batch = passes->shard,
+        .microbatches = passes->microbatches,
+        .steps = recipe->steps.ring,
+        .loss = loss_on_ring,
+        .before_final_backward = end_no_sync,
+        .user = passes,
+    };
+    passes->no_sync = true;
+    return rk_run_ring(ctx, recipe->graph, &ring);
+}
+
 static void attempt(rk_context *ctx, int microbatches, void *user) {
     rk_passes *passes = user;
     passes->microbatches = microbatches;
@@ -119,7 +146,7 @@ rk_status rk_trainer_step(rk_context *ctx, rk_trainer *trainer, rk_batch shard) 
     else
         attempt(ctx, trainer->topology->accum, &passes);
 
-    if (trainer->ddp)
+    if (trainer->ddp && !passes.no_sync)
         rk_ddp_finish(ctx, trainer->ddp);
     rk_sum_tied_gradients(ctx, &trainer->ties);
     if (recipe->clip_norm > 0)

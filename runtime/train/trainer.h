@@ -5,6 +5,7 @@
 #include "runtime/nn/optimizer.h"
 #include "runtime/parallel/accumulate.h"
 #include "runtime/parallel/ddp.h"
+#include "runtime/parallel/pipeline/ring.h"
 #include "runtime/parallel/pipeline/ties.h"
 #include "runtime/parallel/retry.h"
 #include "runtime/parallel/sync_batchnorm.h"
@@ -19,6 +20,7 @@ typedef struct {
     rk_batch shard;
     int microbatches;
     rk_tensor *loss_weight; // multiplies each microbatch's summed loss
+    bool no_sync;           // if the passes leave it set, the step's gradients are not reduced
 } rk_passes;
 
 // Every algorithm's steps.
@@ -28,6 +30,7 @@ typedef struct {
     rk_accumulation_steps accumulation;
     rk_retry_steps retry;
     rk_pipeline_steps pipeline;
+    rk_ring_steps ring;
     rk_sync_batchnorm_steps sync_batchnorm;
     // Accumulates the rank's gradients, and its part of the loss.
     rk_status (*run_passes)(rk_context *ctx, rk_passes *passes);
@@ -85,3 +88,6 @@ rk_tensor *rk_trainer_evaluate(rk_context *ctx, rk_trainer *trainer, rk_tensor *
 // the topology's pipeline engine. The default takes the second if there is a graph.
 rk_status rk_run_in_turn(rk_context *ctx, rk_passes *passes);
 rk_status rk_run_pipelined(rk_context *ctx, rk_passes *passes);
+
+// A third, for a sequence of layers without skips: under the ring engine, if there is a pipeline.
+rk_status rk_run_on_ring(rk_context *ctx, rk_passes *passes);
