@@ -34,9 +34,13 @@ rk_range rk_cut(rk_range whole, int pieces, int index) {
     };
 }
 
+rk_range rk_microbatch_rows(const rk_topology *topology, int dp_index, int microbatch) {
+    rk_range shard = rk_cut((rk_range){.count = topology->batch}, topology->dp, dp_index);
+    return rk_cut(shard, topology->accum, microbatch);
+}
+
 int64_t rk_largest_microbatch(const rk_topology *topology) {
-    rk_range shard = rk_cut((rk_range){.count = topology->batch}, topology->dp, 0);
-    return rk_cut(shard, topology->accum, 0).count;
+    return rk_microbatch_rows(topology, 0, 0).count;
 }
 
 rk_grid rk_grid_of(rk_context *ctx, const rk_topology *topology) {

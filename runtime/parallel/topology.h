@@ -42,6 +42,9 @@ typedef struct {
 // Piece `index` of a range cut into `pieces`. Earlier pieces take the spare rows.
 rk_range rk_cut(rk_range whole, int pieces, int index);
 
+// Where one data-parallel rank's microbatch lies in the global batch.
+rk_range rk_microbatch_rows(const rk_topology *topology, int dp_index, int microbatch);
+
 // The rows of the first rank's first microbatch, which no other has more than.
 int64_t rk_largest_microbatch(const rk_topology *topology);
 
