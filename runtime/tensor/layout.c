@@ -45,6 +45,19 @@ rk_tensor *rk_reshape(rk_context *ctx, rk_tensor *x, rk_shape shape) {
         (rk_operation){.name = "reshape", .derivative = reshape_derivative, RK_INPUTS(x)});
 }
 
+rk_tensor *rk_reshape_rest(rk_context *ctx, rk_tensor *x, rk_shape leading) {
+    if (!rk_given(ctx, x, "reshape") ||
+        !rk_require(ctx,
+                    rk_shape_is_valid(leading) && leading.axes < RK_MAX_AXES &&
+                        rk_shape_count(leading) > 0,
+                    RK_BAD_SHAPE, "reshape: the extent that follows %s cannot be deduced from %s",
+                    rk_shape_label(leading).text, rk_tensor_label(x).text))
+        return NULL;
+    rk_shape shape = leading;
+    shape.extent[shape.axes++] = rk_count(x) / rk_shape_count(leading);
+    return rk_reshape(ctx, x, shape);
+}
+
 static rk_tensor *permute_derivative(rk_context *ctx, const rk_node *node, rk_tensor *gradient,
                                      int input) {
     (void)input;

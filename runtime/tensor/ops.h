@@ -37,6 +37,9 @@ rk_tensor *rk_permute(rk_context *ctx, rk_tensor *x, const int *order); // axis 
 rk_tensor *rk_slice(rk_context *ctx, rk_tensor *x, int axis, int64_t first, int64_t length);
 rk_tensor *rk_concat(rk_context *ctx, rk_tensor *const *parts, int count, int axis);
 
+// A reshape to `leading` and one more axis, whose extent follows from the count: PyTorch's -1.
+rk_tensor *rk_reshape_rest(rk_context *ctx, rk_tensor *x, rk_shape leading);
+
 // x on another device, or x itself if it is there. The gradient travels back.
 rk_tensor *rk_to(rk_context *ctx, rk_tensor *x, rk_device *device);
 

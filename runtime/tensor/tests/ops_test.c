@@ -93,7 +93,7 @@ RANK_TEST(layout_keeps_integers_that_a_double_cannot_hold) {
 
 RANK_TEST(a_reshape_and_a_slice_of_rows_share_memory) {
     rk_tensor *x = one_to_six(ctx);
-    rk_tensor *flat = rk_reshape(ctx, x, RK_SHAPE(6));
+    rk_tensor *flat = rk_reshape_rest(ctx, x, RK_SCALAR);
     rk_fill(ctx, rk_slice(ctx, x, 0, 1, 1), 0);
     rk_fill(ctx, rk_slice(ctx, x, 1, 0, 1), 9);
     expect_close(ctx, flat, F64(RK_SHAPE(6), 1, 2, 3, 0, 0, 0), 0);
@@ -136,6 +136,8 @@ RANK_TEST(shapes_and_dtypes_that_do_not_fit_are_named) {
     REFUSED(rk_softmax(ctx, F64(RK_SCALAR, 1)), "a scalar has no last axis");
     REFUSED(rk_matmul(ctx, x, x), "cannot multiply f64[2,3] by f64[2,3]");
     REFUSED(rk_reshape(ctx, x, RK_SHAPE(4)), "[2,3] cannot become [4]");
+    REFUSED(rk_reshape_rest(ctx, x, RK_SHAPE(4)), "[2,3] cannot become [4,1]");
+    REFUSED(rk_reshape_rest(ctx, x, RK_SHAPE(0, 3)), "follows [0,3] cannot be deduced");
     REFUSED(rk_slice(ctx, x, 2, 0, 1), "has no axis 2");
     REFUSED(rk_slice(ctx, x, 1, 2, 2), "has no 2 entries from 2");
     REFUSED(rk_concat(ctx, (rk_tensor *[]){x, pair}, 2, 0), "cannot be joined on axis 0");
