@@ -1,8 +1,9 @@
-// Process groups. Naming one takes no communication: the same name and members are the same group
-// on every rank, and it lasts as long as the rank does.
+// Process groups. One is either named by its members alone, or created by all ranks together. It
+// lasts as long as the rank does.
 #pragma once
 
 #include "runtime/base/context.h"
+#include "runtime/base/text.h"
 
 enum { RK_MAX_RANKS = 1024, RK_GROUP_NAME_SIZE = 32 };
 
@@ -19,5 +20,24 @@ typedef struct rk_group {
     int members[]; // ranks of the world, in the group's order
 } rk_group;
 
-// The calling rank must be among the members.
+// Takes no communication: the same name and members are the same group on every rank. The calling
+// rank must be among the members.
 rk_group *rk_group_of(rk_context *ctx, const char *name, const int *members, int size);
+
+// As torch.distributed's new_group: every rank of the world makes the call, member or not, and the
+// Nth call makes the group "#N". NULL for a rank that is not a member, which is no failure.
+//
+// The call is a barrier on the world whose signature has the members. So calls that list different
+// ones never meet, and no backend sees two groups under one identity.
+#define rk_new_group(ctx, ...) rk_new_group_at(ctx, __VA_ARGS__, RK_HERE)
+rk_group *rk_new_group_at(rk_context *ctx, const int *members, int size, rk_location where);
+
+// A list of members, in the fixed room of a ledger entry. Zeroed, there is none.
+typedef struct {
+    uint64_t digest; // of all of them, in order
+    int size;
+    int first[5]; // for messages
+} rk_roster;
+
+// "[2,3]", "[0,1,2,3,4 and 3 more]".
+rk_label rk_roster_label(const rk_roster *roster);
