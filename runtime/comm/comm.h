@@ -32,6 +32,7 @@ typedef struct {
     rk_tensor *all;         // the larger side of an all-gather or a reduce-scatter
     rk_reduction reduction; // RK_SUM, RK_MAX or RK_MIN
     int peer;               // or root, as an index into the group
+    rk_roster roster;       // if a barrier is a call of rk_new_group
     rk_location where;
 } rk_request;
 

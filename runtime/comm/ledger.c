@@ -23,7 +23,7 @@ const char *rk_comm_op_name(rk_comm_op op) {
 }
 
 rk_signature rk_signature_of(const rk_request *request) {
-    rk_signature signature = {.op = request->op, .peer = -1};
+    rk_signature signature = {.op = request->op, .peer = -1, .roster = request->roster};
     if (request->tensor) {
         signature.dtype = request->tensor->dtype;
         signature.shape = request->tensor->shape;
@@ -36,6 +36,8 @@ rk_signature rk_signature_of(const rk_request *request) {
 }
 
 const char *rk_signature_op(const rk_signature *signature) {
+    if (signature->roster.size > 0)
+        return "new_group";
     return signature->foreign.op[0] ? signature->foreign.op : ops[signature->op].name;
 }
 
@@ -56,6 +58,8 @@ const char *rk_signature_conflict(const rk_signature *a, const rk_signature *b) 
     if (collective && (strcmp(rk_signature_op(a), rk_signature_op(b)) != 0 ||
                        strcmp(reduction_of(a), reduction_of(b)) != 0))
         return "operation";
+    if (a->roster.digest != b->roster.digest)
+        return "members";
     if (strcmp(rk_signature_dtype(a), rk_signature_dtype(b)) != 0)
         return "dtype";
     if (rk_shape_count(a->shape) != rk_shape_count(b->shape) && !a->foreign.any_size &&
@@ -68,6 +72,9 @@ rk_label rk_signature_label(const rk_signature *signature) {
     rk_label label = rk_label_of("%s", rk_signature_op(signature));
     if (reduction_of(signature)[0])
         rk_text_append(label.text, sizeof label.text, "(%s)", reduction_of(signature));
+    if (signature->roster.size > 0)
+        rk_text_append(label.text, sizeof label.text, " %s",
+                       rk_roster_label(&signature->roster).text);
     if (signature->op != RK_BARRIER)
         rk_text_append(label.text, sizeof label.text, " %s%s", rk_signature_dtype(signature),
                        rk_shape_label(signature->shape).text);

@@ -22,6 +22,7 @@ typedef struct {
     rk_shape shape; // of one member's part; only its element count must agree
     rk_reduction reduction;
     int peer; // or root, as a rank of the world; -1 if there is none
+    rk_roster roster;
     rk_foreign_terms foreign;
 } rk_signature;
 

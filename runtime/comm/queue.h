@@ -43,6 +43,7 @@ struct rk_comm {
     int world_size;
     rk_transport transport;
     RK_ARRAY(rk_group *) groups;
+    int new_group_calls;
 
     rk_work *oldest;  // not yet waited for
     rk_work *current; // the first that has not ended, or NULL

@@ -402,6 +402,30 @@ static void a_group_is_its_name_and_members(rk_context *ctx, void *user) {
     expect_failure(ctx, RK_INVALID, "no rank 2 in a world of 2");
 }
 
+static void all_ranks_create_each_group_and_members_get_it(rk_context *ctx, void *user) {
+    (void)user;
+    const int ends[] = {2, 0};
+    rk_new_group(ctx, ends, 0);
+    expect_failure(ctx, RK_INVALID, "group #1: it needs a member");
+    rk_group *first = rk_new_group(ctx, ends, 2);
+    rk_group *second = rk_new_group(ctx, ends, 2);
+    if (ctx->rank == 1) {
+        expect_true(ctx, !first && !second);
+        return;
+    }
+    if (!expect_true(ctx, first->id != second->id && second->members[second->index] == ctx->rank))
+        return;
+    rk_tensor *x = filled(ctx, 2, ctx->rank + 1);
+    rk_all_reduce(ctx, second, x, RK_SUM);
+    expect_filled(ctx, x, 4);
+}
+
+static void ranks_list_different_members_for_one_new_group(rk_context *ctx, void *user) {
+    (void)user;
+    const int own_pair[] = {ctx->rank / 2 * 2, ctx->rank / 2 * 2 + 1};
+    rk_new_group(ctx, own_pair, 2);
+}
+
 // clang-format off
 #define SCENARIO(ending, function, ...) \
     {#function " with " #__VA_ARGS__, {.main = function, __VA_ARGS__}, ending}
@@ -451,6 +475,8 @@ const rk_test_scenario rk_test_conformance[] = {
     MISMATCH(MESSAGE_DTYPE, 64),
     SCENARIO(RK_OK, bad_arguments_are_refused_and_post_nothing, .world_size = 2, .devices = 2),
     SCENARIO(RK_OK, a_group_is_its_name_and_members, .world_size = 2),
+    SCENARIO(RK_OK, all_ranks_create_each_group_and_members_get_it, .world_size = 3),
+    SCENARIO(RK_ABORTED, ranks_list_different_members_for_one_new_group, .world_size = 4),
     {0},
 };
 // clang-format on
