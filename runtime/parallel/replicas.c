@@ -27,8 +27,16 @@ rk_module *rk_replicate(rk_context *ctx, rk_module *original, rk_device *device)
     return rk_failed(ctx) ? NULL : replica;
 }
 
-static int one_for_each_device_with_rows(int64_t rows, int devices) {
-    return rows < devices ? (int)rows : devices;
+// A device that would get no rows gets no part.
+static int scatter_evenly(rk_context *ctx, rk_arguments whole, rk_arguments *parts) {
+    rk_range rows = {.count = rk_extent(whole.x, 0)};
+    int count = rows.count < ctx->device_count ? (int)rows.count : ctx->device_count;
+    for (int i = 0; i < count; i++) {
+        rk_range piece = rk_cut(rows, count, i);
+        parts[i] = (rk_arguments){rk_slice(ctx, whole.x, 0, piece.first, piece.count),
+                                  whole.first_sample + piece.first};
+    }
+    return count;
 }
 
 static void set_training_everywhere(rk_replicas *replicas, bool training) {
@@ -38,7 +46,7 @@ static void set_training_everywhere(rk_replicas *replicas, bool training) {
 }
 
 const rk_replica_steps rk_default_replica_steps = {
-    .count = one_for_each_device_with_rows,
+    .scatter = scatter_evenly,
     .replicate = rk_replicate,
     .set_training = set_training_everywhere,
 };
@@ -105,33 +113,37 @@ static void label_any_failure(rk_context *ctx, int index) {
                         rk_device_label(ctx->devices[index]).text);
 }
 
+// The output comes back to the first device.
+static rk_tensor *apply(rk_context *ctx, rk_module *replica, rk_arguments part, rk_device *device) {
+    if (!rk_require(ctx, part.x, RK_INVALID, "its arguments lack the input tensor"))
+        return NULL;
+    ctx->first_sample = part.first_sample;
+    rk_scope scope = rk_scope_open(ctx);
+    rk_tensor *output = rk_call(ctx, replica, rk_to(ctx, part.x, device));
+    return rk_scope_return(ctx, scope, rk_to(ctx, output, ctx->device));
+}
+
 rk_tensor *rk_replicas_call(rk_context *ctx, rk_replicas *replicas, rk_tensor *x) {
     if (rk_failed(ctx))
         return NULL;
-    rk_range rows = {.count = rk_extent(x, 0)};
-    if (ctx->device_count == 1 || rows.count == 0)
+    if (ctx->device_count == 1 || rk_extent(x, 0) == 0)
         return rk_call(ctx, replicas->module, x);
 
     rk_scope scope = rk_scope_open(ctx);
-    int count = replicas->steps.count(rows.count, ctx->device_count);
+    rk_arguments whole = {x, ctx->first_sample};
+    rk_arguments parts[RK_MAX_DEVICES] = {0};
+    int count = replicas->steps.scatter(ctx, whole, parts);
     // All are copied before any runs, because the first changes the original's buffers.
     rk_module *modules[RK_MAX_DEVICES] = {0};
     for (int i = 0; i < count && !rk_failed(ctx); i++) {
         modules[i] = module_for_device(ctx, replicas, i);
         label_any_failure(ctx, i);
     }
-    int64_t first_sample = ctx->first_sample;
     rk_tensor *outputs[RK_MAX_DEVICES];
     for (int i = 0; i < count && !rk_failed(ctx); i++) {
-        rk_range piece = rk_cut(rows, count, i);
-        ctx->first_sample = first_sample + piece.first;
-        rk_scope replica_scope = rk_scope_open(ctx);
-        rk_tensor *input =
-            rk_to(ctx, rk_slice(ctx, x, 0, piece.first, piece.count), ctx->devices[i]);
-        rk_tensor *output = rk_to(ctx, rk_call(ctx, modules[i], input), ctx->device);
-        outputs[i] = rk_scope_return(ctx, replica_scope, output);
+        outputs[i] = apply(ctx, modules[i], parts[i], ctx->devices[i]);
         label_any_failure(ctx, i);
     }
-    ctx->first_sample = first_sample;
+    ctx->first_sample = whole.first_sample;
     return rk_scope_return(ctx, scope, rk_concat(ctx, outputs, count, 0));
 }

@@ -6,9 +6,16 @@
 
 typedef struct rk_replicas rk_replicas;
 
+// What a module is called with: a tensor, and an argument that is not one.
 typedef struct {
-    // How many replicas run, each on a piece of the rows.
-    int (*count)(int64_t rows, int devices);
+    rk_tensor *x;
+    int64_t first_sample; // the global number of x's row 0
+} rk_arguments;
+
+typedef struct {
+    // Cuts a call into `parts`, which has zeroed room for one a device, and returns how many it
+    // made. A replica runs for each.
+    int (*scatter)(rk_context *ctx, rk_arguments whole, rk_arguments *parts);
     rk_module *(*replicate)(rk_context *ctx, rk_module *original, rk_device *device);
     void (*set_training)(rk_replicas *replicas, bool training);
 } rk_replica_steps;

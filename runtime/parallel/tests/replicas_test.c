@@ -91,6 +91,25 @@ RANK_TEST(a_device_without_rows_runs_no_replica, .devices = 3) {
     expect_true(ctx, call_with_rows(ctx, 1, true).calls == 1);
 }
 
+static int spare_the_first_device(rk_context *ctx, rk_arguments whole, rk_arguments *parts) {
+    parts[0] = (rk_arguments){rk_slice(ctx, whole.x, 0, 0, 1), whole.first_sample};
+    parts[1] = (rk_arguments){rk_slice(ctx, whole.x, 0, 1, rk_extent(whole.x, 0) - 1),
+                              whole.first_sample + 1};
+    return 2;
+}
+
+RANK_TEST(the_scatter_step_decides_who_gets_which_rows, .devices = 3) {
+    rk_replica_steps steps = rk_default_replica_steps;
+    steps.scatter = spare_the_first_device;
+    sightings seen = {0};
+    rk_tensor *x = rk_test_seeded_input(ctx, 0, RK_SHAPE(6, 2));
+    rk_replicas_call(
+        ctx, rk_replicas_new(ctx, with_weight(ctx, report_and_add, &seen), false, &steps), x);
+    expect_true(ctx, seen.calls == 2 && seen.rows[0] == 1 && seen.rows[1] == 5);
+    compare_with_one_device(ctx, rk_replicas_new(ctx, varied_model(ctx), false, &steps),
+                            varied_model(ctx), rk_test_seeded_input(ctx, 0, RK_SHAPE(6, 4, 3)));
+}
+
 RANK_TEST(a_replica_finds_by_name_what_its_registry_lacks, .devices = 2) {
     sightings fresh = call_with_rows(ctx, 2, false);
     expect_true(ctx, fresh.calls == 2 && fresh.registered[0] == 0 && fresh.registered[1] == 0);
@@ -217,6 +236,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(outputs_and_gradients_match_one_device_as_the_weights_change),
         cmocka_unit_test(a_device_without_rows_runs_no_replica),
+        cmocka_unit_test(the_scatter_step_decides_who_gets_which_rows),
         cmocka_unit_test(a_replica_finds_by_name_what_its_registry_lacks),
         cmocka_unit_test(one_device_bypasses_replication),
         cmocka_unit_test(an_error_names_its_replica_and_device),
