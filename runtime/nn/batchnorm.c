@@ -47,6 +47,8 @@ bool rk_batchnorm_can_track(rk_context *ctx, int64_t count) {
 rk_status rk_batchnorm_track(rk_context *ctx, rk_module *self, const rk_tensor *mean,
                              const rk_tensor *variance, double factor) {
     const rk_batchnorm_options *options = self->state;
+    if (!self->training || options->untracked)
+        return rk_status_of(ctx);
     blend(ctx, self, "running_mean", mean, options->momentum);
     blend(ctx, self, "running_var", variance, options->momentum * factor);
     rk_tensor *batches = rk_tensor_of(ctx, self, "num_batches_tracked");
@@ -86,17 +88,18 @@ rk_tensor *rk_batchnorm_forward(rk_context *ctx, rk_module *self, rk_tensor *x) 
     rk_shape per_channel;
     if (!rk_batchnorm_channels(ctx, self, x, &per_channel))
         return NULL;
-    rk_tensor *mean = self->training ? rk_mean_to(ctx, x, per_channel)
-                                     : spread_out(ctx, self, "running_mean", per_channel);
+    bool from_batch = self->training || options->untracked;
+    rk_tensor *mean = from_batch ? rk_mean_to(ctx, x, per_channel)
+                                 : spread_out(ctx, self, "running_mean", per_channel);
     rk_tensor *centered = rk_sub(ctx, x, mean);
-    rk_tensor *variance = self->training
-                              ? rk_mean_to(ctx, rk_mul(ctx, centered, centered), per_channel)
-                              : spread_out(ctx, self, "running_var", per_channel);
+    rk_tensor *variance = from_batch ? rk_mean_to(ctx, rk_mul(ctx, centered, centered), per_channel)
+                                     : spread_out(ctx, self, "running_var", per_channel);
     int64_t count = rk_count(x) / options->features;
-    if (self->training && rk_batchnorm_can_track(ctx, count))
+    if (from_batch && rk_batchnorm_can_track(ctx, count))
         rk_batchnorm_track(ctx, self, mean, variance, (double)count / (double)(count - 1));
     rk_tensor *normal = rk_mul(ctx, centered, rk_rsqrt(ctx, variance, options->epsilon));
-    return save_running_statistics(ctx, self, rk_batchnorm_affine(ctx, self, normal, per_channel));
+    rk_tensor *y = rk_batchnorm_affine(ctx, self, normal, per_channel);
+    return options->untracked ? y : save_running_statistics(ctx, self, y);
 }
 
 rk_module *rk_batchnorm(rk_context *ctx, rk_batchnorm_options options) {
@@ -107,6 +110,8 @@ rk_module *rk_batchnorm(rk_context *ctx, rk_batchnorm_options options) {
     rk_module *module = rk_module_new(ctx, kind, rk_batchnorm_forward, RK_COPY_OF(ctx, options));
     rk_add_parameter(ctx, module, "weight", shape, 1, 0);
     rk_add_parameter(ctx, module, "bias", shape, 0, 0);
+    if (options.untracked)
+        return module;
     rk_add_slot(ctx, module, "running_mean", (rk_slot){.role = RK_BUFFER, .shape = shape});
     rk_add_slot(ctx, module, "running_var",
                 (rk_slot){.role = RK_BUFFER, .shape = shape, .center = 1});

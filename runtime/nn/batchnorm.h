@@ -8,6 +8,7 @@ typedef struct {
     int64_t features;
     double epsilon, momentum;
     bool synchronized; // whether it may be given a group of ranks to share statistics with
+    bool untracked;    // it keeps no running statistics, and uses the batch's in evaluation too
 } rk_batchnorm_options;
 
 // PyTorch's defaults.
@@ -33,8 +34,8 @@ bool rk_batchnorm_channels(rk_context *ctx, const rk_module *self, const rk_tens
 // single value is an error.
 bool rk_batchnorm_can_track(rk_context *ctx, int64_t count);
 
-// Moves the running statistics toward a batch's. Its unbiased variance is `variance` times
-// `factor`.
+// In training, moves any running statistics toward a batch's. Its unbiased variance is `variance`
+// times `factor`.
 rk_status rk_batchnorm_track(rk_context *ctx, rk_module *self, const rk_tensor *mean,
                              const rk_tensor *variance, double factor);
 

@@ -16,9 +16,15 @@ static rk_tensor *share_of(rk_context *ctx, const rk_tensor *count) {
     return rk_map(ctx, RK_RATIO, (rk_operands){.a = count, .p = 1, .q = 1});
 }
 
+static bool is_training(const rk_module *layer) {
+    return layer->training;
+}
+
 // Deviations from the rank's own mean are squared, never the values themselves: that would lose a
 // small variance beside a large mean.
-static rk_tensor *summarize(rk_context *ctx, const rk_tensor *x, rk_shape per_channel) {
+static rk_tensor *summarize(rk_context *ctx, rk_tensor *x, rk_shape per_channel) {
+    if (!rk_given(ctx, x, "sync_batchnorm"))
+        return NULL;
     int64_t channels = per_channel.extent[0];
     int64_t count = rk_count(x) / channels;
     rk_scope scope = rk_scope_open(ctx);
@@ -38,7 +44,10 @@ static rk_status gather(rk_context *ctx, rk_group *group, rk_tensor *summaries, 
 
 // The spread within ranks plus the spread between them, each rank weighing as much as its count.
 // So an empty rank drops out by itself.
-static rk_channel_statistics merge_by_count(rk_context *ctx, rk_tensor *summaries) {
+static rk_channel_statistics merge_by_count(rk_context *ctx, const rk_module *layer,
+                                            rk_tensor *summaries, rk_tensor *own) {
+    (void)layer;
+    (void)own;
     int64_t channels = rk_extent(summaries, 1) / 2;
     rk_tensor *means = rk_slice(ctx, summaries, 1, 0, channels);         // [ranks, C]
     rk_tensor *within = rk_slice(ctx, summaries, 1, channels, channels); // [ranks, C]
@@ -54,14 +63,19 @@ static rk_channel_statistics merge_by_count(rk_context *ctx, rk_tensor *summarie
     return (rk_channel_statistics){mean, rk_mul(ctx, squares, share), count};
 }
 
-static rk_status sum_over_group(rk_context *ctx, rk_group *group, rk_tensor *sums) {
-    return rk_all_reduce(ctx, group, sums, RK_SUM);
+static rk_status average_over_all_values(rk_context *ctx, rk_group *group, rk_tensor *sums,
+                                         int64_t own_count, const rk_tensor *count) {
+    (void)own_count;
+    rk_all_reduce(ctx, group, sums, RK_SUM);
+    return rk_map_into(ctx, sums, RK_MUL, (rk_operands){.a = sums, .b = share_of(ctx, count)});
 }
 
 const rk_sync_batchnorm_steps rk_default_sync_batchnorm_steps = {
+    .is_shared = is_training,
+    .summarize = summarize,
     .gather = gather,
     .merge = merge_by_count,
-    .reduce_gradient_sums = sum_over_group,
+    .average_gradient_sums = average_over_all_values,
 };
 
 // dx = (dy - mean(dy) - normal mean(dy normal)) / deviation, with both means over the whole group:
@@ -81,8 +95,8 @@ static rk_tensor *normalize_derivative(rk_context *ctx, const rk_node *node, rk_
     rk_tensor *dx = rk_mul(ctx, gradient, normal);
     rk_reduce_into(ctx, of_gradient, RK_SUM, gradient);
     rk_reduce_into(ctx, of_product, RK_SUM, dx);
-    layer->steps.reduce_gradient_sums(ctx, layer->group, sums);
-    rk_map_into(ctx, sums, RK_MUL, (rk_operands){.a = sums, .b = share_of(ctx, node->saved[2])});
+    layer->steps.average_gradient_sums(ctx, layer->group, sums, rk_count(normal) / channels,
+                                       node->saved[2]);
 
     rk_map_into(ctx, dx, RK_SUB, (rk_operands){.a = gradient, .b = of_gradient});
     rk_map_into(ctx, dx, RK_SUB_PRODUCT, (rk_operands){.a = dx, .b = normal, .c = of_product});
@@ -107,17 +121,17 @@ static void track(rk_context *ctx, rk_module *self, rk_channel_statistics batch,
 
 static rk_tensor *sync_forward(rk_context *ctx, rk_module *self, rk_tensor *x) {
     const sync_layer *layer = self->state;
-    if (!self->training)
+    if (!layer->steps.is_shared(self))
         return rk_batchnorm_forward(ctx, self, x);
     rk_shape per_channel;
     if (!rk_batchnorm_channels(ctx, self, x, &per_channel))
         return NULL;
 
-    rk_tensor *own = summarize(ctx, x, per_channel);
+    rk_tensor *own = layer->steps.summarize(ctx, x, per_channel);
     rk_tensor *summaries =
         rk_empty(ctx, x->device, RK_F64, RK_SHAPE(layer->group->size, rk_count(own)));
     layer->steps.gather(ctx, layer->group, summaries, own);
-    rk_channel_statistics batch = layer->steps.merge(ctx, summaries);
+    rk_channel_statistics batch = layer->steps.merge(ctx, self, summaries, own);
     track(ctx, self, batch, rk_count(x) / layer->options.features);
 
     rk_tensor *inverse_deviation =

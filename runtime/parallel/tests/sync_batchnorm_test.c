@@ -163,6 +163,23 @@ RANK_TEST(evaluation_does_not_communicate, .world_size = 2) {
     expect_true(ctx, tap->ledger.count == 0);
 }
 
+// With this epsilon, deviations of 3 are divided by 5.
+RANK_TEST(an_untracked_layer_uses_the_groups_batch_in_training_and_its_own_after, .world_size = 2) {
+    rk_batchnorm_options options = {
+        .features = 1, .epsilon = 16, .synchronized = true, .untracked = true};
+    rk_module *layer =
+        synchronized_over(ctx, rk_test_materialized(ctx, rk_batchnorm(ctx, options)), ctx->world);
+    expect_true(ctx, rk_held_slots(ctx, layer, RK_BUFFER).count == 0);
+    double side = ctx->rank ? 1 : -1;
+    expect_close(ctx, rk_call(ctx, layer, TENSOR(ctx, RK_F32, RK_SHAPE(1, 1), 10 + 3 * side)),
+                 TENSOR(ctx, RK_F32, RK_SHAPE(1, 1), 0.6 * side), ROUNDING);
+
+    rk_set_training(layer, false);
+    if (ctx->rank == 0)
+        expect_close(ctx, rk_call(ctx, layer, TENSOR(ctx, RK_F32, RK_SHAPE(2, 1), 1, 7)),
+                     TENSOR(ctx, RK_F32, RK_SHAPE(2, 1), -0.6, 0.6), ROUNDING);
+}
+
 RANK_TEST(a_local_layer_beside_a_synchronized_one_stays_local, .world_size = 2) {
     rk_module *model = RK_SEQUENTIAL(ctx, norm(ctx, true), rk_tanh_layer(ctx), norm(ctx, false));
     rk_module *shared = norm(ctx, false);
@@ -198,6 +215,7 @@ int main(void) {
         cmocka_unit_test(a_large_mean_costs_no_precision),
         cmocka_unit_test(one_value_in_the_whole_group_is_an_error_on_every_rank),
         cmocka_unit_test(evaluation_does_not_communicate),
+        cmocka_unit_test(an_untracked_layer_uses_the_groups_batch_in_training_and_its_own_after),
         cmocka_unit_test(a_local_layer_beside_a_synchronized_one_stays_local),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
