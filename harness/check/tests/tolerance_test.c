@@ -77,15 +77,16 @@ static void drop_the_averaging(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.ddp.reduce = sum_without_averaging;
 }
 
-static rk_status keep_local_sums(rk_context *ctx, rk_group *group, rk_tensor *sums) {
+static rk_status keep_local_sums(rk_context *ctx, rk_group *group, rk_tensor *sums,
+                                 int64_t own_count, const rk_tensor *count) {
     (void)group;
-    (void)sums;
-    return rk_status_of(ctx);
+    (void)own_count;
+    return rk_map_into(ctx, sums, RK_DIV, (rk_operands){.a = sums, .b = count});
 }
 
 static void skip_the_backward_reduction(rk_context *ctx, rk_scenario *scenario) {
     (void)ctx;
-    scenario->recipe.steps.sync_batchnorm.reduce_gradient_sums = keep_local_sums;
+    scenario->recipe.steps.sync_batchnorm.average_gradient_sums = keep_local_sums;
 }
 
 static void a_broken_step_of_the_runtime_is_found(void **state) {
