@@ -1,14 +1,4 @@
-#include "harness/case/case.h"
-
-static void setup(rk_context *ctx, rk_scenario *scenario) {
-    scenario->recipe.model = RK_SEQUENTIAL(
-        ctx, rk_linear(ctx, 4, 4, true), rk_batchnorm(ctx, RK_BATCHNORM_OPTIONS(3, true)),
-        rk_tanh_layer(ctx), rk_flatten(ctx), rk_linear(ctx, 12, 5, true));
-    scenario->recipe.loss = RK_CROSS_ENTROPY;
-    scenario->input = RK_SHAPE(3, 4);
-    scenario->classes = 5;
-    scenario->evaluates = true;
-}
+#include "cases/sync-batchnorm/normalized_classifier.h"
 
 // `summaries` has a row for each member of the layer's group, but that group is never passed on.
 static rk_status gather_on_default_group(rk_context *ctx, rk_group *group, rk_tensor *summaries,
@@ -48,6 +38,6 @@ RK_CASE({
     .topologies = {"dp=3,bn=2", "dp=4,bn=2", "dp=4,bn=0+2/1+3,accum=2,batch=6", "dp=2,pp=2", "dp=2",
                    "dp=4", "dp=4,bn=1"},
     .batch = 14,
-    .setup = setup,
+    .setup = rk_classifier_setup,
     .mistake = mistake,
 });

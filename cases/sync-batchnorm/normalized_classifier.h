@@ -1,0 +1,13 @@
+// The model of the SyncBatchNorm cases: a classifier whose layer "1" normalises 3 channels, with 4
+// values a channel in each row, and has a trainable layer before it.
+#pragma once
+
+#include "harness/case/case.h"
+
+// With PyTorch's default layer, or with the one that `options` describe.
+void rk_classifier_setup(rk_context *ctx, rk_scenario *scenario);
+void rk_classifier_setup_with(rk_context *ctx, rk_scenario *scenario, rk_batchnorm_options options);
+
+// Whether, in some microbatch, the members of a group have unequal rows. Only the groups whose
+// lowest data-parallel index is below `leaders` count.
+bool rk_has_uneven_peers(const rk_topology *topology, int leaders);
