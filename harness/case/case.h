@@ -23,8 +23,12 @@ struct rk_scenario {
     rk_shape input, target; // of one row of the random data, which lies between -1 and 1
     int classes;            // if above 0, the targets are indices below it
     int steps;              // starts as 3
-    bool evaluates;         // whether to observe the output in evaluation mode after training
-    void *state;            // the case's own, in the scope: what its loop and its mistake share
+    // If above 0, the batches come from a data set of this size, through the sampler: in a new
+    // order each epoch, and without its short last batch.
+    int samples;
+    int held_out;   // if above 0, the size of a data set to observe the "score" on after training
+    bool evaluates; // whether to observe the output in evaluation mode after training
+    void *state;    // the case's own, in the scope: what its loop and its mistake share
 
     // These start as the defaults: the global batch of a step, on the host; what every rank does;
     // and what the reference does, on one rank.
@@ -92,6 +96,9 @@ typedef struct {
 // A `setup` for bugs that any model shows: linear layers "0", "2" and "4" with tanh between them,
 // from rows of 6 numbers to rows of 3.
 void rk_set_up_mlp(rk_context *ctx, rk_scenario *scenario);
+
+// The default `make_batch`: random rows, or with `samples`, those that the step should draw.
+rk_batch rk_random_batch(rk_context *ctx, const rk_scenario *scenario, int step);
 
 // The default `run`: the trainer on the topology. After each step it observes "loss", each
 // parameter's "NAME.grad", and the parameters and buffers; after the last, perhaps "output".

@@ -1,6 +1,7 @@
 // The default reference: one rank, one device, each batch in one piece. It shares the layers and
 // the optimizer with the trainer, and none of the parallel algorithms. The topology matters to it
 // in one way only: it says which rows share batch statistics.
+#include "harness/case/data.h"
 #include "harness/case/scenario.h"
 #include "runtime/tensor/autograd.h"
 #include "runtime/tensor/compute.h"
@@ -123,6 +124,11 @@ static rk_tensor *mean_loss(rk_context *ctx, const rk_recipe *recipe, rk_batch b
     return rk_scale(ctx, sum, count > 0 ? 1 / count : 0);
 }
 
+static rk_score score_of(rk_context *ctx, const rk_recipe *recipe, rk_batch data) {
+    return (rk_score){.loss = rk_item(ctx, mean_loss(ctx, recipe, data)),
+                      .targets = (int64_t)rk_item(ctx, rk_loss_count(ctx, recipe->loss, data.y))};
+}
+
 rk_status rk_train_plainly(rk_context *ctx, const rk_scenario *scenario) {
     const rk_recipe *recipe = &scenario->recipe;
     rk_module *model = build_model(ctx, scenario);
@@ -137,14 +143,18 @@ rk_status rk_train_plainly(rk_context *ctx, const rk_scenario *scenario) {
         if (recipe->clip_norm > 0)
             rk_clip_gradients(ctx, parameters, rk_gradient_squares(ctx, parameters),
                               recipe->clip_norm);
+        rk_set_learning_rate(optimizer,
+                             recipe->optimizer.learning_rate * rk_rate_factor(&recipe->rate, step));
         rk_optimizer_step(ctx, optimizer);
         rk_observe_step(ctx, model, loss, true);
         rk_scope_close(ctx, scope);
         rk_end_step(ctx);
     }
+    rk_set_training(model, false);
+    if (scenario->held_out > 0)
+        rk_observe_score(ctx, score_of(ctx, recipe, rk_held_out_set(ctx, scenario)));
     if (!scenario->evaluates || rk_failed(ctx))
         return rk_status_of(ctx);
-    rk_set_training(model, false);
     return rk_observe(ctx, "output",
                       forward(ctx, recipe, scenario->make_batch(ctx, scenario, scenario->steps)));
 }

@@ -1,23 +1,11 @@
 #include "harness/case/scenario.h"
 
+#include "harness/case/data.h"
 #include "runtime/nn/state.h"
 #include "runtime/tensor/compute.h"
 
 const char *rk_variant_name(rk_variant variant) {
     return variant == RK_FAULTY ? "faulty" : "fixed";
-}
-
-static rk_batch random_batch(rk_context *ctx, const rk_scenario *scenario, int step) {
-    int rows = scenario->topology->batch;
-    rk_rng rng = rk_rng_for(scenario->seed, rk_label_of("batch %d", step).text);
-    rk_shape targets = rk_shape_of_rows(rows, scenario->target);
-    rk_batch batch = {.first_sample = (int64_t)step * rows};
-    batch.x =
-        rk_uniform(ctx, ctx->host, RK_F32, rk_shape_of_rows(rows, scenario->input), &rng, -1, 1);
-    batch.y = scenario->classes > 0
-                  ? rk_uniform(ctx, ctx->host, RK_I64, targets, &rng, 0, scenario->classes)
-                  : rk_uniform(ctx, ctx->host, RK_F32, targets, &rng, -1, 1);
-    return batch;
 }
 
 void rk_set_up_mlp(rk_context *ctx, rk_scenario *scenario) {
@@ -34,7 +22,7 @@ static rk_scenario set_up(rk_context *ctx, const rk_play *play) {
         .seed = play->seed,
         .recipe = rk_default_recipe(),
         .steps = 3,
-        .make_batch = random_batch,
+        .make_batch = rk_random_batch,
         .run = rk_train_scenario,
         .reference = rk_train_plainly,
     };
@@ -92,16 +80,26 @@ static void observe_shared_statistics(rk_context *ctx, const rk_trainer *trainer
 rk_status rk_train_scenario(rk_context *ctx, const rk_scenario *scenario) {
     rk_trainer *trainer =
         rk_trainer_new(ctx, &scenario->recipe, scenario->topology, scenario->seed);
+    rk_sampler *sampler =
+        trainer && scenario->samples > 0
+            ? rk_sampler_new(ctx, rk_training_set(ctx, scenario), rk_sampling_of(scenario),
+                             trainer->grid.dp, &trainer->recipe.steps.sampler)
+            : NULL;
     for (int step = 0; step < scenario->steps && !rk_failed(ctx); step++) {
         rk_scope scope = rk_scope_open(ctx);
-        rk_trainer_step(ctx, trainer,
-                        rk_trainer_shard(ctx, trainer, scenario->make_batch(ctx, scenario, step)));
+        rk_trainer_step(
+            ctx, trainer,
+            sampler ? rk_sampler_next(ctx, sampler).rows
+                    : rk_trainer_shard(ctx, trainer, scenario->make_batch(ctx, scenario, step)));
         // Other replicas' buffers differ by right, and the next step overwrites them.
         rk_observe_step(ctx, trainer->recipe.model, trainer->loss, trainer->grid.dp->index == 0);
         observe_shared_statistics(ctx, trainer);
         rk_scope_close(ctx, scope);
         rk_end_step(ctx);
     }
+    if (scenario->held_out > 0)
+        rk_observe_score(ctx, rk_trainer_score(ctx, trainer, rk_held_out_set(ctx, scenario),
+                                               scenario->topology->batch));
     if (!scenario->evaluates || rk_failed(ctx))
         return rk_status_of(ctx);
     rk_batch batch = scenario->make_batch(ctx, scenario, scenario->steps);

@@ -4,6 +4,10 @@ int rk_world_size(const rk_topology *topology) {
     return topology->dp * topology->pp;
 }
 
+int rk_dp_index(const rk_topology *topology, int rank) {
+    return rank % topology->dp;
+}
+
 void rk_set_bn_size(rk_topology *topology, int size) {
     for (int index = 0; index < topology->dp; index++)
         topology->bn_leader[index] = (uint16_t)(index - index % size);
@@ -50,7 +54,7 @@ rk_grid rk_grid_of(rk_context *ctx, const rk_topology *topology) {
             RK_INVALID, "the topology has world=%d and dev=%d, but the job has %d and %d",
             rk_world_size(topology), topology->dev, ctx->world->size, ctx->device_count))
         return grid;
-    int dp_index = ctx->rank % topology->dp;
+    int dp_index = rk_dp_index(topology, ctx->rank);
     int first_of_stage = ctx->rank - dp_index;
     int members[RK_MAX_RANKS];
 

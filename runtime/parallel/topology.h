@@ -26,6 +26,8 @@ typedef struct {
 
 int rk_world_size(const rk_topology *topology);
 
+int rk_dp_index(const rk_topology *topology, int rank);
+
 // Consecutive SyncBatchNorm groups of this size; the last may be smaller.
 void rk_set_bn_size(rk_topology *topology, int size);
 

@@ -9,6 +9,12 @@ static rk_status run_as_the_model_needs(rk_context *ctx, rk_passes *passes) {
                                          : rk_run_in_turn(ctx, passes);
 }
 
+static rk_tensor *by_the_steps_weight(rk_context *ctx, const rk_passes *passes, rk_tensor *sum,
+                                      const rk_tensor *targets) {
+    (void)targets;
+    return rk_mul(ctx, sum, passes->loss_weight);
+}
+
 rk_recipe rk_default_recipe(void) {
     return (rk_recipe){
         .loss = RK_MSE,
@@ -23,7 +29,10 @@ rk_recipe rk_default_recipe(void) {
                 .pipeline = rk_default_pipeline_steps,
                 .ring = rk_default_ring_steps,
                 .sync_batchnorm = rk_default_sync_batchnorm_steps,
+                .sampler = rk_default_sampler_steps,
                 .run_passes = run_as_the_model_needs,
+                .weigh_loss = by_the_steps_weight,
+                .advance_rate = rk_trainer_advance_rate,
             },
     };
 }
@@ -101,6 +110,8 @@ static void prepare_updates(rk_context *ctx, rk_trainer *trainer) {
     trainer->ties = recipe->graph ? rk_find_ties(ctx, recipe->graph)
                                   : (rk_ties){.counted = trainer->parameters};
     trainer->optimizer = rk_optimizer_new(ctx, trainer->parameters, recipe->optimizer);
+    rk_set_learning_rate(trainer->optimizer,
+                         recipe->optimizer.learning_rate * rk_rate_factor(&recipe->rate, 0));
     trainer->loss = rk_full(ctx, ctx->device, RK_F64, RK_SCALAR, 0);
     if (topology->auto_accum)
         trainer->retry = rk_retry_new(ctx, recipe->model, trainer->grid.dp, topology->accum,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/nn/optimizer.h"
+#include "runtime/nn/rate.h"
 #include "runtime/parallel/accumulate.h"
 #include "runtime/parallel/ddp.h"
 #include "runtime/parallel/pipeline/ring.h"
@@ -11,6 +12,7 @@
 #include "runtime/parallel/sync_batchnorm.h"
 #include "runtime/parallel/topology.h"
 #include "runtime/tensor/safetensors.h"
+#include "runtime/train/sampler.h"
 
 typedef struct rk_trainer rk_trainer;
 
@@ -20,7 +22,7 @@ typedef struct {
     rk_batch shard;
     int microbatches;
     rk_tensor *loss_weight; // multiplies each microbatch's summed loss
-    bool no_sync;           // if the passes leave it set, the step's gradients are not reduced
+    bool no_sync;           // if the passes leave it set, the trainer does not reduce after them
 } rk_passes;
 
 // Every algorithm's steps.
@@ -32,8 +34,15 @@ typedef struct {
     rk_pipeline_steps pipeline;
     rk_ring_steps ring;
     rk_sync_batchnorm_steps sync_batchnorm;
+    rk_sampler_steps sampler;
+
     // Accumulates the rank's gradients, and its part of the loss.
     rk_status (*run_passes)(rk_context *ctx, rk_passes *passes);
+    // Turns the summed loss of a microbatch with these targets into its part of the step's loss.
+    rk_tensor *(*weigh_loss)(rk_context *ctx, const rk_passes *passes, rk_tensor *sum,
+                             const rk_tensor *targets);
+    // Moves the learning rate's schedule on, after an update.
+    void (*advance_rate)(rk_trainer *trainer);
 } rk_steps;
 
 // What to train, and how. Start from rk_default_recipe.
@@ -42,6 +51,7 @@ typedef struct {
     rk_graph *graph;  // instead of `model`, for one that is made of blocks
     rk_loss loss;
     rk_optimizer_options optimizer;
+    rk_rate_schedule rate;
     double clip_norm; // 0 for no clipping
 
     const rk_safetensors *initial_state; // optional; otherwise it is drawn from the seed
@@ -65,6 +75,7 @@ struct rk_trainer {
     rk_retry *retry;       // NULL unless accumulation is automatic
     rk_ties ties;
     rk_optimizer *optimizer;
+    int rate_position; // in the learning rate's schedule
 };
 
 // Fails with RK_UNSUPPORTED, on every rank alike, if the model cannot run on the topology.
@@ -83,6 +94,30 @@ void rk_trainer_set_training(rk_trainer *trainer, bool training);
 // The model's output in evaluation mode; NULL on a pipeline rank that does not hold it. Afterwards
 // every module is in the mode that it had.
 rk_tensor *rk_trainer_evaluate(rk_context *ctx, rk_trainer *trainer, rk_tensor *x);
+
+typedef struct {
+    double loss; // the mean
+    int64_t targets;
+} rk_score;
+
+// The loss over a whole data set, in evaluation mode and in global batches of this size. Every
+// rank gets the same, on any topology.
+rk_score rk_trainer_score(rk_context *ctx, rk_trainer *trainer, rk_batch data, int batch);
+
+// For writing steps
+
+// The model's output: a tensor, or under a pipeline perhaps a pointer.
+rk_value rk_trainer_forward(rk_context *ctx, rk_trainer *trainer, rk_tensor *x);
+
+// One microbatch, forward and backward. If it `syncs`, the gradients so far are reduced, unless the
+// trainer must leave that until after the passes.
+rk_status rk_run_microbatch(rk_context *ctx, rk_passes *passes, int index, bool syncs);
+
+// Averages the gradients so far over the ranks, which the trainer then does not do again.
+rk_status rk_reduce_now(rk_context *ctx, rk_passes *passes);
+
+rk_status rk_trainer_clip(rk_context *ctx, const rk_trainer *trainer);
+void rk_trainer_advance_rate(rk_trainer *trainer);
 
 // Two ways to run the passes: each microbatch forward and backward in turn, or all of them under
 // the topology's pipeline engine. The default takes the second if there is a graph.

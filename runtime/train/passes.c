@@ -1,0 +1,119 @@
+// A step's forward and backward passes: in turn, or under a pipeline engine.
+#include "runtime/parallel/pipeline/engine.h"
+#include "runtime/train/trainer.h"
+
+rk_value rk_trainer_forward(rk_context *ctx, rk_trainer *trainer, rk_tensor *x) {
+    if (trainer->recipe.graph)
+        return rk_graph_forward(ctx, trainer->recipe.graph, x);
+    return rk_tensor_value(rk_replicas_call(ctx, trainer->replicas, rk_to(ctx, x, ctx->device)));
+}
+
+static rk_tensor *weighted_loss(rk_context *ctx, const rk_passes *passes, rk_tensor *output,
+                                rk_tensor *targets) {
+    rk_tensor *sum =
+        rk_loss_sum(ctx, passes->trainer->recipe.loss, output, rk_to(ctx, targets, ctx->device));
+    rk_tensor *loss = passes->trainer->recipe.steps.weigh_loss(ctx, passes, sum, targets);
+    rk_add_in_place(ctx, passes->trainer->loss, loss);
+    return loss;
+}
+
+static void allow_reduction(void *user) {
+    const rk_passes *passes = user;
+    if (passes->trainer->overlaps)
+        rk_ddp_arm(passes->trainer->ddp);
+}
+
+rk_status rk_reduce_now(rk_context *ctx, rk_passes *passes) {
+    passes->no_sync = true;
+    return passes->trainer->ddp ? rk_ddp_finish(ctx, passes->trainer->ddp) : rk_status_of(ctx);
+}
+
+rk_status rk_run_microbatch(rk_context *ctx, rk_passes *passes, int index, bool syncs) {
+    rk_scope scope = rk_scope_open(ctx);
+    rk_batch piece = rk_batch_piece(ctx, passes->shard, passes->microbatches, index);
+    ctx->first_sample = piece.first_sample;
+    rk_value output = rk_trainer_forward(ctx, passes->trainer, piece.x);
+    if (output.kind == RK_POINTER)
+        return rk_scope_close(ctx, scope);
+    rk_tensor *loss = weighted_loss(ctx, passes, output.tensor, piece.y);
+    if (loss && syncs)
+        allow_reduction(passes);
+    rk_backward(ctx, loss);
+    rk_scope_close(ctx, scope);
+    return syncs && passes->trainer->overlaps ? rk_reduce_now(ctx, passes) : rk_status_of(ctx);
+}
+
+rk_status rk_run_in_turn(rk_context *ctx, rk_passes *passes) {
+    const rk_accumulation_steps *steps = &passes->trainer->recipe.steps.accumulation;
+    for (int i = 0; i < passes->microbatches && !rk_failed(ctx); i++)
+        rk_run_microbatch(ctx, passes, i, steps->is_final(i, passes->microbatches));
+    return rk_status_of(ctx);
+}
+
+static rk_values compute_loss(rk_context *ctx, const rk_block *block, const rk_values *inputs) {
+    rk_tensor *loss = weighted_loss(ctx, block->state, rk_tensor_named(ctx, inputs, "output"),
+                                    rk_tensor_named(ctx, inputs, "targets"));
+    return RK_VALUES({"loss", rk_tensor_value(loss)});
+}
+
+// The loss is one more block, on the rank that holds the output.
+static rk_value describe_microbatch(rk_context *ctx, rk_pipeline *pipeline, int microbatch,
+                                    void *user) {
+    rk_passes *passes = user;
+    rk_batch piece = rk_batch_piece(ctx, passes->shard, passes->microbatches, microbatch);
+    ctx->first_sample = piece.first_sample;
+    rk_value output = rk_trainer_forward(ctx, passes->trainer, piece.x);
+    rk_block loss = {
+        .name = "loss",
+        .owner = rk_holder_of(pipeline, output),
+        .inputs = {"output", "targets"},
+        .outputs = {"loss"},
+        .compute = compute_loss,
+        .state = passes,
+    };
+    rk_values inputs =
+        RK_VALUES({"output", output}, {"targets", rk_held_by(pipeline, loss.owner, piece.y)});
+    return rk_call_block(ctx, pipeline, &loss, inputs).items[0].value;
+}
+
+rk_status rk_run_pipelined(rk_context *ctx, rk_passes *passes) {
+    const rk_graph *graph = passes->trainer->recipe.graph;
+    if (!rk_require(ctx, graph, RK_INVALID,
+                    "only a graph of blocks can run under a pipeline engine"))
+        return rk_status_of(ctx);
+    rk_engine engine = {
+        .schedule = passes->trainer->topology->schedule,
+        .microbatches = passes->microbatches,
+        .describe = describe_microbatch,
+        .before_last_backward = allow_reduction,
+        .user = passes,
+    };
+    return rk_run_engine(ctx, graph->pipeline, &engine);
+}
+
+static rk_tensor *loss_on_ring(rk_context *ctx, rk_tensor *output, rk_tensor *targets, void *user) {
+    return weighted_loss(ctx, user, output, targets);
+}
+
+static void end_no_sync(void *user) {
+    rk_passes *passes = user;
+    passes->no_sync = false;
+    allow_reduction(passes);
+}
+
+rk_status rk_run_on_ring(rk_context *ctx, rk_passes *passes) {
+    const rk_recipe *recipe = &passes->trainer->recipe;
+    if (!recipe->graph)
+        return rk_run_in_turn(ctx, passes);
+    rk_ring ring = {
+        .schedule = passes->trainer->topology->schedule,
+        .batch = passes->shard,
+        .microbatches = passes->microbatches,
+        .steps = recipe->steps.ring,
+        .loss = loss_on_ring,
+        .before_final_backward = end_no_sync,
+        .user = passes,
+    };
+    passes->no_sync = true;
+    return rk_run_ring(ctx, recipe->graph, &ring);
+}
