@@ -12,7 +12,7 @@ static void setup(rk_context *ctx, rk_scenario *scenario) {
 // As in any DDP loop, the last backward ends in the reduction. The vote comes after it.
 static rk_status attempt_with_the_reduction(rk_context *ctx, rk_passes *passes) {
     rk_run_in_turn(ctx, passes);
-    return rk_reduce_now(ctx, passes);
+    return passes->no_sync ? rk_status_of(ctx) : rk_reduce_now(ctx, passes);
 }
 
 static void mistake(rk_context *ctx, rk_scenario *scenario) {

@@ -16,39 +16,21 @@ static rk_batch make_batch(rk_context *ctx, const rk_scenario *scenario, int ste
     };
 }
 
-static rk_status train_and_log(rk_context *ctx, const rk_scenario *scenario) {
+static void log_metrics(rk_context *ctx, const rk_scenario *scenario, rk_trainer *trainer,
+                        rk_batch shard) {
     const rk_logger *logger = scenario->state;
-    rk_trainer *trainer =
-        rk_trainer_new(ctx, &scenario->recipe, scenario->topology, scenario->seed);
-    for (int step = 0; step < scenario->steps && !rk_failed(ctx); step++) {
-        rk_scope scope = rk_scope_open(ctx);
-        rk_batch shard = rk_trainer_shard(ctx, trainer, make_batch(ctx, scenario, step));
-        if (rk_trainer_step(ctx, trainer, shard) == RK_OK)
-            logger->log(ctx, trainer->grid.dp, shard.y);
-        rk_scope_close(ctx, scope);
-        rk_end_step(ctx);
-    }
-    return rk_status_of(ctx);
-}
-
-// The metrics follow from the labels alone, so the reference need not train.
-static rk_status log_whole_batches(rk_context *ctx, const rk_scenario *scenario) {
-    const rk_logger *logger = scenario->state;
-    for (int step = 0; step < scenario->steps && !rk_failed(ctx); step++) {
-        rk_scope scope = rk_scope_open(ctx);
-        logger->log_plainly(ctx, make_batch(ctx, scenario, step).y);
-        rk_scope_close(ctx, scope);
-        rk_end_step(ctx);
-    }
-    return rk_status_of(ctx);
+    if (trainer)
+        logger->log(ctx, trainer->grid.dp, shard.y);
+    else
+        logger->log_plainly(ctx, shard.y);
 }
 
 void rk_sparse_labels_setup(rk_context *ctx, rk_scenario *scenario, rk_logger logger) {
     rk_set_up_mlp(ctx, scenario);
     scenario->recipe.loss = RK_CROSS_ENTROPY;
     scenario->state = RK_COPY_OF(ctx, logger);
-    scenario->run = train_and_log;
-    scenario->reference = log_whole_batches;
+    scenario->make_batch = make_batch;
+    scenario->after_step = log_metrics;
 }
 
 rk_prediction rk_sparse_labels_predict(const rk_topology *topology) {

@@ -1,29 +1,20 @@
 #include "cases/sync-batchnorm/normalized_classifier.h"
 
-// All ranks train, and then the first data-parallel one validates on a whole batch by itself.
-static rk_status train_and_validate_alone(rk_context *ctx, const rk_scenario *scenario) {
-    rk_trainer *trainer =
-        rk_trainer_new(ctx, &scenario->recipe, scenario->topology, scenario->seed);
-    for (int step = 0; step < scenario->steps && !rk_failed(ctx); step++) {
-        rk_scope scope = rk_scope_open(ctx);
-        rk_trainer_step(ctx, trainer,
-                        rk_trainer_shard(ctx, trainer, scenario->make_batch(ctx, scenario, step)));
-        rk_observe_step(ctx, trainer->recipe.model, trainer->loss, false);
-        rk_scope_close(ctx, scope);
-        rk_end_step(ctx);
-    }
-    if (rk_failed(ctx) || trainer->grid.dp->index > 0)
-        return rk_status_of(ctx);
+// The first data-parallel rank validates on a whole batch by itself.
+static void validate_alone(rk_context *ctx, const rk_scenario *scenario, rk_trainer *trainer) {
+    if (trainer->grid.dp->index > 0)
+        return;
     rk_batch batch = scenario->make_batch(ctx, scenario, scenario->steps);
     rk_tensor *output = rk_trainer_evaluate(ctx, trainer, batch.x);
-    return output ? rk_observe(ctx, "output", output) : rk_status_of(ctx);
+    if (output)
+        rk_observe(ctx, "output", output);
 }
 
 static void setup(rk_context *ctx, rk_scenario *scenario) {
     rk_batchnorm_options options = RK_BATCHNORM_OPTIONS(3, true);
     options.untracked = true;
     rk_classifier_setup_with(ctx, scenario, options);
-    scenario->run = train_and_validate_alone;
+    scenario->after_training = validate_alone;
 }
 
 // This is when the layer needs a batch's statistics. It is not when the other ranks are there.

@@ -13,6 +13,16 @@ static rk_case_list select_cases(const char *pattern) {
     return cases;
 }
 
+// A bug that shows on one rank, and along each axis, is taken to have no topology that hides it.
+static bool shows_everywhere(const rk_case *subject) {
+    static const char *const probes[] = {"dp=1", "dp=2", "dp=3", "pp=2", "dev=2", "accum=2"};
+    for (int i = 0; i < RK_LENGTH(probes); i++)
+        if (rk_test_play((rk_test_cell){subject, probes[i], RK_FAULTY, .seed = 0})
+                .examination.finding.kind != subject->finding)
+            return false;
+    return true;
+}
+
 static void each_case_lies_in_its_file_and_lists_both_outcomes(void **state) {
     (void)state;
     rk_case_list cases = select_cases("*");
@@ -30,7 +40,7 @@ static void each_case_lies_in_its_file_and_lists_both_outcomes(void **state) {
         bool hides = false;
         RK_EACH(pairing, plan.pairings)
             hides = hides || !pairing->prediction.shows;
-        if (!plan.pairings.items[0].prediction.shows || !hides)
+        if (!plan.pairings.items[0].prediction.shows || !(hides || shows_everywhere(subject)))
             fail_msg("%s must list first a topology that shows, and also one that hides",
                      subject->name);
         rk_matrix_close(&matrix);

@@ -35,6 +35,13 @@ struct rk_scenario {
     rk_batch (*make_batch)(rk_context *ctx, const rk_scenario *scenario, int step);
     rk_status (*run)(rk_context *ctx, const rk_scenario *scenario);
     rk_status (*reference)(rk_context *ctx, const rk_scenario *scenario);
+
+    // Optional, for the default `run` and `reference`: more to do in each step, after its update.
+    // The reference has the whole batch, and no trainer.
+    void (*after_step)(rk_context *ctx, const rk_scenario *scenario, rk_trainer *trainer,
+                       rk_batch shard);
+    // What the default `run` ends with. It starts as the evaluation that is asked for above.
+    void (*after_training)(rk_context *ctx, const rk_scenario *scenario, rk_trainer *trainer);
 };
 
 // Where the bug shows.

@@ -138,7 +138,8 @@ rk_status rk_train_plainly(rk_context *ctx, const rk_scenario *scenario) {
     for (int step = 0; step < scenario->steps && !rk_failed(ctx); step++) {
         rk_scope scope = rk_scope_open(ctx);
         rk_clear_gradients(parameters);
-        rk_tensor *loss = mean_loss(ctx, recipe, scenario->make_batch(ctx, scenario, step));
+        rk_batch batch = scenario->make_batch(ctx, scenario, step);
+        rk_tensor *loss = mean_loss(ctx, recipe, batch);
         rk_backward(ctx, loss);
         if (recipe->clip_norm > 0)
             rk_clip_gradients(ctx, parameters, rk_gradient_squares(ctx, parameters),
@@ -147,6 +148,8 @@ rk_status rk_train_plainly(rk_context *ctx, const rk_scenario *scenario) {
                              recipe->optimizer.learning_rate * rk_rate_factor(&recipe->rate, step));
         rk_optimizer_step(ctx, optimizer);
         rk_observe_step(ctx, model, loss, true);
+        if (scenario->after_step && !rk_failed(ctx))
+            scenario->after_step(ctx, scenario, NULL, batch);
         rk_scope_close(ctx, scope);
         rk_end_step(ctx);
     }

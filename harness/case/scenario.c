@@ -16,6 +16,20 @@ void rk_set_up_mlp(rk_context *ctx, rk_scenario *scenario) {
     scenario->target = RK_SHAPE(3);
 }
 
+static void evaluate(rk_context *ctx, const rk_scenario *scenario, rk_trainer *trainer) {
+    if (scenario->held_out > 0)
+        rk_observe_score(ctx, rk_trainer_score(ctx, trainer, rk_held_out_set(ctx, scenario),
+                                               scenario->topology->batch));
+    if (!scenario->evaluates)
+        return;
+    rk_batch batch = scenario->make_batch(ctx, scenario, scenario->steps);
+    rk_batch shard = rk_trainer_shard(ctx, trainer, batch);
+    ctx->first_sample = shard.first_sample;
+    rk_tensor *output = rk_trainer_evaluate(ctx, trainer, shard.x);
+    if (output)
+        rk_observe_rows(ctx, "output", output, shard.first_sample - batch.first_sample);
+}
+
 static rk_scenario set_up(rk_context *ctx, const rk_play *play) {
     rk_scenario scenario = {
         .topology = play->topology,
@@ -25,6 +39,7 @@ static rk_scenario set_up(rk_context *ctx, const rk_play *play) {
         .make_batch = rk_random_batch,
         .run = rk_train_scenario,
         .reference = rk_train_plainly,
+        .after_training = evaluate,
     };
     scenario.recipe.ddp.bucket_bytes = 128;
     play->subject->setup(ctx, &scenario);
@@ -87,25 +102,19 @@ rk_status rk_train_scenario(rk_context *ctx, const rk_scenario *scenario) {
             : NULL;
     for (int step = 0; step < scenario->steps && !rk_failed(ctx); step++) {
         rk_scope scope = rk_scope_open(ctx);
-        rk_trainer_step(
-            ctx, trainer,
+        rk_batch shard =
             sampler ? rk_sampler_next(ctx, sampler).rows
-                    : rk_trainer_shard(ctx, trainer, scenario->make_batch(ctx, scenario, step)));
+                    : rk_trainer_shard(ctx, trainer, scenario->make_batch(ctx, scenario, step));
+        rk_trainer_step(ctx, trainer, shard);
         // Other replicas' buffers differ by right, and the next step overwrites them.
         rk_observe_step(ctx, trainer->recipe.model, trainer->loss, trainer->grid.dp->index == 0);
         observe_shared_statistics(ctx, trainer);
+        if (scenario->after_step && !rk_failed(ctx))
+            scenario->after_step(ctx, scenario, trainer, shard);
         rk_scope_close(ctx, scope);
         rk_end_step(ctx);
     }
-    if (scenario->held_out > 0)
-        rk_observe_score(ctx, rk_trainer_score(ctx, trainer, rk_held_out_set(ctx, scenario),
-                                               scenario->topology->batch));
-    if (!scenario->evaluates || rk_failed(ctx))
-        return rk_status_of(ctx);
-    rk_batch batch = scenario->make_batch(ctx, scenario, scenario->steps);
-    rk_batch shard = rk_trainer_shard(ctx, trainer, batch);
-    ctx->first_sample = shard.first_sample;
-    rk_tensor *output = rk_trainer_evaluate(ctx, trainer, shard.x);
-    return output ? rk_observe_rows(ctx, "output", output, shard.first_sample - batch.first_sample)
-                  : rk_status_of(ctx);
+    if (scenario->after_training && !rk_failed(ctx))
+        scenario->after_training(ctx, scenario, trainer);
+    return rk_status_of(ctx);
 }
