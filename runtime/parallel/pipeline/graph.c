@@ -73,24 +73,29 @@ static rk_value call_chain(rk_context *ctx, rk_graph *graph, rk_value x) {
 }
 
 bool rk_graph_is_chain(const rk_graph *graph) {
-    return graph->program == call_chain;
+    if (graph->program != call_layers && graph->program != call_chain)
+        return false;
+    RK_EACH(layer, graph->root->children)
+        if (rk_skip_role_of(*layer) != RK_NO_SKIP)
+            return false;
+    RK_EACH(block, graph->blocks)
+        if (!block->module) // added since, for the caller's own use
+            return false;
+    return true;
 }
 
 // Without blocks as yet.
-static rk_graph *graph_around(rk_context *ctx, rk_module *sequential) {
-    rk_graph *graph = rk_graph_new(ctx, call_chain);
+static rk_graph *graph_around(rk_context *ctx, rk_module *sequential, rk_program program) {
+    rk_graph *graph = rk_graph_new(ctx, program);
     if (!rk_require(ctx, rk_is_sequential(sequential), RK_INVALID, "%s is no sequence of layers",
                     sequential->kind))
         return NULL;
     graph->root = sequential;
-    RK_EACH(layer, sequential->children)
-        if (rk_skip_role_of(*layer) != RK_NO_SKIP)
-            graph->program = call_layers;
     return graph;
 }
 
 rk_graph *rk_graph_of_layers(rk_context *ctx, rk_module *sequential, int ranks, int chunks) {
-    rk_graph *graph = graph_around(ctx, sequential);
+    rk_graph *graph = graph_around(ctx, sequential, call_layers);
     if (!graph)
         return NULL;
     int layers = sequential->children.count;
@@ -113,7 +118,7 @@ rk_graph *rk_graph_of_layers(rk_context *ctx, rk_module *sequential, int ranks, 
 
 rk_graph *rk_graph_of_equal_chunks(rk_context *ctx, rk_module *sequential, int ranks,
                                    int chunk_layers, const rk_pipeline_steps *steps) {
-    rk_graph *graph = graph_around(ctx, sequential);
+    rk_graph *graph = graph_around(ctx, sequential, call_chain);
     if (!rk_require(ctx, rk_graph_is_chain(graph) && ranks > 0 && chunk_layers > 0, RK_INVALID,
                     "equal chunks need a rank, a layer each, and a sequence without skips"))
         return NULL;

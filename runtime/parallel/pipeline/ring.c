@@ -38,6 +38,11 @@ rk_batch rk_trim_padding(rk_context *ctx, rk_batch microbatch) {
     return microbatch;
 }
 
+rk_status rk_free_once_sent(rk_context *ctx, rk_tensor *output, rk_ticket send) {
+    rk_wait(ctx, send);
+    return rk_free_storage(ctx, output);
+}
+
 // What a stage keeps of a microbatch from its forward to its backward. Both are retained.
 typedef struct {
     rk_tensor *input;

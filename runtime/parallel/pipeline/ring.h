@@ -27,6 +27,10 @@ extern const rk_ring_steps rk_default_ring_steps;
 // positions if no row has a target there, so the model must not look ahead.
 rk_batch rk_trim_padding(rk_context *ctx, rk_batch microbatch);
 
+// A `release_output` that saves memory: backward starts from the output's history, not its values.
+// A stage's last operation must not be one that saves its result, as tanh does.
+rk_status rk_free_once_sent(rk_context *ctx, rk_tensor *output, rk_ticket send);
+
 typedef struct {
     rk_schedule schedule;
     rk_batch batch; // the same on every rank of the ring

@@ -70,6 +70,27 @@ static void stages_may_be_frozen_or_communicate(void **state) {
         });
 }
 
+// Under pp=2, the second layer's output is the one that travels.
+static void freeing_outputs(rk_context *ctx, rk_recipe *recipe, const void *user) {
+    const bool *ends_in_tanh = user;
+    recipe->model = RK_SEQUENTIAL(ctx, rk_linear(ctx, 3, 3, true),
+                                  *ends_in_tanh ? rk_tanh_layer(ctx) : rk_linear(ctx, 3, 3, true),
+                                  rk_gelu_layer(ctx), rk_linear(ctx, 3, 3, true));
+    recipe->steps.run_passes = rk_run_on_ring;
+    recipe->steps.ring.release_output = rk_free_once_sent;
+}
+
+static void an_output_may_be_freed_unless_backward_needs_it(void **state) {
+    (void)state;
+    rk_test_trial trial = {.topology = {.pp = 2, .accum = 3, .batch = 5},
+                           .describe = freeing_outputs,
+                           .data = rk_test_square_rows,
+                           .user = &(bool){false}};
+    rk_test_matches(trial);
+    trial.user = &(bool){true};
+    assert_non_null(strstr(rk_test_try(trial).message, "freed"));
+}
+
 static void residual(rk_context *ctx, rk_recipe *recipe, const void *user) {
     (void)user;
     recipe->model = RK_SEQUENTIAL(ctx, rk_skip_layer(ctx, RK_PUSH_SKIP), rk_linear(ctx, 3, 3, true),
@@ -124,6 +145,7 @@ int main(void) {
         cmocka_unit_test(microbatches_of_any_length_train_like_the_plain_loop),
         cmocka_unit_test(trimming_keeps_the_longest_row),
         cmocka_unit_test(stages_may_be_frozen_or_communicate),
+        cmocka_unit_test(an_output_may_be_freed_unless_backward_needs_it),
         cmocka_unit_test(a_skip_between_blocks_is_unsupported),
         cmocka_unit_test(equal_chunks_train_like_the_plain_loop),
         cmocka_unit_test(equal_chunks_leave_no_layer_over),
