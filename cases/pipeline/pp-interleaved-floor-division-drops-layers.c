@@ -53,6 +53,7 @@ RK_CASE({
                  "upstream it was 64 of 80.",
     .fix = "Refuse a layer count unless the ranks times the length of a chunk divide it.",
     .finding = RK_REFERENCE_DIVERGENCE,
+    .mentions = "loss",
     .predict = predict,
     .topologies = {"pp=2,schedule=interleaved", "dp=2,pp=2,accum=2,schedule=interleaved",
                    "pp=5,accum=2,schedule=interleaved", "pp=3,schedule=interleaved", "pp=2"},
