@@ -46,7 +46,8 @@ static rk_prediction predict(const rk_topology *topology) {
     if (topology->pp == 1 || topology->accum == 1 || topology->schedule == RK_AFAB)
         return rk_shows_if(false);
     rk_range shard = rk_cut((rk_range){.count = topology->batch}, topology->dp, 0);
-    int64_t bytes = rk_cut(shard, topology->accum, 1).count * RK_RING_WIDTH * sizeof(float);
+    int64_t rows = rk_cut(shard, topology->accum, 1).count;
+    int64_t bytes = rows * RK_RING_WIDTH * (int64_t)sizeof(float);
     return rk_shows_if(topology->eager < (int64_t)sizeof(rk_header) || topology->eager < bytes);
 }
 
