@@ -1,6 +1,7 @@
 # make        builds build/rankle, and installs nothing
 # make run    installs what is missing, builds, and replays every case into rankle.db, and writes report.html
 # make test   installs what is missing, builds, and runs the tests
+# make soak   runs every case on 100 seeds, and on 56 random topologies
 # make test-gpu  runs the GPU tests on this machine's GPUs; `make test` runs them on stand-ins
 # make test-torch  sets up PyTorch in build/torch, and runs the tests that need it
 # make dist   packs the program, its libraries and the GPU tests into an archive
@@ -49,7 +50,7 @@ objects = $(patsubst %,$(BUILD)/objects/%.o,$(basename $(1)))
 TORCH_TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(filter %_torch_test.c,$(TESTS)))
 TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(filter-out %_torch_test.c,$(TESTS)))
 
-.PHONY: all run test test-torch bench-torch test-programs lint format catalogue check-catalogue \
+.PHONY: all run test soak test-torch bench-torch test-programs lint format catalogue check-catalogue \
 	bench clean check-packages FORCE
 .SECONDARY:
 
@@ -74,6 +75,13 @@ test-torch:
 	@ci/python-env torch build/torch
 	@$(MAKE) $(JOBS) all $(TORCH_TEST_PROGRAMS)
 	@$(WITH_TORCH) ci/run-tests $(BUILD) $(TORCH_TEST_PROGRAMS)
+
+soak:
+	@ci/packages install build test
+	@$(MAKE) $(JOBS) all $(BUILD)/cases/tests/predictions_test
+	$(BUILD)/rankle run --seeds 100 --db $(BUILD)/soak.db >$(BUILD)/soak.log 2>&1; \
+		status=$$?; tail -n 1 $(BUILD)/soak.log; exit $$status
+	@RANKLE_TEST_EFFORT=7 ci/run-tests $(BUILD) $(BUILD)/cases/tests/predictions_test
 
 test-programs: $(BUILD)/rankle $(PLUGINS) $(BUILD)/rankle-with-test-cases $(BUILD)/ci/catalogue \
 	stand-ins $(TEST_PROGRAMS)

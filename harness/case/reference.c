@@ -3,8 +3,6 @@
 // in one way only: it says which rows share batch statistics.
 #include "harness/case/data.h"
 #include "harness/case/scenario.h"
-#include "runtime/tensor/autograd.h"
-#include "runtime/tensor/compute.h"
 
 typedef struct {
     rk_batchnorm_options options; // first, where the plain layer looks for them

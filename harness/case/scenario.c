@@ -2,7 +2,6 @@
 
 #include "harness/case/data.h"
 #include "runtime/nn/state.h"
-#include "runtime/tensor/compute.h"
 
 const char *rk_variant_name(rk_variant variant) {
     return variant == RK_FAULTY ? "faulty" : "fixed";
@@ -49,7 +48,10 @@ static rk_scenario set_up(rk_context *ctx, const rk_play *play) {
 static void perform(rk_context *ctx, const rk_scenario *scenario,
                     rk_status (*part)(rk_context *, const rk_scenario *)) {
     if (!rk_require(ctx, part && scenario->make_batch, RK_INVALID,
-                    "the scenario's run, reference and make_batch cannot be NULL"))
+                    "the scenario's run, reference and make_batch cannot be NULL") ||
+        !rk_require(
+            ctx, scenario->samples == 0 || scenario->make_batch == rk_random_batch, RK_INVALID,
+            "the scenario has both samples and a make_batch, but a sampler draws its own batches"))
         return;
     rk_status status = part(ctx, scenario);
     if (status != RK_OK)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/comm/job.h"
-#include "runtime/tensor/observe.h"
+#include "runtime/tensor/traced.h"
 
 typedef struct {
     const rk_ledger_entry *entry;

@@ -84,8 +84,10 @@ rk_status rk_try_topology(const rk_search *search, const rk_topology *topology,
 rk_status rk_shrink(const rk_search *search, rk_topology *topology, rk_error *error) {
     *error = (rk_error){0};
     rk_candidates candidates = {0};
-    rk_candidates_start(&candidates, topology);
-    rk_topology candidate;
+    rk_topology candidate = *topology;
+    if (!candidate.batch) // it has the case's, and a smaller one may need fewer ranks
+        candidate.batch = search->subject->batch;
+    rk_candidates_start(&candidates, &candidate);
     rk_search_step step = {0};
     while (!step.shows && rk_next_candidate(&candidates, &candidate, error) &&
            !rk_is_same_topology(search->subject, &candidate, topology) &&

@@ -2,8 +2,6 @@
 
 #include "harness/check/check.h"
 #include "harness/launch/pool.h"
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
 
 enum { SECONDS = 30 };
 

@@ -3,7 +3,7 @@
 
 #include "harness/launch/cell.h"
 #include "reports/tests/support.h"
-#include "runtime/tensor/compute.h"
+#include "runtime/tensor/traced.h"
 
 typedef struct {
     const rk_case *subject;

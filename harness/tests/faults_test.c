@@ -17,16 +17,20 @@
 typedef struct {
     const char *name;
     rk_topology topology;
-    bool synchronized;
+    bool synchronized, on_ring, scores;
 } workload;
 
-enum { SYNC_BATCHNORM, PIPELINE, REPLICAS, RETRY };
+enum { SYNC_BATCHNORM, PIPELINE, REPLICAS, RETRY, RING };
 
 static const workload workloads[] = {
     [SYNC_BATCHNORM] = {"SyncBatchNorm", {.dp = 2, .batch = 3}, .synchronized = true},
     [PIPELINE] = {"pipeline", {.dp = 2, .pp = 2, .accum = 2, .batch = 4, .eager = 40}},
     [REPLICAS] = {"replicas", {.dp = 2, .dev = 2, .batch = 4}},
     [RETRY] = {"accum=auto", {.dp = 2, .auto_accum = true, .batch = 16, .mem = 1200}},
+    [RING] = {"ring and scoring",
+              {.pp = 2, .accum = 2, .batch = 3},
+              .on_ring = true,
+              .scores = true},
 };
 
 static void train(rk_context *ctx, void *user) {
@@ -38,11 +42,15 @@ static void train(rk_context *ctx, void *user) {
         RK_SEQUENTIAL(ctx, first,
                       work->synchronized ? rk_batchnorm(ctx, RK_BATCHNORM_OPTIONS(3, true))
                                          : rk_linear(ctx, 3, 3, false));
+    if (work->on_ring)
+        recipe.steps.run_passes = rk_run_on_ring;
     rk_trainer *trainer = rk_trainer_new(ctx, &recipe, &topology, 0);
     rk_rng rng = rk_rng_for(0, "data");
     rk_batch batch = rk_test_square_rows(ctx, topology.batch, &rng);
     if (!rk_failed(ctx))
         rk_trainer_step(ctx, trainer, rk_trainer_shard(ctx, trainer, batch));
+    if (work->scores)
+        rk_trainer_score(ctx, trainer, batch, 2);
 }
 
 static rk_job job_for(const workload *work, void (*main)(rk_context *, void *), const void *user) {

@@ -19,6 +19,11 @@ typedef struct {
     void *object;
 } rk_cleanup;
 
+typedef struct {
+    const char *function;
+    rk_location where;
+} rk_call_site;
+
 typedef struct rk_context {
     int rank;
     int step;               // the training step, from 0; set-up counts toward the first
@@ -38,7 +43,7 @@ typedef struct rk_context {
     rk_recorder recorder;
     RK_ARRAY(rk_cleanup) cleanups;
     struct rk_tensor *newest_tensor; // the head of the list of live tensors
-    rk_location caller;              // of the latest tensor operation
+    rk_call_site call;               // the latest of a tensor operation
     RK_ARRAY(struct rk_loan) loans;  // the buffers in flight, oldest first
     bool has_raced;
     uint64_t nodes_created;

@@ -5,7 +5,6 @@
 
 #include "runtime/base/clock.h"
 #include "runtime/device/cpu/cpu.h"
-#include "runtime/tensor/observe.h"
 
 typedef struct {
     rk_device device;

@@ -91,10 +91,10 @@ static bool borrow_buffers(rk_context *ctx, const rk_request *requests, int coun
     for (int i = 0; i < count; i++) {
         const rk_request *request = &requests[i];
         int index = ctx->comm->ledger_length + i;
-        ctx->caller = request->where;
-        rk_lend(ctx, (rk_loan){request->tensor, access_to_part(request), index});
+        rk_call_site site = {rk_comm_op_name(request->op), request->where};
+        rk_lend(ctx, (rk_loan){request->tensor, access_to_part(request), index, site});
         rk_lend(ctx, (rk_loan){request->all, request->op == RK_ALL_GATHER ? RK_WRITES : RK_READS,
-                               index});
+                               index, site});
     }
     if (rk_failed(ctx))
         ctx->loans.count = earlier_loans;
@@ -133,6 +133,8 @@ static rk_ticket enqueue(rk_context *ctx, const rk_request *requests, int count,
     *work = (rk_work){.ticket = ++comm->last_ticket, .count = count, .unfinished = count};
     for (int i = 0; i < count; i++)
         work->transfers[i] = open_transfer(comm, &requests[i]);
+    if (batched)
+        rk_check_simultaneous_loans(ctx, count);
     *(comm->oldest ? &comm->newest->next : &comm->oldest) = work;
     comm->newest = work;
     if (!comm->current)

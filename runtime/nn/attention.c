@@ -1,8 +1,6 @@
 #include <math.h>
 
 #include "runtime/nn/layers.h"
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
 
 typedef struct {
     int64_t dim;

@@ -2,9 +2,6 @@
 
 #include <string.h>
 
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
-
 static const char kind[] = "batchnorm";
 
 const rk_batchnorm_options *rk_batchnorm_options_of(const rk_module *module) {

@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "runtime/nn/layers.h"
-#include "runtime/tensor/ops.h"
 
 rk_tensor *rk_apply_linear(rk_context *ctx, rk_tensor *x, rk_tensor *weight, rk_tensor *bias) {
     if (!rk_together(ctx, x, weight, "linear") ||

@@ -1,5 +1,4 @@
 #include "runtime/nn/layers.h"
-#include "runtime/tensor/ops.h"
 
 static rk_tensor *layernorm_forward(rk_context *ctx, rk_module *self, rk_tensor *x) {
     rk_tensor *weight = rk_tensor_of(ctx, self, "weight");

@@ -1,8 +1,5 @@
 #include "runtime/nn/loss.h"
 
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
-
 static rk_tensor *squared_errors(rk_context *ctx, rk_tensor *output, rk_tensor *targets) {
     if (!rk_require(
             ctx, rk_shape_equal(output->shape, targets->shape) && output->dtype == targets->dtype,

@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/tensor/compute.h"
-
 static void release_module(void *object) {
     rk_module *module = object;
     RK_EACH(slot, module->slots) {

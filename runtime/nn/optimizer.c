@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-#include "runtime/tensor/compute.h"
-
 typedef struct {
     rk_tensor *average;        // SGD's momentum, or AdamW's first moment
     rk_tensor *square_average; // AdamW's second moment

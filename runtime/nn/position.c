@@ -1,6 +1,5 @@
 // Axial positions, and the parameter list that holds their tables.
 #include "runtime/nn/layers.h"
-#include "runtime/tensor/ops.h"
 
 rk_module *rk_parameter_list(rk_context *ctx, const rk_shape *shapes, int count) {
     rk_module *list = rk_module_new(ctx, "parameter_list", NULL, RK_COPY_OF(ctx, count));

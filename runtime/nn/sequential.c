@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "runtime/tensor/ops.h"
-
 static const char sequential_kind[] = "sequential";
 static const char *const skip_kinds[] = {
     [RK_PUSH_SKIP] = "push_skip", [RK_ADD_SKIP] = "add_skip", [RK_CONCAT_SKIP] = "concat_skip"};

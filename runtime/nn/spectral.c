@@ -1,8 +1,6 @@
 #include "runtime/nn/spectral.h"
 
 #include "runtime/nn/layers.h"
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
 
 static rk_tensor *inverse_length(rk_context *ctx, rk_tensor *x) {
     const double epsilon = 1e-24; // so that a zero weight stays zero

@@ -1,8 +1,5 @@
 #include "runtime/nn/state.h"
 
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/observe.h"
-
 rk_tensor *rk_load_tensor(rk_context *ctx, const rk_stored_tensor *stored) {
     rk_dtype dtype = rk_dtype_is_floating(stored->dtype) ? RK_F32 : RK_I64;
     rk_scope scope = rk_scope_open(ctx);

@@ -1,7 +1,5 @@
 // Layers without tensors of their own.
 #include "runtime/nn/layers.h"
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
 
 typedef rk_tensor *(*activation)(rk_context *ctx, rk_tensor *x);
 

@@ -1,8 +1,6 @@
 #include "runtime/parallel/accumulate.h"
 
 #include "runtime/parallel/topology.h"
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
 
 rk_batch rk_batch_piece(rk_context *ctx, rk_batch batch, int pieces, int index) {
     if (!rk_require(ctx, rk_extent(batch.x, 0) == rk_extent(batch.y, 0), RK_BAD_SHAPE,

@@ -1,7 +1,6 @@
 #include "runtime/parallel/replicas.h"
 
 #include "runtime/parallel/topology.h"
-#include "runtime/tensor/ops.h"
 
 rk_module *rk_replicate(rk_context *ctx, rk_module *original, rk_device *device) {
     if (!rk_require(ctx, original, RK_INVALID, "there is no module to replicate"))

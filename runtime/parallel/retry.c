@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "runtime/nn/optimizer.h"
-#include "runtime/tensor/compute.h"
 
 struct rk_retry {
     rk_group *group;

@@ -1,9 +1,6 @@
 #include "runtime/parallel/sync_batchnorm.h"
 
 #include "runtime/nn/batchnorm.h"
-#include "runtime/tensor/autograd.h"
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
 
 typedef struct {
     rk_batchnorm_options options; // first, where the local layer's code looks for them

@@ -11,41 +11,45 @@ static bool overlap(const rk_tensor *a, const rk_tensor *b) {
            a->offset < b->offset + rk_count(b) && b->offset < a->offset + rk_count(a);
 }
 
+static bool conflicts(const rk_loan *loan, rk_access access, const rk_tensor *x) {
+    if (access == RK_FREES)
+        return loan->tensor->memory == x->memory;
+    return (access == RK_WRITES || loan->access == RK_WRITES) && overlap(loan->tensor, x);
+}
+
 static const rk_loan *conflicting_loan(const rk_context *ctx, rk_access access,
                                        const rk_tensor *x) {
     RK_EACH(loan, ctx->loans)
-        if (access == RK_FREES
-                ? loan->tensor->memory == x->memory
-                : (access == RK_WRITES || loan->access == RK_WRITES) && overlap(loan->tensor, x))
+        if (conflicts(loan, access, x))
             return loan;
     return NULL;
 }
 
-static void report_race(rk_context *ctx, const rk_loan *loan, rk_access access, const rk_tensor *x,
-                        const char *operation) {
+static void report_race(rk_context *ctx, const rk_loan *loan, rk_access access,
+                        const rk_tensor *x) {
     rk_race_event race = {.ledger_index = loan->ledger_index,
                           .access = access,
-                          .operation = rk_label_of("%s", operation),
+                          .operation = rk_label_of("%s", ctx->call.function),
                           .tensor = rk_tensor_label(x)};
-    if (ctx->caller.file)
-        snprintf(race.location, sizeof race.location, "%s:%d", ctx->caller.file, ctx->caller.line);
+    snprintf(race.location, sizeof race.location, "%s:%d", ctx->call.where.file,
+             ctx->call.where.line);
     rk_emit(ctx, (rk_event){.kind = RK_EVENT_RACE, .body = &race, .body_size = sizeof race});
     ctx->has_raced = true;
 }
 
-static bool has_values(rk_context *ctx, const rk_tensor *x, const char *operation) {
+static bool has_values(rk_context *ctx, const rk_tensor *x) {
     if (rk_memory_status_of(x->memory)->freed)
-        rk_fail_at(ctx, ctx->caller, RK_INVALID, "%s: the storage of %s has been freed", operation,
-                   rk_tensor_label(x).text);
+        rk_fail_at(ctx, ctx->call.where, RK_INVALID, "%s: the storage of %s has been freed",
+                   ctx->call.function, rk_tensor_label(x).text);
     return !rk_failed(ctx);
 }
 
-bool rk_use(rk_context *ctx, rk_access access, const rk_tensor *x, const char *operation) {
-    if (rk_failed(ctx) || !has_values(ctx, x, operation))
+bool rk_use(rk_context *ctx, rk_access access, const rk_tensor *x) {
+    if (rk_failed(ctx) || !has_values(ctx, x))
         return false;
     const rk_loan *loan = ctx->has_raced ? NULL : conflicting_loan(ctx, access, x);
     if (loan)
-        report_race(ctx, loan, access, x, operation);
+        report_race(ctx, loan, access, x);
     rk_memory_status_of(x->memory)->version += access == RK_WRITES;
     return true;
 }
@@ -76,7 +80,7 @@ rk_status rk_preserve_version(rk_context *ctx, const rk_tensor *x) {
 }
 
 rk_status rk_free_storage(rk_context *ctx, rk_tensor *x) {
-    if (!rk_given(ctx, x, "free_storage") || !rk_use(ctx, RK_FREES, x, "free_storage"))
+    if (!rk_given(ctx, x, "free_storage") || !rk_use(ctx, RK_FREES, x))
         return rk_status_of(ctx);
     if (!conflicting_loan(ctx, RK_FREES, x)) {
         rk_memory_vacate(x->memory);
@@ -89,10 +93,20 @@ rk_status rk_free_storage(rk_context *ctx, rk_tensor *x) {
 }
 
 rk_status rk_lend(rk_context *ctx, rk_loan loan) {
-    if (loan.tensor && has_values(ctx, loan.tensor, "communication") &&
-        RK_APPEND(ctx, &ctx->loans, loan))
+    ctx->call = loan.borrower;
+    if (loan.tensor && has_values(ctx, loan.tensor) && RK_APPEND(ctx, &ctx->loans, loan))
         rk_memory_status_of(loan.tensor->memory)->version += loan.access == RK_WRITES;
     return rk_status_of(ctx);
+}
+
+void rk_check_simultaneous_loans(rk_context *ctx, int count) {
+    const rk_loan *loans = ctx->loans.items + ctx->loans.count - count;
+    for (int later = 1; later < count; later++)
+        for (int i = 0; i < later && !ctx->has_raced; i++)
+            if (conflicts(&loans[i], loans[later].access, loans[later].tensor)) {
+                ctx->call = loans[later].borrower;
+                report_race(ctx, &loans[i], loans[later].access, loans[later].tensor);
+            }
 }
 
 void rk_end_loans(rk_context *ctx, int up_to_ledger_index) {

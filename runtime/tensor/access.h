@@ -12,7 +12,7 @@
 typedef enum { RK_READS, RK_WRITES, RK_FREES, RK_ACCESSES } rk_access;
 
 // For an operation to call before its kernel. False if anything has failed.
-bool rk_use(rk_context *ctx, rk_access access, const rk_tensor *x, const char *operation);
+bool rk_use(rk_context *ctx, rk_access access, const rk_tensor *x);
 
 int64_t rk_version(const rk_tensor *x);
 
@@ -30,6 +30,7 @@ typedef struct rk_loan {
     const rk_tensor *tensor; // the borrower keeps it alive
     rk_access access;
     int ledger_index;
+    rk_call_site borrower;
 } rk_loan;
 
 // A rank reports its first race alone.
@@ -40,8 +41,12 @@ typedef struct {
     char location[96]; // "file:line"
 } rk_race_event;
 
-// Takes a NULL tensor. Loans don't conflict with each other, since a rank has one queue.
+// Takes a NULL tensor. The entries of a rank's queue run in turn, so their loans don't conflict.
 rk_status rk_lend(rk_context *ctx, rk_loan loan);
+
+// Those of one batch can. Call it for the newest loans, once the ledger has their operations.
+void rk_check_simultaneous_loans(rk_context *ctx, int count);
+
 void rk_end_loans(rk_context *ctx, int up_to_ledger_index);
 
 // rk_read and rk_write for the borrower itself.

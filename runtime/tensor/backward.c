@@ -60,11 +60,11 @@ static void deliver(rk_context *ctx, const rk_edge *edge, rk_tensor *gradient) {
         rk_add_in_place(ctx, leaf->grad, gradient);
     else if (gradient)
         rk_hold(&leaf->grad, rk_copy_to(ctx, gradient, leaf->device));
-    rk_location caller = ctx->caller;
+    rk_call_site call = ctx->call;
     if (--leaf->gradients_due == 0 && leaf->grad)
         for (rk_hook *hook = leaf->hooks; hook && !rk_failed(ctx); hook = hook->next)
             hook->notify(ctx, leaf, hook->user);
-    ctx->caller = caller;
+    ctx->call = call;
 }
 
 static void check_saved(rk_context *ctx, const rk_node *node) {
@@ -73,7 +73,7 @@ static void check_saved(rk_context *ctx, const rk_node *node) {
                 node->name);
     for (int i = 0; i < RK_MAX_SAVED; i++)
         if (node->saved[i] && rk_version(node->saved[i]) != node->versions[i])
-            rk_fail_at(ctx, ctx->caller, RK_INVALID,
+            rk_fail_at(ctx, ctx->call.where, RK_INVALID,
                        "backward: the %s that %s saved has been modified in place: it is at "
                        "version %" PRId64 ", and was saved at %" PRId64,
                        rk_tensor_label(node->saved[i]).text, node->name, rk_version(node->saved[i]),
@@ -88,9 +88,9 @@ static void run_node(rk_context *ctx, rk_node *node) {
             continue;
         rk_scope scope = rk_scope_open(ctx);
         bool flows = node->gradient && !rk_failed(ctx);
-        rk_location caller = ctx->caller;
+        rk_call_site call = ctx->call;
         rk_tensor *gradient = flows ? node->derivative(ctx, node, node->gradient, i) : NULL;
-        ctx->caller = caller;
+        ctx->call = call;
         deliver(ctx, edge, gradient);
         rk_scope_close(ctx, scope);
     }

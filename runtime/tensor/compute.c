@@ -18,7 +18,7 @@ static rk_view broadcast_view(const rk_tensor *x, rk_shape shape) {
 
 rk_status rk_map_into(rk_context *ctx, rk_tensor *out, rk_formula formula, rk_operands operands) {
     const char *label = rk_formula_label(formula);
-    if (!rk_given(ctx, out, label) || !rk_use(ctx, RK_WRITES, out, label))
+    if (!rk_given(ctx, out, label) || !rk_use(ctx, RK_WRITES, out))
         return rk_status_of(ctx);
     const rk_tensor *inputs[] = {operands.a, operands.b, operands.c};
     rk_map_call call = {
@@ -28,7 +28,7 @@ rk_status rk_map_into(rk_context *ctx, rk_tensor *out, rk_formula formula, rk_op
             !rk_require(ctx, broadcasts_to(inputs[i]->shape, out->shape), RK_BAD_SHAPE,
                         "%s: %s does not broadcast to %s", label,
                         rk_shape_label(inputs[i]->shape).text, rk_shape_label(out->shape).text) ||
-            !rk_use(ctx, RK_READS, inputs[i], label))
+            !rk_use(ctx, RK_READS, inputs[i]))
             return rk_status_of(ctx);
         call.in[i] = broadcast_view(inputs[i], out->shape);
     }
@@ -95,7 +95,7 @@ rk_status rk_copy_into(rk_context *ctx, rk_tensor *out, const rk_tensor *x) {
         !rk_require(ctx, out->dtype == x->dtype && rk_count(out) == rk_count(x), RK_BAD_SHAPE,
                     "copy: %s does not fit %s", rk_tensor_label(x).text,
                     rk_tensor_label(out).text) ||
-        !rk_use(ctx, RK_READS, x, "copy") || !rk_use(ctx, RK_WRITES, out, "copy"))
+        !rk_use(ctx, RK_READS, x) || !rk_use(ctx, RK_WRITES, out))
         return rk_status_of(ctx);
     rk_view to = rk_view_of(out);
     rk_view from = rk_view_of(x);
@@ -140,8 +140,7 @@ rk_status rk_reduce_into(rk_context *ctx, rk_tensor *out, rk_reduction how, cons
         !rk_require(ctx, broadcasts_to(out->shape, x->shape), RK_BAD_SHAPE,
                     "reduce: %s does not reduce to %s", rk_shape_label(x->shape).text,
                     rk_shape_label(out->shape).text) ||
-        !rk_use(ctx, RK_READS, x, "reduce") || !rk_use(ctx, RK_WRITES, out, "reduce") ||
-        rk_count(out) == 0)
+        !rk_use(ctx, RK_READS, x) || !rk_use(ctx, RK_WRITES, out) || rk_count(out) == 0)
         return rk_status_of(ctx);
     rk_view result = rk_view_of(out);
     rk_view runs = runs_view(x, out->shape);

@@ -7,8 +7,8 @@ static rk_tensor *lookup_derivative(rk_context *ctx, const rk_node *node, rk_ten
                                     int input) {
     rk_device *device = gradient->device;
     rk_tensor *table = rk_empty(ctx, device, gradient->dtype, node->inputs[input].shape);
-    if (rk_count(table) > 0 && rk_use(ctx, RK_READS, gradient, node->name) &&
-        rk_use(ctx, RK_READS, node->saved[0], node->name)) {
+    if (rk_count(table) > 0 && rk_use(ctx, RK_READS, gradient) &&
+        rk_use(ctx, RK_READS, node->saved[0])) {
         rk_view views[] = {rk_view_of(table), rk_view_of(gradient), rk_view_of(node->saved[0])};
         rk_kernel_done(
             ctx, device,
@@ -30,8 +30,7 @@ static rk_tensor *look_up(rk_context *ctx, const char *name, rk_tensor *table, r
                           rk_lookup lookup, rk_shape shape) {
     rk_device *device = table->device;
     rk_tensor *rows = rk_empty(ctx, device, table->dtype, shape);
-    if (rk_count(rows) > 0 && rk_use(ctx, RK_READS, table, name) &&
-        rk_use(ctx, RK_READS, indices, name)) {
+    if (rk_count(rows) > 0 && rk_use(ctx, RK_READS, table) && rk_use(ctx, RK_READS, indices)) {
         rk_view views[] = {rk_view_of(rows), rk_view_of(table), rk_view_of(indices)};
         rk_kernel_done(ctx, device,
                        device->kernels->take(device, &views[0], &views[1], &views[2], &lookup));
@@ -78,7 +77,7 @@ static rk_tensor *unfold_derivative(rk_context *ctx, const rk_node *node, rk_ten
                                     int input) {
     rk_device *device = gradient->device;
     rk_tensor *images = rk_empty(ctx, device, gradient->dtype, node->inputs[input].shape);
-    if (rk_count(images) > 0 && rk_use(ctx, RK_READS, gradient, node->name)) {
+    if (rk_count(images) > 0 && rk_use(ctx, RK_READS, gradient)) {
         rk_view views[] = {rk_view_of(images), rk_view_of(gradient)};
         rk_kernel_done(ctx, device,
                        device->kernels->fold(device, &views[0], &views[1], node->settings));
@@ -111,7 +110,7 @@ rk_tensor *rk_unfold(rk_context *ctx, rk_tensor *images, rk_window window) {
     rk_tensor *patches =
         rk_empty(ctx, device, images->dtype,
                  RK_SHAPE(rk_extent(images, 0), down, across, rk_shape_count(patch)));
-    if (rk_count(patches) > 0 && rk_use(ctx, RK_READS, images, "unfold")) {
+    if (rk_count(patches) > 0 && rk_use(ctx, RK_READS, images)) {
         rk_view views[] = {rk_view_of(patches), rk_view_of(images)};
         rk_kernel_done(ctx, device, device->kernels->unfold(device, &views[0], &views[1], &window));
     }

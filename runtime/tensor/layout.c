@@ -8,7 +8,7 @@
 
 // `in` is a view of x, and `out` one of a new tensor.
 static rk_status copy_strided(rk_context *ctx, const rk_tensor *x, rk_view out, rk_view in) {
-    if (!rk_use(ctx, RK_READS, x, "copy") || rk_shape_count(out.shape) == 0)
+    if (!rk_use(ctx, RK_READS, x) || rk_shape_count(out.shape) == 0)
         return rk_status_of(ctx);
     rk_map_call call = {.formula = RK_COPY, .out = out, .in = {in}};
     return rk_kernel_done(ctx, x->device, x->device->kernels->map(x->device, &call));

@@ -20,7 +20,7 @@ static rk_tensor *multiply(rk_context *ctx, const rk_tensor *a, bool transpose_a
         !rk_require(ctx, can_multiply(a, transpose_a, b, transpose_b), RK_BAD_SHAPE,
                     "matmul: cannot multiply %s by %s%s", rk_tensor_label(a).text,
                     transpose_b ? "the transpose of " : "", rk_tensor_label(b).text) ||
-        !rk_use(ctx, RK_READS, a, "matmul") || !rk_use(ctx, RK_READS, b, "matmul"))
+        !rk_use(ctx, RK_READS, a) || !rk_use(ctx, RK_READS, b))
         return NULL;
     rk_shape shape = a->shape;
     rk_product product = {

@@ -156,15 +156,13 @@ rk_status rk_write_lent(rk_context *ctx, rk_tensor *x, const void *values) {
 }
 
 rk_status rk_read(rk_context *ctx, const rk_tensor *x, void *values) {
-    return rk_given(ctx, x, "read") && rk_use(ctx, RK_READS, x, "a copy to the host")
-               ? rk_read_lent(ctx, x, values)
-               : rk_status_of(ctx);
+    return rk_given(ctx, x, "read") && rk_use(ctx, RK_READS, x) ? rk_read_lent(ctx, x, values)
+                                                                : rk_status_of(ctx);
 }
 
 rk_status rk_write(rk_context *ctx, rk_tensor *x, const void *values) {
-    return rk_given(ctx, x, "write") && rk_use(ctx, RK_WRITES, x, "a copy from the host")
-               ? rk_write_lent(ctx, x, values)
-               : rk_status_of(ctx);
+    return rk_given(ctx, x, "write") && rk_use(ctx, RK_WRITES, x) ? rk_write_lent(ctx, x, values)
+                                                                  : rk_status_of(ctx);
 }
 
 double rk_item(rk_context *ctx, const rk_tensor *x) {

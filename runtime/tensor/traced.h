@@ -8,12 +8,13 @@
 #include "runtime/tensor/observe.h"
 #include "runtime/tensor/ops.h"
 
-static inline rk_context *rk_called_from(rk_context *ctx, rk_location where) {
-    ctx->caller = where;
+static inline rk_context *rk_called_from(rk_context *ctx, const char *function, rk_location where) {
+    ctx->call = (rk_call_site){function, where};
     return ctx;
 }
 
-#define RK_TRACED(function, ctx, ...) (function)(rk_called_from(ctx, RK_HERE), __VA_ARGS__)
+#define RK_TRACED(function, ctx, ...)                                                              \
+    (function)(rk_called_from(ctx, #function, RK_HERE), __VA_ARGS__)
 
 // clang-format off
 #define rk_add(...)               RK_TRACED(rk_add, __VA_ARGS__)

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "runtime/device/cpu/cpu.h"
-#include "runtime/tensor/compute.h"
 
 typedef struct {
     rk_recorder inner;

@@ -1,7 +1,6 @@
 // Putting a trainer together for a topology.
 #include "runtime/nn/sequential.h"
 #include "runtime/nn/state.h"
-#include "runtime/tensor/compute.h"
 #include "runtime/train/trainer.h"
 
 static rk_status run_as_the_model_needs(rk_context *ctx, rk_passes *passes) {
@@ -128,7 +127,11 @@ static void prepare_updates(rk_context *ctx, rk_trainer *trainer) {
 rk_trainer *rk_trainer_new(rk_context *ctx, const rk_recipe *recipe, const rk_topology *topology,
                            uint64_t seed) {
     rk_trainer *trainer = RK_NEW(ctx, rk_trainer, 1);
-    if (!rk_require(ctx, recipe->model || recipe->graph, RK_INVALID, "the recipe has no model"))
+    if (!rk_require(ctx, recipe->model || recipe->graph, RK_INVALID, "the recipe has no model") ||
+        !rk_require(ctx,
+                    recipe->rate.kind == RK_CONSTANT_RATE ||
+                        recipe->rate.updates > recipe->rate.warm_up,
+                    RK_INVALID, "a decaying learning rate needs more updates than its warm-up has"))
         return NULL;
     *trainer = (rk_trainer){.recipe = *recipe, .topology = topology};
     if (recipe->graph)

@@ -1,6 +1,5 @@
 // Measured tolerances on real training: narrow enough for small bugs, wide enough for rounding.
 #include "harness/tests/cells.h"
-#include "runtime/tensor/autograd.h"
 
 typedef struct {
     int channels; // of a batchnorm after the first layer's bias; 0 for a model without one

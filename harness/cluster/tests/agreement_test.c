@@ -26,7 +26,14 @@ static void every_cell_of_the_default_matrix_agrees(void **state) {
     assert_same_cells(state, "verdict");
     assert_same_cells(state, "finding_kind");
     assert_same_cells(state, "finding ->> 'ranks'");
-    assert_same_cells(state, "message");
+    assert_same_cells(state, "finding ->> 'step'");
+    assert_same_cells(state, "finding ->> 'tensor'");
+    assert_same_cells(state, "finding ->> 'locations'");
+    // A divergence quotes values, whose last digit follows the order in which the backend sums.
+    assert_rows(DATABASE,
+                "SELECT sim.message, mpi.message FROM " PAIRS
+                " AND sim.message IS NOT mpi.message AND sim.finding_kind NOT LIKE '%divergence'",
+                "");
 
     assert_rows(DATABASE,
                 "SELECT min(mpi.compute_seconds > 0), max(mpi.bytes_moved > 0), "

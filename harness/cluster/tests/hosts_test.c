@@ -57,7 +57,7 @@ static void the_matrix_passes_across_hosts(void **state) {
     assert_status(&run, 0);
     assert_rows(rk_test_path(state, "rankle.db").text,
                 "SELECT DISTINCT backend, verdict FROM results; "
-                "SELECT DISTINCT message LIKE 'rank 0 waits for rank 1%' FROM results WHERE "
+                "SELECT DISTINCT message LIKE 'rank % waits for rank %' FROM results WHERE "
                 "finding_kind = 'deadlock'",
                 "mpi|pass\n1");
     assert_true(packets_that_crossed(state) > 1000);

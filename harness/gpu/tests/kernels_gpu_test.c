@@ -3,9 +3,6 @@
 #include <string.h>
 
 #include "harness/gpu/tests/support.h"
-#include "runtime/tensor/autograd.h"
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
 
 enum { GUARD = 300, GUARD_VALUE = 77 };
 

@@ -1,7 +1,5 @@
 // The cuda device's copies, budget and cache.
 #include "harness/gpu/tests/support.h"
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
 
 // Element i is `first + i`.
 static rk_tensor *ramp(rk_context *ctx, rk_device *device, int first, int count) {

@@ -9,8 +9,6 @@
 #include "runtime/nn/batchnorm.h"
 #include "runtime/nn/layers.h"
 #include "runtime/nn/sequential.h"
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
 #include "runtime/tests/stand-in/counts.h"
 #include "runtime/train/trainer.h"
 

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "harness/tests/cases/test_case.h"
-#include "runtime/tensor/compute.h"
 
 static void disagree(rk_context *ctx, rk_scenario *scenario) {
     (void)scenario;

@@ -3,8 +3,6 @@
 #include <math.h>
 #include <poll.h>
 
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
 #include "runtime/tests/testing.h"
 
 #define ABOVE_2_53 (((int64_t)1 << 53) + 1)

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "runtime/comm/tests/conformance.h"
-#include "runtime/tensor/compute.h"
 #include "runtime/tests/testing.h"
 
 static void sim_conforms_on_every_seed(void **state) {

@@ -2,8 +2,6 @@
 #include <math.h>
 
 #include "runtime/device/cpu/cpu.h"
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
 #include "runtime/tests/testing.h"
 
 RANK_TEST(an_operation_across_devices_is_refused, .devices = 2) {

@@ -4,9 +4,6 @@
 #include "runtime/nn/loss.h"
 #include "runtime/nn/optimizer.h"
 #include "runtime/nn/sequential.h"
-#include "runtime/tensor/autograd.h"
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
 #include "runtime/tensor/tests/gradient_check.h"
 #include "runtime/tests/testing.h"
 

@@ -5,8 +5,6 @@
 #include "runtime/nn/layers.h"
 #include "runtime/nn/loss.h"
 #include "runtime/nn/sequential.h"
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
 #include "runtime/tests/testing.h"
 
 #define F32(shape, ...) TENSOR(ctx, RK_F32, shape, __VA_ARGS__)

@@ -5,8 +5,6 @@
 #include "runtime/nn/layers.h"
 #include "runtime/nn/sequential.h"
 #include "runtime/nn/state.h"
-#include "runtime/tensor/autograd.h"
-#include "runtime/tensor/ops.h"
 #include "runtime/tests/testing.h"
 
 static rk_module *two_layers(rk_context *ctx) {

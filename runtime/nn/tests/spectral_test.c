@@ -1,7 +1,5 @@
 #include "runtime/nn/spectral.h"
 
-#include "runtime/tensor/autograd.h"
-#include "runtime/tensor/ops.h"
 #include "runtime/tests/testing.h"
 
 #define F32(shape, ...) TENSOR(ctx, RK_F32, shape, __VA_ARGS__)

@@ -4,9 +4,6 @@
 
 #include "runtime/parallel/pipeline/handover.h"
 #include "runtime/parallel/pipeline/schedule.h"
-#include "runtime/tensor/autograd.h"
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
 
 typedef struct {
     int first_call, call_count; // within a microbatch

@@ -1,7 +1,5 @@
 #include "runtime/parallel/pipeline/handover.h"
 
-#include "runtime/tensor/ops.h"
-
 // The tensor behind a value that this rank holds.
 static rk_tensor *held_tensor(const rk_pipeline *pipeline, rk_value value) {
     const rk_traced_call *producer = rk_trace_producer(pipeline->trace, value);

@@ -1,7 +1,7 @@
 // What travels ahead of a tensor whose receiver does not know its shape.
 #pragma once
 
-#include "runtime/tensor/tensor.h"
+#include "runtime/tensor/traced.h"
 
 // Sent as i64.
 typedef struct {

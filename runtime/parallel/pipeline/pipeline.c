@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "runtime/parallel/pipeline/trace.h"
-#include "runtime/tensor/ops.h"
 
 rk_value rk_held_by(const rk_pipeline *pipeline, int holder, rk_tensor *tensor) {
     if (!pipeline)

@@ -1,8 +1,5 @@
 #include "runtime/parallel/pipeline/ring.h"
 
-#include "runtime/tensor/autograd.h"
-#include "runtime/tensor/ops.h"
-
 static int fill_as_far_as_possible(int depth, int forwards) {
     return depth < forwards ? depth : forwards;
 }

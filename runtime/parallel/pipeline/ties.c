@@ -1,7 +1,5 @@
 #include "runtime/parallel/pipeline/ties.h"
 
-#include "runtime/tensor/compute.h"
-
 static bool uses(const rk_module *module, const rk_slot *parameter) {
     RK_EACH(slot, module->slots)
         if (rk_slot_source(*slot) == parameter)

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "runtime/parallel/pipeline/header.h"
-#include "runtime/tensor/ops.h"
 
 static rk_request message(const rk_wire *wire, rk_comm_op op, const rk_parcel *parcel, int item,
                           rk_tensor *tensor) {

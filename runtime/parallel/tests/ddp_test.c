@@ -5,7 +5,6 @@
 #include "runtime/nn/optimizer.h"
 #include "runtime/nn/sequential.h"
 #include "runtime/parallel/tests/probes.h"
-#include "runtime/tensor/autograd.h"
 
 static rk_ddp *ddp_of(rk_context *ctx, rk_module *model, rk_ddp_options options) {
     return rk_ddp_new(ctx, model, ctx->world, options, &rk_default_ddp_steps);

@@ -5,7 +5,6 @@
 #include "runtime/nn/optimizer.h"
 #include "runtime/nn/sequential.h"
 #include "runtime/parallel/tests/probes.h"
-#include "runtime/tensor/compute.h"
 
 enum { RANKS = 3, EPOCHS = 2 };
 

@@ -2,10 +2,6 @@
 
 #include <stdlib.h>
 
-#include "runtime/tensor/autograd.h"
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
-
 rk_tensor *rk_test_seeded_input(rk_context *ctx, uint64_t seed, rk_shape shape) {
     rk_rng rng = rk_rng_for(seed, "input");
     return rk_uniform(ctx, ctx->device, RK_F32, shape, &rng, -1, 1);

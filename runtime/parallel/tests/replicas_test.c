@@ -5,8 +5,6 @@
 #include "runtime/nn/optimizer.h"
 #include "runtime/nn/sequential.h"
 #include "runtime/parallel/tests/probes.h"
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
 
 static rk_replicas *replicas_of(rk_context *ctx, rk_module *module, bool lasting) {
     return rk_replicas_new(ctx, module, lasting, &rk_default_replica_steps);

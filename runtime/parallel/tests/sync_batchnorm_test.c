@@ -5,9 +5,6 @@
 #include "runtime/nn/sequential.h"
 #include "runtime/parallel/tests/probes.h"
 #include "runtime/parallel/topology.h"
-#include "runtime/tensor/autograd.h"
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
 
 enum { CHANNELS = 3, MOST_RANKS = 5 };
 

@@ -56,7 +56,7 @@ RANK_TEST(freed_storage_keeps_its_history_and_loses_its_values, .world_size = 1)
         return;
     expect_close(ctx, w->grad, TENSOR(ctx, RK_F32, RK_SHAPE(2), 3, 6), 0);
     rk_tanh(ctx, rk_detach(ctx, y));
-    expect_failure(ctx, RK_INVALID, "tanh: the storage of f32[2] has been freed");
+    expect_failure(ctx, RK_INVALID, "rk_tanh: the storage of f32[2] has been freed");
     rk_all_gather(ctx, ctx->world, gradient, y);
     expect_failure(ctx, RK_INVALID, "has been freed");
 }

@@ -1,10 +1,6 @@
 // The engine: where gradients go, when hooks run, and what is freed.
 #include <string.h>
 
-#include "runtime/tensor/autograd.h"
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/observe.h"
-#include "runtime/tensor/ops.h"
 #include "runtime/tests/testing.h"
 
 static rk_tensor *leaf_of(rk_context *ctx, double value) {

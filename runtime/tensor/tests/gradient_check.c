@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-#include "runtime/tensor/autograd.h"
-#include "runtime/tensor/compute.h"
 #include "runtime/tests/testing.h"
 
 // With this step, truncation and rounding each leave an error near 1e-10.

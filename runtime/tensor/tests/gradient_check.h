@@ -1,7 +1,7 @@
 // Holds autograd against finite differences.
 #pragma once
 
-#include "runtime/tensor/tensor.h"
+#include "runtime/tensor/traced.h"
 
 typedef rk_tensor *(*rk_test_function)(rk_context *ctx, void *user);
 

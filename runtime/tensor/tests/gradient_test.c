@@ -1,7 +1,4 @@
 // Every differentiable operation against finite differences, on full and on empty tensors.
-#include "runtime/tensor/autograd.h"
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
 #include "runtime/tensor/tests/gradient_check.h"
 #include "runtime/tests/testing.h"
 

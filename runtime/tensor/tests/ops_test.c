@@ -2,8 +2,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
 #include "runtime/tests/testing.h"
 
 #define F64(shape, ...) TENSOR(ctx, RK_F64, shape, __VA_ARGS__)

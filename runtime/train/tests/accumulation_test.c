@@ -2,9 +2,6 @@
 #include "runtime/nn/batchnorm.h"
 #include "runtime/nn/layers.h"
 #include "runtime/nn/sequential.h"
-#include "runtime/tensor/autograd.h"
-#include "runtime/tensor/observe.h"
-#include "runtime/tensor/ops.h"
 #include "runtime/train/tests/trials.h"
 
 static void token_model(rk_context *ctx, rk_recipe *recipe, const void *user) {

@@ -5,8 +5,6 @@
 #include "runtime/nn/batchnorm.h"
 #include "runtime/nn/layers.h"
 #include "runtime/nn/sequential.h"
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
 #include "runtime/train/tests/trials.h"
 
 enum { MOST_BLOCKS = 8, MOST_INPUTS = 3, DEFAULT_SEEDS = 200 };

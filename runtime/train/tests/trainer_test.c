@@ -1,8 +1,6 @@
 #include "runtime/nn/batchnorm.h"
 #include "runtime/nn/layers.h"
 #include "runtime/nn/sequential.h"
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
 #include "runtime/train/tests/trials.h"
 
 static const rk_topology mixed[] = {

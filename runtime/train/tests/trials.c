@@ -2,10 +2,6 @@
 
 #include <math.h>
 
-#include "runtime/tensor/autograd.h"
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
-
 enum { MOST_STEPS = 8, MOST_SLOTS = 96, MOST_ELEMENTS = 64, MOST_RANKS = 8 };
 
 typedef struct {

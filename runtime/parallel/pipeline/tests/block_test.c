@@ -2,8 +2,6 @@
 #include "runtime/nn/layers.h"
 #include "runtime/parallel/pipeline/graph.h"
 #include "runtime/parallel/tests/probes.h"
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
 
 static rk_pipeline *pipeline_of_world(rk_context *ctx) {
     return rk_pipeline_new(ctx, ctx->world, &rk_default_pipeline_steps);

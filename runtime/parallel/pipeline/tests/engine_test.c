@@ -4,8 +4,6 @@
 #include "runtime/nn/sequential.h"
 #include "runtime/parallel/pipeline/graph.h"
 #include "runtime/parallel/tests/probes.h"
-#include "runtime/tensor/compute.h"
-#include "runtime/tensor/ops.h"
 
 enum { ROWS = 32, WIDTH = 4 };
 
