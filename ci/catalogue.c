@@ -51,7 +51,7 @@ static rk_status try_two_gpus(const rk_search *search, entry *row, rk_error *err
     for (int i = 0; i < RK_MAX_CASE_TOPOLOGIES && listed[i] && error->status == RK_OK &&
                     rk_parse_topology(listed[i], &topology, error) == RK_OK;
          i++) {
-        topology.dp = topology.pp = topology.dev = GPUS;
+        topology.dp = topology.pp = topology.tp = topology.dev = GPUS;
         memset(topology.bn_leader, 0, sizeof topology.bn_leader);
         rk_candidates_start(&candidates, &topology);
         while (!row->shows_on_two_gpus && rk_next_candidate(&candidates, &topology, error) &&
@@ -151,7 +151,8 @@ static void print_introduction(entry_list rows) {
         "| Plain data parallelism | **%d of %d** | `dp=2` does not show the bug, or the case "
         "cannot take it. |\n"
         "| Any layout of two GPUs, with default groups | **%d of %d** | None of `dp=1`, `dp=2`, "
-        "`pp=2` and `dev=2` shows it: neither alone, nor with the other keys, except `bn`, of any "
+        "`pp=2`, `tp=2` and `dev=2` shows it: neither alone, nor with the other keys, except `bn`, "
+        "of any "
         "topology that the case lists, nor with those keys lowered as "
         "[`shrink`](command-line.md#shrinking) lowers them. |\n\n"
         "Both come from running each faulty variant under `sim` with seed 0, and looking for its "

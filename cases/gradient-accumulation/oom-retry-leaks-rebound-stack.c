@@ -38,7 +38,7 @@ RK_CASE({
     .finding = RK_LEAK,
     .mentions = "outlived the step",
     .predict = rk_unet_predict,
-    .predicts_memory = true,
+    .covers = RK_KEY_MEM,
     .topologies = {"accum=auto,mem=48K", "dp=2,accum=auto,batch=9,mem=22K", "accum=auto",
                    "accum=auto,mem=1M", "accum=auto,mem=80K"},
     .batch = 16,

@@ -67,7 +67,7 @@ RK_CASE({
     .finding = RK_COLLECTIVE_MISMATCH,
     .mentions = "all_reduce(max) i64[2]",
     .predict = predict,
-    .predicts_memory = true,
+    .covers = RK_KEY_MEM,
     .topologies = {"dp=2,accum=auto,mem=17K", "dp=3,accum=auto,batch=7,mem=11K",
                    "dp=2,accum=auto,batch=6,mem=17K", "accum=auto,mem=17K", "dp=2,accum=auto"},
     .batch = 5,

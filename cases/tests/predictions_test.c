@@ -10,6 +10,17 @@ static int one_or_up_to(rk_rng *rng, int most) {
     return rk_rng_below(rng, 2) ? 1 : 2 + rk_rng_below(rng, most - 1);
 }
 
+// Often the keys that the case covers, and now and then the others, for its fixed variant.
+static void add_optional_keys(rk_topology *topology, unsigned covered, rk_rng *rng) {
+    unsigned keys = rk_rng_below(rng, 3) ? covered : ~0U;
+    if (keys & RK_KEY_TP && rk_rng_below(rng, 3) && rk_world_size(topology) <= 8) {
+        topology->tp = 2 + rk_rng_below(rng, 3);
+        topology->sp = rk_rng_below(rng, 2);
+    }
+    if (keys & RK_KEY_ZERO)
+        topology->zero = rk_rng_below(rng, 4);
+}
+
 static rk_topology random_topology(rk_rng *rng) {
     rk_topology topology = RK_ONE_RANK;
     topology.dp = one_or_up_to(rng, 5);
@@ -44,6 +55,8 @@ static void try_topologies(const rk_case *subject, rk_topology (*draw)(rk_rng *)
         if (seed == 10 * wanted)
             fail_msg("%s skips nearly every topology", subject->name);
         rk_topology topology = draw(&rng);
+        if (!topology.mem)
+            add_optional_keys(&topology, subject->covers, &rng);
         rk_topology_text text = rk_format_topology(&topology);
         rk_test_cell cell = {subject, text.text, RK_FAULTY, .seed = seed};
         bool ran = rk_test_passes_unless_skipped(cell);
@@ -75,7 +88,7 @@ static void predictions_hold_on_random_memory_budgets(void **state) {
     (void)state;
     rk_case_list cases = all_cases();
     RK_EACH(subject, cases)
-        if ((*subject)->predicts_memory)
+        if ((*subject)->covers & RK_KEY_MEM)
             try_topologies(*subject, random_budget, rk_test_rounds(12));
     free(cases.items);
 }

@@ -63,6 +63,10 @@ typedef enum {
 // What the bug's victims saw.
 typedef enum { RK_SYMPTOM_HANG = 1, RK_SYMPTOM_ERROR, RK_SYMPTOM_SILENT } rk_symptom;
 
+// Topology keys that a case need not consider. Under `mem` it is then skipped, and under the others
+// only its fixed variant runs.
+enum { RK_KEY_MEM = 1, RK_KEY_TP = 2, RK_KEY_ZERO = 4, RK_KEY_DTYPE = 8 };
+
 enum { RK_MAX_CASE_TOPOLOGIES = 12 };
 
 typedef struct {
@@ -76,7 +80,7 @@ typedef struct {
     rk_symptom symptom;      // optional: it follows from the finding, and a mismatch is a hang
     const char *mentions;    // optional: text that the finding's message must have
     rk_prediction (*predict)(const rk_topology *topology);
-    bool predicts_memory; // without it, a topology with `mem` is skipped
+    unsigned covers; // the optional keys that `predict` takes into account
     // Some that show the bug and some that hide it. `repro` takes the first.
     const char *topologies[RK_MAX_CASE_TOPOLOGIES];
     int batch; // where the topology gives none

@@ -97,8 +97,10 @@ static void observe_shared_statistics(rk_context *ctx, const rk_trainer *trainer
 rk_status rk_train_scenario(rk_context *ctx, const rk_scenario *scenario) {
     rk_trainer *trainer =
         rk_trainer_new(ctx, &scenario->recipe, scenario->topology, scenario->seed);
+    if (!trainer)
+        return rk_status_of(ctx);
     rk_sampler *sampler =
-        trainer && scenario->samples > 0
+        scenario->samples > 0
             ? rk_sampler_new(ctx, rk_training_set(ctx, scenario), rk_sampling_of(scenario),
                              trainer->grid.dp, &trainer->recipe.steps.sampler)
             : NULL;

@@ -28,6 +28,7 @@ typedef struct {
 static const key keys[] = {
     KEY(dp, DEVICES),
     KEY(pp, DEVICES),
+    KEY(tp, DEVICES),
     KEY(dev, DEVICES),
     KEY(bn_leader, GROUPS),
     KEY(accum, COUNT),
@@ -36,6 +37,9 @@ static const key keys[] = {
     KEY(batch, COUNT),
     KEY(mem, CHOICE),
     KEY(eager, CHOICE),
+    KEY(sp, CHOICE),
+    KEY(zero, COUNT),
+    KEY(dtype, CHOICE),
 };
 // clang-format on
 _Static_assert(RK_LENGTH(keys) <= RK_MAX_CANDIDATE_KEYS, "a candidate has a rung for each key");

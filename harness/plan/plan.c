@@ -30,9 +30,18 @@ static rk_prediction predict_command(const rk_case_command *command, const rk_to
 static rk_prediction predict(const rk_case *subject, const rk_topology *topology) {
     if (subject->command)
         return predict_command(subject->command, topology);
-    if (topology->mem && !subject->predicts_memory)
+    if (topology->mem && !(subject->covers & RK_KEY_MEM))
         return rk_skip("the case makes no prediction under a memory budget");
-    return subject->predict(topology);
+    rk_prediction prediction = subject->predict(topology);
+    if (prediction.skip)
+        return prediction;
+    if (topology->tp > 1 && !(subject->covers & RK_KEY_TP))
+        return rk_cannot_tell("the case makes no prediction under tensor parallelism");
+    if (topology->zero && !(subject->covers & RK_KEY_ZERO))
+        return rk_cannot_tell("the case makes no prediction under ZeRO");
+    if (topology->dtype != RK_F32 && !(subject->covers & RK_KEY_DTYPE))
+        return rk_cannot_tell("the case makes no prediction in low precision");
+    return prediction;
 }
 
 static rk_topology_text format_for(const rk_case *subject, rk_topology topology) {

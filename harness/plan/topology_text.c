@@ -60,10 +60,11 @@ static rk_status split_pairs(char *text, char *values[KEYS], rk_error *error) {
             return rk_error_set(error, RK_INVALID,
                                 "'%s' is not of the form key=value, as in dp=2,accum=4", name);
         if (found < 0)
-            return rk_error_set(error, RK_INVALID,
-                                "'%s' is no key; the keys are dp, pp, dev, bn, accum, schedule, "
-                                "batch, mem and eager",
-                                name);
+            return rk_error_set(
+                error, RK_INVALID,
+                "'%s' is no key; the keys are dp, pp, tp, dev, bn, accum, schedule, "
+                "batch, mem, eager, sp, zero and dtype",
+                name);
         if (values[found])
             return rk_error_set(error, RK_INVALID, "%s is given twice", name);
         values[found] = value;
@@ -134,30 +135,33 @@ static rk_status read_bn(char *text, rk_topology *topology, rk_error *error) {
     return RK_OK;
 }
 
-static rk_status refuse_missing_features(char *const values[KEYS], rk_error *error) {
-    static const struct {
-        key which;
-        const char *only_value, *feature;
-    } features[] = {
-        {TP, "1", "tensor parallelism"},
-        {SP, "0", "sequence parallelism"},
-        {ZERO, "0", "ZeRO"},
-        {DTYPE, "f32", "other precision"},
-    };
-    for (int i = 0; i < RK_LENGTH(features); i++) {
-        const char *value = values[features[i].which];
-        if (value && strcmp(value, features[i].only_value) != 0)
-            return rk_error_set(error, RK_UNSUPPORTED,
-                                "the runtime has no %s, so %s can only be %s", features[i].feature,
-                                rk_topology_keys[features[i].which], features[i].only_value);
-    }
+static rk_status read_sharding(char *const values[KEYS], rk_topology *topology, rk_error *error) {
+    int64_t sp = 0;
+    int64_t zero = 0;
+    if (values[SP] && !rk_parse_integer(values[SP], 0, 1, &sp))
+        return rk_error_set(error, RK_INVALID, "sp must be 0 or 1, not '%s'", values[SP]);
+    if (values[ZERO] && !rk_parse_integer(values[ZERO], 0, 3, &zero))
+        return rk_error_set(error, RK_INVALID, "zero must be 0, 1, 2 or 3, not '%s'", values[ZERO]);
+    topology->sp = sp;
+    topology->zero = (int)zero;
     return RK_OK;
+}
+
+static rk_status read_dtype(const char *text, rk_topology *topology, rk_error *error) {
+    for (rk_dtype dtype = 0; text && dtype < RK_DTYPES; dtype++)
+        if (rk_dtype_is_floating(dtype) && dtype != RK_F64 && !strcmp(text, rk_dtype_name(dtype))) {
+            topology->dtype = dtype;
+            return RK_OK;
+        }
+    return text ? rk_error_set(error, RK_INVALID, "dtype must be f32, bf16 or f16, not '%s'", text)
+                : RK_OK;
 }
 
 static rk_status read_values(char *values[KEYS], rk_topology *topology, rk_error *error) {
     topology->auto_accum = values[ACCUM] && strcmp(values[ACCUM], "auto") == 0;
     if (!read_count(values, DP, RK_MAX_RANKS, &topology->dp, error) ||
         !read_count(values, PP, RK_MAX_RANKS, &topology->pp, error) ||
+        !read_count(values, TP, RK_MAX_RANKS, &topology->tp, error) ||
         !read_count(values, DEV, RK_MAX_DEVICES, &topology->dev, error) ||
         (!topology->auto_accum &&
          !read_count(values, ACCUM, RK_MAX_MICROBATCHES, &topology->accum, error)) ||
@@ -166,7 +170,8 @@ static rk_status read_values(char *values[KEYS], rk_topology *topology, rk_error
         !read_bytes(values, EAGER, &topology->eager, error))
         return error->status;
     if (rk_world_size(topology) > RK_MAX_RANKS)
-        return rk_error_set(error, RK_INVALID, "dp times pp is %d ranks, and the most is %d",
+        return rk_error_set(error, RK_INVALID,
+                            "dp times pp times tp is %d ranks, and the most is %d",
                             rk_world_size(topology), RK_MAX_RANKS);
     int schedule = values[SCHEDULE]
                        ? index_of(values[SCHEDULE], schedule_names, RK_LENGTH(schedule_names))
@@ -176,8 +181,10 @@ static rk_status read_values(char *values[KEYS], rk_topology *topology, rk_error
                             "schedule must be afab, 1f1b or interleaved, not '%s'",
                             values[SCHEDULE]);
     topology->schedule = (rk_schedule)schedule;
-    return read_bn(values[BN], topology, error) == RK_OK ? refuse_missing_features(values, error)
-                                                         : error->status;
+    if (read_bn(values[BN], topology, error) != RK_OK ||
+        read_sharding(values, topology, error) != RK_OK)
+        return error->status;
+    return read_dtype(values[DTYPE], topology, error);
 }
 
 rk_status rk_parse_topology(const char *text, rk_topology *topology, rk_error *error) {
@@ -235,6 +242,7 @@ rk_topology_text rk_format_topology(const rk_topology *topology) {
     rk_topology_text out = {""};
     write_count(&out, DP, topology->dp, 1);
     write_count(&out, PP, topology->pp, 1);
+    write_count(&out, TP, topology->tp, 1);
     write_count(&out, DEV, topology->dev, 1);
     write_bn(&out, topology);
     write_count(&out, ACCUM, topology->accum, 1);
@@ -249,6 +257,12 @@ rk_topology_text rk_format_topology(const rk_topology *topology) {
     write_count(&out, BATCH, topology->batch, 0);
     write_bytes(&out, MEM, topology->mem);
     write_bytes(&out, EAGER, topology->eager);
+    write_count(&out, SP, topology->sp, 0);
+    write_count(&out, ZERO, topology->zero, 0);
+    if (topology->dtype != RK_F32) {
+        begin_key(&out, DTYPE);
+        APPEND(&out, "%s", rk_dtype_name(topology->dtype));
+    }
     if (!out.text[0])
         APPEND(&out, "dp=1");
     return out;

@@ -1,11 +1,11 @@
 #include "runtime/parallel/topology.h"
 
 int rk_world_size(const rk_topology *topology) {
-    return topology->dp * topology->pp;
+    return topology->dp * topology->pp * topology->tp;
 }
 
 int rk_dp_index(const rk_topology *topology, int rank) {
-    return rank % topology->dp;
+    return rank / topology->tp % topology->dp;
 }
 
 void rk_set_bn_size(rk_topology *topology, int size) {
@@ -47,6 +47,15 @@ int64_t rk_largest_microbatch(const rk_topology *topology) {
     return rk_microbatch_rows(topology, 0, 0).count;
 }
 
+// The ranks that differ from this one along one axis alone.
+static rk_group *group_along(rk_context *ctx, const char *axis, int stride, int size) {
+    int members[RK_MAX_RANKS];
+    int first = ctx->rank - ctx->rank / stride % size * stride;
+    for (int index = 0; index < size; index++)
+        members[index] = first + index * stride;
+    return rk_group_of(ctx, axis, members, size);
+}
+
 rk_grid rk_grid_of(rk_context *ctx, const rk_topology *topology) {
     rk_grid grid = {0};
     if (!rk_require(
@@ -54,22 +63,16 @@ rk_grid rk_grid_of(rk_context *ctx, const rk_topology *topology) {
             RK_INVALID, "the topology has world=%d and dev=%d, but the job has %d and %d",
             rk_world_size(topology), topology->dev, ctx->world->size, ctx->device_count))
         return grid;
-    int dp_index = rk_dp_index(topology, ctx->rank);
-    int first_of_stage = ctx->rank - dp_index;
+    grid.tp = group_along(ctx, "tp", 1, topology->tp);
+    grid.dp = group_along(ctx, "dp", topology->tp, topology->dp);
+    grid.pp = group_along(ctx, "pp", topology->tp * topology->dp, topology->pp);
+    if (rk_failed(ctx))
+        return grid;
     int members[RK_MAX_RANKS];
-
-    for (int index = 0; index < topology->dp; index++)
-        members[index] = first_of_stage + index;
-    grid.dp = rk_group_of(ctx, "dp", members, topology->dp);
-
-    for (int index = 0; index < topology->pp; index++)
-        members[index] = index * topology->dp + dp_index;
-    grid.pp = rk_group_of(ctx, "pp", members, topology->pp);
-
     int size = 0;
     for (int index = 0; index < topology->dp; index++)
-        if (topology->bn_leader[index] == topology->bn_leader[dp_index])
-            members[size++] = first_of_stage + index;
+        if (topology->bn_leader[index] == topology->bn_leader[grid.dp->index])
+            members[size++] = grid.dp->members[index];
     grid.bn = rk_group_of(ctx, "bn", members, size);
     return grid;
 }

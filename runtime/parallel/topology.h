@@ -7,8 +7,8 @@
 typedef enum { RK_1F1B, RK_AFAB, RK_INTERLEAVED } rk_schedule;
 
 typedef struct {
-    int dp, pp; // data-parallel and pipeline ranks
-    int dev;    // devices a rank
+    int dp, pp, tp; // data-parallel, pipeline and tensor-parallel ranks
+    int dev;        // devices a rank
 
     // For each data-parallel index, the lowest index in its SyncBatchNorm group. Zeroed, all are
     // in one group.
@@ -20,9 +20,13 @@ typedef struct {
     int batch;     // rows in a step's global batch; 0 if left to the case or the data
     int64_t mem;   // each device's budget in bytes; 0 for none
     int64_t eager; // if above 0, sends of up to this many bytes don't wait for their receiver
+
+    bool sp;        // sequence parallelism, among the tensor-parallel ranks
+    int zero;       // the ZeRO stage, from 1 to 3; 0 for plain replicas
+    rk_dtype dtype; // of weights and activations in forward and backward
 } rk_topology;
 
-#define RK_ONE_RANK ((rk_topology){.dp = 1, .pp = 1, .dev = 1, .accum = 1})
+#define RK_ONE_RANK ((rk_topology){.dp = 1, .pp = 1, .tp = 1, .dev = 1, .accum = 1})
 
 int rk_world_size(const rk_topology *topology);
 
@@ -51,9 +55,9 @@ rk_range rk_microbatch_rows(const rk_topology *topology, int dp_index, int micro
 int64_t rk_largest_microbatch(const rk_topology *topology);
 
 // A rank's groups. Its index along an axis is its index in that group, and its rank in the world
-// is pp index * dp + dp index.
+// is (pp index * dp + dp index) * tp + tp index.
 typedef struct {
-    rk_group *dp, *pp, *bn;
+    rk_group *dp, *pp, *tp, *bn;
 } rk_grid;
 
 rk_grid rk_grid_of(rk_context *ctx, const rk_topology *topology);

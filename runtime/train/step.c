@@ -54,7 +54,7 @@ rk_status rk_trainer_step(rk_context *ctx, rk_trainer *trainer, rk_batch shard) 
 
     // Averaged like the gradients. In a pipeline, all ranks but one add zero.
     rk_all_reduce(ctx, ctx->world, trainer->loss, RK_SUM);
-    rk_scale_in_place(ctx, trainer->loss, 1.0 / trainer->topology->dp);
+    rk_scale_in_place(ctx, trainer->loss, 1.0 / (trainer->topology->dp * trainer->topology->tp));
     return rk_scope_close(ctx, scope);
 }
 

@@ -86,7 +86,7 @@ static void a_bad_command_line_gets_its_cause(void **state) {
         {{"repro"}, {"one case"}},
         {{"repro", "pipeline"}, {"'pipeline' matches", "takes one"}},
         {{"repro", A_CASE, "--topology", "pp=two"}, {"topology 'pp=two'", "pp must be"}},
-        {{"repro", A_CASE, "--topology=tp=2"}, {"topology 'tp=2'", "tensor parallelism"}},
+        {{"repro", A_CASE, "--topology=zero=4"}, {"topology 'zero=4'", "0, 1, 2 or 3"}},
         {{"repro", A_CASE, "--topology", "pp=2", "--topology", "pp=3"}, {"given twice"}},
         {{"repro", A_CASE, "--topolgy", "pp=2"}, {"did you mean --topology?"}},
         {{"repro", A_CASE, "--topolgy=dp=2,pp=2"}, {"did you mean --topology?"}},

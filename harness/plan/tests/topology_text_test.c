@@ -114,12 +114,12 @@ static void each_error_quotes_the_text_and_gives_the_cause(void **state) {
     assert_refused(endless, RK_INVALID, "longer than");
 }
 
-static void a_feature_that_the_runtime_lacks_is_named(void **state) {
+static void sharding_and_precision_have_their_ranges(void **state) {
     (void)state;
-    assert_refused("tp=2", RK_UNSUPPORTED, "tensor parallelism");
-    assert_refused("sp=1", RK_UNSUPPORTED, "sequence parallelism");
-    assert_refused("dp=2,zero=3", RK_UNSUPPORTED, "ZeRO");
-    assert_refused("dtype=bf16", RK_UNSUPPORTED, "dtype can only be f32");
+    assert_refused("dp=64,tp=64", RK_INVALID, "4096 ranks");
+    assert_refused("sp=2", RK_INVALID, "sp must be 0 or 1");
+    assert_refused("dp=2,zero=4", RK_INVALID, "zero must be 0, 1, 2 or 3");
+    assert_refused("dtype=f64", RK_INVALID, "dtype must be f32, bf16 or f16");
 }
 
 int main(void) {
@@ -127,7 +127,7 @@ int main(void) {
         cmocka_unit_test(a_topology_has_one_form),
         cmocka_unit_test(any_topology_survives_being_printed_and_read),
         cmocka_unit_test(each_error_quotes_the_text_and_gives_the_cause),
-        cmocka_unit_test(a_feature_that_the_runtime_lacks_is_named),
+        cmocka_unit_test(sharding_and_precision_have_their_ranges),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -100,7 +100,7 @@ static void a_refusal_gives_its_reason_and_keeps_the_old_output(void **state) {
         {2, MLP, "--topology=pp=2,accum=auto", "cannot retry a pipeline"},
         {2, SYNCBN, "--topology=dp=2,accum=auto", "cannot retry SyncBatchNorm"},
         {2, SYNCBN, "--topology=dev=2", "one device a rank"},
-        {2, MLP, "--topology=tp=2", "tensor parallelism"},
+        {2, MLP, "--topology=dtype=f8", "f32, bf16 or f16"},
         {2, MLP, "--topology=batch=5", "has batches of 24"},
         {2, MLP, "--epochs=0", "--epochs must be"},
         {2, MLP, "--epochs=9999999", "more than the limit"},

@@ -5,7 +5,7 @@
 #include "runtime/train/trainer.h"
 
 typedef struct {
-    rk_topology topology; // dp, pp, dev and accum left at 0 mean 1
+    rk_topology topology; // dp, pp, tp, dev and accum left at 0 mean 1
     int steps;            // likewise
 
     // Fills in the model, and anything else that differs from the default recipe.
@@ -37,5 +37,5 @@ rk_batch rk_test_square_rows(rk_context *ctx, int64_t rows, rk_rng *rng);
 // Tokens below 5 and their targets, both i64 [rows, 4]. Row r has r % 5 targets that count.
 rk_batch rk_test_masked_tokens(rk_context *ctx, int64_t rows, rk_rng *rng);
 
-// The topology with 1 for each of dp, pp, dev and accum that is 0.
+// The topology with 1 for each of dp, pp, tp, dev and accum that is 0.
 rk_topology rk_test_topology(rk_topology topology);
