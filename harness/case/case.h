@@ -9,7 +9,7 @@
 #include "runtime/nn/layers.h"
 #include "runtime/nn/sequential.h"
 #include "runtime/tensor/traced.h"
-#include "runtime/train/trainer.h"
+#include "runtime/train/masters.h"
 
 typedef struct rk_scenario rk_scenario;
 
@@ -118,6 +118,8 @@ rk_status rk_train_scenario(rk_context *ctx, const rk_scenario *scenario);
 // The default `reference`: the plain loop over whole batches, observing the same.
 rk_status rk_train_plainly(rk_context *ctx, const rk_scenario *scenario);
 
-// What the default `run` and `reference` both observe after a step.
+// What the default `run` and `reference` both observe after a step: of a trainer, on every rank,
+// and of a model that a case's own loop trains.
+rk_status rk_observe_trainer(rk_context *ctx, const rk_trainer *trainer);
 rk_status rk_observe_step(rk_context *ctx, rk_module *model, const rk_tensor *loss,
                           bool with_buffers);

@@ -2,6 +2,7 @@
 
 #include "harness/case/data.h"
 #include "runtime/nn/state.h"
+#include "runtime/train/masters.h"
 
 const char *rk_variant_name(rk_variant variant) {
     return variant == RK_FAULTY ? "faulty" : "fixed";
@@ -71,13 +72,20 @@ void rk_play_reference(rk_context *ctx, void *play) {
     perform(ctx, &scenario, scenario.reference);
 }
 
+static void observe_loss(rk_context *ctx, const rk_tensor *loss) {
+    rk_observe(ctx, "loss", rk_expand(ctx, rk_copy_to(ctx, loss, ctx->host), RK_F32, RK_SCALAR));
+}
+
+static void observe_gradient(rk_context *ctx, const rk_slot *slot, const rk_tensor *gradient) {
+    rk_observe(ctx, rk_label_of("%s.grad", rk_slot_path(slot).text).text, gradient);
+}
+
 rk_status rk_observe_step(rk_context *ctx, rk_module *model, const rk_tensor *loss,
                           bool with_buffers) {
-    rk_observe(ctx, "loss", rk_expand(ctx, rk_copy_to(ctx, loss, ctx->host), RK_F32, RK_SCALAR));
+    observe_loss(ctx, loss);
     rk_slot_list parameters = rk_held_slots(ctx, model, RK_PARAMETER);
     RK_EACH(slot, parameters)
-        rk_observe(ctx, rk_label_of("%s.grad", rk_slot_path(*slot).text).text,
-                   (*slot)->tensor->grad);
+        observe_gradient(ctx, *slot, (*slot)->tensor->grad);
     rk_observe_state(ctx, model, RK_PARAMETER);
     return with_buffers ? rk_observe_state(ctx, model, RK_BUFFER) : rk_status_of(ctx);
 }
@@ -92,6 +100,21 @@ static void observe_shared_statistics(rk_context *ctx, const rk_trainer *trainer
             trainer->topology->bn_leader[index] == 0)
             rk_observe_state(ctx, *module, RK_BUFFER);
     }
+}
+
+rk_status rk_observe_trainer(rk_context *ctx, const rk_trainer *trainer) {
+    rk_scope scope = rk_scope_open(ctx);
+    observe_loss(ctx, trainer->loss);
+    rk_slot_list parameters = rk_held_slots(ctx, trainer->recipe.model, RK_PARAMETER);
+    RK_EACH(slot, parameters)
+        observe_gradient(
+            ctx, *slot,
+            rk_whole_of(ctx, trainer, *slot, rk_master_of(trainer, *slot)->tensor->grad));
+    rk_observe_wholes(ctx, trainer, RK_PARAMETER, true);
+    // Other replicas' buffers differ by right, and the next step overwrites them.
+    rk_observe_wholes(ctx, trainer, RK_BUFFER, trainer->grid.dp->index == 0);
+    observe_shared_statistics(ctx, trainer);
+    return rk_scope_close(ctx, scope);
 }
 
 rk_status rk_train_scenario(rk_context *ctx, const rk_scenario *scenario) {
@@ -110,9 +133,7 @@ rk_status rk_train_scenario(rk_context *ctx, const rk_scenario *scenario) {
             sampler ? rk_sampler_next(ctx, sampler).rows
                     : rk_trainer_shard(ctx, trainer, scenario->make_batch(ctx, scenario, step));
         rk_trainer_step(ctx, trainer, shard);
-        // Other replicas' buffers differ by right, and the next step overwrites them.
-        rk_observe_step(ctx, trainer->recipe.model, trainer->loss, trainer->grid.dp->index == 0);
-        observe_shared_statistics(ctx, trainer);
+        rk_observe_trainer(ctx, trainer);
         if (scenario->after_step && !rk_failed(ctx))
             scenario->after_step(ctx, scenario, trainer, shard);
         rk_scope_close(ctx, scope);

@@ -10,6 +10,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/base/file.h"
 #include "runtime/nn/state.h"
+#include "runtime/train/masters.h"
 
 enum { TRACE_BYTES = 1 << 30 }; // room for some three million operations
 
@@ -83,10 +84,11 @@ static void train(rk_context *ctx, rk_workload *workload, const training_order *
         }
         rk_end_step(ctx);
     }
-    if (rk_failed(ctx) || trainer->grid.dp->index != 0)
+    if (rk_failed(ctx))
         return;
-    rk_observe_state(ctx, recipe.model, RK_PARAMETER);
-    rk_observe_state(ctx, recipe.model, RK_BUFFER);
+    bool is_first_replica = trainer->grid.dp->index == 0 && trainer->grid.tp->index == 0;
+    rk_observe_wholes(ctx, trainer, RK_PARAMETER, is_first_replica);
+    rk_observe_wholes(ctx, trainer, RK_BUFFER, is_first_replica);
     if (ctx->rank == 0)
         observe_history(ctx, losses, seconds, steps);
 }

@@ -15,33 +15,46 @@ rk_status rk_bad_index(rk_device *device, int64_t index, int64_t range) {
                         "index %" PRId64 " is not between 0 and %" PRId64, index, range - 1);
 }
 
-static rk_memory *out_of_memory(rk_device *device, int64_t bytes) {
+static rk_status out_of_memory(rk_device *device, int64_t bytes) {
     rk_label budget = {""};
     if (device->budget)
         budget = rk_label_of(" of %s", rk_bytes_label(device->budget).text);
-    rk_error_set(&device->error, RK_OUT_OF_MEMORY, "out of memory on %s: %s wanted, %s%s in use",
-                 rk_device_label(device).text, rk_bytes_label(bytes).text,
-                 rk_bytes_label(device->live_bytes).text, budget.text);
-    return NULL;
+    return rk_error_set(&device->error, RK_OUT_OF_MEMORY,
+                        "out of memory on %s: %s wanted, %s%s in use", rk_device_label(device).text,
+                        rk_bytes_label(bytes).text, rk_bytes_label(device->live_bytes).text,
+                        budget.text);
+}
+
+rk_status rk_memory_occupy(rk_memory *memory, int64_t bytes) {
+    rk_device *device = memory->device;
+    if (!memory->data && bytes > 0) {
+        if (device->budget && bytes > device->budget - device->live_bytes)
+            return out_of_memory(device, bytes);
+        void *data = NULL;
+        rk_status status = device->kernels->allocate(device, &data, bytes);
+        if (status != RK_OK)
+            return status == RK_OUT_OF_MEMORY ? out_of_memory(device, bytes) : status;
+        memory->data = data;
+        memory->bytes = bytes;
+        device->live_bytes += bytes;
+    }
+    if (device->live_bytes > device->peak_bytes)
+        device->peak_bytes = device->live_bytes;
+    memory->status.freed = false;
+    return RK_OK;
 }
 
 rk_memory *rk_memory_allocate(rk_device *device, int64_t bytes) {
-    if (device->budget && bytes > device->budget - device->live_bytes)
-        return out_of_memory(device, bytes);
     rk_memory *memory = malloc(sizeof *memory);
-    if (!memory)
-        return out_of_memory(device, bytes);
-    void *data = NULL;
-    rk_status status = bytes ? device->kernels->allocate(device, &data, bytes) : RK_OK;
-    if (status != RK_OK) {
-        free(memory);
-        return status == RK_OUT_OF_MEMORY ? out_of_memory(device, bytes) : NULL;
+    if (!memory) {
+        out_of_memory(device, bytes);
+        return NULL;
     }
-    *memory = (rk_memory){.device = device, .data = data, .bytes = bytes, .references = 1};
-    device->live_bytes += bytes;
-    if (device->live_bytes > device->peak_bytes)
-        device->peak_bytes = device->live_bytes;
-    return memory;
+    *memory = (rk_memory){.device = device, .references = 1};
+    if (rk_memory_occupy(memory, bytes) == RK_OK)
+        return memory;
+    free(memory);
+    return NULL;
 }
 
 rk_memory *rk_memory_retain(rk_memory *memory) {

@@ -128,8 +128,10 @@ typedef struct {
 
 rk_memory_status *rk_memory_status_of(rk_memory *memory);
 
-// Returns the bytes to the device ahead of the last release.
+// Returns the bytes to the device ahead of the last release; and takes new ones, unless it has
+// some.
 void rk_memory_vacate(rk_memory *memory);
+rk_status rk_memory_occupy(rk_memory *memory, int64_t bytes);
 
 rk_view rk_view_contiguous(rk_memory *memory, rk_dtype dtype, int64_t offset, rk_shape shape);
 

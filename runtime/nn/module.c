@@ -161,7 +161,10 @@ rk_tensor *rk_call(rk_context *ctx, rk_module *module, rk_tensor *x) {
                      rk_label_of("%s on %s", describe(module).text, rk_tensor_label(x).text).text);
 
     rk_scope scope = rk_scope_open(ctx);
-    rk_tensor *y = rk_scope_return(ctx, scope, module->forward(ctx, module, x));
+    const rk_around *around = &module->around;
+    rk_tensor *y =
+        around->call ? around->call(ctx, module, x, around->user) : module->forward(ctx, module, x);
+    y = rk_scope_return(ctx, scope, y);
     if (!y)
         rk_fail(ctx, RK_INVALID, "forward returned no tensor");
     if (!y && module->name[0])

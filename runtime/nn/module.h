@@ -36,10 +36,17 @@ typedef RK_ARRAY(rk_module *) rk_module_list;
 
 typedef rk_tensor *(*rk_forward)(rk_context *ctx, rk_module *self, rk_tensor *x);
 
+// Stands in for a module's forward, and calls it.
+typedef struct {
+    rk_tensor *(*call)(rk_context *ctx, rk_module *module, rk_tensor *x, void *user);
+    void *user;
+} rk_around;
+
 struct rk_module {
     const char *kind; // "linear"
     rk_forward forward;
-    void *state; // the kind's own; borrowed, and shared with every replica
+    rk_around around; // optional
+    void *state;      // the kind's own; borrowed, and shared with every replica
     bool training;
     bool communicates; // whether forward, in training, talks to other ranks
     uint64_t key;      // for random draws: made from the seed and the module's path

@@ -158,7 +158,7 @@ rk_status rk_ddp_mark_ready(rk_context *ctx, rk_ddp_entry *entry) {
 
     rk_scope scope = rk_scope_open(ctx);
     if (parameter->grad)
-        rk_copy_into(ctx, place_of(ctx, entry), parameter->grad);
+        rk_map_into(ctx, place_of(ctx, entry), RK_COPY, (rk_operands){.a = parameter->grad});
     else
         rk_fill(ctx, place_of(ctx, entry), 0);
     rk_scope_close(ctx, scope);

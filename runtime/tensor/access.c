@@ -92,6 +92,12 @@ rk_status rk_free_storage(rk_context *ctx, rk_tensor *x) {
     return rk_status_of(ctx);
 }
 
+rk_status rk_restore_storage(rk_context *ctx, rk_tensor *x) {
+    return rk_given(ctx, x, "restore_storage")
+               ? rk_kernel_done(ctx, x->device, rk_memory_occupy(x->memory, rk_bytes(x)))
+               : rk_status_of(ctx);
+}
+
 rk_status rk_lend(rk_context *ctx, rk_loan loan) {
     ctx->call = loan.borrower;
     if (loan.tensor && has_values(ctx, loan.tensor) && RK_APPEND(ctx, &ctx->loans, loan))

@@ -24,6 +24,9 @@ rk_status rk_preserve_version(rk_context *ctx, const rk_tensor *x);
 // backward can still start from x, but any use of the values is an error.
 rk_status rk_free_storage(rk_context *ctx, rk_tensor *x);
 
+// Undoes that for a tensor that covers all of its memory. The values are not initialised.
+rk_status rk_restore_storage(rk_context *ctx, rk_tensor *x);
+
 // For communication
 
 typedef struct rk_loan {

@@ -59,7 +59,9 @@ static void deliver(rk_context *ctx, const rk_edge *edge, rk_tensor *gradient) {
     if (gradient && leaf->grad)
         rk_add_in_place(ctx, leaf->grad, gradient);
     else if (gradient)
-        rk_hold(&leaf->grad, rk_copy_to(ctx, gradient, leaf->device));
+        rk_hold(&leaf->grad, gradient->dtype == leaf->grad_dtype
+                                 ? rk_copy_to(ctx, gradient, leaf->device)
+                                 : rk_expand(ctx, gradient, leaf->grad_dtype, leaf->shape));
     rk_call_site call = ctx->call;
     if (--leaf->gradients_due == 0 && leaf->grad)
         for (rk_hook *hook = leaf->hooks; hook && !rk_failed(ctx); hook = hook->next)

@@ -74,6 +74,7 @@ static rk_tensor *create(rk_context *ctx, rk_tensor description) {
         return NULL;
     }
     *x = description;
+    x->grad_dtype = x->dtype;
     x->references = 1;
     x->older = ctx->newest_tensor;
     x->link = &ctx->newest_tensor;
@@ -120,6 +121,20 @@ rk_tensor *rk_alias(rk_context *ctx, const rk_tensor *x, int64_t first, rk_shape
 
 rk_tensor *rk_detach(rk_context *ctx, const rk_tensor *x) {
     return rk_given(ctx, x, "detach") ? rk_alias(ctx, x, 0, x->shape) : NULL;
+}
+
+rk_status rk_set_storage(rk_context *ctx, rk_tensor *x, const rk_tensor *source) {
+    if (!rk_together(ctx, x, source, "set_storage") ||
+        !rk_require(ctx, rk_shape_equal(x->shape, source->shape), RK_BAD_SHAPE,
+                    "set_storage: %s does not fit %s", rk_tensor_label(source).text,
+                    rk_tensor_label(x).text))
+        return rk_status_of(ctx);
+    rk_memory *previous = x->memory;
+    x->memory = rk_memory_retain(source->memory);
+    x->offset = source->offset;
+    x->dtype = source->dtype;
+    rk_memory_release(previous);
+    return RK_OK;
 }
 
 int64_t rk_count(const rk_tensor *x) {

@@ -13,6 +13,7 @@ struct rk_tensor {
 
     bool requires_grad;
     rk_tensor *grad;      // a leaf's gradient, retained; NULL is absent, which is not zero
+    rk_dtype grad_dtype;  // that it adds up in; starts as the tensor's own
     struct rk_node *node; // the operation that made it, retained; NULL for a leaf
 
     // The runtime's own.
@@ -33,6 +34,9 @@ rk_tensor *rk_tensor_from(rk_context *ctx, rk_device *device, rk_dtype dtype, rk
 // A tensor over some of x's memory, from element `first` on, without x's history.
 rk_tensor *rk_alias(rk_context *ctx, const rk_tensor *x, int64_t first, rk_shape shape);
 rk_tensor *rk_detach(rk_context *ctx, const rk_tensor *x);
+
+// Gives x the memory and dtype of `source`, which has its shape. Whoever holds x sees the change.
+rk_status rk_set_storage(rk_context *ctx, rk_tensor *x, const rk_tensor *source);
 
 // Holding tensors. All of these take NULL.
 

@@ -42,8 +42,7 @@ rk_tensor *rk_trainer_evaluate(rk_context *ctx, rk_trainer *trainer, rk_tensor *
     if (rk_failed(ctx))
         return NULL;
     rk_scope scope = rk_scope_open(ctx);
-    if (trainer->ddp)
-        rk_ddp_broadcast_buffers(ctx, trainer->ddp);
+    rk_trainer_share_buffers(ctx, trainer);
     bool recorded = ctx->records_gradients;
     ctx->records_gradients = false;
     if (trainer->replicas)
@@ -52,7 +51,7 @@ rk_tensor *rk_trainer_evaluate(rk_context *ctx, rk_trainer *trainer, rk_tensor *
         RK_EACH(block, trainer->recipe.graph->blocks)
             if (block->replicas)
                 suspend_training(ctx, block->replicas);
-    rk_value output = rk_trainer_forward(ctx, trainer, x);
+    rk_value output = rk_trainer_forward(ctx, trainer, rk_trainer_input(ctx, trainer, x));
     ctx->records_gradients = recorded;
     return rk_scope_return(ctx, scope, output.tensor);
 }

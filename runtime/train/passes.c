@@ -14,17 +14,21 @@ static rk_tensor *weighted_loss(rk_context *ctx, const rk_passes *passes, rk_ten
         rk_loss_sum(ctx, passes->trainer->recipe.loss, output, rk_to(ctx, targets, ctx->device));
     rk_tensor *loss = passes->trainer->recipe.steps.weigh_loss(ctx, passes, sum, targets);
     rk_add_in_place(ctx, passes->trainer->loss, loss);
-    return loss;
+    return passes->trainer->scales_loss ? rk_scale(ctx, loss, passes->trainer->scaler.scale) : loss;
 }
 
 static void allow_reduction(void *user) {
     const rk_passes *passes = user;
-    if (passes->trainer->overlaps)
-        rk_ddp_arm(passes->trainer->ddp);
+    if (!passes->trainer->overlaps)
+        return;
+    rk_ddp_arm(passes->trainer->ddp);
+    rk_zero_arm(passes->trainer->zero);
 }
 
 rk_status rk_reduce_now(rk_context *ctx, rk_passes *passes) {
     passes->no_sync = true;
+    if (passes->trainer->zero)
+        return rk_zero_finish(ctx, passes->trainer->zero);
     return passes->trainer->ddp ? rk_ddp_finish(ctx, passes->trainer->ddp) : rk_status_of(ctx);
 }
 

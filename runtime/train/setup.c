@@ -1,40 +1,9 @@
 // Putting a trainer together for a topology.
+#include <string.h>
+
 #include "runtime/nn/sequential.h"
 #include "runtime/nn/state.h"
-#include "runtime/train/trainer.h"
-
-static rk_status run_as_the_model_needs(rk_context *ctx, rk_passes *passes) {
-    return passes->trainer->recipe.graph ? rk_run_pipelined(ctx, passes)
-                                         : rk_run_in_turn(ctx, passes);
-}
-
-static rk_tensor *by_the_steps_weight(rk_context *ctx, const rk_passes *passes, rk_tensor *sum,
-                                      const rk_tensor *targets) {
-    (void)targets;
-    return rk_mul(ctx, sum, passes->loss_weight);
-}
-
-rk_recipe rk_default_recipe(void) {
-    return (rk_recipe){
-        .loss = RK_MSE,
-        .optimizer = rk_sgd(0.1, 0.9),
-        .ddp = {.bucket_bytes = 1 << 20},
-        .steps =
-            {
-                .replicas = rk_default_replica_steps,
-                .ddp = rk_default_ddp_steps,
-                .accumulation = rk_default_accumulation_steps,
-                .retry = rk_default_retry_steps,
-                .pipeline = rk_default_pipeline_steps,
-                .ring = rk_default_ring_steps,
-                .sync_batchnorm = rk_default_sync_batchnorm_steps,
-                .sampler = rk_default_sampler_steps,
-                .run_passes = run_as_the_model_needs,
-                .weigh_loss = by_the_steps_weight,
-                .advance_rate = rk_trainer_advance_rate,
-            },
-    };
-}
+#include "runtime/train/masters.h"
 
 static bool shares_statistics(const rk_topology *topology) {
     for (int index = 0; index < topology->dp; index++)
@@ -49,6 +18,22 @@ static bool has_block_that_runs_its_own_module(const rk_graph *graph) {
             if (block->module && block->compute)
                 return true;
     return false;
+}
+
+static const char *obstacle_to_zero(const rk_recipe *recipe, const rk_topology *topology) {
+    if (topology->zero >= 2 && topology->auto_accum)
+        return "accum=auto cannot retry zero=2 or zero=3, which reduce in every backward; give "
+               "accum a number";
+    if (topology->zero >= 2 && recipe->ddp.find_unused)
+        return "zero=2 and zero=3 reduce in every backward, so each must reach every parameter; "
+               "use zero=1 with find_unused";
+    if (topology->zero == 3 && topology->dev > 1)
+        return "zero=3 gathers a layer at a time, but replicas copy the whole model: use dp "
+               "instead "
+               "of dev";
+    if (topology->zero == 3 && has_block_that_runs_its_own_module(recipe->graph))
+        return "zero=3 cannot gather the weights of a block that calls its module itself";
+    return NULL;
 }
 
 // Why the model cannot run on the topology, or NULL. Nothing here depends on the rank.
@@ -69,7 +54,7 @@ static const char *obstacle(const rk_recipe *recipe, const rk_topology *topology
     if (topology->auto_accum && rk_communicates(recipe->model))
         return "accum=auto cannot retry a model that communicates: a rank that ran out of memory "
                "would leave the others waiting for it; give accum a number";
-    return NULL;
+    return obstacle_to_zero(recipe, topology);
 }
 
 static void build_model(rk_context *ctx, rk_trainer *trainer, uint64_t seed) {
@@ -102,26 +87,44 @@ static void replicate_over_devices(rk_context *ctx, rk_trainer *trainer) {
                                               &recipe->steps.replicas);
 }
 
-static void prepare_updates(rk_context *ctx, rk_trainer *trainer) {
+// Before the masters are made, so that DDP gives them the first rank's values.
+static void prepare_reduction(rk_context *ctx, rk_trainer *trainer) {
     const rk_recipe *recipe = &trainer->recipe;
     const rk_topology *topology = trainer->topology;
     trainer->parameters = rk_trainable_slots(ctx, recipe->model);
-    trainer->ties = recipe->graph ? rk_find_ties(ctx, recipe->graph)
-                                  : (rk_ties){.counted = trainer->parameters};
-    trainer->optimizer = rk_optimizer_new(ctx, trainer->parameters, recipe->optimizer);
+    trainer->buffers = rk_held_slots(ctx, recipe->model, RK_BUFFER);
+    if (recipe->graph)
+        trainer->ties = rk_find_ties(ctx, recipe->graph);
+    bool backward_communicates = topology->pp > 1 || rk_communicates(recipe->model);
+    trainer->overlaps = topology->dp > 1 && !topology->auto_accum &&
+                        !(recipe->ddp.find_unused && backward_communicates);
+    if (topology->dp > 1 && !topology->zero)
+        trainer->ddp =
+            rk_ddp_new(ctx, recipe->model, trainer->grid.dp, recipe->ddp, &recipe->steps.ddp);
+}
+
+// Each element of the model counts on one rank of a pipeline.
+static rk_slot_list counted_masters(rk_context *ctx, const rk_trainer *trainer) {
+    rk_slot_list counted = {.items = RK_NEW(ctx, rk_slot *, trainer->masters.count)};
+    for (int i = 0; counted.items && i < trainer->masters.count; i++)
+        if (rk_is_first_holder(trainer->ties, i))
+            counted.items[counted.count++] = trainer->masters.items[i];
+    return counted;
+}
+
+static void prepare_updates(rk_context *ctx, rk_trainer *trainer) {
+    const rk_recipe *recipe = &trainer->recipe;
+    const rk_topology *topology = trainer->topology;
+    trainer->counted = counted_masters(ctx, trainer);
+    trainer->optimizer = rk_optimizer_new(ctx, trainer->masters, recipe->optimizer);
     rk_set_learning_rate(trainer->optimizer,
                          recipe->optimizer.learning_rate * rk_rate_factor(&recipe->rate, 0));
+    trainer->scales_loss = !strcmp(rk_dtype_name(topology->dtype), "f16");
+    trainer->scaler.scale = recipe->scaling.initial_scale;
     trainer->loss = rk_full(ctx, ctx->device, RK_F64, RK_SCALAR, 0);
     if (topology->auto_accum)
         trainer->retry = rk_retry_new(ctx, recipe->model, trainer->grid.dp, topology->accum,
                                       &recipe->steps.retry);
-    if (topology->dp > 1) {
-        bool backward_communicates = topology->pp > 1 || rk_communicates(recipe->model);
-        trainer->overlaps =
-            !topology->auto_accum && !(recipe->ddp.find_unused && backward_communicates);
-        trainer->ddp =
-            rk_ddp_new(ctx, recipe->model, trainer->grid.dp, recipe->ddp, &recipe->steps.ddp);
-    }
 }
 
 rk_trainer *rk_trainer_new(rk_context *ctx, const rk_recipe *recipe, const rk_topology *topology,
@@ -142,6 +145,10 @@ rk_trainer *rk_trainer_new(rk_context *ctx, const rk_recipe *recipe, const rk_to
     trainer->grid = rk_grid_of(ctx, topology);
     if (!rk_failed(ctx))
         build_model(ctx, trainer, seed);
+    if (!rk_failed(ctx))
+        prepare_reduction(ctx, trainer);
+    if (!rk_failed(ctx))
+        rk_make_masters(ctx, trainer);
     if (rk_failed(ctx))
         return NULL;
     replicate_over_devices(ctx, trainer);

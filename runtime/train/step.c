@@ -1,5 +1,5 @@
 // A step: the passes over the microbatches, one reduction, clipping, the update.
-#include "runtime/train/trainer.h"
+#include "runtime/train/masters.h"
 
 static void attempt(rk_context *ctx, int microbatches, void *user) {
     rk_passes *passes = user;
@@ -9,12 +9,30 @@ static void attempt(rk_context *ctx, int microbatches, void *user) {
         passes->trainer->recipe.steps.run_passes(ctx, passes);
 }
 
+rk_tensor *rk_trainer_norm_squared(rk_context *ctx, const rk_trainer *trainer) {
+    rk_tensor *squares = rk_gradient_squares(ctx, trainer->counted);
+    if (trainer->zero)
+        rk_all_reduce(ctx, trainer->grid.dp, squares, RK_SUM);
+    rk_all_reduce(ctx, trainer->grid.tp, squares, RK_SUM);
+    rk_all_reduce(ctx, trainer->grid.pp, squares, RK_SUM);
+    return squares;
+}
+
 rk_status rk_trainer_clip(rk_context *ctx, const rk_trainer *trainer) {
     rk_scope scope = rk_scope_open(ctx);
-    rk_tensor *squares = rk_gradient_squares(ctx, trainer->ties.counted);
-    rk_all_reduce(ctx, trainer->grid.pp, squares, RK_SUM);
-    rk_clip_gradients(ctx, trainer->parameters, squares, trainer->recipe.clip_norm);
+    if (trainer->recipe.clip_norm > 0)
+        rk_clip_gradients(ctx, trainer->masters, rk_trainer_norm_squared(ctx, trainer),
+                          trainer->recipe.clip_norm);
     return rk_scope_close(ctx, scope);
+}
+
+rk_status rk_trainer_share_buffers(rk_context *ctx, rk_trainer *trainer) {
+    return trainer->recipe.steps.ddp.broadcast_buffers(ctx, trainer->grid.dp, trainer->buffers, 0);
+}
+
+rk_tensor *rk_trainer_input(rk_context *ctx, const rk_trainer *trainer, rk_tensor *x) {
+    rk_dtype dtype = trainer->topology->dtype;
+    return x && x->dtype == RK_F32 && dtype != RK_F32 ? rk_expand(ctx, x, dtype, x->shape) : x;
 }
 
 void rk_trainer_advance_rate(rk_trainer *trainer) {
@@ -24,14 +42,28 @@ void rk_trainer_advance_rate(rk_trainer *trainer) {
                              rk_rate_factor(&recipe->rate, ++trainer->rate_position));
 }
 
+static void update(rk_context *ctx, rk_trainer *trainer) {
+    const rk_recipe *recipe = &trainer->recipe;
+    rk_pass_gradients_to_masters(trainer);
+    recipe->steps.sum_ties(ctx, trainer);
+    if (trainer->scales_loss && !rk_unscale(ctx, &trainer->scaler, trainer->masters, ctx->world,
+                                            recipe->scaling, &recipe->steps.scaler))
+        return;
+    recipe->steps.clip(ctx, trainer);
+    rk_optimizer_step(ctx, trainer->optimizer);
+    rk_publish_masters(ctx, trainer);
+    recipe->steps.advance_rate(trainer);
+}
+
 rk_status rk_trainer_step(rk_context *ctx, rk_trainer *trainer, rk_batch shard) {
     if (rk_failed(ctx))
         return rk_status_of(ctx);
     const rk_recipe *recipe = &trainer->recipe;
     rk_scope scope = rk_scope_open(ctx);
     rk_clear_gradients(trainer->parameters);
-    if (trainer->ddp)
-        rk_ddp_broadcast_buffers(ctx, trainer->ddp);
+    rk_clear_gradients(trainer->masters);
+    rk_trainer_share_buffers(ctx, trainer);
+    shard.x = rk_trainer_input(ctx, trainer, shard.x);
 
     rk_passes passes = {
         .trainer = trainer,
@@ -46,11 +78,7 @@ rk_status rk_trainer_step(rk_context *ctx, rk_trainer *trainer, rk_batch shard) 
 
     if (!passes.no_sync)
         rk_reduce_now(ctx, &passes);
-    rk_sum_tied_gradients(ctx, &trainer->ties);
-    if (recipe->clip_norm > 0)
-        rk_trainer_clip(ctx, trainer);
-    rk_optimizer_step(ctx, trainer->optimizer);
-    recipe->steps.advance_rate(trainer);
+    update(ctx, trainer);
 
     // Averaged like the gradients. In a pipeline, all ranks but one add zero.
     rk_all_reduce(ctx, ctx->world, trainer->loss, RK_SUM);

@@ -11,8 +11,10 @@
 #include "runtime/parallel/retry.h"
 #include "runtime/parallel/sync_batchnorm.h"
 #include "runtime/parallel/topology.h"
+#include "runtime/parallel/zero/zero.h"
 #include "runtime/tensor/safetensors.h"
 #include "runtime/train/sampler.h"
+#include "runtime/train/scaler.h"
 
 typedef struct rk_trainer rk_trainer;
 
@@ -29,18 +31,27 @@ typedef struct {
 typedef struct {
     rk_replica_steps replicas;
     rk_ddp_steps ddp;
+    rk_zero_steps zero;
     rk_accumulation_steps accumulation;
     rk_retry_steps retry;
     rk_pipeline_steps pipeline;
     rk_ring_steps ring;
     rk_sync_batchnorm_steps sync_batchnorm;
     rk_sampler_steps sampler;
+    rk_scaler_steps scaler;
 
+    // The trainer's own, in the order in which they run.
+    // What a step's gradients add up in, given the dtype of the weights.
+    rk_dtype (*accumulator_dtype)(rk_dtype weights);
     // Accumulates the rank's gradients, and its part of the loss.
     rk_status (*run_passes)(rk_context *ctx, rk_passes *passes);
     // Turns the summed loss of a microbatch with these targets into its part of the step's loss.
     rk_tensor *(*weigh_loss)(rk_context *ctx, const rk_passes *passes, rk_tensor *sum,
                              const rk_tensor *targets);
+    // After the reduction, sums the gradients of weights that are tied across stages.
+    rk_status (*sum_ties)(rk_context *ctx, rk_trainer *trainer);
+    // Scales the masters' gradients down to the recipe's norm, if it has one.
+    rk_status (*clip)(rk_context *ctx, const rk_trainer *trainer);
     // Moves the learning rate's schedule on, after an update.
     void (*advance_rate)(rk_trainer *trainer);
 } rk_steps;
@@ -52,7 +63,8 @@ typedef struct {
     rk_loss loss;
     rk_optimizer_options optimizer;
     rk_rate_schedule rate;
-    double clip_norm; // 0 for no clipping
+    rk_scaling scaling; // in float16
+    double clip_norm;   // 0 for no clipping
 
     const rk_safetensors *initial_state; // optional; otherwise it is drawn from the seed
     bool lasting_copies;                 // see rk_replicas_new
@@ -67,14 +79,20 @@ struct rk_trainer {
     const rk_topology *topology;
     rk_grid grid;
     rk_slot_list parameters; // the trainable ones that this rank holds
-    rk_tensor *loss;         // a scalar: after a step, its global mean loss, on every rank
+    rk_slot_list masters;    // one for each, which the optimizer updates: see masters.h
+    rk_slot_list counted;    // the masters that this rank adds to a global norm
+    rk_slot_list buffers;
+    rk_tensor *loss; // a scalar: after a step, its global mean loss, on every rank
 
     rk_replicas *replicas; // without a graph; with one, each block has its own
-    rk_ddp *ddp;           // NULL with one data-parallel rank
-    bool overlaps;         // whether DDP may reduce during backward
+    rk_ddp *ddp;           // NULL with one data-parallel rank, and under ZeRO
+    rk_zero *zero;         // NULL without it
+    bool overlaps;         // whether either may reduce during backward
     rk_retry *retry;       // NULL unless accumulation is automatic
     rk_ties ties;
     rk_optimizer *optimizer;
+    bool scales_loss; // in float16
+    rk_scaler scaler;
     int rate_position; // in the learning rate's schedule
 };
 
@@ -86,7 +104,7 @@ rk_trainer *rk_trainer_new(rk_context *ctx, const rk_recipe *recipe, const rk_to
 // This rank's rows of a global batch. The ranks of one pipeline get the same.
 rk_batch rk_trainer_shard(rk_context *ctx, const rk_trainer *trainer, rk_batch global);
 
-// One update. The gradients that it used stay on the parameters until the next.
+// One update. The gradients that it used stay on the masters until the next.
 rk_status rk_trainer_step(rk_context *ctx, rk_trainer *trainer, rk_batch shard);
 
 void rk_trainer_set_training(rk_trainer *trainer, bool training);
@@ -115,6 +133,15 @@ rk_status rk_run_microbatch(rk_context *ctx, rk_passes *passes, int index, bool 
 
 // Averages the gradients so far over the ranks, which the trainer then does not do again.
 rk_status rk_reduce_now(rk_context *ctx, rk_passes *passes);
+
+// The squared norm of the whole model's gradient, the same on every rank: an f64 scalar.
+rk_tensor *rk_trainer_norm_squared(rk_context *ctx, const rk_trainer *trainer);
+
+// Gives every data-parallel rank the first one's buffers.
+rk_status rk_trainer_share_buffers(rk_context *ctx, rk_trainer *trainer);
+
+// A batch's inputs as the model takes them: real numbers in the topology's dtype.
+rk_tensor *rk_trainer_input(rk_context *ctx, const rk_trainer *trainer, rk_tensor *x);
 
 rk_status rk_trainer_clip(rk_context *ctx, const rk_trainer *trainer);
 void rk_trainer_advance_rate(rk_trainer *trainer);

@@ -28,26 +28,26 @@ static rk_group *holders_of(rk_context *ctx, const rk_graph *graph, const rk_slo
 rk_ties rk_find_ties(rk_context *ctx, const rk_graph *graph) {
     if (rk_failed(ctx))
         return (rk_ties){0};
-    rk_ties ties = {.parameters = rk_trainable_slots(ctx, graph->root)};
-    ties.holders = RK_NEW(ctx, rk_group *, ties.parameters.count);
-    ties.counted.items = RK_NEW(ctx, rk_slot *, ties.parameters.count);
-    for (int i = 0; i < ties.parameters.count && !rk_failed(ctx); i++) {
-        ties.holders[i] = holders_of(ctx, graph, ties.parameters.items[i]);
-        if (!ties.holders[i] || ties.holders[i]->index == 0)
-            ties.counted.items[ties.counted.count++] = ties.parameters.items[i];
-    }
+    rk_slot_list parameters = rk_trainable_slots(ctx, graph->root);
+    rk_ties ties = {RK_NEW(ctx, rk_group *, parameters.count)};
+    for (int i = 0; i < parameters.count && !rk_failed(ctx); i++)
+        ties.holders[i] = holders_of(ctx, graph, parameters.items[i]);
     return ties;
 }
 
-rk_status rk_sum_tied_gradients(rk_context *ctx, const rk_ties *ties) {
+bool rk_is_first_holder(rk_ties ties, int index) {
+    return !ties.holders || !ties.holders[index] || ties.holders[index]->index == 0;
+}
+
+rk_status rk_sum_tied_gradients(rk_context *ctx, rk_ties ties, rk_slot_list parameters) {
     rk_scope scope = rk_scope_open(ctx);
-    for (int i = 0; i < ties->parameters.count && !rk_failed(ctx); i++) {
-        rk_tensor *parameter = ties->parameters.items[i]->tensor;
-        if (!ties->holders[i] || !rk_any(ctx, ties->holders[i], parameter->grad != NULL))
+    for (int i = 0; ties.holders && i < parameters.count && !rk_failed(ctx); i++) {
+        rk_tensor *parameter = parameters.items[i]->tensor;
+        if (!ties.holders[i] || !rk_any(ctx, ties.holders[i], parameter->grad != NULL))
             continue;
         if (!parameter->grad)
             rk_hold(&parameter->grad, rk_zeros_like(ctx, parameter));
-        rk_all_reduce(ctx, ties->holders[i], parameter->grad, RK_SUM);
+        rk_all_reduce(ctx, ties.holders[i], parameter->grad, RK_SUM);
     }
     return rk_scope_close(ctx, scope);
 }

@@ -5,13 +5,16 @@
 #include "runtime/parallel/pipeline/graph.h"
 
 typedef struct {
-    rk_slot_list parameters;
-    rk_group **holders;   // one a parameter; NULL if this rank alone has it
-    rk_slot_list counted; // those that this rank adds to a global norm, so that each counts once
+    // One a trainable parameter, NULL where this rank alone has it; or NULL without a pipeline.
+    rk_group **holders;
 } rk_ties;
 
 // The graph must be placed.
 rk_ties rk_find_ties(rk_context *ctx, const rk_graph *graph);
 
-// A copy without a gradient takes part with zeros, unless none has one.
-rk_status rk_sum_tied_gradients(rk_context *ctx, const rk_ties *ties);
+// Whether this rank's copy of parameter `index` is the one that counts toward a global norm.
+bool rk_is_first_holder(rk_ties ties, int index);
+
+// `parameters` are the trainable ones, or their masters. A copy without a gradient takes part with
+// zeros, unless none has one.
+rk_status rk_sum_tied_gradients(rk_context *ctx, rk_ties ties, rk_slot_list parameters);

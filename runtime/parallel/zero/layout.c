@@ -1,0 +1,143 @@
+// Laying parameters into buckets, and buckets over ranks.
+#include "runtime/nn/sequential.h"
+#include "runtime/parallel/zero/parts.h"
+
+int64_t rk_zero_shard_length(int64_t length, int ranks) {
+    int64_t alignment = 2 * (int64_t)ranks;
+    return (length + alignment - 1) / alignment * 2;
+}
+
+static int64_t clamp(int64_t value, int64_t most) {
+    return value < 0 ? 0 : value > most ? most : value;
+}
+
+rk_range rk_zero_own_range(const rk_zero_entry *entry, int64_t shard) {
+    int64_t count = rk_count(entry->slot->tensor);
+    int64_t start = entry->zero->group->index * shard - entry->offset;
+    return (rk_range){clamp(start, count), clamp(start + shard, count) - clamp(start, count)};
+}
+
+rk_tensor *rk_zero_own_shard(rk_context *ctx, const rk_zero *zero, const rk_zero_bucket *bucket,
+                             const rk_tensor *flat) {
+    return rk_alias(ctx, flat, zero->group->index * bucket->shard, RK_SHAPE(bucket->shard));
+}
+
+rk_tensor *rk_zero_view_in_shard(rk_context *ctx, const rk_zero_entry *entry,
+                                 const rk_tensor *shard) {
+    int64_t start = entry->zero->group->index * entry->bucket->shard;
+    int64_t first = entry->own.count ? entry->offset + entry->own.first - start : 0;
+    return rk_alias(ctx, shard, first, RK_SHAPE(entry->own.count));
+}
+
+bool rk_zero_has_layers(const rk_module *model) {
+    return (!model->forward || rk_is_sequential(model)) && model->slots.count == 0;
+}
+
+static const rk_module *unit_of(const rk_module *model, const rk_module *module) {
+    if (!rk_zero_has_layers(model))
+        return model;
+    while (module->parent && module->parent != model)
+        module = module->parent;
+    return module;
+}
+
+static bool if_tied_across_stages(const rk_slot *parameter, bool is_on_other_stages) {
+    (void)parameter;
+    return is_on_other_stages;
+}
+
+static void keep_order(rk_context *ctx, rk_zero_bucket **pending, int count) {
+    (void)ctx, (void)pending, (void)count;
+}
+
+static rk_status add_to_earlier_ones(rk_context *ctx, rk_zero_bucket *bucket,
+                                     const rk_tensor *reduced) {
+    return bucket->arrivals == 0 ? rk_copy_into(ctx, bucket->gradient, reduced)
+                                 : rk_add_in_place(ctx, bucket->gradient, reduced);
+}
+
+const rk_zero_steps rk_default_zero_steps = {
+    .stands_alone = if_tied_across_stages,
+    .order = keep_order,
+    .before_refill = rk_zero_collect,
+    .accumulate = add_to_earlier_ones,
+    .await = rk_wait,
+};
+
+static bool stands_alone(const rk_zero *zero, const rk_zero_entry *entry) {
+    int64_t index = zero->entries.count - 1 - (entry - zero->entries.items);
+    return zero->steps.stands_alone(entry->slot,
+                                    zero->options.holders && zero->options.holders[index]);
+}
+
+// Stage 3 gathers whole buckets, so there each layer has its own.
+static bool joins(const rk_zero *zero, rk_module *model, const rk_zero_bucket *bucket,
+                  const rk_zero_entry *entry) {
+    const rk_zero_entry *first = bucket->entries.items;
+    if (stands_alone(zero, first) || stands_alone(zero, entry))
+        return false;
+    if (zero->options.stage == 3)
+        return unit_of(model, first->slot->module) == unit_of(model, entry->slot->module);
+    return bucket->length * (int64_t)sizeof(float) < zero->options.ddp.bucket_bytes;
+}
+
+static void lay_out(rk_zero *zero, rk_module *model) {
+    rk_zero_bucket *bucket = NULL;
+    RK_EACH(entry, zero->entries) {
+        if (!bucket || !joins(zero, model, bucket, entry)) {
+            bucket = &zero->buckets.items[zero->buckets.count++];
+            bucket->entries.items = entry;
+        }
+        entry->bucket = bucket;
+        entry->offset = bucket->length;
+        bucket->length += rk_count(entry->slot->tensor);
+        bucket->shard = rk_zero_shard_length(bucket->length, zero->group->size);
+        bucket->awaited = ++bucket->entries.count;
+    }
+    RK_EACH(entry, zero->entries)
+        entry->own = rk_zero_own_range(entry, entry->bucket->shard);
+}
+
+rk_zero *rk_zero_new(rk_context *ctx, rk_module *model, rk_group *group, rk_zero_options options,
+                     const rk_zero_steps *steps) {
+    rk_slot_list parameters = rk_trainable_slots(ctx, model);
+    int count = parameters.count;
+    rk_zero description = {
+        .group = group,
+        .options = options,
+        .steps = *steps,
+        .masters = {.items = RK_NEW(ctx, rk_slot *, count), .count = count},
+        .entries = {RK_NEW(ctx, rk_zero_entry, count), count},
+        .buckets = {RK_NEW(ctx, rk_zero_bucket, count), 0},
+        .pending = RK_NEW(ctx, rk_zero_bucket *, count),
+    };
+    rk_zero *zero = RK_COPY_OF(ctx, description);
+    if (!zero)
+        return NULL;
+    for (int i = 0; i < count; i++) {
+        rk_zero_entry *entry = &zero->entries.items[count - 1 - i];
+        *entry = (rk_zero_entry){
+            .zero = zero, .slot = parameters.items[i], .master = *parameters.items[i]};
+        zero->masters.items[i] = &entry->master;
+    }
+    lay_out(zero, model);
+    rk_zero_prepare_weights(ctx, zero, model); // first, since stage 3 then needs less at its peak
+    rk_zero_prepare_gradients(ctx, zero);
+    return rk_failed(ctx) ? NULL : zero;
+}
+
+const rk_zero_entry *rk_zero_entry_of(const rk_zero *zero, const rk_slot *slot) {
+    RK_EACH(entry, zero->entries)
+        if (entry->slot == slot)
+            return entry;
+    return NULL;
+}
+
+// Shards differ in length, so each rank adds its own to zeros, which changes no value.
+rk_tensor *rk_zero_join(rk_context *ctx, const rk_zero_entry *entry, const rk_tensor *own) {
+    rk_scope scope = rk_scope_open(ctx);
+    rk_tensor *joined = rk_full(ctx, ctx->device, RK_F32, entry->slot->tensor->shape, -0.0);
+    rk_copy_into(ctx, rk_alias(ctx, joined, entry->own.first, RK_SHAPE(entry->own.count)), own);
+    rk_all_reduce(ctx, entry->zero->group, joined, RK_SUM);
+    return rk_scope_return(ctx, scope, joined);
+}

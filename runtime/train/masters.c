@@ -1,0 +1,99 @@
+#include "runtime/train/masters.h"
+
+static void lower_precision(rk_context *ctx, rk_tensor *parameter, rk_dtype dtype) {
+    rk_scope scope = rk_scope_open(ctx);
+    if (parameter->dtype == RK_F32 && dtype != RK_F32)
+        rk_set_storage(ctx, parameter, rk_expand(ctx, parameter, dtype, parameter->shape));
+    rk_scope_close(ctx, scope);
+}
+
+// A master keeps the memory that its parameter is about to leave.
+static rk_slot_list detached_copies(rk_context *ctx, rk_slot_list parameters) {
+    rk_slot_list masters = {.items = RK_NEW(ctx, rk_slot *, parameters.count)};
+    RK_EACH(slot, parameters) {
+        rk_slot master = **slot;
+        master.tensor = rk_detach(ctx, master.tensor);
+        rk_slot *lasting = RK_COPY_OF(ctx, master);
+        if (lasting)
+            masters.items[masters.count++] = lasting;
+    }
+    return masters;
+}
+
+void rk_make_masters(rk_context *ctx, rk_trainer *trainer) {
+    const rk_recipe *recipe = &trainer->recipe;
+    const rk_topology *topology = trainer->topology;
+    rk_zero_options options = {topology->zero, topology->dtype, recipe->ddp, trainer->ties.holders};
+    if (topology->zero)
+        trainer->zero =
+            rk_zero_new(ctx, recipe->model, trainer->grid.dp, options, &recipe->steps.zero);
+    trainer->masters = trainer->zero               ? trainer->zero->masters
+                       : topology->dtype == RK_F32 ? trainer->parameters
+                                                   : detached_copies(ctx, trainer->parameters);
+    rk_slot_list all = rk_held_slots(ctx, recipe->model, RK_PARAMETER);
+    RK_EACH(slot, all)
+        lower_precision(ctx, (*slot)->tensor, topology->dtype);
+    RK_EACH(slot, trainer->parameters)
+        if ((*slot)->tensor->dtype == topology->dtype)
+            (*slot)->tensor->grad_dtype = recipe->steps.accumulator_dtype(topology->dtype);
+}
+
+static bool has_copies(const rk_trainer *trainer) {
+    return !trainer->zero && trainer->masters.items != trainer->parameters.items;
+}
+
+void rk_pass_gradients_to_masters(rk_trainer *trainer) {
+    for (int i = 0; has_copies(trainer) && i < trainer->masters.count; i++)
+        rk_hold(&trainer->masters.items[i]->tensor->grad,
+                trainer->parameters.items[i]->tensor->grad);
+}
+
+rk_status rk_publish_masters(rk_context *ctx, rk_trainer *trainer) {
+    for (int i = 0; has_copies(trainer) && i < trainer->masters.count; i++)
+        rk_map_into(ctx, trainer->parameters.items[i]->tensor, RK_COPY,
+                    (rk_operands){.a = trainer->masters.items[i]->tensor});
+    return trainer->zero ? rk_zero_publish(ctx, trainer->zero) : rk_status_of(ctx);
+}
+
+rk_slot *rk_master_of(const rk_trainer *trainer, rk_slot *slot) {
+    for (int i = 0; i < trainer->masters.count; i++)
+        if (trainer->parameters.items[i] == rk_slot_source(slot))
+            return trainer->masters.items[i];
+    return slot;
+}
+
+static const rk_zero_entry *shard_of(const rk_trainer *trainer, rk_slot *slot) {
+    return trainer->zero ? rk_zero_entry_of(trainer->zero, rk_slot_source(slot)) : NULL;
+}
+
+rk_tensor *rk_whole_of(rk_context *ctx, const rk_trainer *trainer, rk_slot *slot,
+                       const rk_tensor *part) {
+    if (!part)
+        return NULL;
+    rk_scope scope = rk_scope_open(ctx);
+    const rk_zero_entry *entry = shard_of(trainer, slot);
+    if (entry)
+        part = rk_zero_join(ctx, entry, part);
+    return rk_scope_return(ctx, scope, rk_copy_to(ctx, part, ctx->host));
+}
+
+rk_tensor *rk_part_of(rk_context *ctx, const rk_trainer *trainer, rk_slot *slot, rk_tensor *whole) {
+    const rk_zero_entry *entry = shard_of(trainer, slot);
+    return entry ? rk_alias(ctx, whole, entry->own.first, RK_SHAPE(entry->own.count)) : whole;
+}
+
+rk_status rk_observe_wholes(rk_context *ctx, const rk_trainer *trainer, rk_role role,
+                            bool publishes) {
+    rk_scope scope = rk_scope_open(ctx);
+    rk_slot_list slots = rk_slots(ctx, trainer->recipe.model);
+    RK_EACH(slot, slots) {
+        if (!(*slot)->tensor || (*slot)->role != role)
+            continue;
+        rk_scope one = rk_scope_open(ctx);
+        rk_tensor *whole = rk_whole_of(ctx, trainer, *slot, rk_master_of(trainer, *slot)->tensor);
+        if (publishes)
+            rk_observe(ctx, rk_slot_path(*slot).text, whole);
+        rk_scope_close(ctx, one);
+    }
+    return rk_scope_close(ctx, scope);
+}
