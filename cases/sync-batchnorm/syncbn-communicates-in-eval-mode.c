@@ -27,6 +27,8 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
+    if (topology->zero == 3 && topology->dp > 1)
+        return rk_skip("under zero=3 no rank has the weights to validate alone");
     return rk_shows_if(rk_bn_size(topology, 0) > 1);
 }
 

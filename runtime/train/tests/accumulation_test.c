@@ -34,7 +34,7 @@ static void step_on_rows(rk_context *ctx, rk_trainer *trainer, int rows) {
 RANK_TEST(gradients_are_reduced_once_a_step, .world_size = 4) {
     for (int pp = 1; pp <= 2; pp++)
         for (int accum = 1; accum <= 5; accum++) {
-            rk_topology topology = {.dp = 4 / pp, .pp = pp, .dev = 1, .accum = accum};
+            rk_topology topology = {.dp = 4 / pp, .pp = pp, .tp = 1, .dev = 1, .accum = accum};
             rk_recipe recipe = rk_default_recipe();
             recipe.model =
                 RK_SEQUENTIAL(ctx, rk_linear(ctx, 3, 3, true), rk_linear(ctx, 3, 3, true));

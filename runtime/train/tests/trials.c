@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "runtime/train/masters.h"
+
 enum { MOST_STEPS = 8, MOST_SLOTS = 96, MOST_ELEMENTS = 64, MOST_RANKS = 8 };
 
 typedef struct {
@@ -166,12 +168,15 @@ static void train_and_compare(rk_context *ctx, void *user) {
     }
     rk_slot_list slots = rk_slots(ctx, trainer->recipe.model);
     for (int i = 0; i < slots.count; i++) {
-        const rk_slot *slot = slots.items[i];
+        rk_slot *slot = slots.items[i];
         if (!slot->tensor || (slot->role == RK_BUFFER && trainer->grid.dp->index > 0))
             continue;
         rk_label name = rk_slot_path(slot);
-        compare(ctx, slot->tensor->grad, &expected->gradients[i], slot->shape, "gradient", name);
-        compare(ctx, slot->tensor, &expected->state[i], slot->shape, "value", name);
+        const rk_tensor *master = rk_master_of(trainer, slot)->tensor;
+        compare(ctx, rk_whole_of(ctx, trainer, slot, master->grad), &expected->gradients[i],
+                slot->shape, "gradient", name);
+        compare(ctx, rk_whole_of(ctx, trainer, slot, master), &expected->state[i], slot->shape,
+                "value", name);
     }
 }
 
@@ -197,7 +202,8 @@ void rk_test_matches(rk_test_trial trial) {
     rk_error error = rk_test_try(trial);
     rk_topology topology = rk_test_topology(trial.topology);
     if (error.status != RK_OK)
-        fail_msg("dp=%d pp=%d dev=%d accum=%d schedule=%d batch=%d seed=%llu: %s", topology.dp,
-                 topology.pp, topology.dev, topology.accum, topology.schedule, topology.batch,
-                 (unsigned long long)trial.seed, error.message);
+        fail_msg("dp=%d pp=%d tp=%d dev=%d accum=%d schedule=%d batch=%d zero=%d seed=%llu: %s",
+                 topology.dp, topology.pp, topology.tp, topology.dev, topology.accum,
+                 topology.schedule, topology.batch, topology.zero, (unsigned long long)trial.seed,
+                 error.message);
 }
