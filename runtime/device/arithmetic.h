@@ -6,6 +6,7 @@
 
 #include "runtime/base/anywhere.h"
 #include "runtime/device/device.h"
+#include "runtime/device/half.h"
 
 // Integers are stored toward zero, and saturate. NaN becomes 0.
 

@@ -29,7 +29,7 @@ typedef struct {
 typedef enum { RK_SUM, RK_MAX, RK_MIN, RK_SUM_OF_SQUARES } rk_reduction;
 
 // For each of `batches`: out [m, n] = a [m, k] times b [k, n]. A transposed operand is stored the
-// other way round.
+// other way round. Half-precision products add up in float32, as do `fold` and `put` at least.
 typedef struct {
     int64_t batches, m, n, k;
     bool transpose_a, transpose_b;

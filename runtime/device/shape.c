@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "runtime/device/half.h"
+
 static const struct {
     const char *name;
     size_t size;
@@ -13,6 +15,8 @@ static const struct {
     [RK_F64] = {"f64", sizeof(double), DBL_EPSILON},
     [RK_I32] = {"i32", sizeof(int32_t), 0},
     [RK_I64] = {"i64", sizeof(int64_t), 0},
+    [RK_BF16] = {"bf16", sizeof(uint16_t), 1.0 / (1 << RK_BF16_FRACTION)},
+    [RK_F16] = {"f16", sizeof(uint16_t), 1.0 / (1 << RK_F16_FRACTION)},
 };
 
 size_t rk_dtype_size(rk_dtype dtype) {
@@ -31,12 +35,17 @@ bool rk_dtype_is_floating(rk_dtype dtype) {
     return dtypes[dtype].epsilon > 0;
 }
 
+bool rk_dtype_is_half(rk_dtype dtype) {
+    return dtype == RK_BF16 || dtype == RK_F16;
+}
+
 double rk_dtype_load(rk_dtype dtype, const void *values, int64_t index) {
     union {
         float f32;
         double f64;
         int32_t i32;
         int64_t i64;
+        uint16_t half;
     } element = {0};
     memcpy(&element, (const char *)values + index * dtypes[dtype].size, dtypes[dtype].size);
     switch (dtype) {
@@ -44,6 +53,10 @@ double rk_dtype_load(rk_dtype dtype, const void *values, int64_t index) {
         return element.f32;
     case RK_F64:
         return element.f64;
+    case RK_BF16:
+        return rk_half_value(RK_BF16_FRACTION, element.half);
+    case RK_F16:
+        return rk_half_value(RK_F16_FRACTION, element.half);
     case RK_I32:
         return element.i32;
     default:

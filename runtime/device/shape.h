@@ -7,11 +7,12 @@
 
 #include "runtime/base/text.h"
 
-typedef enum { RK_F32, RK_F64, RK_I32, RK_I64, RK_DTYPES } rk_dtype;
+typedef enum { RK_F32, RK_F64, RK_I32, RK_I64, RK_BF16, RK_F16, RK_DTYPES } rk_dtype;
 
 size_t rk_dtype_size(rk_dtype dtype);
 const char *rk_dtype_name(rk_dtype dtype);
 bool rk_dtype_is_floating(rk_dtype dtype);
+bool rk_dtype_is_half(rk_dtype dtype); // bf16 or f16
 
 // The spacing of the dtype's values just above 1; 0 for integers.
 double rk_dtype_epsilon(rk_dtype dtype);

@@ -95,6 +95,35 @@ rk_tensor *rk_gelu(rk_context *ctx, rk_tensor *x) {
     return unary(ctx, x, (unary_function){RK_GELU, RK_GELU_GRAD, SAVES_INPUT, 0});
 }
 
+static rk_tensor *cast_derivative(rk_context *ctx, const rk_node *node, rk_tensor *gradient,
+                                  int input) {
+    (void)input;
+    return rk_cast(ctx, gradient, *(const rk_dtype *)node->settings);
+}
+
+rk_tensor *rk_cast(rk_context *ctx, rk_tensor *x, rk_dtype dtype) {
+    if (!rk_given(ctx, x, "cast"))
+        return NULL;
+    if (x->dtype == dtype)
+        return x;
+    if (!rk_require(ctx, rk_dtype_is_floating(x->dtype) && rk_dtype_is_floating(dtype),
+                    RK_BAD_SHAPE, "cast: %s and %s must both be floating-point",
+                    rk_tensor_label(x).text, rk_dtype_name(dtype)))
+        return NULL;
+    return rk_record(
+        ctx, rk_expand(ctx, x, dtype, x->shape),
+        (rk_operation){
+            .name = "cast", .derivative = cast_derivative, RK_INPUTS(x), RK_SETTINGS(x->dtype)});
+}
+
+static bool is_half(const rk_tensor *x) {
+    return x && rk_dtype_is_half(x->dtype);
+}
+
+rk_tensor *rk_upcast(rk_context *ctx, rk_tensor *x) {
+    return is_half(x) ? rk_cast(ctx, x, RK_F32) : x;
+}
+
 static rk_tensor *sum_derivative(rk_context *ctx, const rk_node *node, rk_tensor *gradient,
                                  int input) {
     return rk_expand(ctx, gradient, gradient->dtype, node->inputs[input].shape);
@@ -106,6 +135,8 @@ rk_tensor *rk_sum_to(rk_context *ctx, rk_tensor *x, rk_shape shape) {
 }
 
 rk_tensor *rk_mean_to(rk_context *ctx, rk_tensor *x, rk_shape shape) {
+    if (is_half(x))
+        return rk_cast(ctx, rk_mean_to(ctx, rk_upcast(ctx, x), shape), x->dtype);
     rk_tensor *sum = rk_sum_to(ctx, x, shape);
     return rk_scale(ctx, sum, rk_count(x) ? (double)rk_count(sum) / (double)rk_count(x) : 0);
 }
@@ -137,6 +168,8 @@ static rk_tensor *softmax_derivative(rk_context *ctx, const rk_node *node, rk_te
 }
 
 rk_tensor *rk_softmax(rk_context *ctx, rk_tensor *x) {
+    if (is_half(x))
+        return rk_cast(ctx, rk_softmax(ctx, rk_upcast(ctx, x)), x->dtype);
     rk_scope scope = rk_scope_open(ctx);
     rk_tensor *y = shifted_logits(ctx, x, "softmax");
     rk_map_into(ctx, y, RK_EXP, (rk_operands){.a = y});
@@ -159,6 +192,8 @@ static rk_tensor *log_softmax_derivative(rk_context *ctx, const rk_node *node, r
 }
 
 rk_tensor *rk_log_softmax(rk_context *ctx, rk_tensor *x) {
+    if (is_half(x))
+        return rk_cast(ctx, rk_log_softmax(ctx, rk_upcast(ctx, x)), x->dtype);
     rk_scope scope = rk_scope_open(ctx);
     rk_tensor *y = shifted_logits(ctx, x, "log_softmax");
     rk_tensor *total = reduce_last_axis(ctx, RK_SUM, rk_map(ctx, RK_EXP, (rk_operands){.a = y}));

@@ -78,6 +78,10 @@ rk_tensor *rk_zeros_like(rk_context *ctx, const rk_tensor *x) {
 rk_tensor *rk_uniform(rk_context *ctx, rk_device *device, rk_dtype dtype, rk_shape shape,
                       rk_rng *rng, double low, double high) {
     rk_scope scope = rk_scope_open(ctx);
+    if (rk_dtype_is_half(dtype)) {
+        rk_tensor *drawn = rk_uniform(ctx, device, RK_F32, shape, rng, low, high);
+        return rk_scope_return(ctx, scope, rk_expand(ctx, drawn, dtype, shape));
+    }
     rk_tensor *out = rk_empty(ctx, device, dtype, shape);
     rk_tensor *unit = rk_dtype_is_floating(dtype) ? out : rk_empty(ctx, device, RK_F32, shape);
     if (!rk_failed(ctx) && rk_count(unit) > 0) {

@@ -24,6 +24,7 @@ rk_tensor *rk_full(rk_context *ctx, rk_device *device, rk_dtype dtype, rk_shape 
 rk_tensor *rk_zeros_like(rk_context *ctx, const rk_tensor *x);
 
 // Uniform in [low, high), from the generator's next draws. Integer dtypes round toward zero.
+// Half precision has float32's values, rounded, and so may reach `high`.
 rk_tensor *rk_uniform(rk_context *ctx, rk_device *device, rk_dtype dtype, rk_shape shape,
                       rk_rng *rng, double low, double high);
 

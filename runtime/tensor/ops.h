@@ -15,12 +15,17 @@ rk_tensor *rk_relu(rk_context *ctx, rk_tensor *x);
 rk_tensor *rk_tanh(rk_context *ctx, rk_tensor *x);
 rk_tensor *rk_gelu(rk_context *ctx, rk_tensor *x); // the exact one
 
+// x in another floating-point dtype, or x itself if it has that one. The gradient is cast back.
+rk_tensor *rk_cast(rk_context *ctx, rk_tensor *x, rk_dtype dtype);
+// x in float32 if it is in half precision, and otherwise x itself.
+rk_tensor *rk_upcast(rk_context *ctx, rk_tensor *x);
+
 // Reductions, to a shape that broadcasts back to x's: [N, C, L] to [C, 1] reduces over N and L.
 
 rk_tensor *rk_sum_to(rk_context *ctx, rk_tensor *x, rk_shape shape);
 rk_tensor *rk_mean_to(rk_context *ctx, rk_tensor *x, rk_shape shape); // 0 over no elements
 
-// Over the last axis.
+// Over the last axis. Like the mean, these work on half precision in float32, and round once.
 rk_tensor *rk_softmax(rk_context *ctx, rk_tensor *x);
 rk_tensor *rk_log_softmax(rk_context *ctx, rk_tensor *x);
 

@@ -15,7 +15,8 @@ enum { LENGTH_BYTES = 8 };
 static const char metadata_key[] = "__metadata__";
 
 static const char *const dtype_codes[RK_DTYPES] = {
-    [RK_F32] = "F32", [RK_F64] = "F64", [RK_I32] = "I32", [RK_I64] = "I64"};
+    [RK_F32] = "F32", [RK_F64] = "F64",   [RK_I32] = "I32",
+    [RK_I64] = "I64", [RK_BF16] = "BF16", [RK_F16] = "F16"};
 
 static int64_t bytes_of(const rk_stored_tensor *tensor) {
     return rk_shape_count(tensor->shape) * (int64_t)rk_dtype_size(tensor->dtype);
@@ -46,7 +47,8 @@ static rk_status parse_entry(rk_stored_tensor *tensor, json_t *entry, const char
     while (tensor->dtype < RK_DTYPES && strcmp(code, dtype_codes[tensor->dtype]) != 0)
         tensor->dtype++;
     if (tensor->dtype == RK_DTYPES)
-        return rk_error_set(error, RK_INVALID, "its dtype is %s; use F32, F64, I32 or I64", code);
+        return rk_error_set(error, RK_INVALID,
+                            "its dtype is %s; use F16, BF16, F32, F64, I32 or I64", code);
     if (!parse_shape(extents, &tensor->shape))
         return rk_error_set(error, RK_INVALID,
                             "its shape must be up to %d whole numbers, for up to 2^40 elements",

@@ -21,6 +21,7 @@ static inline rk_context *rk_called_from(rk_context *ctx, const char *function, 
 #define rk_add_in_place(...)      RK_TRACED(rk_add_in_place, __VA_ARGS__)
 #define rk_backward(...)          RK_TRACED(rk_backward, __VA_ARGS__)
 #define rk_backward_from(...)     RK_TRACED(rk_backward_from, __VA_ARGS__)
+#define rk_cast(...)              RK_TRACED(rk_cast, __VA_ARGS__)
 #define rk_concat(...)            RK_TRACED(rk_concat, __VA_ARGS__)
 #define rk_copy_into(...)         RK_TRACED(rk_copy_into, __VA_ARGS__)
 #define rk_copy_to(...)           RK_TRACED(rk_copy_to, __VA_ARGS__)
@@ -56,5 +57,6 @@ static inline rk_context *rk_called_from(rk_context *ctx, const char *function, 
 #define rk_to(...)                RK_TRACED(rk_to, __VA_ARGS__)
 #define rk_transfer_into(...)     RK_TRACED(rk_transfer_into, __VA_ARGS__)
 #define rk_unfold(...)            RK_TRACED(rk_unfold, __VA_ARGS__)
+#define rk_upcast(...)            RK_TRACED(rk_upcast, __VA_ARGS__)
 #define rk_write(...)             RK_TRACED(rk_write, __VA_ARGS__)
 // clang-format on

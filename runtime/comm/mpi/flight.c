@@ -10,11 +10,10 @@
 // NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker)
 
 static MPI_Datatype datatype_of(const rk_flight *flight) {
-    _Static_assert(RK_DTYPES == 4, "every dtype needs an MPI datatype");
-    const MPI_Datatype datatypes[RK_DTYPES] = {[RK_F32] = MPI_FLOAT,
-                                               [RK_F64] = MPI_DOUBLE,
-                                               [RK_I32] = MPI_INT32_T,
-                                               [RK_I64] = MPI_INT64_T};
+    _Static_assert(RK_DTYPES == 6, "every dtype needs an MPI datatype");
+    const MPI_Datatype datatypes[RK_DTYPES] = {
+        [RK_F32] = MPI_FLOAT,   [RK_F64] = MPI_DOUBLE,    [RK_I32] = MPI_INT32_T,
+        [RK_I64] = MPI_INT64_T, [RK_BF16] = MPI_UINT16_T, [RK_F16] = MPI_UINT16_T};
     return datatypes[flight->about.signature.dtype];
 }
 
@@ -97,10 +96,9 @@ static MPI_Comm communicator_of(const rk_group *group, rk_comm *comm, rk_mpi *mp
 }
 
 static bool start_collective(rk_flight *flight, rk_comm *comm, rk_mpi *mpi) {
-    const MPI_Op reductions[] = {[RK_SUM] = MPI_SUM, [RK_MAX] = MPI_MAX, [RK_MIN] = MPI_MIN};
     const rk_request *request = flight->request;
     MPI_Comm group = communicator_of(request->group, comm, mpi);
-    MPI_Op how = reductions[flight->about.signature.reduction];
+    MPI_Op how = mpi->reductions[flight->about.signature.dtype][flight->about.signature.reduction];
     MPI_Datatype type = datatype_of(flight);
     MPI_Request *started = &flight->operation;
     int count = count_of(flight);

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "runtime/comm/mpi/reductions.h"
+
 bool rk_mpi_succeeded(rk_mpi *mpi, int code, const char *function) {
     if (code == MPI_SUCCESS)
         return true;
@@ -62,11 +64,24 @@ static bool join_world(rk_mpi *mpi, int rank, int size) {
            RK_MPI(mpi, MPI_Comm_dup, MPI_COMM_WORLD, &mpi->data);
 }
 
+static bool define_reductions(rk_mpi *mpi) {
+    const MPI_Op built_in[] = {[RK_SUM] = MPI_SUM, [RK_MAX] = MPI_MAX, [RK_MIN] = MPI_MIN};
+    for (rk_dtype dtype = 0; dtype < RK_DTYPES; dtype++)
+        for (rk_reduction how = RK_SUM; how <= RK_MIN; how++) {
+            MPI_Op *reduction = &mpi->reductions[dtype][how];
+            if (!rk_dtype_is_half(dtype))
+                *reduction = built_in[how];
+            else if (!RK_MPI(mpi, MPI_Op_create, rk_half_reduction(dtype, how), true, reduction))
+                return false;
+        }
+    return true;
+}
+
 rk_mpi *rk_mpi_open(int rank, int size, rk_error *error) {
     rk_mpi *mpi = calloc(1, sizeof *mpi);
     if (!mpi) {
         rk_error_no_memory(error);
-    } else if (!join_world(mpi, rank, size)) {
+    } else if (!join_world(mpi, rank, size) || !define_reductions(mpi)) {
         *error = mpi->error;
         free(mpi);
         return NULL;

@@ -16,9 +16,10 @@ static void *address_of(const rk_tensor *tensor) {
 
 static bool issue_one(rk_cuda *cuda, const rk_request *request, int peer, ncclComm_t group,
                       cudaStream_t stream) {
-    _Static_assert(RK_DTYPES == 4, "every dtype needs an NCCL type");
+    _Static_assert(RK_DTYPES == 6, "every dtype needs an NCCL type");
     static const ncclDataType_t types[RK_DTYPES] = {
-        [RK_F32] = ncclFloat32, [RK_F64] = ncclFloat64, [RK_I32] = ncclInt32, [RK_I64] = ncclInt64};
+        [RK_F32] = ncclFloat32, [RK_F64] = ncclFloat64,   [RK_I32] = ncclInt32,
+        [RK_I64] = ncclInt64,   [RK_BF16] = ncclBfloat16, [RK_F16] = ncclFloat16};
     static const ncclRedOp_t reductions[] = {
         [RK_SUM] = ncclSum, [RK_MAX] = ncclMax, [RK_MIN] = ncclMin};
     ncclDataType_t type = types[request->tensor->dtype];

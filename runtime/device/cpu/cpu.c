@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "runtime/device/cpu/kernels.h"
-#include "runtime/device/memory.h"
+#include "runtime/device/cpu/widened.h"
 
 static rk_status allocate(rk_device *device, void **data, size_t bytes) {
     (void)device;
@@ -40,6 +40,13 @@ static rk_status matmul(rk_device *device, const rk_view *out, const rk_view *a,
                         const rk_product *product) {
     if (product->m > INT_MAX || product->n > INT_MAX || product->k > INT_MAX)
         return rk_error_set(&device->error, RK_INVALID, "a matrix is too large for BLAS");
+    if (rk_dtype_is_half(out->dtype)) {
+        rk_widened wide;
+        if (!rk_widen(device, &wide, out, a, b))
+            return device->error.status;
+        return rk_narrow(&wide,
+                         matmul(device, &wide.views[0], &wide.views[1], &wide.views[2], product));
+    }
     const int m = (int)product->m;
     const int n = (int)product->n;
     const int k = (int)product->k;

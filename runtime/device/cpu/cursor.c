@@ -40,6 +40,12 @@ void rk_cursor_load(rk_cursor *cursor, double *values, int count) {
     case RK_F64:
         FOR_EACH_ELEMENT(double, values[done + i] = *element)
         break;
+    case RK_BF16:
+        FOR_EACH_ELEMENT(uint16_t, values[done + i] = rk_half_value(RK_BF16_FRACTION, *element))
+        break;
+    case RK_F16:
+        FOR_EACH_ELEMENT(uint16_t, values[done + i] = rk_half_value(RK_F16_FRACTION, *element))
+        break;
     case RK_I32:
         FOR_EACH_ELEMENT(int32_t, values[done + i] = *element)
         break;
@@ -55,6 +61,12 @@ void rk_cursor_store(rk_cursor *cursor, const double *values, int count) {
         break;
     case RK_F64:
         FOR_EACH_ELEMENT(double, *element = values[done + i])
+        break;
+    case RK_BF16:
+        FOR_EACH_ELEMENT(uint16_t, *element = rk_round_to_half(RK_BF16_FRACTION, values[done + i]))
+        break;
+    case RK_F16:
+        FOR_EACH_ELEMENT(uint16_t, *element = rk_round_to_half(RK_F16_FRACTION, values[done + i]))
         break;
     case RK_I32:
         FOR_EACH_ELEMENT(int32_t, *element = rk_round_to_i32(values[done + i]))

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "runtime/device/cpu/kernels.h"
-#include "runtime/device/memory.h"
+#include "runtime/device/cpu/widened.h"
 
 typedef struct {
     void *source, *picked;
@@ -30,8 +30,17 @@ static inline void move(const element_mover *mover, int64_t source_at, int64_t p
         ((double *)to)[to_at] += ((const double *)from)[from_at];
 }
 
-static rk_status walk_patches(const rk_view *images, const rk_view *patches,
+static rk_status walk_patches(rk_device *device, const rk_view *out, const rk_view *in,
                               const rk_window *window, bool backward) {
+    if (rk_dtype_is_half(out->dtype)) {
+        rk_widened wide;
+        if (!rk_widen(device, &wide, out, in, NULL))
+            return device->error.status;
+        return rk_narrow(&wide,
+                         walk_patches(device, &wide.views[0], &wide.views[1], window, backward));
+    }
+    const rk_view *images = backward ? out : in;
+    const rk_view *patches = backward ? in : out;
     const element_mover mover = open_mover(images, patches, backward);
     const int64_t channels = images->shape.extent[1];
     const int64_t height = images->shape.extent[2];
@@ -55,18 +64,24 @@ static rk_status walk_patches(const rk_view *images, const rk_view *patches,
 
 rk_status rk_cpu_unfold(rk_device *device, const rk_view *patches, const rk_view *images,
                         const rk_window *window) {
-    (void)device;
-    return walk_patches(images, patches, window, false);
+    return walk_patches(device, patches, images, window, false);
 }
 
 rk_status rk_cpu_fold(rk_device *device, const rk_view *images, const rk_view *patches,
                       const rk_window *window) {
-    (void)device;
-    return walk_patches(images, patches, window, true);
+    return walk_patches(device, images, patches, window, true);
 }
 
-static rk_status walk_rows(rk_device *device, element_mover mover, const rk_view *indices,
-                           const rk_lookup *lookup) {
+static rk_status walk_rows(rk_device *device, const rk_view *out, const rk_view *in,
+                           const rk_view *indices, const rk_lookup *lookup, bool backward) {
+    if (rk_dtype_is_half(out->dtype)) {
+        rk_widened wide;
+        if (!rk_widen(device, &wide, out, in, NULL))
+            return device->error.status;
+        return rk_narrow(
+            &wide, walk_rows(device, &wide.views[0], &wide.views[1], indices, lookup, backward));
+    }
+    const element_mover mover = backward ? open_mover(out, in, true) : open_mover(in, out, false);
     const int64_t *index = rk_view_address(indices);
     const int64_t columns = mover.source && mover.picked ? lookup->width : 0; // NULL when empty
     for (int64_t i = 0; i < lookup->count; i++) {
@@ -83,10 +98,10 @@ static rk_status walk_rows(rk_device *device, element_mover mover, const rk_view
 
 rk_status rk_cpu_take(rk_device *device, const rk_view *rows, const rk_view *table,
                       const rk_view *indices, const rk_lookup *lookup) {
-    return walk_rows(device, open_mover(table, rows, false), indices, lookup);
+    return walk_rows(device, rows, table, indices, lookup, false);
 }
 
 rk_status rk_cpu_put(rk_device *device, const rk_view *table, const rk_view *rows,
                      const rk_view *indices, const rk_lookup *lookup) {
-    return walk_rows(device, open_mover(table, rows, true), indices, lookup);
+    return walk_rows(device, table, rows, indices, lookup, true);
 }

@@ -26,6 +26,10 @@ static inline __device__ double load(const void *data, rk_dtype dtype, int64_t o
         return static_cast<const float *>(data)[offset];
     case RK_F64:
         return static_cast<const double *>(data)[offset];
+    case RK_BF16:
+        return rk_half_value(RK_BF16_FRACTION, static_cast<const uint16_t *>(data)[offset]);
+    case RK_F16:
+        return rk_half_value(RK_F16_FRACTION, static_cast<const uint16_t *>(data)[offset]);
     case RK_I32:
         return static_cast<const int32_t *>(data)[offset];
     default:
@@ -40,6 +44,12 @@ static inline __device__ void store(void *data, rk_dtype dtype, int64_t offset, 
         break;
     case RK_F64:
         static_cast<double *>(data)[offset] = value;
+        break;
+    case RK_BF16:
+        static_cast<uint16_t *>(data)[offset] = rk_round_to_half(RK_BF16_FRACTION, value);
+        break;
+    case RK_F16:
+        static_cast<uint16_t *>(data)[offset] = rk_round_to_half(RK_F16_FRACTION, value);
         break;
     case RK_I32:
         static_cast<int32_t *>(data)[offset] = rk_round_to_i32(value);

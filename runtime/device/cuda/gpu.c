@@ -47,7 +47,9 @@ static bool start(rk_gpu *gpu) {
                 (size_t)RK_STAGING_SLABS * RK_SLAB_BYTES) &&
         RK_CUBLAS(cuda, cublasCreate, &gpu->blas) &&
         RK_CUBLAS(cuda, cublasSetStream, gpu->blas, gpu->stream) &&
-        RK_CUBLAS(cuda, cublasSetMathMode, gpu->blas, CUBLAS_PEDANTIC_MATH); // so never TF32
+        // Never TF32, and no partial sums in half precision.
+        RK_CUBLAS(cuda, cublasSetMathMode, gpu->blas,
+                  CUBLAS_PEDANTIC_MATH | CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
     for (int i = 0; started && i < RK_STAGING_SLABS; i++)
         started =
             RK_CUDA(cuda, cudaEventCreateWithFlags, &gpu->slab_read[i], cudaEventDisableTiming);

@@ -124,12 +124,24 @@ static rk_status matmul(rk_device *device, const rk_view *out, const rk_view *a,
     const int m = (int)product->m;
     const int n = (int)product->n;
     const int k = (int)product->k;
+    const cublasOperation_t form_a = product->transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N;
+    const cublasOperation_t form_b = product->transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N;
+    const int row_a = product->transpose_a ? m : k;
+    const int row_b = product->transpose_b ? k : n;
+    if (rk_dtype_is_half(out->dtype)) {
+        const cudaDataType_t type = out->dtype == RK_BF16 ? CUDA_R_16BF : CUDA_R_16F;
+        return outcome(
+            device, rk_gpu_select(gpu) &&
+                        RK_CUBLAS(gpu->cuda, cublasGemmStridedBatchedEx, gpu->blas, form_b, form_a,
+                                  n, m, k, &(float){1}, rk_view_address(b), type, row_b,
+                                  product->k * n, rk_view_address(a), type, row_a, product->m * k,
+                                  &(float){0}, rk_view_address(out), type, n, product->m * n,
+                                  (int)product->batches, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
+    }
 #define MULTIPLY(function, type)                                                                   \
-    RK_CUBLAS(gpu->cuda, function, gpu->blas, product->transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N,    \
-              product->transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N, n, m, k, &(type){1},               \
-              rk_view_address(b), product->transpose_b ? k : n, product->k *n, rk_view_address(a), \
-              product->transpose_a ? m : k, product->m *k, &(type){0}, rk_view_address(out), n,    \
-              product->m *n, (int)product->batches)
+    RK_CUBLAS(gpu->cuda, function, gpu->blas, form_b, form_a, n, m, k, &(type){1},                 \
+              rk_view_address(b), row_b, product->k *n, rk_view_address(a), row_a, product->m *k,  \
+              &(type){0}, rk_view_address(out), n, product->m *n, (int)product->batches)
     return outcome(device,
                    rk_gpu_select(gpu) &&
                        (out->dtype == RK_F32 ? MULTIPLY(cublasSgemmStridedBatched, float)
@@ -175,7 +187,8 @@ static rk_lookup_launch lookup_launch(rk_device *device, const rk_view *table, c
         .table = rk_view_address(table),
         .rows = rk_view_address(rows),
         .indices = rk_view_address(indices),
-        .dtype = table->dtype,
+        .table_dtype = table->dtype,
+        .rows_dtype = rows->dtype,
         .lookup = *lookup,
         .fault = state->fault,
     };
@@ -189,14 +202,30 @@ static rk_status take(rk_device *device, const rk_view *rows, const rk_view *tab
                                LAUNCH(gpu, rk_launch_take, &launch));
 }
 
-static rk_status put(rk_device *device, const rk_view *table, const rk_view *rows,
-                     const rk_view *indices, const rk_lookup *lookup) {
+static rk_status add_up_rows(rk_device *device, const rk_view *table, const rk_view *rows,
+                             const rk_view *indices, const rk_lookup *lookup) {
     rk_gpu *gpu = rk_gpu_of(device);
     rk_lookup_launch launch = lookup_launch(device, table, rows, indices, lookup);
     return outcome(device,
                    rk_gpu_clear(gpu, launch.table, rk_view_bytes(table)) &&
                        (lookup->count == 0 || (LAUNCH(gpu, rk_launch_index_check, &launch) &&
                                                LAUNCH(gpu, rk_launch_put, &launch))));
+}
+
+// A half-precision table is added up in a float32 workspace, and rounded once.
+static rk_status put(rk_device *device, const rk_view *table, const rk_view *rows,
+                     const rk_view *indices, const rk_lookup *lookup) {
+    if (!rk_dtype_is_half(table->dtype))
+        return add_up_rows(device, table, rows, indices, lookup);
+    rk_memory workspace = {.device = device};
+    rk_view wide = rk_view_contiguous(&workspace, RK_F32, 0, table->shape);
+    if (allocate(device, &workspace.data, rk_view_bytes(&wide)) != RK_OK)
+        return device->error.status;
+    rk_status status = add_up_rows(device, &wide, rows, indices, lookup);
+    if (status == RK_OK)
+        status = map(device, &(rk_map_call){.formula = RK_COPY, .out = *table, .in = {wide}});
+    release(device, workspace.data, rk_view_bytes(&wide));
+    return status;
 }
 
 static rk_status verify(rk_device *device) {

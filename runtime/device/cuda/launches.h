@@ -52,7 +52,7 @@ typedef struct {
 typedef struct {
     void *table, *rows;
     const int64_t *indices;
-    rk_dtype dtype;
+    rk_dtype table_dtype, rows_dtype;
     rk_lookup lookup;
     rk_index_fault *fault;
 } rk_lookup_launch;

@@ -39,8 +39,8 @@ static __global__ void take(rk_lookup_launch call) {
     const int64_t width = call.lookup.width;
     FOR_EACH_ITEM(at, call.lookup.count * width) {
         int64_t row = row_of(call, at / width);
-        store(call.rows, call.dtype, at,
-              row == NO_ROW ? 0 : load(call.table, call.dtype, row * width + at % width));
+        store(call.rows, call.rows_dtype, at,
+              row == NO_ROW ? 0 : load(call.table, call.table_dtype, row * width + at % width));
     }
 }
 
@@ -51,9 +51,9 @@ cudaError_t rk_launch_take(const rk_lookup_launch *call, cudaStream_t stream) {
 static __device__ void add_to_row(const rk_lookup_launch &call, int64_t row, int64_t i,
                                   int64_t column) {
     const int64_t width = call.lookup.width;
-    store(call.table, call.dtype, row * width + column,
-          load(call.table, call.dtype, row * width + column) +
-              load(call.rows, call.dtype, i * width + column));
+    store(call.table, call.table_dtype, row * width + column,
+          load(call.table, call.table_dtype, row * width + column) +
+              load(call.rows, call.rows_dtype, i * width + column));
 }
 
 static __global__ void put_in_own_tables(rk_lookup_launch call) {

@@ -93,7 +93,7 @@ static void a_broken_file_gets_its_cause_and_place(void **state) {
         {"{\"w\":{},\"w\":{}}", 0, "duplicate"},
         {"{\"w\":3}", 0, "tensor 'w': needs a dtype, a shape and two data_offsets"},
         {"{" ENTRY("w", "F32", "[1]", "[0,4,8]") "}", 4, "tensor 'w': needs a dtype"},
-        {"{" ENTRY("w", "F16", "[1]", "[0,2]") "}", 2, "tensor 'w': its dtype is F16"},
+        {"{" ENTRY("w", "I16", "[1]", "[0,2]") "}", 2, "tensor 'w': its dtype is I16"},
         {"{" ENTRY("w", "F32", "[-1]", "[0,4]") "}", 4, "tensor 'w': its shape"},
         {"{" ENTRY("w", "F32", "[1.5]", "[0,4]") "}", 4, "tensor 'w': its shape"},
         {"{" ENTRY("w", "F32", "[1,1,1,1,1,1,1]", "[0,4]") "}", 4, "tensor 'w': its shape"},

@@ -3,6 +3,7 @@
 
 #include <cublas_v2.h>
 
+#include "runtime/device/half.h"
 #include "runtime/tests/stand-in/arena.h"
 #include "runtime/tests/stand-in/handle.h"
 #include "runtime/tests/stand-in/process.h"
@@ -30,6 +31,7 @@ typedef struct {
     double alpha, beta;
     int batches, gpu;
     size_t element_bytes;
+    rk_half_format format; // of two-byte elements
     bool pedantic;
 } product;
 
@@ -73,13 +75,29 @@ static double double_input(const product *p, double value) {
 DEFINE_ELEMENT(float)
 DEFINE_ELEMENT(double)
 
+static float half_at(const product *p, const matrices *x, int batch, int row, int column) {
+    return (float)rk_half_value(p->format,
+                                ((const uint16_t *)x->start)[index_of(x, batch, row, column)]);
+}
+
+static void half_element(const product *p, int batch, int row, int column) {
+    float sum = 0;
+    for (int i = p->alpha == 0 ? 0 : p->a.columns; i-- > 0;)
+        sum += half_at(p, &p->a, batch, row, i) * half_at(p, &p->b, batch, i, column);
+    float kept = p->beta == 0 ? 0 : (float)p->beta * half_at(p, &p->c, batch, row, column);
+    ((uint16_t *)p->c.start)[index_of(&p->c, batch, row, column)] =
+        rk_round_to_half(p->format, (float)p->alpha * sum + kept);
+}
+
 static bool run_product(rk_work *work) {
     const product *p = (product *)work;
     rk_arena_open(p->gpu);
     for (int batch = 0; batch < p->batches; batch++)
         for (int column = 0; column < p->c.columns; column++)
             for (int row = 0; row < p->c.rows; row++)
-                if (p->element_bytes == sizeof(float))
+                if (p->element_bytes == sizeof(uint16_t))
+                    half_element(p, batch, row, column);
+                else if (p->element_bytes == sizeof(float))
                     float_element(p, batch, row, column);
                 else
                     double_element(p, batch, row, column);
@@ -170,6 +188,31 @@ static cublasStatus_t multiply(cublasHandle_t handle, product what) {
 DEFINE_GEMM(cublasSgemmStridedBatched, float)
 DEFINE_GEMM(cublasDgemmStridedBatched, double)
 
+cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t op_a,
+                                          cublasOperation_t op_b, int m, int n, int k,
+                                          const void *alpha, const void *a, cudaDataType_t type_a,
+                                          int lda, long long stride_a, const void *b,
+                                          cudaDataType_t type_b, int ldb, long long stride_b,
+                                          const void *beta, void *c, cudaDataType_t type_c, int ldc,
+                                          long long stride_c, int batches,
+                                          cublasComputeType_t compute, cublasGemmAlgo_t algorithm) {
+    if (!alpha || !beta)
+        return CUBLAS_STATUS_INVALID_VALUE;
+    if ((type_c != CUDA_R_16F && type_c != CUDA_R_16BF) || type_a != type_c || type_b != type_c ||
+        compute != CUBLAS_COMPUTE_32F || algorithm != CUBLAS_GEMM_DEFAULT)
+        rk_violation(
+            "cublasGemmStridedBatchedEx is modelled only for one 16-bit type, summed in float32");
+    return multiply(handle,
+                    (product){.a = {a, op_a, m, k, lda, stride_a},
+                              .b = {b, op_b, k, n, ldb, stride_b},
+                              .c = {c, CUBLAS_OP_N, m, n, ldc, stride_c},
+                              .alpha = *(const float *)alpha,
+                              .beta = *(const float *)beta,
+                              .batches = batches,
+                              .element_bytes = sizeof(uint16_t),
+                              .format = type_c == CUDA_R_16F ? RK_F16_FRACTION : RK_BF16_FRACTION});
+}
+
 cublasStatus_t cublasCreate(cublasHandle_t *handle) {
     if (!handle)
         return CUBLAS_STATUS_INVALID_VALUE;
@@ -201,6 +244,7 @@ cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
     cublasStatus_t status = check(handle);
     if (status)
         return status;
+    mode &= ~CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION; // there is none to disallow
     if (mode != CUBLAS_DEFAULT_MATH && mode != CUBLAS_PEDANTIC_MATH)
         return CUBLAS_STATUS_INVALID_VALUE;
     handle->pedantic = mode == CUBLAS_PEDANTIC_MATH;

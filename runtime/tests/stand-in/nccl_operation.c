@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "runtime/device/half.h"
 #include "runtime/tests/stand-in/arena.h"
 #include "runtime/tests/stand-in/process.h"
 #include "runtime/tests/stand-in/report.h"
@@ -21,6 +22,8 @@ const char *rk_nccl_name(rk_nccl_kind kind) {
 }
 
 size_t rk_nccl_element_bytes(ncclDataType_t dtype) {
+    if (dtype == ncclFloat16 || dtype == ncclBfloat16)
+        return 2;
     if (dtype == ncclInt32 || dtype == ncclFloat32)
         return 4;
     return dtype == ncclInt64 || dtype == ncclFloat64 ? 8 : 0;
@@ -81,10 +84,26 @@ bool rk_nccl_is_awaited(const rk_nccl_operation *operation) {
     return false;
 }
 
-// As in a ring, the order of the ranks depends on the element's position. Integers wrap. Of a NaN
-// and a number, the maximum and the minimum are the number.
-#define DEFINE_REDUCTION(type, sum_type, larger, smaller)                                          \
-    static void reduce_##type(const rk_nccl_operation *o, size_t first) {                          \
+// Sums wrap.
+static int64_t combine_integers(ncclRedOp_t op, int64_t a, int64_t b) {
+    if (op == ncclSum)
+        return (int64_t)((uint64_t)a + (uint64_t)b);
+    return (a > b) == (op == ncclMax) ? a : b;
+}
+
+// Of a NaN and a number, the maximum and the minimum are the number.
+static double combine_reals(ncclRedOp_t op, double a, double b) {
+    return op == ncclSum ? a + b : op == ncclMax ? fmax(a, b) : fmin(a, b);
+}
+
+static uint16_t combine_halves(ncclRedOp_t op, rk_half_format format, uint16_t a, uint16_t b) {
+    return rk_round_to_half(format,
+                            combine_reals(op, rk_half_value(format, a), rk_half_value(format, b)));
+}
+
+// As in a ring, the order of the ranks depends on the element's position, and every hop rounds.
+#define DEFINE_REDUCTION(name, type, combine)                                                      \
+    static void reduce_##name(const rk_nccl_operation *o, size_t first) {                          \
         int size = o->comm->size;                                                                  \
         for (size_t i = first; i < first + o->terms.count; i++) {                                  \
             int rank = size - 1 - (int)(i % (size_t)size);                                         \
@@ -92,26 +111,22 @@ bool rk_nccl_is_awaited(const rk_nccl_operation *operation) {
             for (int taken = 1; taken < size; taken++) {                                           \
                 rank = (rank ? rank : size) - 1;                                                   \
                 type value = ((const type *)data_of(o, rank))[i];                                  \
-                total = o->terms.op == ncclSum   ? (type)((sum_type)total + (sum_type)value)       \
-                        : o->terms.op == ncclMax ? larger(total, value)                            \
-                                                 : smaller(total, value);                          \
+                total = (type)(combine);                                                           \
             }                                                                                      \
             ((type *)o->to)[i - first] = total;                                                    \
         }                                                                                          \
     }
-#define LARGER(a, b) ((a) > (b) ? (a) : (b))
-#define SMALLER(a, b) ((a) < (b) ? (a) : (b))
-DEFINE_REDUCTION(int32_t, uint32_t, LARGER, SMALLER)
-DEFINE_REDUCTION(int64_t, uint64_t, LARGER, SMALLER)
-DEFINE_REDUCTION(float, float, fmaxf, fminf)
-DEFINE_REDUCTION(double, double, fmax, fmin)
+DEFINE_REDUCTION(int32, int32_t, combine_integers(o->terms.op, total, value))
+DEFINE_REDUCTION(int64, int64_t, combine_integers(o->terms.op, total, value))
+DEFINE_REDUCTION(float, float, combine_reals(o->terms.op, total, value))
+DEFINE_REDUCTION(double, double, combine_reals(o->terms.op, total, value))
+DEFINE_REDUCTION(bf16, uint16_t, combine_halves(o->terms.op, RK_BF16_FRACTION, total, value))
+DEFINE_REDUCTION(f16, uint16_t, combine_halves(o->terms.op, RK_F16_FRACTION, total, value))
 
 static void reduce(const rk_nccl_operation *o, size_t first) {
     static void (*const by_dtype[])(const rk_nccl_operation *, size_t) = {
-        [ncclInt32] = reduce_int32_t,
-        [ncclInt64] = reduce_int64_t,
-        [ncclFloat32] = reduce_float,
-        [ncclFloat64] = reduce_double,
+        [ncclInt32] = reduce_int32,    [ncclInt64] = reduce_int64,   [ncclFloat32] = reduce_float,
+        [ncclFloat64] = reduce_double, [ncclBfloat16] = reduce_bf16, [ncclFloat16] = reduce_f16,
     };
     by_dtype[o->terms.dtype](o, first);
 }
