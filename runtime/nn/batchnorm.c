@@ -54,7 +54,7 @@ rk_status rk_batchnorm_track(rk_context *ctx, rk_module *self, const rk_tensor *
 
 static rk_tensor *spread_out(rk_context *ctx, const rk_module *self, const char *name,
                              rk_shape per_channel) {
-    return rk_reshape(ctx, rk_tensor_of(ctx, self, name), per_channel);
+    return rk_reshape(ctx, rk_upcast(ctx, rk_tensor_of(ctx, self, name)), per_channel);
 }
 
 rk_tensor *rk_batchnorm_affine(rk_context *ctx, rk_module *self, rk_tensor *normal,
@@ -86,16 +86,17 @@ rk_tensor *rk_batchnorm_forward(rk_context *ctx, rk_module *self, rk_tensor *x) 
     if (!rk_batchnorm_channels(ctx, self, x, &per_channel))
         return NULL;
     bool from_batch = self->training || options->untracked;
-    rk_tensor *mean = from_batch ? rk_mean_to(ctx, x, per_channel)
+    rk_tensor *wide = rk_upcast(ctx, x);
+    rk_tensor *mean = from_batch ? rk_mean_to(ctx, wide, per_channel)
                                  : spread_out(ctx, self, "running_mean", per_channel);
-    rk_tensor *centered = rk_sub(ctx, x, mean);
+    rk_tensor *centered = rk_sub(ctx, wide, mean);
     rk_tensor *variance = from_batch ? rk_mean_to(ctx, rk_mul(ctx, centered, centered), per_channel)
                                      : spread_out(ctx, self, "running_var", per_channel);
     int64_t count = rk_count(x) / options->features;
     if (from_batch && rk_batchnorm_can_track(ctx, count))
         rk_batchnorm_track(ctx, self, mean, variance, (double)count / (double)(count - 1));
     rk_tensor *normal = rk_mul(ctx, centered, rk_rsqrt(ctx, variance, options->epsilon));
-    rk_tensor *y = rk_batchnorm_affine(ctx, self, normal, per_channel);
+    rk_tensor *y = rk_cast(ctx, rk_batchnorm_affine(ctx, self, normal, per_channel), x->dtype);
     return options->untracked ? y : save_running_statistics(ctx, self, y);
 }
 

@@ -1,4 +1,5 @@
-// Batch normalisation of axis 1, over all the other axes.
+// Batch normalisation of axis 1, over all the other axes. Half precision is normalised in float32,
+// which the running statistics stay in.
 #pragma once
 
 #include "runtime/nn/module.h"
@@ -39,6 +40,6 @@ bool rk_batchnorm_can_track(rk_context *ctx, int64_t count);
 rk_status rk_batchnorm_track(rk_context *ctx, rk_module *self, const rk_tensor *mean,
                              const rk_tensor *variance, double factor);
 
-// Applies the layer's weight and bias.
+// Applies the layer's weight and bias, in at least float32.
 rk_tensor *rk_batchnorm_affine(rk_context *ctx, rk_module *self, rk_tensor *normal,
                                rk_shape per_channel);

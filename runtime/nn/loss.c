@@ -19,7 +19,11 @@ rk_tensor *rk_loss_sum(rk_context *ctx, rk_loss loss, rk_tensor *output, rk_tens
     if (!rk_together(ctx, output, targets, name))
         return NULL;
     rk_scope scope = rk_scope_open(ctx);
-    rk_tensor *terms = (loss == RK_MSE ? squared_errors : surprisals)(ctx, output, targets);
+    output = rk_upcast(ctx, output);
+    targets = rk_upcast(ctx, targets);
+    rk_tensor *terms = rk_failed(ctx)
+                           ? NULL
+                           : (loss == RK_MSE ? squared_errors : surprisals)(ctx, output, targets);
     rk_tensor *sum = rk_sum_to(ctx, terms, RK_SCALAR);
     if (!sum)
         rk_error_prefix(&ctx->error, "in %s", name);

@@ -9,7 +9,7 @@ typedef enum {
     RK_CROSS_ENTROPY, // classes on the output's last axis; i64 targets, or RK_IGNORED_INDEX
 } rk_loss;
 
-// A differentiable scalar.
+// A differentiable scalar. Half precision, in the output or the targets, is taken to float32 first.
 rk_tensor *rk_loss_sum(rk_context *ctx, rk_loss loss, rk_tensor *output, rk_tensor *targets);
 
 // How many targets count: an i64 scalar, on their device.

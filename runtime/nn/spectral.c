@@ -12,7 +12,8 @@ static rk_tensor *unit_vector(rk_context *ctx, rk_tensor *x) {
 }
 
 rk_singular_vectors rk_power_iteration(rk_context *ctx, const rk_module *layer) {
-    rk_tensor *weight = rk_detach(ctx, rk_tensor_of(ctx, layer, "weight")); // [out, in]
+    rk_tensor *weight =
+        rk_upcast(ctx, rk_detach(ctx, rk_tensor_of(ctx, layer, "weight"))); // [out, in]
     rk_tensor *u = rk_tensor_of(ctx, layer, "weight_u");
     rk_tensor *v =
         unit_vector(ctx, rk_matmul(ctx, rk_reshape(ctx, u, RK_SHAPE(1, rk_count(u))), weight));
@@ -21,10 +22,13 @@ rk_singular_vectors rk_power_iteration(rk_context *ctx, const rk_module *layer) 
 
 rk_tensor *rk_apply_spectral(rk_context *ctx, const rk_module *layer, rk_singular_vectors vectors,
                              rk_tensor *x) {
-    rk_tensor *weight = rk_tensor_of(ctx, layer, "weight");
+    if (!rk_given(ctx, x, "spectral_linear"))
+        return NULL;
+    rk_tensor *weight = rk_upcast(ctx, rk_tensor_of(ctx, layer, "weight"));
     rk_tensor *image = rk_apply_linear(ctx, vectors.v, weight, NULL);
     rk_tensor *singular_value = rk_sum_to(ctx, rk_mul(ctx, vectors.u, image), RK_SCALAR);
-    return rk_apply_linear(ctx, x, rk_mul(ctx, weight, inverse_length(ctx, singular_value)),
+    rk_tensor *normal = rk_mul(ctx, weight, inverse_length(ctx, singular_value));
+    return rk_apply_linear(ctx, x, rk_cast(ctx, normal, x->dtype),
                            rk_tensor_of(ctx, layer, "bias"));
 }
 

@@ -50,11 +50,12 @@ static rk_tensor *dropout_forward(rk_context *ctx, rk_module *self, rk_tensor *x
         return x;
     uint64_t row_length = rk_shape_count(rk_shape_of_row(x->shape));
     rk_rng by_sample = {.key = self->key, .counter = ctx->first_sample * row_length};
-    rk_tensor *mask = rk_uniform(ctx, x->device, x->dtype, x->shape,
+    rk_dtype wide = rk_dtype_is_half(x->dtype) ? RK_F32 : x->dtype; // so the mask is float32's
+    rk_tensor *mask = rk_uniform(ctx, x->device, wide, x->shape,
                                  self->generator ? self->generator : &by_sample, 0, 1);
     double gain = probability < 1 ? 1 / (1 - probability) : 0;
     rk_map_into(ctx, mask, RK_AT_LEAST, (rk_operands){.a = mask, .p = probability, .q = gain});
-    return rk_mul(ctx, x, mask);
+    return rk_cast(ctx, rk_mul(ctx, rk_upcast(ctx, x), mask), x->dtype);
 }
 
 rk_module *rk_dropout(rk_context *ctx, double probability) {

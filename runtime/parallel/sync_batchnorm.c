@@ -123,6 +123,10 @@ static rk_tensor *sync_forward(rk_context *ctx, rk_module *self, rk_tensor *x) {
     rk_shape per_channel;
     if (!rk_batchnorm_channels(ctx, self, x, &per_channel))
         return NULL;
+    const rk_dtype dtype = x->dtype;
+    x = rk_upcast(ctx, x);
+    if (!x)
+        return NULL;
 
     rk_tensor *own = layer->steps.summarize(ctx, x, per_channel);
     rk_tensor *summaries =
@@ -143,7 +147,7 @@ static rk_tensor *sync_forward(rk_context *ctx, rk_module *self, rk_tensor *x) {
                                       RK_INPUTS(x),
                                       RK_SETTINGS(*layer)});
     // The weight's and bias's gradients stay local: DDP averages them with all the others.
-    return rk_batchnorm_affine(ctx, self, normal, per_channel);
+    return rk_cast(ctx, rk_batchnorm_affine(ctx, self, normal, per_channel), dtype);
 }
 
 static bool is_synchronized(const rk_module *module) {
