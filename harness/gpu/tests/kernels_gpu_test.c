@@ -6,6 +6,8 @@
 
 enum { GUARD = 300, GUARD_VALUE = 77 };
 
+static const rk_dtype floating[] = {RK_F32, RK_F64, RK_BF16, RK_F16};
+
 // A result on the CPU, and room for it on the GPU between two guards that must stay as they are.
 typedef struct {
     rk_tensor *cpu, *gpu, *guarded;
@@ -191,14 +193,14 @@ GPU_TEST(a_reduction_repeats_its_bits_and_keeps_a_nan) {
 // 8,192 times as large.
 GPU_TEST(matrix_products_in_every_form_have_full_precision) {
     rk_rng rng = rk_rng_for(0, "products");
-    for (int round = 0; round < 48 && !rk_failed(ctx); round++) {
+    for (int round = 0; round < 80 && !rk_failed(ctx); round++) {
         rk_product product = {1 + rk_rng_below(&rng, 3),
                               1 + rk_rng_below(&rng, 70),
                               1 + rk_rng_below(&rng, 70),
-                              round < 8 ? 0 : 1 + rk_rng_below(&rng, 16),
+                              round < 16 ? 0 : 1 + rk_rng_below(&rng, 16),
                               round & 1,
                               round & 2};
-        rk_dtype dtype = round & 4 ? RK_F64 : RK_F32;
+        rk_dtype dtype = floating[round / 4 % RK_LENGTH(floating)];
         rk_tensor *a =
             random_values(ctx, dtype, RK_SHAPE(product.batches, product.m, product.k), &rng);
         rk_tensor *b =
@@ -213,7 +215,10 @@ GPU_TEST(matrix_products_in_every_form_have_full_precision) {
                 ctx, device,
                 device->kernels->matmul(device, &views[0], &views[1], &views[2], &product));
         }
-        expect_results(ctx, "matmul", out, (double)product.k, 16 * (double)product.k);
+        if (rk_dtype_is_half(dtype)) // summed in float32, and rounded once
+            expect_results(ctx, "matmul", out, 1, 1);
+        else
+            expect_results(ctx, "matmul", out, (double)product.k, 16 * (double)product.k);
     }
 }
 
@@ -269,7 +274,8 @@ GPU_TEST(patches_and_their_gradients_are_the_cpus) {
             images.extent[2 + side] = 4 + rk_rng_below(&rng, 8);
         }
         check_both_ways(ctx, "unfold",
-                        random_values(ctx, round % 2 ? RK_F32 : RK_F64, images, &rng), how, unfold);
+                        random_values(ctx, floating[round % RK_LENGTH(floating)], images, &rng),
+                        how, unfold);
     }
 }
 
@@ -278,7 +284,7 @@ GPU_TEST(look_ups_and_their_gradients_are_the_cpus) {
     for (int round = 0; round < 12; round++) {
         int64_t count = round == 0 ? 0 : 1 + rk_rng_below(&rng, 600);
         int64_t range = 1 + rk_rng_below(&rng, 150);
-        rk_dtype dtype = round % 2 ? RK_F32 : RK_F64;
+        rk_dtype dtype = floating[round % RK_LENGTH(floating)];
         indexing how = {
             .indices = rk_uniform(ctx, ctx->host, RK_I64, RK_SHAPE(count), &rng, 0, (double)range)};
         check_both_ways(ctx, "take_rows",
