@@ -1,5 +1,6 @@
 #include "harness/case/scenario.h"
 
+#include "harness/case/autocast.h"
 #include "harness/case/data.h"
 #include "runtime/nn/state.h"
 #include "runtime/train/masters.h"
@@ -69,6 +70,14 @@ void rk_play_variant(rk_context *ctx, void *play) {
 
 void rk_play_reference(rk_context *ctx, void *play) {
     rk_scenario scenario = set_up(ctx, play);
+    perform(ctx, &scenario, scenario.reference);
+}
+
+void rk_play_reference_in_dtype(rk_context *ctx, void *play) {
+    rk_scenario scenario = set_up(ctx, play);
+    rk_module *model = scenario.recipe.graph ? scenario.recipe.graph->root : scenario.recipe.model;
+    if (model && rk_dtype_is_half(scenario.topology->dtype))
+        rk_autocast(ctx, model, scenario.topology->dtype);
     perform(ctx, &scenario, scenario.reference);
 }
 

@@ -17,3 +17,6 @@ typedef struct {
 // A job's main functions; `play` is an rk_play. The second ignores the variant.
 void rk_play_variant(rk_context *ctx, void *play);
 void rk_play_reference(rk_context *ctx, void *play);
+
+// The reference again, with its model's forward and backward in the topology's dtype.
+void rk_play_reference_in_dtype(rk_context *ctx, void *play);

@@ -1,6 +1,4 @@
 // Putting a trainer together for a topology.
-#include <string.h>
-
 #include "runtime/nn/sequential.h"
 #include "runtime/nn/state.h"
 #include "runtime/train/masters.h"
@@ -119,7 +117,7 @@ static void prepare_updates(rk_context *ctx, rk_trainer *trainer) {
     trainer->optimizer = rk_optimizer_new(ctx, trainer->masters, recipe->optimizer);
     rk_set_learning_rate(trainer->optimizer,
                          recipe->optimizer.learning_rate * rk_rate_factor(&recipe->rate, 0));
-    trainer->scales_loss = !strcmp(rk_dtype_name(topology->dtype), "f16");
+    trainer->scales_loss = topology->dtype == RK_F16;
     trainer->scaler.scale = recipe->scaling.initial_scale;
     trainer->loss = rk_full(ctx, ctx->device, RK_F64, RK_SCALAR, 0);
     if (topology->auto_accum)
