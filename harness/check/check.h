@@ -13,6 +13,7 @@ typedef struct {
     // under rounding noise, which is what sets the tolerances.
     rk_job_record reference;
     rk_job_record noisy[RK_NOISY_RUNS];
+    rk_dtype dtype; // that the job and the noisy runs compute in; the reference keeps to float32
 } rk_evidence;
 
 void rk_evidence_close(rk_evidence *evidence);
@@ -20,7 +21,8 @@ void rk_evidence_close(rk_evidence *evidence);
 typedef struct {
     rk_finding finding; // the cause, and none of its echoes
     int compared;       // observations held against the reference
-    int unchecked;      // others, whose rounding noise would hide an error of 0.1%
+    int unchecked;      // others, whose rounding noise would hide an error of `resolution`
+    double resolution;  // a share of a tensor's largest element
     rk_label first_unchecked;
     double worst_ratio; // the largest error over tolerance
 } rk_examination;

@@ -103,22 +103,29 @@ static void check_copies(observation_run run, rk_finding *finding) {
     }
 }
 
-static bool is_part_of(const rk_tensor_event *part, const rk_tensor_event *whole) {
+// What is float32 in the reference may be in the dtype that the job computes in.
+static bool is_part_of(const rk_tensor_event *part, const rk_tensor_event *whole,
+                       rk_dtype job_dtype) {
+    if (part->absent || whole->absent)
+        return part->absent == whole->absent;
+    if (part->dtype != whole->dtype && (part->dtype != job_dtype || whole->dtype != RK_F32))
+        return false;
     if (part->first_row == RK_WHOLE_TENSOR)
-        return have_one_form(part, whole);
-    return !whole->absent && part->dtype == whole->dtype && part->shape.axes == whole->shape.axes &&
+        return rk_shape_equal(part->shape, whole->shape);
+    return part->shape.axes == whole->shape.axes &&
            rk_shape_equal(rk_shape_of_row(part->shape), rk_shape_of_row(whole->shape)) &&
            part->first_row >= 0 &&
            part->first_row <= whole->shape.extent[0] - part->shape.extent[0];
 }
 
 static void compare_with_reference(const rk_observation *seen, const rk_observation *wanted,
-                                   rk_tolerance tolerance, rk_examination *result) {
+                                   rk_dtype job_dtype, rk_tolerance tolerance,
+                                   rk_examination *result) {
     rk_finding *finding = &result->finding;
     result->compared += !tolerance.too_wide;
     if (tolerance.too_wide && result->unchecked++ == 0)
         result->first_unchecked = rk_label_of("%s", wanted->about->name);
-    if (!is_part_of(seen->about, wanted->about)) {
+    if (!is_part_of(seen->about, wanted->about, job_dtype)) {
         if (!claim(finding, RK_REFERENCE_DIVERGENCE, seen))
             return;
         rk_finding_add_rank(finding, seen->rank);
@@ -128,6 +135,8 @@ static void compare_with_reference(const rk_observation *seen, const rk_observat
     }
     if (seen->about->absent)
         return;
+    if (seen->about->dtype != wanted->about->dtype) // it was rounded to be stored
+        tolerance.limit += tolerance.largest * rk_dtype_epsilon(seen->about->dtype);
     int64_t first_row = seen->about->first_row == RK_WHOLE_TENSOR ? 0 : seen->about->first_row;
     int64_t first = first_row * rk_shape_count(rk_shape_of_row(seen->about->shape));
     rk_distance distance = rk_distance_between(seen, wanted, first);
@@ -179,7 +188,7 @@ static rk_status check_against_reference(const rk_evidence *evidence, observatio
         if (!evidence->job.is_foreign) // whose ranks may have come by the same values apart
             check_copies(run, &result->finding);
         for (const rk_observation *seen = run.first; seen < run.end; seen++) {
-            compare_with_reference(seen, wanted, tolerance, result);
+            compare_with_reference(seen, wanted, evidence->dtype, tolerance, result);
             checked[seen - sorted.first] = true;
         }
         if (!covers(run, wanted->about) && all_ranks_got_past(&evidence->job, wanted->step) &&
@@ -223,6 +232,7 @@ rk_status rk_check_tensors(const rk_evidence *evidence, rk_examination *result, 
     rk_observation *observations = calloc(count + 1, sizeof *observations);
     bool *checked = calloc(count + 1, sizeof *checked);
     rk_status status = RK_OK;
+    result->resolution = rk_resolution_of(evidence->dtype);
     if (observations && checked) {
         for (size_t i = 0; i < count; i++)
             observations[i] = evidence->job.observations.items[i];

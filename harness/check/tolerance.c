@@ -11,6 +11,14 @@
 // below a sixteenth of a correct run's error about once in a million.
 #define SAMPLING_MARGIN 16
 
+// Half precision has no room for that. What margin it lacks comes from the nudge itself, which is
+// about five times a typical rounding.
+#define HALF_SAMPLING_MARGIN 4
+
+double rk_resolution_of(rk_dtype dtype) {
+    return rk_dtype_is_half(dtype) ? 32 * rk_dtype_epsilon(dtype) : 1e-3;
+}
+
 static double element_of(const rk_observation *observation, int64_t index) {
     return rk_dtype_load(observation->about->dtype, observation->values, index);
 }
@@ -48,7 +56,7 @@ rk_status rk_tolerance_of(const rk_evidence *evidence, int index, rk_tolerance *
     for (int64_t i = 0, count = rk_shape_count(about->shape); i < count; i++)
         largest =
             isnan(element_of(exact, i)) ? INFINITY : fmax(largest, fabs(element_of(exact, i)));
-    double noise = largest * rk_dtype_epsilon(about->dtype);
+    double noise = 0;
     for (int run = 0; run < RK_NOISY_RUNS && evidence->noisy[run].world_size > 0; run++) {
         const rk_observation *twin = twin_in(&evidence->noisy[run], exact, index);
         if (!twin)
@@ -57,10 +65,13 @@ rk_status rk_tolerance_of(const rk_evidence *evidence, int index, rk_tolerance *
                                 about->name, exact->step);
         noise = fmax(noise, rk_distance_between(twin, exact, 0).size);
     }
-    if (isinf(noise))
+    if (isinf(noise) || isinf(largest))
         return rk_error_set(error, RK_INVALID, "the reference's %s is not finite in step %d",
                             about->name, exact->step);
-    tolerance->limit = SAMPLING_MARGIN * noise;
-    tolerance->too_wide = tolerance->limit > 1e-3 * largest;
+    double margin = rk_dtype_is_half(evidence->dtype) ? HALF_SAMPLING_MARGIN : SAMPLING_MARGIN;
+    tolerance->limit =
+        fmax(margin * noise, SAMPLING_MARGIN * largest * rk_dtype_epsilon(about->dtype));
+    tolerance->largest = largest;
+    tolerance->too_wide = tolerance->limit > rk_resolution_of(evidence->dtype) * largest;
     return RK_OK;
 }

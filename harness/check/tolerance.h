@@ -13,10 +13,14 @@ rk_distance rk_distance_between(const rk_observation *a, const rk_observation *b
 
 typedef struct {
     double limit;
-    // An error of 0.1% would pass. Exceeding the limit is still a finding, but meeting it shows
-    // little.
+    double largest; // magnitude among the reference's elements
+    // An error above the dtype's resolution would pass. Exceeding the limit is still a finding, but
+    // meeting it shows little.
     bool too_wide;
 } rk_tolerance;
+
+// The error, as a share of a tensor's largest element, that a check must be able to see to count.
+double rk_resolution_of(rk_dtype dtype);
 
 // The tolerance of the reference's observation `index`. Fails if the reference is not finite, or
 // if a noisy run did not observe the same tensors.

@@ -184,8 +184,9 @@ static void print_agreement(const rk_terminal *terminal, const rk_examination *e
                    100 * examination->worst_ratio);
     if (examination->unchecked > 0)
         rk_text_append(text, sizeof text,
-                       " In %d more, from %s on, rounding noise would hide an error of 0.1%%.",
-                       examination->unchecked, examination->first_unchecked.text);
+                       " In %d more, from %s on, rounding noise would hide an error of %.2g%%.",
+                       examination->unchecked, examination->first_unchecked.text,
+                       100 * examination->resolution);
     rk_print_paragraph(terminal, "", INDENT, text);
 }
 

@@ -11,6 +11,7 @@ static bool play_references(rk_play play, rk_journal *journal) {
     rk_job job = {.main = rk_play_reference, .user = &play, .world_size = 1};
     if (!rk_run_pass(&platform, job, journal, REFERENCE_PASS, RK_ALL_EVENTS))
         return false;
+    job.main = rk_play_reference_in_dtype;
     for (int i = 0; i < RK_NOISY_RUNS; i++) {
         rk_rounding_noise noise = {
             .rng = rk_rng_for(play.seed, rk_label_of("noise %d", i / 2).text),
@@ -81,7 +82,7 @@ static rk_status read_evidence(rk_cell cell, const rk_task_end *end, rk_evidence
 void rk_assess_cell(rk_cell cell, const rk_task_end *end, rk_evidence *evidence,
                     rk_outcome *outcome) {
     double start = rk_now();
-    *evidence = (rk_evidence){0};
+    *evidence = (rk_evidence){.dtype = cell.pairing->topology.dtype};
     *outcome = (rk_outcome){0};
     rk_error error;
     if (read_evidence(cell, end, evidence, &error) == RK_OK)

@@ -38,7 +38,8 @@ static rk_status nudge(rk_device *device, const rk_view *result, rk_status statu
 
 static rk_status map(rk_device *device, const rk_map_call *call) {
     rk_status status = rk_cpu_kernels.map(device, call);
-    bool exact = call->formula == RK_COPY || call->formula == RK_FILL;
+    bool narrows = rk_dtype_is_half(call->out.dtype) && call->in[0].dtype != call->out.dtype;
+    bool exact = (call->formula == RK_COPY && !narrows) || call->formula == RK_FILL;
     return exact ? status : nudge(device, &call->out, status);
 }
 
