@@ -83,6 +83,10 @@ static rk_module *attention(layer_source layer) {
                         rk_yaml_boolean(layer.yaml, option(layer, "causal"), false));
 }
 
+static rk_module *gated_mlp(layer_source layer) {
+    return rk_gated_mlp(layer.ctx, size(layer, "dim"), size(layer, "hidden"), has_bias(layer));
+}
+
 static rk_module *dropout(layer_source layer) {
     return rk_dropout(layer.ctx, rk_yaml_real(layer.yaml, option(layer, "p"), 0, 1, 0.5));
 }
@@ -103,6 +107,7 @@ static const struct {
     {"embedding", {"type", "count", "dim"}, .read = embedding},
     {"axial_position", {"type", "rows", "columns", "dim"}, .read = axial_position},
     {"attention", {"type", "dim", "heads", "causal"}, .read = attention},
+    {"gated_mlp", {"type", "dim", "hidden", "bias"}, .read = gated_mlp},
     {"dropout", {"type", "p"}, .read = dropout},
     {"relu", {"type"}, .make = rk_relu_layer},
     {"gelu", {"type"}, .make = rk_gelu_layer},

@@ -33,7 +33,8 @@ static rk_tensor *attention_forward(rk_context *ctx, rk_module *self, rk_tensor 
 
     rk_tensor *packed = rk_apply_linear(ctx, x, rk_tensor_of(ctx, self, "in_proj_weight"),
                                         rk_tensor_of(ctx, self, "in_proj_bias"));
-    packed = rk_reshape(ctx, packed, RK_SHAPE(batch, length, 3, options->heads, head_dim));
+    int64_t heads = rk_extent(packed, -1) / (3 * head_dim); // those whose weights this rank has
+    packed = rk_reshape(ctx, packed, RK_SHAPE(batch, length, 3, heads, head_dim));
     packed = rk_permute(ctx, packed, (const int[]){2, 0, 3, 1, 4});
     rk_tensor *queries = rk_slice(ctx, packed, 0, 0, 1); // [1, batch, heads, length, head_dim]
     rk_tensor *keys = rk_slice(ctx, packed, 0, 1, 1);
@@ -44,7 +45,8 @@ static rk_tensor *attention_forward(rk_context *ctx, rk_module *self, rk_tensor 
     if (options->causal)
         scores = rk_add(ctx, scores, causal_mask(ctx, scores));
     rk_tensor *mixed = rk_matmul(ctx, rk_softmax(ctx, scores), values);
-    mixed = rk_reshape(ctx, rk_permute(ctx, mixed, (const int[]){0, 1, 3, 2, 4}), x->shape);
+    mixed = rk_reshape(ctx, rk_permute(ctx, mixed, (const int[]){0, 1, 3, 2, 4}),
+                       RK_SHAPE(batch, length, heads * head_dim));
     return rk_call(ctx, rk_child(ctx, self, "out_proj"), mixed);
 }
 
@@ -61,4 +63,9 @@ rk_module *rk_attention(rk_context *ctx, int64_t dim, int heads, bool causal) {
     rk_add_parameter(ctx, module, "in_proj_bias", RK_SHAPE(3 * dim), 0, 0);
     rk_add_child(ctx, module, "out_proj", rk_linear(ctx, dim, dim, true));
     return module;
+}
+
+int rk_attention_heads(const rk_module *module) {
+    return module->forward == attention_forward ? ((const attention_options *)module->state)->heads
+                                                : 0;
 }

@@ -71,3 +71,11 @@ rk_module *rk_embedding(rk_context *ctx, int64_t count, int64_t dim) {
     rk_add_parameter(ctx, module, "weight", RK_SHAPE(count, dim), 0, 1);
     return module;
 }
+
+bool rk_is_linear(const rk_module *module) {
+    return module->forward == linear_forward;
+}
+
+bool rk_is_embedding(const rk_module *module) {
+    return module->forward == embedding_forward;
+}

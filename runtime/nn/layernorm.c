@@ -25,3 +25,7 @@ rk_module *rk_layernorm(rk_context *ctx, int64_t dim, double epsilon) {
     rk_add_parameter(ctx, module, "bias", RK_SHAPE(dim), 0, 0);
     return module;
 }
+
+bool rk_is_layernorm(const rk_module *module) {
+    return module->forward == layernorm_forward;
+}

@@ -21,6 +21,10 @@ rk_module *rk_layernorm(rk_context *ctx, int64_t dim, double epsilon);
 // Multi-head self-attention over [N, length, dim].
 rk_module *rk_attention(rk_context *ctx, int64_t dim, int heads, bool causal);
 
+// [..., dim] to [..., dim]: down(gelu(gate) * up). The child "gate_up" is one linear layer, whose
+// first `hidden` outputs are the gate.
+rk_module *rk_gated_mlp(rk_context *ctx, int64_t dim, int64_t hidden, bool bias);
+
 // Adds to [N, length, dim] the sum of a table of rows and one of columns, kept in the child
 // "weights", a parameter list.
 rk_module *rk_axial_position(rk_context *ctx, int64_t rows, int64_t columns, int64_t dim);
@@ -44,3 +48,14 @@ rk_module *rk_gelu_layer(rk_context *ctx);
 rk_module *rk_tanh_layer(rk_context *ctx);
 rk_module *rk_flatten(rk_context *ctx);   // [N, ...] to [N, the rest]
 rk_module *rk_mean_pool(rk_context *ctx); // [N, C, H, W] to [N, C]
+
+// Telling the layers apart. A module that has been given another forward is none of them.
+
+bool rk_is_linear(const rk_module *module);
+bool rk_is_embedding(const rk_module *module);
+bool rk_is_layernorm(const rk_module *module);
+bool rk_is_gated_mlp(const rk_module *module);
+bool rk_is_axial_position(const rk_module *module);
+bool rk_is_dropout(const rk_module *module);
+bool rk_is_activation(const rk_module *module);  // relu, gelu or tanh
+int rk_attention_heads(const rk_module *module); // 0 if it is not attention

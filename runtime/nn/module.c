@@ -119,13 +119,19 @@ rk_status rk_freeze(rk_context *ctx, rk_module *module) {
     return rk_scope_close(ctx, scope);
 }
 
-static void create_tensor(rk_context *ctx, rk_slot *slot, uint64_t seed) {
+static rk_tensor *initial_values(rk_context *ctx, const rk_slot *slot, uint64_t seed) {
+    if (slot->spread == 0)
+        return rk_full(ctx, ctx->device, slot->dtype, slot->shape, slot->center);
     rk_rng rng = rk_rng_for(seed, rk_slot_path(slot).text);
-    rk_hold(&slot->tensor,
-            slot->spread == 0
-                ? rk_full(ctx, ctx->device, slot->dtype, slot->shape, slot->center)
-                : rk_uniform(ctx, ctx->device, slot->dtype, slot->shape, &rng,
-                             slot->center - slot->spread, slot->center + slot->spread));
+    rk_scope scope = rk_scope_open(ctx);
+    rk_tensor *whole = rk_uniform(ctx, rk_is_cut(slot->cut) ? ctx->host : ctx->device, slot->dtype,
+                                  rk_whole_shape(slot->cut, slot->shape), &rng,
+                                  slot->center - slot->spread, slot->center + slot->spread);
+    return rk_scope_return(ctx, scope, rk_to(ctx, rk_cut_part(ctx, slot->cut, whole), ctx->device));
+}
+
+static void create_tensor(rk_context *ctx, rk_slot *slot, uint64_t seed) {
+    rk_hold(&slot->tensor, initial_values(ctx, slot, seed));
     if (slot->tensor)
         slot->tensor->requires_grad = slot->role == RK_PARAMETER && !slot->frozen;
 }

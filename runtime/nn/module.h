@@ -6,6 +6,7 @@
 #pragma once
 
 #include "runtime/base/random.h"
+#include "runtime/nn/cut.h"
 #include "runtime/tensor/traced.h"
 
 typedef struct rk_module rk_module;
@@ -22,9 +23,12 @@ typedef struct rk_slot {
     char name[RK_NAME_SIZE];
     rk_role role;
     rk_dtype dtype;
-    rk_shape shape;
+    rk_shape shape;        // of this rank's part, if the tensor is cut
     double center, spread; // initial values are uniform within `spread` of `center`
     bool frozen;
+
+    rk_tensor_cut cut;     // among the tensor-parallel ranks
+    bool partial_gradient; // whether each of them computes only a term of its gradient
 
     rk_module *module;
     struct rk_slot *tied_to; // the slot whose tensor this one shares, or NULL
@@ -47,6 +51,7 @@ struct rk_module {
     rk_forward forward;
     rk_around around; // optional
     void *state;      // the kind's own; borrowed, and shared with every replica
+    void *division;   // tensor parallelism's own, if that has taken `forward` over
     bool training;
     bool communicates; // whether forward, in training, talks to other ranks
     uint64_t key;      // for random draws: made from the seed and the module's path
@@ -77,7 +82,8 @@ rk_slot *rk_slot_source(rk_slot *slot);
 // Stops the gradients of every parameter in the tree.
 rk_status rk_freeze(rk_context *ctx, rk_module *module);
 
-// Creates the tree's missing tensors on the rank's first device.
+// Creates the tree's missing tensors on the rank's first device. A cut one is drawn whole on the
+// host, and only its part goes to the device.
 rk_status rk_materialize(rk_context *ctx, rk_module *module, uint64_t seed);
 
 // Running

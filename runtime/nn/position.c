@@ -48,3 +48,7 @@ rk_module *rk_axial_position(rk_context *ctx, int64_t rows, int64_t columns, int
     rk_add_child(ctx, module, "weights", rk_parameter_list(ctx, tables, RK_LENGTH(tables)));
     return module;
 }
+
+bool rk_is_axial_position(const rk_module *module) {
+    return module->forward == axial_forward;
+}

@@ -19,14 +19,15 @@ static bool is_stored_under_any_name(rk_slot_list slots, rk_slot *wanted,
 
 static void load_slot(rk_context *ctx, rk_slot *slot, const rk_stored_tensor *stored) {
     rk_tensor *tensor = rk_slot_source(slot)->tensor;
-    if (!rk_require(ctx, rk_shape_equal(stored->shape, slot->shape), RK_BAD_SHAPE,
+    rk_shape whole = rk_whole_shape(slot->cut, slot->shape);
+    if (!rk_require(ctx, rk_shape_equal(stored->shape, whole), RK_BAD_SHAPE,
                     "the stored tensor '%s' is %s, but the model's is %s", stored->name,
-                    rk_shape_label(stored->shape).text, rk_shape_label(slot->shape).text) ||
+                    rk_shape_label(stored->shape).text, rk_shape_label(whole).text) ||
         !tensor)
         return;
     rk_scope scope = rk_scope_open(ctx);
-    rk_tensor *loaded =
-        rk_tensor_from(ctx, ctx->host, stored->dtype, stored->shape, stored->values);
+    rk_tensor *loaded = rk_cut_part(
+        ctx, slot->cut, rk_tensor_from(ctx, ctx->host, stored->dtype, whole, stored->values));
     rk_copy_into(ctx, tensor,
                  stored->dtype == slot->dtype ? loaded
                                               : rk_expand(ctx, loaded, slot->dtype, slot->shape));

@@ -64,3 +64,14 @@ rk_module *rk_dropout(rk_context *ctx, double probability) {
         return NULL;
     return rk_module_new(ctx, "dropout", dropout_forward, RK_COPY_OF(ctx, probability));
 }
+
+bool rk_is_dropout(const rk_module *module) {
+    return module->forward == dropout_forward;
+}
+
+bool rk_is_activation(const rk_module *module) {
+    if (module->forward != activation_forward)
+        return false;
+    activation function = *(const activation *)module->state;
+    return function == rk_relu || function == rk_gelu || function == rk_tanh;
+}
