@@ -116,8 +116,9 @@ static rk_tensor *forward(rk_context *ctx, const rk_recipe *recipe, rk_batch bat
 }
 
 static rk_tensor *mean_loss(rk_context *ctx, const rk_recipe *recipe, rk_batch batch) {
-    rk_tensor *sum = rk_loss_sum(ctx, recipe->loss, forward(ctx, recipe, batch),
-                                 rk_to(ctx, batch.y, ctx->device));
+    rk_tensor *sum =
+        rk_smoothed_loss_sum(ctx, recipe->loss, recipe->label_smoothing,
+                             forward(ctx, recipe, batch), rk_to(ctx, batch.y, ctx->device));
     double count = rk_item(ctx, rk_loss_count(ctx, recipe->loss, batch.y));
     return rk_scale(ctx, sum, count > 0 ? 1 / count : 0);
 }

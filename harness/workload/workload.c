@@ -56,13 +56,18 @@ static void read_settings(rk_workload *workload, const yaml_node_t *root) {
     rk_recipe *recipe = &workload->recipe;
     *recipe = rk_default_recipe();
     recipe->initial_state = &workload->tensors;
-    rk_yaml_is_mapping(yaml, root, "a workload",
-                       KEYS("model", "loss", "optimizer", "clip_norm", "tensors"));
+    rk_yaml_is_mapping(
+        yaml, root, "a workload",
+        KEYS("model", "loss", "label_smoothing", "optimizer", "clip_norm", "tensors"));
     workload->layers = rk_yaml_required(yaml, root, "model");
     recipe->loss = rk_yaml_choice(yaml, rk_yaml_required(yaml, root, "loss"),
                                   KEYS("mse", "cross_entropy")) == 0
                        ? RK_MSE
                        : RK_CROSS_ENTROPY;
+    rk_yaml_field smoothing = rk_yaml_optional(yaml, root, "label_smoothing");
+    recipe->label_smoothing = rk_yaml_real(yaml, smoothing, 0, 1, 0);
+    if (smoothing.node && recipe->loss != RK_CROSS_ENTROPY)
+        rk_yaml_fail(yaml, smoothing.node, "'label_smoothing' needs the loss cross_entropy");
     recipe->optimizer = read_optimizer(yaml, rk_yaml_required(yaml, root, "optimizer").node);
     rk_yaml_field clip = rk_yaml_optional(yaml, root, "clip_norm");
     recipe->clip_norm = rk_yaml_real(yaml, clip, 0, INFINITY, 0);

@@ -58,13 +58,14 @@ rk_tensor *rk_trainer_evaluate(rk_context *ctx, rk_trainer *trainer, rk_tensor *
 
 static void add_to_score(rk_context *ctx, rk_trainer *trainer, rk_draw draw, rk_tensor *totals) {
     rk_tensor *output = rk_trainer_evaluate(ctx, trainer, draw.rows.x);
-    if (!output)
+    if (!output || trainer->grid.tp->index > 0) // the group's other ranks have the same
         return;
     int64_t rows = trainer->recipe.steps.sampler.rows_to_score(&draw);
     rk_tensor *targets = rk_to(ctx, rk_slice(ctx, draw.rows.y, 0, 0, rows), ctx->device);
     rk_loss loss = trainer->recipe.loss;
     rk_add_in_place(ctx, rk_alias(ctx, totals, 0, RK_SCALAR),
-                    rk_loss_sum(ctx, loss, rk_slice(ctx, output, 0, 0, rows), targets));
+                    rk_smoothed_loss_sum(ctx, loss, trainer->recipe.label_smoothing,
+                                         rk_slice(ctx, output, 0, 0, rows), targets));
     rk_add_in_place(ctx, rk_alias(ctx, totals, 1, RK_SCALAR), rk_loss_count(ctx, loss, targets));
 }
 

@@ -74,12 +74,13 @@ rk_tensor *rk_whole_of(rk_context *ctx, const rk_trainer *trainer, rk_slot *slot
     const rk_zero_entry *entry = shard_of(trainer, slot);
     if (entry)
         part = rk_zero_join(ctx, entry, part);
-    return rk_scope_return(ctx, scope, rk_copy_to(ctx, part, ctx->host));
+    return rk_scope_return(ctx, scope, rk_gather_parts(ctx, trainer->grid.tp, slot->cut, part));
 }
 
 rk_tensor *rk_part_of(rk_context *ctx, const rk_trainer *trainer, rk_slot *slot, rk_tensor *whole) {
     const rk_zero_entry *entry = shard_of(trainer, slot);
-    return entry ? rk_alias(ctx, whole, entry->own.first, RK_SHAPE(entry->own.count)) : whole;
+    rk_tensor *part = rk_cut_part(ctx, slot->cut, whole);
+    return entry ? rk_alias(ctx, part, entry->own.first, RK_SHAPE(entry->own.count)) : part;
 }
 
 rk_status rk_observe_wholes(rk_context *ctx, const rk_trainer *trainer, rk_role role,

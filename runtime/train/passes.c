@@ -2,17 +2,26 @@
 #include "runtime/parallel/pipeline/engine.h"
 #include "runtime/train/trainer.h"
 
-rk_value rk_trainer_forward(rk_context *ctx, rk_trainer *trainer, rk_tensor *x) {
+// What goes straight to the loss may stay cut by classes.
+static rk_value forward(rk_context *ctx, rk_trainer *trainer, rk_tensor *x, bool for_loss) {
+    rk_choose_layouts(trainer->tensor_parallel, x ? x->shape : RK_SCALAR,
+                      for_loss && trainer->recipe.loss == RK_CROSS_ENTROPY);
     if (trainer->recipe.graph)
         return rk_graph_forward(ctx, trainer->recipe.graph, x);
     return rk_tensor_value(rk_replicas_call(ctx, trainer->replicas, rk_to(ctx, x, ctx->device)));
 }
 
+rk_value rk_trainer_forward(rk_context *ctx, rk_trainer *trainer, rk_tensor *x) {
+    return forward(ctx, trainer, x, false);
+}
+
 static rk_tensor *weighted_loss(rk_context *ctx, const rk_passes *passes, rk_tensor *output,
                                 rk_tensor *targets) {
+    const rk_recipe *recipe = &passes->trainer->recipe;
     rk_tensor *sum =
-        rk_loss_sum(ctx, passes->trainer->recipe.loss, output, rk_to(ctx, targets, ctx->device));
-    rk_tensor *loss = passes->trainer->recipe.steps.weigh_loss(ctx, passes, sum, targets);
+        rk_tensor_parallel_loss(ctx, passes->trainer->tensor_parallel, recipe->loss,
+                                recipe->label_smoothing, output, rk_to(ctx, targets, ctx->device));
+    rk_tensor *loss = recipe->steps.weigh_loss(ctx, passes, sum, targets);
     rk_add_in_place(ctx, passes->trainer->loss, loss);
     return passes->trainer->scales_loss ? rk_scale(ctx, loss, passes->trainer->scaler.scale) : loss;
 }
@@ -36,7 +45,7 @@ rk_status rk_run_microbatch(rk_context *ctx, rk_passes *passes, int index, bool 
     rk_scope scope = rk_scope_open(ctx);
     rk_batch piece = rk_batch_piece(ctx, passes->shard, passes->microbatches, index);
     ctx->first_sample = piece.first_sample;
-    rk_value output = rk_trainer_forward(ctx, passes->trainer, piece.x);
+    rk_value output = forward(ctx, passes->trainer, piece.x, true);
     if (output.kind == RK_POINTER)
         return rk_scope_close(ctx, scope);
     rk_tensor *loss = weighted_loss(ctx, passes, output.tensor, piece.y);
@@ -66,7 +75,7 @@ static rk_value describe_microbatch(rk_context *ctx, rk_pipeline *pipeline, int 
     rk_passes *passes = user;
     rk_batch piece = rk_batch_piece(ctx, passes->shard, passes->microbatches, microbatch);
     ctx->first_sample = piece.first_sample;
-    rk_value output = rk_trainer_forward(ctx, passes->trainer, piece.x);
+    rk_value output = forward(ctx, passes->trainer, piece.x, true);
     rk_block loss = {
         .name = "loss",
         .owner = rk_holder_of(pipeline, output),
@@ -118,6 +127,10 @@ rk_status rk_run_on_ring(rk_context *ctx, rk_passes *passes) {
         .before_final_backward = end_no_sync,
         .user = passes,
     };
+    bool has_one_shape = passes->shard.x && !ring.steps.collate;
+    rk_choose_layouts(passes->trainer->tensor_parallel,
+                      has_one_shape ? passes->shard.x->shape : RK_SCALAR,
+                      recipe->loss == RK_CROSS_ENTROPY);
     passes->no_sync = true;
     return rk_run_ring(ctx, recipe->graph, &ring);
 }

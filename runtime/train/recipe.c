@@ -36,6 +36,7 @@ rk_recipe rk_default_recipe(void) {
                 .retry = rk_default_retry_steps,
                 .pipeline = rk_default_pipeline_steps,
                 .ring = rk_default_ring_steps,
+                .tensor = rk_default_tensor_steps,
                 .sync_batchnorm = rk_default_sync_batchnorm_steps,
                 .sampler = rk_default_sampler_steps,
                 .scaler = rk_default_scaler_steps,

@@ -39,6 +39,11 @@ static const char *obstacle(const rk_recipe *recipe, const rk_topology *topology
     bool synchronized = rk_has_sync_batchnorm(recipe->model);
     if (synchronized && topology->dev > 1)
         return "SyncBatchNorm takes one device a rank: use dp instead of dev";
+    if (topology->tp > 1 && topology->dev > 1)
+        return "tensor parallelism takes one device a rank: use dp instead of dev";
+    if (topology->tp > 1 && topology->auto_accum)
+        return "accum=auto cannot retry under tensor parallelism: a rank that ran out of memory "
+               "would leave its group waiting for it; give accum a number";
     if (topology->dev > 1 && has_block_that_runs_its_own_module(recipe->graph))
         return "a block that calls its module itself cannot be replicated over devices";
     if (topology->pp > 1 && !recipe->graph && !rk_is_sequential(recipe->model))
@@ -58,6 +63,10 @@ static const char *obstacle(const rk_recipe *recipe, const rk_topology *topology
 static void build_model(rk_context *ctx, rk_trainer *trainer, uint64_t seed) {
     rk_recipe *recipe = &trainer->recipe;
     const rk_topology *topology = trainer->topology;
+    bool runs_in_order = !recipe->graph || rk_graph_is_chain(recipe->graph);
+    trainer->tensor_parallel =
+        rk_tensor_parallel_new(ctx, runs_in_order ? recipe->model : NULL, trainer->grid.tp,
+                               topology->sp, &recipe->steps.tensor);
     if (topology->pp > 1 && !recipe->graph) {
         int chunks = topology->pp * (topology->schedule == RK_INTERLEAVED ? 2 : 1);
         recipe->graph = rk_graph_of_layers(ctx, recipe->model, topology->pp, chunks);
@@ -101,11 +110,12 @@ static void prepare_reduction(rk_context *ctx, rk_trainer *trainer) {
             rk_ddp_new(ctx, recipe->model, trainer->grid.dp, recipe->ddp, &recipe->steps.ddp);
 }
 
-// Each element of the model counts on one rank of a pipeline.
+// Each element of the model counts on one rank of a pipeline, and of a tensor-parallel group.
 static rk_slot_list counted_masters(rk_context *ctx, const rk_trainer *trainer) {
     rk_slot_list counted = {.items = RK_NEW(ctx, rk_slot *, trainer->masters.count)};
     for (int i = 0; counted.items && i < trainer->masters.count; i++)
-        if (rk_is_first_holder(trainer->ties, i))
+        if (rk_is_first_holder(trainer->ties, i) &&
+            (trainer->grid.tp->index == 0 || rk_is_cut(trainer->parameters.items[i]->cut)))
             counted.items[counted.count++] = trainer->masters.items[i];
     return counted;
 }
@@ -129,6 +139,8 @@ rk_trainer *rk_trainer_new(rk_context *ctx, const rk_recipe *recipe, const rk_to
                            uint64_t seed) {
     rk_trainer *trainer = RK_NEW(ctx, rk_trainer, 1);
     if (!rk_require(ctx, recipe->model || recipe->graph, RK_INVALID, "the recipe has no model") ||
+        !rk_require(ctx, recipe->label_smoothing >= 0 && recipe->label_smoothing <= 1, RK_INVALID,
+                    "the label smoothing %g is not between 0 and 1", recipe->label_smoothing) ||
         !rk_require(ctx,
                     recipe->rate.kind == RK_CONSTANT_RATE ||
                         recipe->rate.updates > recipe->rate.warm_up,

@@ -45,6 +45,7 @@ void rk_trainer_advance_rate(rk_trainer *trainer) {
 static void update(rk_context *ctx, rk_trainer *trainer) {
     const rk_recipe *recipe = &trainer->recipe;
     rk_pass_gradients_to_masters(trainer);
+    rk_sum_partial_gradients(ctx, trainer->grid.tp, trainer->parameters, trainer->masters);
     recipe->steps.sum_ties(ctx, trainer);
     if (trainer->scales_loss && !rk_unscale(ctx, &trainer->scaler, trainer->masters, ctx->world,
                                             recipe->scaling, &recipe->steps.scaler))

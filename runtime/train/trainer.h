@@ -10,6 +10,7 @@
 #include "runtime/parallel/pipeline/ties.h"
 #include "runtime/parallel/retry.h"
 #include "runtime/parallel/sync_batchnorm.h"
+#include "runtime/parallel/tensor/tensor.h"
 #include "runtime/parallel/topology.h"
 #include "runtime/parallel/zero/zero.h"
 #include "runtime/tensor/safetensors.h"
@@ -36,6 +37,7 @@ typedef struct {
     rk_retry_steps retry;
     rk_pipeline_steps pipeline;
     rk_ring_steps ring;
+    rk_tensor_steps tensor;
     rk_sync_batchnorm_steps sync_batchnorm;
     rk_sampler_steps sampler;
     rk_scaler_steps scaler;
@@ -61,6 +63,7 @@ typedef struct {
     rk_module *model; // not yet materialized
     rk_graph *graph;  // instead of `model`, for one that is made of blocks
     rk_loss loss;
+    double label_smoothing; // for cross entropy: from 0 to 1
     rk_optimizer_options optimizer;
     rk_rate_schedule rate;
     rk_scaling scaling; // in float16
@@ -89,6 +92,7 @@ struct rk_trainer {
     rk_zero *zero;         // NULL without it
     bool overlaps;         // whether either may reduce during backward
     rk_retry *retry;       // NULL unless accumulation is automatic
+    rk_tensor_parallel *tensor_parallel;
     rk_ties ties;
     rk_optimizer *optimizer;
     bool scales_loss; // in float16
@@ -124,7 +128,8 @@ rk_score rk_trainer_score(rk_context *ctx, rk_trainer *trainer, rk_batch data, i
 
 // For writing steps
 
-// The model's output: a tensor, or under a pipeline perhaps a pointer.
+// The model's output: a whole tensor, or under a pipeline perhaps a pointer. With `sp`, every stage
+// needs an `x` of the right shape.
 rk_value rk_trainer_forward(rk_context *ctx, rk_trainer *trainer, rk_tensor *x);
 
 // One microbatch, forward and backward. If it `syncs`, the gradients so far are reduced, unless the

@@ -2,7 +2,6 @@
 
 #include <glob.h>
 #include <math.h>
-#include <string.h>
 
 #include "harness/plan/topology_text.h"
 #include "harness/tests/program.h"
@@ -63,8 +62,6 @@ static int check_workload(const char *folder, const rk_platform *platform, const
     for (void *entry = json_object_iter(index); entry;
          entry = json_object_iter_next(index, entry)) {
         const char *topology = json_object_iter_key(entry);
-        if (strstr(topology, "tp=") || strstr(topology, "zero="))
-            continue;
         count++;
         if (!can_take(platform, folder, topology))
             continue;

@@ -15,7 +15,7 @@ double rk_test_distance(const rk_stored_tensor *a, const rk_stored_tensor *b);
 // that doing nothing cannot pass.
 double rk_test_worst_error(const char *folder, const char *expected_name, const char *path);
 
-enum { RK_TEST_WORKLOAD_PAIRS = 40 };
+enum { RK_TEST_WORKLOAD_PAIRS = 51 };
 
 // Trains every workload on each of its topologies, into `out`. Returns how many it went through,
 // which on hardware takes in those that it says it left out.

@@ -65,7 +65,8 @@ static double plain_pass(rk_context *ctx, const rk_test_trial *trial, const rk_r
     rk_tensor *output = trial->plain_forward
                             ? trial->plain_forward(ctx, recipe->model, x, trial->user)
                             : rk_call(ctx, recipe->model, x);
-    rk_tensor *sum = rk_loss_sum(ctx, recipe->loss, output, rk_to(ctx, rows.y, ctx->device));
+    rk_tensor *sum = rk_smoothed_loss_sum(ctx, recipe->loss, recipe->label_smoothing, output,
+                                          rk_to(ctx, rows.y, ctx->device));
     rk_tensor *loss = rk_scale(ctx, sum, 1 / fmax(1, targets));
     rk_backward(ctx, loss);
     return rk_item(ctx, loss);
@@ -172,11 +173,12 @@ static void train_and_compare(rk_context *ctx, void *user) {
         if (!slot->tensor || (slot->role == RK_BUFFER && trainer->grid.dp->index > 0))
             continue;
         rk_label name = rk_slot_path(slot);
+        rk_shape whole = rk_whole_shape(slot->cut, slot->shape);
         const rk_tensor *master = rk_master_of(trainer, slot)->tensor;
-        compare(ctx, rk_whole_of(ctx, trainer, slot, master->grad), &expected->gradients[i],
-                slot->shape, "gradient", name);
-        compare(ctx, rk_whole_of(ctx, trainer, slot, master), &expected->state[i], slot->shape,
-                "value", name);
+        compare(ctx, rk_whole_of(ctx, trainer, slot, master->grad), &expected->gradients[i], whole,
+                "gradient", name);
+        compare(ctx, rk_whole_of(ctx, trainer, slot, master), &expected->state[i], whole, "value",
+                name);
     }
 }
 
