@@ -84,6 +84,7 @@ static void a_fault_in_the_yaml_gets_its_line(void **state) {
         {4, "los: mse", "did you mean 'loss'?"},
         {4, "loss: [mse]", "no known loss"},
         {4, "clip_norm: 0\nloss: mse", "'clip_norm' must be above 0"},
+        {4, "label_smoothing: 0.1\nloss: mse", "'label_smoothing' needs the loss cross_entropy"},
         {5, "optimizer: sgd", "must be a mapping"},
         {5, "optimizer: {type: sgd, lr: -1}", "'lr' must be a number, at least 0"},
         {5, "optimizer: {type: adamw, momentum: 0.9}", "'momentum' is no key of adamw"},
