@@ -1,0 +1,38 @@
+#include "harness/case/case.h"
+
+static rk_status leave_in_flight(rk_context *ctx, rk_ticket last) {
+    return RK_OK;
+}
+
+// Without a pipeline, autograd runs all of the sharding's hooks. A stage runs them by hand, and its
+// list lacks the last.
+static void mistake(rk_context *ctx, rk_scenario *scenario) {
+    if (scenario->topology->pp > 1)
+        scenario->recipe.steps.zero.await = leave_in_flight;
+}
+
+static rk_prediction predict(const rk_topology *topology) {
+    return rk_shows_if(topology->zero && topology->pp > 1);
+}
+
+RK_CASE({
+    .name = "overlap-grads-read-before-reduce-scatter-done",
+    .family = "overlap-race",
+    .summary = "A pipeline stage starts its gradients' reductions and never waits for them",
+    .source = "https://github.com/pytorch/pytorch/pull/144535",
+    .origin = RK_REPORTED,
+    .mechanism = "FSDP has a hook for each layer, which starts a reduce-scatter, and one for the "
+                 "end of backward, which waits for them all. A pipeline stage turns the hooks off "
+                 "so that it can choose when they run, and then calls only the first kind. "
+                 "Whatever reads the gradients next gets them finished or not, as timing has it.",
+    .fix = "Call the hook for the end of backward too.",
+    .finding = RK_RACE,
+    .mentions = "reduce_scatter",
+    .predict = predict,
+    .covers = RK_KEY_ZERO,
+    .topologies = {"dp=2,pp=2,zero=3", "dp=2,pp=3,accum=3,zero=2", "dp=2,pp=2,accum=2,zero=1",
+                   "dp=2,zero=3", "dp=2,pp=2"},
+    .batch = 12,
+    .setup = rk_set_up_mlp,
+    .mistake = mistake,
+});
