@@ -133,8 +133,18 @@ static void hand_over(rk_context *ctx, rk_zero_entry *entry) {
     entry->used = false;
 }
 
+// A second round of reductions would replace the first's results, not add to them.
+static bool is_first_finish(rk_context *ctx, const rk_zero *zero) {
+    RK_EACH(entry, zero->entries)
+        rk_require(ctx, !entry->master.tensor->grad, RK_INVALID,
+                   "zero: the master of %s still has a gradient; finish once a step, and clear the "
+                   "masters' gradients between steps",
+                   rk_slot_path(entry->slot).text);
+    return !rk_failed(ctx);
+}
+
 rk_status rk_zero_finish(rk_context *ctx, rk_zero *zero) {
-    if (rk_failed(ctx))
+    if (rk_failed(ctx) || !is_first_finish(ctx, zero))
         return rk_status_of(ctx);
     rk_scope scope = rk_scope_open(ctx);
     RK_EACH(bucket, zero->buckets)

@@ -12,6 +12,7 @@
 //     rk_zero_finish(ctx, zero);  // the masters have their gradients
 //     ...                         // update the masters
 //     rk_zero_publish(ctx, zero);
+//     ...                         // clear the gradients of the masters and the parameters
 #pragma once
 
 #include "runtime/nn/module.h"
@@ -112,8 +113,9 @@ rk_zero *rk_zero_new(rk_context *ctx, rk_module *model, rk_group *group, rk_zero
 
 void rk_zero_arm(rk_zero *zero);
 
-// Under stage 1 the parameters' gradients are then views of the buckets, averaged only within this
-// rank's shard. Under the others they are absent.
+// Once a step: it refuses masters that have gradients. Under stage 1 the parameters' gradients are
+// then views of the buckets, averaged only within this rank's shard. Under the others they are
+// absent.
 rk_status rk_zero_finish(rk_context *ctx, rk_zero *zero);
 
 // Makes the weights follow the masters.

@@ -85,6 +85,27 @@ static void an_unused_parameter_is_left_alone_or_named(void **state) {
     assert_non_null(strstr(rk_test_try(trial).message, "spare.bias got no gradient"));
 }
 
+static bool always(int microbatch, int microbatches) {
+    (void)microbatch, (void)microbatches;
+    return true;
+}
+
+static void syncing_every_microbatch(rk_context *ctx, rk_recipe *recipe, const void *user) {
+    (void)user;
+    recipe->model = rk_linear(ctx, 3, 3, true);
+    recipe->steps.accumulation.is_final = always;
+}
+
+static void finishing_twice_in_a_step_is_refused(void **state) {
+    (void)state;
+    rk_test_trial trial = {.topology = {.dp = 2, .accum = 2, .batch = 4},
+                           .describe = syncing_every_microbatch,
+                           .data = rk_test_square_rows};
+    rk_test_matches(trial);
+    for (trial.topology.zero = 1; trial.topology.zero <= 3; trial.topology.zero++)
+        assert_non_null(strstr(rk_test_try(trial).message, "finish once a step"));
+}
+
 typedef struct {
     rk_topology topology;
     int64_t peak_bytes;
@@ -134,6 +155,7 @@ int main(void) {
         cmocka_unit_test(tied_weights_and_the_global_norm),
         cmocka_unit_test(frozen_layers_and_sync_batchnorm),
         cmocka_unit_test(an_unused_parameter_is_left_alone_or_named),
+        cmocka_unit_test(finishing_twice_in_a_step_is_refused),
         cmocka_unit_test(each_stage_needs_less_memory_than_the_last),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
