@@ -11,6 +11,13 @@ static bool on_any_member(rk_context *ctx, rk_group *group, rk_tensor *flag) {
 
 const rk_scaler_steps rk_default_scaler_steps = {.agree = on_any_member};
 
+void rk_adjust_scale(rk_scaler *scaler, rk_scaling scaling, bool overflowed) {
+    if (overflowed)
+        *scaler = (rk_scaler){.scale = scaler->scale / 2};
+    else if (++scaler->good_steps >= scaling.growth_interval)
+        *scaler = (rk_scaler){.scale = scaler->scale * 2};
+}
+
 bool rk_unscale(rk_context *ctx, rk_scaler *scaler, rk_slot_list parameters, rk_group *group,
                 rk_scaling scaling, const rk_scaler_steps *steps) {
     rk_scope scope = rk_scope_open(ctx);
@@ -19,9 +26,8 @@ bool rk_unscale(rk_context *ctx, rk_scaler *scaler, rk_slot_list parameters, rk_
             rk_scale_in_place(ctx, (*slot)->tensor->grad, 1 / scaler->scale);
     bool here = !isfinite(rk_item(ctx, rk_gradient_squares(ctx, parameters)));
     bool overflowed = steps->agree(ctx, group, rk_full(ctx, ctx->device, RK_I32, RK_SCALAR, here));
+    rk_adjust_scale(scaler, scaling, overflowed);
     if (overflowed)
-        *scaler = (rk_scaler){.scale = scaler->scale / 2};
-    else if (++scaler->good_steps >= scaling.growth_interval)
-        *scaler = (rk_scaler){.scale = scaler->scale * 2};
+        rk_clear_gradients(parameters);
     return rk_scope_close(ctx, scope) == RK_OK && !overflowed;
 }

@@ -23,7 +23,10 @@ typedef struct {
     int good_steps; // since the scale last changed
 } rk_scaler;
 
-// Divides the gradients by the scale, and adjusts that. False if the step must be skipped. Every
-// member of the group calls it, and may have any part of the model's gradients.
+// Counts a step.
+void rk_adjust_scale(rk_scaler *scaler, rk_scaling scaling, bool overflowed);
+
+// Divides the gradients by the scale, and adjusts that. False if the step must be skipped, and then
+// the gradients are absent. Every member of the group calls it, and may have any part of them.
 bool rk_unscale(rk_context *ctx, rk_scaler *scaler, rk_slot_list parameters, rk_group *group,
                 rk_scaling scaling, const rk_scaler_steps *steps);
