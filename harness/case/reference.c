@@ -1,6 +1,8 @@
 // The default reference: one rank, one device, each batch in one piece. It shares the layers and
 // the optimizer with the trainer, and none of the parallel algorithms. The topology matters to it
-// in one way only: it says which rows share batch statistics.
+// in two ways only: it says which rows share batch statistics, and whether a step can overflow.
+#include <math.h>
+
 #include "harness/case/data.h"
 #include "harness/case/scenario.h"
 
@@ -128,11 +130,38 @@ static rk_score score_of(rk_context *ctx, const rk_recipe *recipe, rk_batch data
                       .targets = (int64_t)rk_item(ctx, rk_loss_count(ctx, recipe->loss, data.y))};
 }
 
+// The reference needs no loss scale, but must leave out the steps that one costs in float16.
+static bool overflows_float16(rk_context *ctx, rk_slot_list parameters, double scale) {
+    bool overflows = false;
+    RK_EACH(slot, parameters) {
+        const rk_tensor *gradient = (*slot)->tensor->grad;
+        if (!gradient)
+            continue;
+        rk_tensor *scaled = rk_empty(ctx, gradient->device, RK_F16, gradient->shape);
+        rk_map_into(ctx, scaled, RK_AFFINE, (rk_operands){.a = gradient, .p = scale});
+        rk_tensor *sum = rk_empty(ctx, gradient->device, RK_F64, RK_SCALAR);
+        rk_reduce_into(ctx, sum, RK_SUM, rk_expand(ctx, scaled, RK_F64, scaled->shape));
+        overflows = overflows || !isfinite(rk_item(ctx, sum));
+    }
+    return overflows;
+}
+
+static void update(rk_context *ctx, const rk_recipe *recipe, rk_slot_list parameters,
+                   rk_optimizer *optimizer, int earlier_updates) {
+    if (recipe->clip_norm > 0)
+        rk_clip_gradients(ctx, parameters, rk_gradient_squares(ctx, parameters), recipe->clip_norm);
+    rk_set_learning_rate(optimizer, recipe->optimizer.learning_rate *
+                                        rk_rate_factor(&recipe->rate, earlier_updates));
+    rk_optimizer_step(ctx, optimizer);
+}
+
 rk_status rk_train_plainly(rk_context *ctx, const rk_scenario *scenario) {
     const rk_recipe *recipe = &scenario->recipe;
     rk_module *model = build_model(ctx, scenario);
     rk_slot_list parameters = rk_trainable_slots(ctx, model);
     rk_optimizer *optimizer = rk_optimizer_new(ctx, parameters, recipe->optimizer);
+    rk_scaler scaler = {.scale = recipe->scaling.initial_scale};
+    int updates = 0;
 
     for (int step = 0; step < scenario->steps && !rk_failed(ctx); step++) {
         rk_scope scope = rk_scope_open(ctx);
@@ -140,12 +169,13 @@ rk_status rk_train_plainly(rk_context *ctx, const rk_scenario *scenario) {
         rk_batch batch = scenario->make_batch(ctx, scenario, step);
         rk_tensor *loss = mean_loss(ctx, recipe, batch);
         rk_backward(ctx, loss);
-        if (recipe->clip_norm > 0)
-            rk_clip_gradients(ctx, parameters, rk_gradient_squares(ctx, parameters),
-                              recipe->clip_norm);
-        rk_set_learning_rate(optimizer,
-                             recipe->optimizer.learning_rate * rk_rate_factor(&recipe->rate, step));
-        rk_optimizer_step(ctx, optimizer);
+        bool skips =
+            scenario->topology->dtype == RK_F16 && overflows_float16(ctx, parameters, scaler.scale);
+        rk_adjust_scale(&scaler, recipe->scaling, skips);
+        if (skips)
+            rk_clear_gradients(parameters);
+        else
+            update(ctx, recipe, parameters, optimizer, updates++);
         rk_observe_step(ctx, model, loss, true);
         if (scenario->after_step && !rk_failed(ctx))
             scenario->after_step(ctx, scenario, NULL, batch);
