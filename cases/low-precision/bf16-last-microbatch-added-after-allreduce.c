@@ -1,0 +1,69 @@
+#include "harness/case/case.h"
+
+// Exchanges each parameter's gradient with its entry in `others`, which the scope keeps.
+static void swap_gradients(rk_context *ctx, rk_slot_list parameters, rk_tensor **others) {
+    for (int i = 0; i < parameters.count; i++) {
+        rk_tensor *parameter = parameters.items[i]->tensor;
+        rk_tensor *own = parameter->grad ? rk_keep(ctx, parameter->grad)
+                                         : rk_full(ctx, ctx->device, RK_F32, parameter->shape, 0);
+        rk_hold(&parameter->grad, others[i]);
+        others[i] = own;
+    }
+}
+
+static rk_status reduce_then_fold(rk_context *ctx, rk_passes *passes) {
+    rk_slot_list parameters = passes->trainer->parameters;
+    rk_tensor **aside = RK_NEW(ctx, rk_tensor *, parameters.count);
+    if (!aside)
+        return rk_status_of(ctx);
+    int last = passes->microbatches - 1;
+    for (int i = 0; i < last; i++)
+        rk_run_microbatch(ctx, passes, i, false);
+
+    swap_gradients(ctx, parameters, aside); // the accumulators wait aside
+    rk_run_microbatch(ctx, passes, last, false);
+    swap_gradients(ctx, parameters, aside); // and now the last microbatch's gradients do
+
+    rk_reduce_now(ctx, passes);
+    for (int i = 0; i < parameters.count; i++)
+        rk_add_in_place(ctx, parameters.items[i]->tensor->grad, aside[i]);
+    return rk_status_of(ctx);
+}
+
+// DeepSpeed takes the optimizer with the separate accumulators for stage 1 alone.
+static void mistake(rk_context *ctx, rk_scenario *scenario) {
+    if (scenario->topology->zero == 1)
+        scenario->recipe.steps.run_passes = reduce_then_fold;
+}
+
+static rk_prediction predict(const rk_topology *topology) {
+    if (topology->zero == 1 && topology->pp > 1)
+        return rk_cannot_tell("a pipeline's engine runs the microbatches, and folds them itself");
+    bool last_has_rows = rk_microbatch_rows(topology, 0, topology->accum - 1).count > 0;
+    return rk_shows_if(topology->zero == 1 && topology->dp > 1 && last_has_rows);
+}
+
+RK_CASE({
+    .name = "bf16-last-microbatch-added-after-allreduce",
+    .family = "low-precision",
+    .summary =
+        "The float32 accumulator is averaged before the last microbatch has been added to it",
+    .source = "https://github.com/deepspeedai/DeepSpeed/pull/7985",
+    .origin = RK_REPORTED,
+    .mechanism = "A backward leaves its gradients in bfloat16, and the optimizer then adds them to "
+                 "float32 accumulators. The engine reduces those accumulators one call too early. "
+                 "So for the last microbatch, a shard gets its owner's gradient in place of the "
+                 "average. Every rank gathers the same wrong weights, and the loss curve comes to "
+                 "depend on the number of microbatches.",
+    .fix = "Let the optimizer add the last gradients first, and reduce afterwards.",
+    .finding = RK_REFERENCE_DIVERGENCE,
+    .mentions = ".grad",
+    .predict = predict,
+    .covers = RK_KEY_ZERO | RK_KEY_DTYPE,
+    .topologies = {"dp=2,zero=1,dtype=bf16", "dp=2,accum=2,zero=1,dtype=bf16",
+                   "dp=3,accum=4,zero=1", "accum=2,zero=1,dtype=bf16",
+                   "dp=2,accum=2,zero=2,dtype=bf16"},
+    .batch = 12,
+    .setup = rk_set_up_mlp,
+    .mistake = mistake,
+});
