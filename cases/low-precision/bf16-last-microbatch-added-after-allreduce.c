@@ -1,3 +1,5 @@
+#include <math.h>
+
 #include "harness/case/case.h"
 
 // Exchanges each parameter's gradient with its entry in `others`, which the scope keeps.
@@ -39,8 +41,13 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 static rk_prediction predict(const rk_topology *topology) {
     if (topology->zero == 1 && topology->pp > 1)
         return rk_cannot_tell("a pipeline's engine runs the microbatches, and folds them itself");
-    bool last_has_rows = rk_microbatch_rows(topology, 0, topology->accum - 1).count > 0;
-    return rk_shows_if(topology->zero == 1 && topology->dp > 1 && last_has_rows);
+    int64_t last_rows = rk_microbatch_rows(topology, 0, topology->accum - 1).count;
+    bool is_biased = topology->zero == 1 && topology->dp > 1 && last_rows > 0;
+    // Random rows' gradients add up to about the root of their number.
+    double share = sqrt((double)last_rows) / topology->batch;
+    if (is_biased && rk_dtype_is_half(topology->dtype) && share < 0.04)
+        return rk_cannot_tell("so small a part of the batch may be lost in the dtype's rounding");
+    return rk_shows_if(is_biased);
 }
 
 RK_CASE({
