@@ -52,11 +52,14 @@ static rk_tensor *masking_forward(rk_context *ctx, rk_module *self, rk_tensor *x
     rk_group *group = layer->parallel->group;
     rk_shape whole = x->shape;
     whole.extent[layout == RK_BY_POSITIONS ? 1 : whole.axes - 1] *= group->size;
+    rk_tensor *wide = rk_upcast(ctx, x); // so that the mask's gain is not rounded
+    if (!wide)
+        return NULL;
     rk_scope scope = rk_scope_open(ctx);
-    rk_tensor *ones = rk_full(ctx, x->device, x->dtype, whole, 1);
+    rk_tensor *ones = rk_full(ctx, x->device, wide->dtype, whole, 1);
     rk_tensor *mask = ones ? layer->forward(ctx, self, ones) : NULL;
     mask = rk_scope_return(ctx, scope, rearrange(ctx, group, mask, RK_WHOLE, layout));
-    return rk_mul(ctx, x, mask);
+    return rk_cast(ctx, rk_mul(ctx, wide, mask), x->dtype);
 }
 
 static rk_tensor *paired_forward(rk_context *ctx, rk_module *self, rk_tensor *x) {

@@ -71,6 +71,7 @@ static rk_tensor *log_sum_exp(rk_context *ctx, rk_group *group, rk_tensor *logit
 rk_tensor *rk_vocabulary_cross_entropy(rk_context *ctx, rk_group *group,
                                        const rk_tensor_steps *steps, double smoothing,
                                        rk_tensor *logits, rk_tensor *targets) {
+    logits = rk_upcast(ctx, logits);
     if (!rk_together(ctx, logits, targets, "cross_entropy") ||
         !rk_require(ctx, targets->dtype == RK_I64, RK_BAD_SHAPE,
                     "cross_entropy: needs i64 targets, not %s", rk_tensor_label(targets).text))

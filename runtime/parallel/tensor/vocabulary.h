@@ -7,7 +7,7 @@
 rk_tensor *rk_take_own_rows(rk_context *ctx, rk_group *group, rk_tensor *table, rk_tensor *tokens);
 
 // The summed loss, alike on every member, from its own logits [..., tokens / members]. No member
-// sees another's logits, and backward does not communicate.
+// sees another's logits, and backward does not communicate. Half precision is taken to float32.
 rk_tensor *rk_vocabulary_cross_entropy(rk_context *ctx, rk_group *group,
                                        const rk_tensor_steps *steps, double smoothing,
                                        rk_tensor *logits, rk_tensor *targets);
