@@ -47,7 +47,7 @@ RK_CASE({
     .finding = RK_REPLICA_DIVERGENCE,
     .mentions = "5.weight",
     .predict = predict,
-    .covers = RK_KEY_TP | RK_KEY_ZERO,
+    .covers = RK_KEY_TP | RK_KEY_ZERO | RK_KEY_DTYPE,
     .topologies = {"tp=2,sp=1", "dp=2,tp=2,sp=1,zero=2", "pp=2,tp=3,accum=2,sp=1", "tp=2",
                    "tp=5,sp=1", "dp=2"},
     .batch = 6,

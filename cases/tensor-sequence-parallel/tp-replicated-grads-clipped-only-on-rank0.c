@@ -38,7 +38,7 @@ RK_CASE({
     .finding = RK_REPLICA_DIVERGENCE,
     .mentions = "0.weight",
     .predict = predict,
-    .covers = RK_KEY_TP | RK_KEY_ZERO,
+    .covers = RK_KEY_TP | RK_KEY_ZERO | RK_KEY_DTYPE,
     .topologies = {"tp=2", "dp=2,tp=2,zero=1", "pp=2,tp=3,accum=2", "dp=2", "pp=2,accum=2"},
     .batch = 12,
     .setup = setup,
