@@ -4,12 +4,12 @@
 typedef struct {
     rk_forward old_forward;
     rk_module *bound_to; // a method taken from an object remembers that object
-    rk_dtype dtype;      // of the weights
 } patch;
 
 static rk_tensor *cast_and_call(rk_context *ctx, const patch *closure, rk_module *module,
                                 rk_tensor *x) {
-    return closure->old_forward(ctx, module, rk_expand(ctx, x, closure->dtype, x->shape));
+    const rk_tensor *weight = rk_tensor_of(ctx, module, "weight");
+    return weight ? closure->old_forward(ctx, module, rk_cast(ctx, x, weight->dtype)) : NULL;
 }
 
 static rk_tensor *call_running_module(rk_context *ctx, rk_module *self, rk_tensor *x) {
@@ -21,7 +21,7 @@ static void setup(rk_context *ctx, rk_scenario *scenario) {
     rk_module *layer = rk_child(ctx, scenario->recipe.model, "0");
     if (!layer)
         return;
-    patch closure = {layer->forward, layer, RK_F32};
+    patch closure = {layer->forward, layer};
     layer->state = RK_COPY_OF(ctx, closure);
     layer->forward = call_running_module;
 }

@@ -15,7 +15,8 @@ static rk_status share_one_backward(rk_context *ctx, rk_passes *passes) {
     }
     rk_tensor *loss = rk_mul(ctx, sum, passes->loss_weight);
     rk_add_in_place(ctx, trainer->loss, loss);
-    return rk_backward(ctx, loss);
+    return rk_backward(ctx,
+                       trainer->scales_loss ? rk_scale(ctx, loss, trainer->scaler.scale) : loss);
 }
 
 // A row has 4 channels of 6 values, so even one row has statistics.
