@@ -19,6 +19,8 @@ static void add_optional_keys(rk_topology *topology, unsigned covered, rk_rng *r
     }
     if (keys & RK_KEY_ZERO)
         topology->zero = rk_rng_below(rng, 4);
+    if (keys & RK_KEY_DTYPE)
+        topology->dtype = (rk_dtype[]){RK_F32, RK_BF16, RK_F16}[rk_rng_below(rng, 3)];
 }
 
 static rk_topology random_topology(rk_rng *rng) {

@@ -1,7 +1,7 @@
 // Each noisy run moves every intermediate result by one rounding unit, and some also add up their
 // sums in the noisiest order. The drift that reaches a tensor takes in whatever the computation
 // makes of rounding: long sums, cancellation, a gradient that is zero but for rounding, and Adam
-// dividing one such noise by another.
+// dividing one such noise by another. The unit is that of the dtype which the result has.
 #include "harness/check/tolerance.h"
 
 #include <math.h>

@@ -3,7 +3,7 @@
 
 typedef struct {
     int channels; // of a batchnorm after the first layer's bias; 0 for a model without one
-    bool synchronized, both_kinds, adam;
+    bool synchronized, both_kinds, adam, relu, frozen;
 } design;
 
 static void setup(rk_context *ctx, rk_scenario *scenario) {
@@ -13,11 +13,13 @@ static void setup(rk_context *ctx, rk_scenario *scenario) {
         rk_linear(ctx, 4, width, true),
         model->channels ? rk_batchnorm(ctx, RK_BATCHNORM_OPTIONS(width, model->synchronized))
                         : rk_gelu_layer(ctx),
-        rk_tanh_layer(ctx),
+        model->relu ? rk_relu_layer(ctx) : rk_tanh_layer(ctx),
         rk_linear(ctx, width, 3, true),
         rk_batchnorm(ctx, RK_BATCHNORM_OPTIONS(3, !model->synchronized)),
     };
     scenario->recipe.model = rk_sequential(ctx, layers, model->both_kinds ? 5 : 4);
+    if (model->frozen)
+        rk_freeze(ctx, layers[0]);
     if (model->adam)
         scenario->recipe.optimizer = rk_adamw(0.01);
     scenario->input = RK_SHAPE(4);
@@ -37,7 +39,7 @@ static void assert_found(void (*mistake)(rk_context *, rk_scenario *), design mo
     const rk_case subject = {"mistaken",         .finding = RK_REFERENCE_DIVERGENCE,
                              .mentions = tensor, .predict = rk_test_always_shows,
                              .batch = 24,        .setup = setup,
-                             .mistake = mistake};
+                             .mistake = mistake, .covers = RK_KEY_DTYPE};
     for (int seed = 0; seed < rk_test_rounds(seeds); seed++)
         assert_true(rk_test_passes_unless_skipped(
             (rk_test_cell){&subject, topology, RK_FAULTY, seed, .settings = &model}));
@@ -130,6 +132,50 @@ static void both_kinds_of_batchnorm_in_one_model_match_the_reference(void **stat
                          topologies[i], 2);
 }
 
+static rk_label in_dtype(const char *topology, rk_dtype dtype) {
+    return rk_label_of("%s,dtype=%s", topology, rk_dtype_name(dtype));
+}
+
+// Rounding may flip a ReLU's gate, or the sign of Adam's step. The output and the frozen layer are
+// observed in half precision.
+static void correct_half_precision_is_quiet(void **state) {
+    (void)state;
+    for (rk_dtype dtype = RK_BF16; dtype <= RK_F16; dtype++) {
+        assert_quiet((design){.relu = true}, in_dtype("dp=2,accum=2", dtype).text, 10);
+        assert_quiet((design){.relu = true, .adam = true}, in_dtype("pp=2,accum=3", dtype).text,
+                     10);
+        assert_quiet((design){.frozen = true}, in_dtype("dev=2", dtype).text, 5);
+        assert_quiet((design){.channels = 4, .synchronized = true, .adam = true},
+                     in_dtype("dp=3", dtype).text, 5);
+        assert_quiet((design){0}, in_dtype("dp=2,accum=100,batch=1000", dtype).text, 1);
+    }
+}
+
+// It still counts toward the loss, so only the gradients can tell.
+static rk_tensor *detach_the_first_microbatch(rk_context *ctx, const rk_passes *passes,
+                                              rk_tensor *sum, const rk_tensor *targets) {
+    (void)targets;
+    rk_tensor *loss = rk_mul(ctx, sum, passes->loss_weight);
+    if (ctx->first_sample != passes->shard.first_sample)
+        return loss;
+    return rk_add(ctx, rk_detach(ctx, loss), rk_scale(ctx, loss, 0));
+}
+
+static void drop_a_microbatch(rk_context *ctx, rk_scenario *scenario) {
+    (void)ctx;
+    scenario->recipe.steps.weigh_loss = detach_the_first_microbatch;
+}
+
+static void real_mistakes_are_found_in_half_precision(void **state) {
+    (void)state;
+    for (rk_dtype dtype = RK_BF16; dtype <= RK_F16; dtype++) {
+        assert_found(drop_the_averaging, (design){0}, in_dtype("dp=2", dtype).text, ".grad", 5);
+        assert_found(drop_a_microbatch, (design){0}, in_dtype("accum=8", dtype).text, ".grad", 5);
+        assert_found(skip_the_backward_reduction, (design){.channels = 4, .synchronized = true},
+                     in_dtype("dp=4,bn=2", dtype).text, ".grad", 5);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_error_of_a_thousandth_in_one_gradient_is_found),
@@ -137,6 +183,8 @@ int main(void) {
         cmocka_unit_test(a_gradient_that_is_zero_but_for_rounding_is_quiet),
         cmocka_unit_test(long_sums_are_quiet),
         cmocka_unit_test(both_kinds_of_batchnorm_in_one_model_match_the_reference),
+        cmocka_unit_test(correct_half_precision_is_quiet),
+        cmocka_unit_test(real_mistakes_are_found_in_half_precision),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
