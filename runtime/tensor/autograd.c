@@ -22,6 +22,21 @@ static rk_edge edge_to(rk_tensor *input) {
     return edge;
 }
 
+static void save(rk_context *ctx, rk_node *node, const rk_operation *operation) {
+    for (int i = 0; i < RK_MAX_SAVED; i++) {
+        if (!operation->saved[i])
+            continue;
+        if (ctx->depot) {
+            node->depot = ctx->depot;
+            node->depot->references++;
+            node->receipt = node->depot->deposit(ctx, node->depot, operation);
+            return;
+        }
+        node->saved[i] = rk_retain(rk_detach(ctx, operation->saved[i]));
+        node->versions[i] = rk_version(operation->saved[i]);
+    }
+}
+
 rk_tensor *rk_record(rk_context *ctx, rk_tensor *result, rk_operation operation) {
     if (!rk_given(ctx, result, operation.name))
         return NULL;
@@ -44,12 +59,13 @@ rk_tensor *rk_record(rk_context *ctx, rk_tensor *result, rk_operation operation)
     result->requires_grad = true;
 
     rk_scope scope = rk_scope_open(ctx);
-    for (int i = 0; i < RK_MAX_SAVED; i++)
-        if (operation.saved[i]) {
-            node->saved[i] = rk_retain(rk_detach(ctx, operation.saved[i]));
-            node->versions[i] = rk_version(operation.saved[i]);
-        }
+    save(ctx, node, &operation);
     return rk_scope_close(ctx, scope) == RK_OK ? result : NULL;
+}
+
+void rk_depot_release(rk_depot *depot) {
+    if (depot && --depot->references == 0)
+        depot->destroy(depot);
 }
 
 // A loop and not a recursion, because a graph can be deeper than the stack.
@@ -68,6 +84,7 @@ void rk_node_release(rk_node *node) {
         }
         for (int i = 0; i < RK_MAX_SAVED; i++)
             rk_release(node->saved[i]);
+        rk_depot_release(node->depot);
         free(node);
         node = next;
     }

@@ -50,6 +50,20 @@ typedef struct {
 // Returns `result`, a new tensor, with a node on it if any input needs a gradient.
 rk_tensor *rk_record(rk_context *ctx, rk_tensor *result, rk_operation operation);
 
+// While it is the context's, a depot is handed what each operation would save, and the node holds
+// only a receipt. Backward presents that just before it runs the node.
+typedef struct rk_depot rk_depot;
+
+struct rk_depot {
+    int (*deposit)(rk_context *ctx, rk_depot *depot, const rk_operation *operation);
+    // Moves references into `saved`, or fails.
+    void (*withdraw)(rk_context *ctx, rk_depot *depot, int receipt, rk_tensor **saved);
+    void (*destroy)(rk_depot *depot);
+    int references; // its maker's, and one for each node with a receipt
+};
+
+void rk_depot_release(rk_depot *depot);
+
 // Where an input's gradient goes: to the node that made it, to the leaf itself, or nowhere.
 typedef struct {
     rk_node *node;
@@ -66,6 +80,8 @@ struct rk_node {
 
     // The engine's own.
     int64_t versions[RK_MAX_SAVED];
+    rk_depot *depot; // retained
+    int receipt;
     uint64_t serial;
     int references;
     bool scheduled, spent;

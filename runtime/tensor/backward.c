@@ -82,8 +82,19 @@ static void check_saved(rk_context *ctx, const rk_node *node) {
                        node->versions[i]);
 }
 
+static void withdraw_saved(rk_context *ctx, rk_node *node) {
+    rk_call_site call = ctx->call;
+    if (node->gradient && !rk_failed(ctx))
+        node->depot->withdraw(ctx, node->depot, node->receipt, node->saved);
+    ctx->call = call;
+    rk_depot_release(node->depot);
+    node->depot = NULL;
+}
+
 static void run_node(rk_context *ctx, rk_node *node) {
     check_saved(ctx, node);
+    if (node->depot)
+        withdraw_saved(ctx, node);
     for (int i = 0; i < node->input_count; i++) {
         const rk_edge *edge = &node->inputs[i];
         if (!edge->node && !edge->leaf)
