@@ -4,14 +4,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void release_module(void *object) {
-    rk_module *module = object;
+#include "runtime/nn/recompute.h"
+
+void rk_module_clear(rk_module *module) {
     RK_EACH(slot, module->slots) {
         rk_release((*slot)->tensor);
         free(*slot);
     }
     free(module->slots.items);
     free(module->children.items);
+}
+
+static void release_module(void *module) {
+    rk_module_clear(module);
 }
 
 rk_module *rk_module_new(rk_context *ctx, const char *kind, rk_forward forward, void *state) {
@@ -156,6 +161,10 @@ static rk_label describe(const rk_module *module) {
                            : rk_label_of("%s", module->kind);
 }
 
+rk_tensor *rk_run_forward(rk_context *ctx, rk_module *module, rk_tensor *x) {
+    return (module->recompute ? rk_recomputed_forward : module->forward)(ctx, module, x);
+}
+
 rk_tensor *rk_call(rk_context *ctx, rk_module *module, rk_tensor *x) {
     if (!rk_require(ctx, module && module->forward, RK_INVALID,
                     "call: there is no forward to call") ||
@@ -169,7 +178,7 @@ rk_tensor *rk_call(rk_context *ctx, rk_module *module, rk_tensor *x) {
     rk_scope scope = rk_scope_open(ctx);
     const rk_around *around = &module->around;
     rk_tensor *y =
-        around->call ? around->call(ctx, module, x, around->user) : module->forward(ctx, module, x);
+        around->call ? around->call(ctx, module, x, around->user) : rk_run_forward(ctx, module, x);
     y = rk_scope_return(ctx, scope, y);
     if (!y)
         rk_fail(ctx, RK_INVALID, "forward returned no tensor");

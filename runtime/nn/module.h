@@ -40,7 +40,7 @@ typedef RK_ARRAY(rk_module *) rk_module_list;
 
 typedef rk_tensor *(*rk_forward)(rk_context *ctx, rk_module *self, rk_tensor *x);
 
-// Stands in for a module's forward, and calls it.
+// Stands in for a module's forward, and calls it through rk_run_forward.
 typedef struct {
     rk_tensor *(*call)(rk_context *ctx, rk_module *module, rk_tensor *x, void *user);
     void *user;
@@ -57,6 +57,9 @@ struct rk_module {
     uint64_t key;      // for random draws: made from the seed and the module's path
     rk_rng *generator; // borrowed and optional: a stream to draw from instead
 
+    bool recomputed;                            // asks to drop its activations: see recompute.h
+    const struct rk_recompute_steps *recompute; // borrowed; set once that has been granted
+
     char name[RK_NAME_SIZE]; // in its parent
     rk_module *parent;
     rk_slot_list slots;
@@ -66,6 +69,9 @@ struct rk_module {
 // Describing
 
 rk_module *rk_module_new(rk_context *ctx, const char *kind, rk_forward forward, void *state);
+
+// Frees the slots and lists of a module that no scope owns, but not its children.
+void rk_module_clear(rk_module *module);
 
 // These return what they added. A module has one parent, and names are unique within a module.
 rk_module *rk_add_child(rk_context *ctx, rk_module *parent, const char *name, rk_module *child);
@@ -90,6 +96,9 @@ rk_status rk_materialize(rk_context *ctx, rk_module *module, uint64_t seed);
 
 // Calls forward in a scope of its own. A failure inside names the module.
 rk_tensor *rk_call(rk_context *ctx, rk_module *module, rk_tensor *x);
+
+// Just the forward, recomputed if the module is.
+rk_tensor *rk_run_forward(rk_context *ctx, rk_module *module, rk_tensor *x);
 
 void rk_set_training(rk_module *module, bool training);
 

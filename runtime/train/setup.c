@@ -79,6 +79,7 @@ static void build_model(rk_context *ctx, rk_trainer *trainer, uint64_t seed) {
     if (recipe->initial_state)
         rk_load_state(ctx, recipe->model, recipe->initial_state);
     rk_sync_batchnorm_attach(ctx, recipe->model, trainer->grid.bn, &recipe->steps.sync_batchnorm);
+    rk_recompute_attach(ctx, recipe->model, &recipe->steps.recompute);
 }
 
 static void replicate_over_devices(rk_context *ctx, rk_trainer *trainer) {

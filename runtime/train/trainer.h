@@ -4,6 +4,7 @@
 
 #include "runtime/nn/optimizer.h"
 #include "runtime/nn/rate.h"
+#include "runtime/nn/recompute.h"
 #include "runtime/parallel/accumulate.h"
 #include "runtime/parallel/ddp.h"
 #include "runtime/parallel/pipeline/ring.h"
@@ -41,6 +42,7 @@ typedef struct {
     rk_sync_batchnorm_steps sync_batchnorm;
     rk_sampler_steps sampler;
     rk_scaler_steps scaler;
+    rk_recompute_steps recompute;
 
     // The trainer's own, in the order in which they run.
     // What a step's gradients add up in, given the dtype of the weights.

@@ -69,7 +69,7 @@ static rk_tensor *before_backward(rk_context *ctx, rk_tensor *gradient, void *la
 static rk_tensor *with_weights(rk_context *ctx, rk_module *module, rk_tensor *x, void *layer) {
     if (give_turn_to(ctx, layer) != RK_OK)
         return NULL;
-    rk_tensor *y = module->forward(ctx, module, x);
+    rk_tensor *y = rk_run_forward(ctx, module, x);
     return y ? rk_filter_gradient(ctx, y, before_backward, layer) : NULL;
 }
 
