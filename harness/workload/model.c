@@ -125,7 +125,12 @@ static rk_module *read_layer(layer_source layer) {
         names[i] = layer_types[i].name;
     rk_yaml_is_mapping(layer.yaml, layer.node, "a layer", NULL);
     int type = rk_yaml_choice(layer.yaml, rk_yaml_required(layer.yaml, layer.node, "type"), names);
-    if (!rk_yaml_is_mapping(layer.yaml, layer.node, names[type], layer_types[type].keys))
+    const char *keys[RK_LENGTH(layer_types->keys) + 1] = {0};
+    int count = 0;
+    for (; layer_types[type].keys[count]; count++)
+        keys[count] = layer_types[type].keys[count];
+    keys[count] = layer_types[type].read ? "recompute" : NULL;
+    if (!rk_yaml_is_mapping(layer.yaml, layer.node, names[type], keys))
         return NULL;
     if (layer_types[type].read)
         return layer_types[type].read(layer);
@@ -170,6 +175,8 @@ rk_module *rk_workload_model(rk_context *ctx, rk_yaml *yaml, rk_yaml_field layer
     for (int i = 0, depth = 0; well && i < count; i++) {
         layer_source layer = {ctx, yaml, rk_yaml_item(yaml, layers, i).node};
         modules[i] = read_layer(layer);
+        if (rk_yaml_boolean(yaml, option(layer, "recompute"), false))
+            rk_recomputed(modules[i]);
         depth = follow_skips(layer, modules[i], depth);
         well = all_is_well(ctx, yaml, layer.node);
     }
