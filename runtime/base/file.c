@@ -58,7 +58,9 @@ rk_status rk_replacement_open(rk_replacement *file, const char *path, rk_error *
 }
 
 rk_status rk_replacement_commit(rk_replacement *file, rk_error *error) {
-    bool written = !ferror(file->stream);
+    // Without the fsync, a machine that went down could come back with the name but not the bytes.
+    bool written = fflush(file->stream) == 0 && !ferror(file->stream) &&
+                   (!file->temporary[0] || fsync(fileno(file->stream)) == 0);
     written = fclose(file->stream) == 0 && written;
     if (written && (!file->temporary[0] || rename(file->temporary, file->path) == 0))
         return RK_OK;

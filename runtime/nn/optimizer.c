@@ -2,18 +2,6 @@
 
 #include <math.h>
 
-typedef struct {
-    rk_tensor *average;        // SGD's momentum, or AdamW's first moment
-    rk_tensor *square_average; // AdamW's second moment
-    int updates;
-} parameter_state;
-
-struct rk_optimizer {
-    rk_optimizer_options options;
-    rk_slot_list parameters;
-    parameter_state *states; // one a parameter
-};
-
 rk_optimizer_options rk_sgd(double learning_rate, double momentum) {
     return (rk_optimizer_options){
         .kind = RK_SGD, .learning_rate = learning_rate, .momentum = momentum};
@@ -29,7 +17,8 @@ rk_optimizer_options rk_adamw(double learning_rate) {
 
 rk_optimizer *rk_optimizer_new(rk_context *ctx, rk_slot_list parameters,
                                rk_optimizer_options options) {
-    rk_optimizer optimizer = {options, parameters, RK_NEW(ctx, parameter_state, parameters.count)};
+    rk_optimizer optimizer = {options, parameters,
+                              RK_NEW(ctx, rk_optimizer_state, parameters.count)};
     for (int i = 0; i < parameters.count && !rk_failed(ctx); i++) {
         if (!rk_require(ctx, parameters.items[i]->tensor, RK_INVALID,
                         "optimizer: %s has not been materialized on this rank",
@@ -49,7 +38,7 @@ static void mix_in(rk_context *ctx, rk_tensor *x, double keep, const rk_tensor *
 }
 
 static void sgd_update(rk_context *ctx, const rk_optimizer_options *options, rk_tensor *weight,
-                       parameter_state *state) {
+                       rk_optimizer_state *state) {
     double rate = options->learning_rate;
     if (!state->average) {
         mix_in(ctx, weight, 1 - rate * options->weight_decay, weight->grad, -rate);
@@ -62,7 +51,7 @@ static void sgd_update(rk_context *ctx, const rk_optimizer_options *options, rk_
 }
 
 static void adamw_update(rk_context *ctx, const rk_optimizer_options *options, rk_tensor *weight,
-                         parameter_state *state) {
+                         rk_optimizer_state *state) {
     const double *beta = options->betas;
     state->updates++;
     rk_scale_in_place(ctx, weight, 1 - options->learning_rate * options->weight_decay);
@@ -72,8 +61,8 @@ static void adamw_update(rk_context *ctx, const rk_optimizer_options *options, r
                     .a = state->square_average, .b = weight->grad, .p = beta[1], .q = 1 - beta[1]});
 
     // Both bias corrections are folded into the constants.
-    double first = 1 - pow(beta[0], state->updates);
-    double second = sqrt(1 - pow(beta[1], state->updates));
+    double first = 1 - pow(beta[0], (double)state->updates);
+    double second = sqrt(1 - pow(beta[1], (double)state->updates));
     rk_map_into(ctx, weight, RK_ADAM,
                 (rk_operands){.a = weight,
                               .b = state->average,

@@ -14,7 +14,18 @@ typedef struct {
 rk_optimizer_options rk_sgd(double learning_rate, double momentum);
 rk_optimizer_options rk_adamw(double learning_rate);
 
-typedef struct rk_optimizer rk_optimizer;
+// For one parameter. The tensors are shaped like it, and NULL where the options need none.
+typedef struct {
+    rk_tensor *average;        // SGD's momentum, or AdamW's first moment
+    rk_tensor *square_average; // AdamW's second moment
+    int64_t updates;           // that AdamW has made
+} rk_optimizer_state;
+
+typedef struct {
+    rk_optimizer_options options; // with the present learning rate
+    rk_slot_list parameters;
+    rk_optimizer_state *states; // one a parameter
+} rk_optimizer;
 
 // Takes all its device memory now, so that a step cannot run out. Borrows the list.
 rk_optimizer *rk_optimizer_new(rk_context *ctx, rk_slot_list parameters,

@@ -91,3 +91,7 @@ rk_status rk_retry_run(rk_context *ctx, rk_retry *retry, int64_t rows, rk_attemp
 int rk_retry_microbatches(const rk_retry *retry) {
     return retry ? retry->microbatches : 0;
 }
+
+void rk_retry_set_microbatches(rk_retry *retry, int microbatches) {
+    retry->microbatches = microbatches;
+}

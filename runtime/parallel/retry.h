@@ -35,3 +35,4 @@ rk_status rk_retry_run(rk_context *ctx, rk_retry *retry, int64_t rows, rk_attemp
                        void *user);
 
 int rk_retry_microbatches(const rk_retry *retry);
+void rk_retry_set_microbatches(rk_retry *retry, int microbatches);

@@ -18,7 +18,7 @@ static const char *const dtype_codes[RK_DTYPES] = {
     [RK_F32] = "F32", [RK_F64] = "F64",   [RK_I32] = "I32",
     [RK_I64] = "I64", [RK_BF16] = "BF16", [RK_F16] = "F16"};
 
-static int64_t bytes_of(const rk_stored_tensor *tensor) {
+int64_t rk_stored_bytes(const rk_stored_tensor *tensor) {
     return rk_shape_count(tensor->shape) * (int64_t)rk_dtype_size(tensor->dtype);
 }
 
@@ -58,9 +58,10 @@ static rk_status parse_entry(rk_stored_tensor *tensor, json_t *entry, const char
                             "it lies at bytes %lld to %lld, but the file has %" PRId64
                             " bytes of data",
                             begin, end, data_size);
-    if (end - begin != bytes_of(tensor))
+    if (end - begin != rk_stored_bytes(tensor))
         return rk_error_set(error, RK_INVALID, "%s%s takes %" PRId64 " bytes, not %lld", code,
-                            rk_shape_label(tensor->shape).text, bytes_of(tensor), end - begin);
+                            rk_shape_label(tensor->shape).text, rk_stored_bytes(tensor),
+                            end - begin);
     tensor->values = data + begin;
     return RK_OK;
 }
@@ -70,7 +71,7 @@ static int by_position(const void *left, const void *right) {
     const rk_stored_tensor *b = right;
     if (a->values != b->values)
         return (const char *)a->values < (const char *)b->values ? -1 : 1;
-    return (bytes_of(a) > bytes_of(b)) - (bytes_of(a) < bytes_of(b));
+    return (rk_stored_bytes(a) > rk_stored_bytes(b)) - (rk_stored_bytes(a) < rk_stored_bytes(b));
 }
 
 static rk_status check_tiling(rk_safetensors *file, const char *data, const char *end,
@@ -82,7 +83,7 @@ static rk_status check_tiling(rk_safetensors *file, const char *data, const char
             return rk_error_set(error, RK_INVALID,
                                 "tensor '%s' does not begin where the one before it ends",
                                 tensor->name);
-        data += bytes_of(tensor);
+        data += rk_stored_bytes(tensor);
     }
     if (data != end)
         return rk_error_set(error, RK_INVALID, "the last %td bytes belong to no tensor",
@@ -146,6 +147,17 @@ const rk_stored_tensor *rk_safetensors_find(const rk_safetensors *file, const ch
     return NULL;
 }
 
+static int by_width_and_name(const void *left, const void *right) {
+    const rk_stored_tensor *a = left;
+    const rk_stored_tensor *b = right;
+    int order = RK_COMPARE(rk_dtype_size(b->dtype), rk_dtype_size(a->dtype));
+    return order ? order : strcmp(a->name, b->name);
+}
+
+void rk_safetensors_sort(rk_stored_tensor *tensors, int count) {
+    qsort(tensors, count, sizeof *tensors, by_width_and_name);
+}
+
 // The caller frees it. NULL if memory ran out, or a name is repeated, reserved or not UTF-8.
 static char *header_text(const rk_stored_tensor *tensors, int count) {
     json_t *header = json_object();
@@ -155,7 +167,7 @@ static char *header_text(const rk_stored_tensor *tensors, int count) {
         json_t *extents = json_array();
         for (int axis = 0; axis < tensor->shape.axes; axis++)
             failures |= json_array_append_new(extents, json_integer(tensor->shape.extent[axis]));
-        json_int_t end = offset + bytes_of(tensor);
+        json_int_t end = offset + rk_stored_bytes(tensor);
         failures |=
             json_object_set_new(header, tensor->name,
                                 json_pack("{s:s, s:o, s:[II]}", "dtype", dtype_codes[tensor->dtype],
@@ -183,8 +195,8 @@ rk_status rk_safetensors_write(const char *path, const rk_stored_tensor *tensors
         fwrite(&padded, LENGTH_BYTES, 1, file.stream);
         fprintf(file.stream, "%-*s", (int)padded, header);
         for (int i = 0; i < count; i++)
-            if (bytes_of(&tensors[i]) > 0)
-                fwrite(tensors[i].values, bytes_of(&tensors[i]), 1, file.stream);
+            if (rk_stored_bytes(&tensors[i]) > 0)
+                fwrite(tensors[i].values, rk_stored_bytes(&tensors[i]), 1, file.stream);
         status = rk_replacement_commit(&file, error);
     }
     free(header);

@@ -13,6 +13,8 @@ typedef struct {
     const void *values; // not necessarily aligned
 } rk_stored_tensor;
 
+int64_t rk_stored_bytes(const rk_stored_tensor *tensor);
+
 typedef struct {
     RK_ARRAY(rk_stored_tensor) tensors; // pointing into the two below
     char *bytes;
@@ -28,6 +30,9 @@ void rk_safetensors_close(rk_safetensors *file);
 
 // NULL if there is none.
 const rk_stored_tensor *rk_safetensors_find(const rk_safetensors *file, const char *name);
+
+// Wider types first, which aligns every tensor in a file; then by name.
+void rk_safetensors_sort(rk_stored_tensor *tensors, int count);
 
 // Replaces the file only once the new one is whole.
 rk_status rk_safetensors_write(const char *path, const rk_stored_tensor *tensors, int count,
