@@ -147,7 +147,7 @@ rk_trainer *rk_trainer_new(rk_context *ctx, const rk_recipe *recipe, const rk_to
                         recipe->rate.updates > recipe->rate.warm_up,
                     RK_INVALID, "a decaying learning rate needs more updates than its warm-up has"))
         return NULL;
-    *trainer = (rk_trainer){.recipe = *recipe, .topology = topology};
+    *trainer = (rk_trainer){.recipe = *recipe, .topology = topology, .seed = seed};
     if (recipe->graph)
         trainer->recipe.model = recipe->graph->root;
     const char *reason = obstacle(&trainer->recipe, topology);

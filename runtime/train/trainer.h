@@ -15,6 +15,7 @@
 #include "runtime/parallel/topology.h"
 #include "runtime/parallel/zero/zero.h"
 #include "runtime/tensor/safetensors.h"
+#include "runtime/train/checkpoint/checkpoint.h"
 #include "runtime/train/sampler.h"
 #include "runtime/train/scaler.h"
 
@@ -43,6 +44,7 @@ typedef struct {
     rk_sampler_steps sampler;
     rk_scaler_steps scaler;
     rk_recompute_steps recompute;
+    rk_checkpoint_steps checkpoint;
 
     // The trainer's own, in the order in which they run.
     // What a step's gradients add up in, given the dtype of the weights.
@@ -82,6 +84,7 @@ rk_recipe rk_default_recipe(void);
 struct rk_trainer {
     rk_recipe recipe; // `model` is always set, and `graph` whenever there is a pipeline
     const rk_topology *topology;
+    uint64_t seed;
     rk_grid grid;
     rk_slot_list parameters; // the trainable ones that this rank holds
     rk_slot_list masters;    // one for each, which the optimizer updates: see masters.h
