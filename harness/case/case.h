@@ -42,6 +42,19 @@ struct rk_scenario {
                        rk_batch shard);
     // What the default `run` ends with. It starts as the evaluation that is asked for above.
     void (*after_training)(rk_context *ctx, const rk_scenario *scenario, rk_trainer *trainer);
+
+    // Optional, for the default `run`: save a checkpoint, set the case up anew, and go on from it
+    // in a new trainer. The reference runs unbroken.
+    struct {
+        int after;                   // this many steps; 0 for never
+        const rk_topology *topology; // another layout of the same ranks and devices, or NULL
+        bool weights_only;           // as for fine-tuning: into a model from another seed
+        // Of all else. It starts as rk_resume.
+        rk_status (*load)(rk_context *ctx, rk_trainer *trainer, rk_sampler *sampler,
+                          const rk_checkpoint *checkpoint);
+    } resume;
+
+    const struct rk_play *play; // the harness's own
 };
 
 // Where the bug shows.

@@ -41,6 +41,8 @@ static rk_scenario set_up(rk_context *ctx, const rk_play *play) {
         .run = rk_train_scenario,
         .reference = rk_train_plainly,
         .after_training = evaluate,
+        .resume = {.load = rk_resume},
+        .play = play,
     };
     scenario.recipe.ddp.bucket_bytes = 128;
     play->subject->setup(ctx, &scenario);
@@ -60,11 +62,15 @@ static void perform(rk_context *ctx, const rk_scenario *scenario,
         rk_fail(ctx, status, "the case returned status %d without calling rk_fail", status);
 }
 
+static void set_up_variant(rk_context *ctx, const rk_play *play, rk_scenario *scenario) {
+    *scenario = set_up(ctx, play);
+    if (play->variant == RK_FAULTY && !rk_failed(ctx))
+        play->subject->mistake(ctx, scenario);
+}
+
 void rk_play_variant(rk_context *ctx, void *play) {
-    const rk_play *what = play;
-    rk_scenario scenario = set_up(ctx, what);
-    if (what->variant == RK_FAULTY && !rk_failed(ctx))
-        what->subject->mistake(ctx, &scenario);
+    rk_scenario scenario;
+    set_up_variant(ctx, play, &scenario);
     perform(ctx, &scenario, scenario.run);
 }
 
@@ -126,29 +132,63 @@ rk_status rk_observe_trainer(rk_context *ctx, const rk_trainer *trainer) {
     return rk_scope_close(ctx, scope);
 }
 
+typedef struct {
+    const rk_scenario *scenario;
+    rk_trainer *trainer;
+    rk_sampler *sampler; // NULL without `samples`
+} training;
+
+static training begin(rk_context *ctx, const rk_scenario *scenario, uint64_t seed) {
+    training run = {scenario, rk_trainer_new(ctx, &scenario->recipe, scenario->topology, seed),
+                    NULL};
+    if (run.trainer && scenario->samples > 0)
+        run.sampler = rk_sampler_new(ctx, rk_training_set(ctx, scenario), rk_sampling_of(scenario),
+                                     run.trainer->grid.dp, &run.trainer->recipe.steps.sampler);
+    return run;
+}
+
+// Only the checkpoint passes from one run to the other.
+static training resume(rk_context *ctx, training before) {
+    const rk_checkpoint *checkpoint = rk_save(ctx, before.trainer, before.sampler);
+    rk_play *play = RK_COPY_OF(ctx, *before.scenario->play);
+    rk_scenario *scenario = RK_NEW(ctx, rk_scenario, 1);
+    if (rk_failed(ctx))
+        return before;
+    if (before.scenario->resume.topology)
+        play->topology = before.scenario->resume.topology;
+    set_up_variant(ctx, play, scenario);
+    training after = begin(ctx, scenario, scenario->seed + scenario->resume.weights_only);
+    if (rk_failed(ctx))
+        return before;
+    if (scenario->resume.weights_only)
+        rk_load_weights(ctx, after.trainer, checkpoint);
+    else
+        scenario->resume.load(ctx, after.trainer, after.sampler, checkpoint);
+    return after;
+}
+
+static void take_step(rk_context *ctx, training run, int step) {
+    const rk_scenario *scenario = run.scenario;
+    rk_scope scope = rk_scope_open(ctx);
+    rk_batch shard =
+        run.sampler ? rk_sampler_next(ctx, run.sampler).rows
+                    : rk_trainer_shard(ctx, run.trainer, scenario->make_batch(ctx, scenario, step));
+    rk_trainer_step(ctx, run.trainer, shard);
+    rk_observe_trainer(ctx, run.trainer);
+    if (scenario->after_step && !rk_failed(ctx))
+        scenario->after_step(ctx, scenario, run.trainer, shard);
+    rk_scope_close(ctx, scope);
+    rk_end_step(ctx);
+}
+
 rk_status rk_train_scenario(rk_context *ctx, const rk_scenario *scenario) {
-    rk_trainer *trainer =
-        rk_trainer_new(ctx, &scenario->recipe, scenario->topology, scenario->seed);
-    if (!trainer)
-        return rk_status_of(ctx);
-    rk_sampler *sampler =
-        scenario->samples > 0
-            ? rk_sampler_new(ctx, rk_training_set(ctx, scenario), rk_sampling_of(scenario),
-                             trainer->grid.dp, &trainer->recipe.steps.sampler)
-            : NULL;
+    training run = begin(ctx, scenario, scenario->seed);
     for (int step = 0; step < scenario->steps && !rk_failed(ctx); step++) {
-        rk_scope scope = rk_scope_open(ctx);
-        rk_batch shard =
-            sampler ? rk_sampler_next(ctx, sampler).rows
-                    : rk_trainer_shard(ctx, trainer, scenario->make_batch(ctx, scenario, step));
-        rk_trainer_step(ctx, trainer, shard);
-        rk_observe_trainer(ctx, trainer);
-        if (scenario->after_step && !rk_failed(ctx))
-            scenario->after_step(ctx, scenario, trainer, shard);
-        rk_scope_close(ctx, scope);
-        rk_end_step(ctx);
+        take_step(ctx, run, step);
+        if (step + 1 == scenario->resume.after)
+            run = resume(ctx, run);
     }
     if (scenario->after_training && !rk_failed(ctx))
-        scenario->after_training(ctx, scenario, trainer);
+        run.scenario->after_training(ctx, run.scenario, run.trainer);
     return rk_status_of(ctx);
 }

@@ -7,7 +7,7 @@ typedef enum { RK_FAULTY, RK_FIXED } rk_variant;
 
 const char *rk_variant_name(rk_variant variant);
 
-typedef struct {
+typedef struct rk_play {
     const rk_case *subject;
     rk_variant variant;
     const rk_topology *topology; // with its batch set
