@@ -47,6 +47,10 @@ typedef uint64_t rk_option;
 #define RK_OPTION_FAMILY ((rk_option)1 << 34)
 #define RK_OPTION_SYMPTOM ((rk_option)1 << 35)
 #define RK_OPTION_FINDING ((rk_option)1 << 36)
+#define RK_OPTION_STOP_AFTER ((rk_option)1 << 37)
+#define RK_OPTION_CHECKPOINT ((rk_option)1 << 38)
+#define RK_OPTION_SAVE_EVERY ((rk_option)1 << 39)
+#define RK_OPTION_RESUME ((rk_option)1 << 40)
 
 #define RK_PLACEMENT_OPTIONS (RK_OPTION_HOSTFILE | RK_OPTION_MPIRUN_ARG)
 
@@ -61,8 +65,8 @@ typedef struct {
     rk_words operands, topologies, mpirun_arguments, case_folders;
     const char *variant, *out, *backend, *device, *gpus, *db, *hostfile;
     const char *trace, *matrix, *shard, *label, *baseline, *format, *logs, *world;
-    const char *family, *symptom, *finding;
-    int64_t epochs, seed, seeds, jobs, repeat, run;
+    const char *family, *symptom, *finding, *checkpoint, *resume;
+    int64_t epochs, seed, seeds, jobs, repeat, run, stop_after, save_every;
     double timeout;
     unsigned checks_off; // of rk_command_check
     rk_option given;

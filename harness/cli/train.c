@@ -7,24 +7,32 @@
 #include "reports/result.h"
 
 static void print_json(const rk_training *training, const rk_training_summary *summary) {
-    rk_print_json_line(
-        stdout,
-        json_pack("{s:i, s:i, s:f, s:I, s:I, s:I, s:s, s:s}", "ranks", summary->ranks, "steps",
-                  summary->steps, "step_seconds", summary->step_seconds, "collectives",
-                  (json_int_t)summary->cost.collectives, "messages",
-                  (json_int_t)summary->cost.messages, "peak_bytes", (json_int_t)summary->peak_bytes,
-                  "backend", training->platform.backend, "device", training->platform.device));
+    rk_print_json_line(stdout,
+                       json_pack("{s:i, s:i, s:i, s:f, s:I, s:I, s:I, s:s, s:s}", "ranks",
+                                 summary->ranks, "steps", summary->steps, "first_step",
+                                 summary->first_step, "step_seconds", summary->step_seconds,
+                                 "collectives", (json_int_t)summary->collectives, "messages",
+                                 (json_int_t)summary->messages, "peak_bytes",
+                                 (json_int_t)summary->peak_bytes, "backend",
+                                 training->platform.backend, "device", training->platform.device));
 }
 
 static void print_text(const rk_training *training, const rk_training_summary *summary) {
+    if (training->resume)
+        printf("Resumed from %s after %s\n", training->resume,
+               rk_count_label(summary->first_step, "step").text);
     printf("Trained %s on %s (%s): loss %.4g to %.4g\n",
-           rk_count_label(summary->steps, "step").text, rk_format_topology(training->topology).text,
-           rk_count_label(summary->ranks, "rank").text, summary->first_loss, summary->last_loss);
+           rk_count_label(summary->steps - summary->first_step, "step").text,
+           rk_format_topology(training->topology).text, rk_count_label(summary->ranks, "rank").text,
+           summary->first_loss, summary->last_loss);
     printf("%.3g ms a step, %s, %s, at most %s on a device\n", 1e3 * summary->step_seconds,
-           rk_count_label(summary->cost.collectives, "collective").text,
-           rk_count_label(summary->cost.messages, "message").text,
+           rk_count_label(summary->collectives, "collective").text,
+           rk_count_label(summary->messages, "message").text,
            rk_bytes_label(summary->peak_bytes).text);
     printf("Wrote %s\n", training->out);
+    if (training->checkpoint)
+        printf("Saved %s after %s\n", training->checkpoint,
+               rk_count_label(summary->steps, "step").text);
 }
 
 static rk_status train(const rk_options *options, rk_exit_code *code, rk_error *error) {
@@ -33,6 +41,8 @@ static rk_status train(const rk_options *options, rk_exit_code *code, rk_error *
         return rk_error_set(
             error, RK_INVALID,
             "train takes one workload and an output: rankle train WORKLOAD --out FILE");
+    if (options->save_every && !options->checkpoint)
+        return rk_error_set(error, RK_INVALID, "--save-every needs --checkpoint FILE");
     rk_topology topology;
     rk_workload workload;
     rk_training training = {
@@ -43,6 +53,10 @@ static rk_status train(const rk_options *options, rk_exit_code *code, rk_error *
         .timeout = options->timeout,
         .out = options->out,
         .trace = options->trace,
+        .resume = options->resume,
+        .checkpoint = options->checkpoint,
+        .stop_after = (int)options->stop_after,
+        .save_every = (int)options->save_every,
     };
     if (rk_parse_topology(options->topologies.count ? options->topologies.items[0] : "dp=1",
                           &topology, error) != RK_OK ||
@@ -80,6 +94,8 @@ const rk_command rk_train_command = {
     .examples = "  rankle train workloads/mlp/workload.yaml --topology dp=4 --out mlp.safetensors\n"
                 "  rankle train workloads/unet/workload.yaml --topology pp=3,accum=4 --epochs 20 "
                 "--out unet.safetensors\n",
-    .options = RK_JOB_OPTIONS | RK_OPTION_TOPOLOGY | RK_OPTION_OUT | RK_OPTION_EPOCHS,
+    .options = RK_JOB_OPTIONS | RK_OPTION_TOPOLOGY | RK_OPTION_OUT | RK_OPTION_EPOCHS |
+               RK_OPTION_STOP_AFTER | RK_OPTION_CHECKPOINT | RK_OPTION_SAVE_EVERY |
+               RK_OPTION_RESUME,
     .run = train,
 };

@@ -1,3 +1,4 @@
+// A run is one job; or if it saves along the way, one job for each stretch between two checkpoints.
 #include "harness/workload/training.h"
 
 #include <inttypes.h>
@@ -7,124 +8,61 @@
 #include "harness/check/check.h"
 #include "harness/launch/pool.h"
 #include "harness/timeline/trace.h"
-#include "runtime/base/clock.h"
+#include "harness/workload/stretch.h"
 #include "runtime/base/file.h"
-#include "runtime/nn/state.h"
-#include "runtime/train/masters.h"
 
 enum { TRACE_BYTES = 1 << 30 }; // room for some three million operations
-
-// No layer's tensor can have this name, and it is not saved.
-static const char median_name[] = "median step seconds";
-
-// What a rank needs besides the workload. It has no pointers, so that it can travel.
-typedef struct {
-    rk_topology topology;
-    uint64_t seed;
-    int steps;
-} training_order;
 
 typedef struct {
     const rk_training *training;
     rk_training_summary *summary;
     rk_platform platform;
-    training_order order;
+    int64_t stretches;
+
+    // The supervisor's.
+    rk_trace_file trace;
+    float *seconds; // of each step that this run takes
+
+    // The worker's, for the job at hand.
+    rk_stretch stretch;
+    const rk_checkpoint *checkpoint;
 } training_task;
 
-// Some rows of one step of `x` or `y`. A rank loads no more than its own.
-static rk_tensor *load_rows(rk_context *ctx, const rk_stored_tensor *data, int64_t step,
-                            rk_range rows) {
-    rk_shape row = rk_shape_of_row(rk_shape_of_row(data->shape));
-    int64_t first =
-        (step % data->shape.extent[0] * data->shape.extent[1] + rows.first) * rk_shape_count(row);
-    rk_stored_tensor part = *data;
-    part.shape = rk_shape_of_rows(rows.count, row);
-    part.values = (const char *)data->values + first * (int64_t)rk_dtype_size(data->dtype);
-    return rk_load_tensor(ctx, &part);
+// Checkpoints fall on multiples of `save_every`, wherever the run began.
+static int64_t end_of_stretch(const training_task *task, int64_t number) {
+    int64_t every = task->training->save_every;
+    int64_t end = every ? (task->summary->first_step / every + number + 1) * every : INT64_MAX;
+    return end < task->summary->steps ? end : task->summary->steps;
 }
 
-static rk_batch load_shard(rk_context *ctx, const rk_workload *workload, const rk_group *dp,
-                           int step) {
-    int64_t batch = workload->x->shape.extent[1];
-    rk_range rows = rk_cut((rk_range){.count = batch}, dp->size, dp->index);
-    return (rk_batch){
-        .x = load_rows(ctx, workload->x, step, rows),
-        .y = load_rows(ctx, workload->y, step, rows),
-        .first_sample = step * batch + rows.first,
+static rk_stretch stretch_numbered(const training_task *task, int64_t number) {
+    return (rk_stretch){
+        .topology = *task->training->topology,
+        .seed = task->training->seed,
+        .first = number ? (int)end_of_stretch(task, number - 1) : task->summary->first_step,
+        .end = (int)end_of_stretch(task, number),
+        .saves = task->training->checkpoint != NULL,
+        .finishes = number == task->stretches - 1,
     };
-}
-
-static int ascending(const void *a, const void *b) {
-    return RK_COMPARE(*(const double *)a, *(const double *)b);
-}
-
-static void observe_history(rk_context *ctx, const float *losses, double *seconds, int steps) {
-    qsort(seconds, steps, sizeof *seconds, ascending);
-    double median = (seconds[(steps - 1) / 2] + seconds[steps / 2]) / 2;
-    rk_observe(ctx, "loss", rk_tensor_from(ctx, ctx->host, RK_F32, RK_SHAPE(steps), losses));
-    rk_observe(ctx, median_name, rk_tensor_from(ctx, ctx->host, RK_F64, RK_SCALAR, &median));
-}
-
-static void train(rk_context *ctx, rk_workload *workload, const training_order *order) {
-    int steps = order->steps;
-    float *losses = RK_NEW(ctx, float, ctx->rank == 0 ? steps : 0);
-    double *seconds = RK_NEW(ctx, double, ctx->rank == 0 ? steps : 0);
-    rk_recipe recipe = workload->recipe;
-    recipe.model = rk_workload_model(ctx, &workload->yaml, workload->layers);
-    rk_trainer *trainer = rk_trainer_new(ctx, &recipe, &order->topology, order->seed);
-
-    for (int step = 0; step < steps && !rk_failed(ctx); step++) {
-        double start = rk_now();
-        rk_scope scope = rk_scope_open(ctx);
-        rk_trainer_step(ctx, trainer, load_shard(ctx, workload, trainer->grid.dp, step));
-        rk_scope_close(ctx, scope);
-        if (ctx->rank == 0) {
-            losses[step] = (float)rk_item(ctx, trainer->loss);
-            seconds[step] = rk_now() - start;
-        }
-        rk_end_step(ctx);
-    }
-    if (rk_failed(ctx))
-        return;
-    bool is_first_replica = trainer->grid.dp->index == 0 && trainer->grid.tp->index == 0;
-    rk_observe_wholes(ctx, trainer, RK_PARAMETER, is_first_replica);
-    rk_observe_wholes(ctx, trainer, RK_BUFFER, is_first_replica);
-    if (ctx->rank == 0)
-        observe_history(ctx, losses, seconds, steps);
 }
 
 static void train_here(rk_context *ctx, void *user) {
     const training_task *task = user;
-    train(ctx, task->training->workload, &task->order);
+    rk_train_stretch(ctx, task->training->workload, &task->stretch, task->checkpoint);
 }
-
-static void train_described(rk_context *ctx, void *user) {
-    const training_order *order = ((const rk_portable_job *)user)->description;
-    rk_workload *workload = rk_workload_unpack(ctx, order + 1);
-    if (workload)
-        train(ctx, workload, order);
-}
-
-const rk_rank_program rk_training_program = {"training", train_described};
 
 // Unless it is traced it keeps no ledger, so that the journal does not grow with the steps.
-static void work(void *user, int64_t number, rk_journal *journal) {
-    (void)number;
-    training_task *task = user;
-    rk_job job = rk_job_for(&task->order.topology);
+static rk_status run_job(training_task *task, rk_journal *journal, rk_error *error) {
+    rk_job job = rk_job_for(&task->stretch.topology);
     job.main = train_here;
     job.user = task;
-    job.seed = task->order.seed;
-    training_order *packed = NULL;
+    job.seed = task->stretch.seed;
+    void *packed = NULL;
     if (task->platform.has_cluster) {
-        packed = rk_workload_pack(task->training->workload, sizeof *packed, &job.portable.size);
-        if (!packed) {
-            rk_error error;
-            rk_error_no_memory(&error);
-            rk_journal_abandon(journal, &error, RK_ENDS_THE_RUN);
-            return;
-        }
-        *packed = task->order;
+        packed = rk_stretch_pack(task->training->workload, &task->stretch, task->checkpoint,
+                                 &job.portable.size);
+        if (!packed)
+            return rk_error_no_memory(error);
         job.portable.program = rk_training_program.name;
         job.portable.description = packed;
     }
@@ -134,6 +72,21 @@ static void work(void *user, int64_t number, rk_journal *journal) {
                     : RK_EVENT_BIT(RK_EVENT_TENSOR) | RK_EVENT_BIT(RK_EVENT_FAILING) |
                           RK_EVENT_BIT(RK_EVENT_EXIT));
     free(packed);
+    return RK_OK;
+}
+
+static void work(void *user, int64_t number, rk_journal *journal) {
+    training_task *task = user;
+    const char *source = number ? task->training->checkpoint : task->training->resume;
+    rk_checkpoint checkpoint = {0};
+    task->stretch = stretch_numbered(task, number);
+    task->checkpoint = source ? &checkpoint : NULL;
+    rk_error error;
+    if ((source && rk_checkpoint_read(&checkpoint, source, &error) != RK_OK) ||
+        run_job(task, journal, &error) != RK_OK)
+        rk_journal_abandon(journal, &error, RK_ENDS_THE_RUN);
+    task->checkpoint = NULL;
+    rk_safetensors_close(&checkpoint);
 }
 
 static void retire(void *user) {
@@ -157,16 +110,21 @@ static rk_status explain_failure(const rk_job_record *record, rk_error *error) {
     return RK_OK;
 }
 
-static void summarize(const rk_job_record *record, rk_training_summary *summary) {
-    summary->cost = rk_record_cost(record);
+static void summarize(const training_task *task, const rk_stretch *stretch,
+                      const rk_job_record *record) {
+    rk_training_summary *summary = task->summary;
+    rk_job_cost cost = rk_record_cost(record);
+    summary->collectives += cost.collectives;
+    summary->messages += cost.messages;
     for (int rank = 0; rank < record->world_size; rank++) {
         const rk_exit_event *exit = record->ranks[rank].exit;
         if (exit->peak_bytes > summary->peak_bytes)
             summary->peak_bytes = exit->peak_bytes;
     }
     RK_EACH(seen, record->observations) {
-        if (strcmp(seen->about->name, median_name) == 0)
-            summary->step_seconds = rk_dtype_load(RK_F64, seen->values, 0);
+        if (strcmp(seen->about->name, RK_STEP_SECONDS) == 0)
+            memcpy(task->seconds + stretch->first - summary->first_step, seen->values,
+                   (stretch->end - stretch->first) * sizeof(float));
         if (strcmp(seen->about->name, "loss") == 0) {
             summary->first_loss = rk_dtype_load(RK_F32, seen->values, 0);
             summary->last_loss = rk_dtype_load(RK_F32, seen->values, summary->steps - 1);
@@ -174,73 +132,73 @@ static void summarize(const rk_job_record *record, rk_training_summary *summary)
     }
 }
 
-// Wider types first, which aligns every tensor; then by name, so that no schedule changes the file.
-static int in_file_order(const void *left, const void *right) {
-    const rk_stored_tensor *a = left;
-    const rk_stored_tensor *b = right;
-    int order = RK_COMPARE(rk_dtype_size(b->dtype), rk_dtype_size(a->dtype));
-    return order ? order : strcmp(a->name, b->name);
-}
-
-static rk_status save(const rk_job_record *record, const char *path, rk_error *error) {
+// Writes the checkpoint's observations, or those of the output.
+static rk_status save(const rk_job_record *record, const char *path, bool is_checkpoint,
+                      rk_error *error) {
     rk_stored_tensor *tensors = calloc(record->observations.count + 1, sizeof *tensors);
     if (!tensors)
         return rk_error_no_memory(error);
     int count = 0;
-    RK_EACH(seen, record->observations)
-        if (strcmp(seen->about->name, median_name) != 0)
-            tensors[count++] = (rk_stored_tensor){seen->about->name, seen->about->dtype,
-                                                  seen->about->shape, seen->values};
-    qsort(tensors, count, sizeof *tensors, in_file_order);
-    int distinct = 0; // a tied weight comes from each stage that holds it
+    RK_EACH(seen, record->observations) {
+        const char *name = seen->about->name;
+        bool is_saved = strncmp(name, RK_SAVED_PREFIX, strlen(RK_SAVED_PREFIX)) == 0;
+        if (is_saved == is_checkpoint && strcmp(name, RK_STEP_SECONDS) != 0)
+            tensors[count++] =
+                (rk_stored_tensor){name + (is_saved ? strlen(RK_SAVED_PREFIX) : 0),
+                                   seen->about->dtype, seen->about->shape, seen->values};
+    }
+    rk_safetensors_sort(tensors, count); // so that no schedule changes the file
+    int distinct = 0;                    // a tied weight comes from each stage that holds it
     for (int i = 0; i < count; i++)
         if (distinct == 0 || strcmp(tensors[i].name, tensors[distinct - 1].name) != 0)
             tensors[distinct++] = tensors[i];
-    rk_status status = rk_safetensors_write(path, tensors, distinct, error);
+    rk_status status = (is_checkpoint ? rk_checkpoint_write
+                                      : rk_safetensors_write)(path, tensors, distinct, error);
     free(tensors);
     return status;
 }
 
-static rk_status write_trace(const training_task *task, const rk_job_record *record,
-                             rk_error *error) {
-    rk_trace_file trace;
+static rk_status take_in(training_task *task, const rk_stretch *stretch,
+                         const rk_job_record *record, rk_error *error) {
+    const rk_training *training = task->training;
     rk_finding finding = {0};
     rk_check_exits(record, &finding);
-    rk_status status = rk_trace_file_open(&trace, task->training->trace, error);
-    rk_trace_file_add(&trace, task->training->workload->yaml.path, record, &finding,
+    rk_trace_file_add(&task->trace, training->workload->yaml.path, record, &finding,
                       rk_platform_is_elsewhere(&task->platform));
-    return rk_trace_file_close(&trace, status, error);
+    if (explain_failure(record, error) != RK_OK)
+        return rk_error_prefix(error, "%s", training->workload->yaml.path);
+    summarize(task, stretch, record);
+    if (stretch->saves && save(record, training->checkpoint, true, error) != RK_OK)
+        return error->status;
+    return stretch->finishes ? save(record, training->out, false, error) : RK_OK;
 }
 
 static rk_status collect(void *user, const rk_task_end *end, rk_error *error) {
-    const training_task *task = user;
+    training_task *task = user;
+    rk_stretch stretch = stretch_numbered(task, end->task);
     rk_job_record record;
     rk_status status = rk_record_open(&record, task->summary->ranks, error);
     if (status == RK_OK)
         status = rk_journal_read(end->journal, (rk_job_record *[]){&record}, 1, end->interruption,
                                  error);
     if (status == RK_OK)
-        status = write_trace(task, &record, error);
-    if (status == RK_OK && explain_failure(&record, error) != RK_OK)
-        status = rk_error_prefix(error, "%s", task->training->workload->yaml.path);
-    if (status == RK_OK) {
-        summarize(&record, task->summary);
-        status = save(&record, task->training->out, error);
-    }
+        status = take_in(task, &stretch, &record, error);
     rk_record_close(&record);
     return status;
 }
 
-// Each stored tensor may come back twice as wide, from every layer that is tied to it.
-static size_t journal_bytes_for(rk_workload *workload) {
+// Each stored tensor may come back twice as wide, from every layer that is tied to it; and three
+// more times in a checkpoint.
+static size_t journal_bytes_for(rk_workload *workload, int steps) {
     size_t largest = 0;
-    size_t total = 64 << 20; // for the losses, the exits and the events' own headers
+    size_t total = (64 << 20) + 3 * sizeof(float) *
+                                    steps; // for the series, the exits and the events' own headers
     RK_EACH(stored, workload->tensors.tensors) {
         size_t bytes = stored == workload->x || stored == workload->y
                            ? 0
                            : rk_shape_count(stored->shape) * sizeof(int64_t);
         largest = bytes > largest ? bytes : largest;
-        total += bytes;
+        total += 4 * bytes;
     }
     return total + largest * rk_yaml_length(&workload->yaml, workload->layers);
 }
@@ -252,7 +210,44 @@ static rk_status check_output(const char *path, const rk_workload *workload, rk_
     return rk_file_check_writable(path, error);
 }
 
-rk_status rk_train_workload(const rk_training *training, rk_training_summary *summary,
+// A checkpoint may replace the one that the run resumed from. No other two files may be the same.
+static rk_status check_files(const rk_training *training, rk_error *error) {
+    enum { TRACE, OUT, CHECKPOINT, RESUME, FILES };
+    const char *const options[FILES] = {"--trace", "--out", "--checkpoint", "--resume"};
+    const char *const paths[FILES] = {training->trace, training->out, training->checkpoint,
+                                      training->resume};
+    for (int i = TRACE; i < CHECKPOINT; i++)
+        for (int j = i + 1; j < FILES; j++)
+            if (paths[i] && paths[j] && rk_is_same_file(paths[i], paths[j]))
+                return rk_error_set(error, RK_INVALID, "%s and %s name the same file", options[i],
+                                    options[j]);
+    for (int i = TRACE; i < RESUME; i++)
+        if (paths[i] && check_output(paths[i], training->workload, error) != RK_OK)
+            return error->status;
+    return RK_OK;
+}
+
+static rk_status find_first_step(const char *path, rk_training_summary *summary, rk_error *error) {
+    rk_checkpoint checkpoint;
+    rk_status status = rk_checkpoint_read(&checkpoint, path, error);
+    const rk_stored_tensor *history = rk_safetensors_find(&checkpoint, RK_LOSS_HISTORY);
+    int64_t taken = history ? rk_shape_count(history->shape) : 0;
+    rk_safetensors_close(&checkpoint);
+    if (status != RK_OK)
+        return status;
+    if (taken == 0)
+        return rk_error_set(error, RK_INVALID, "%s was not saved by train: it has no '%s'", path,
+                            RK_LOSS_HISTORY);
+    if (taken > summary->steps)
+        return rk_error_set(error, RK_INVALID,
+                            "%s was saved after %s, but this run ends after %d; --epochs and "
+                            "--stop-after count from the very first step",
+                            path, rk_count_label(taken, "step").text, summary->steps);
+    summary->first_step = (int)taken;
+    return RK_OK;
+}
+
+static rk_status plan_steps(const rk_training *training, rk_training_summary *summary,
                             rk_error *error) {
     const rk_shape data = training->workload->x->shape;
     if (training->topology->batch && training->topology->batch != data.extent[1])
@@ -263,28 +258,56 @@ rk_status rk_train_workload(const rk_training *training, rk_training_summary *su
         return rk_error_set(error, RK_INVALID,
                             "%d epochs of %" PRId64 " steps are more than the limit of %d steps",
                             training->epochs, data.extent[0], RK_MAX_TRAINING_STEPS);
-    if (training->trace && rk_is_same_file(training->trace, training->out))
-        return rk_error_set(error, RK_INVALID, "--trace and --out name the same file");
-    if (check_output(training->out, training->workload, error) != RK_OK ||
-        (training->trace && check_output(training->trace, training->workload, error) != RK_OK))
-        return error->status;
-    *summary = (rk_training_summary){.ranks = rk_world_size(training->topology),
-                                     .steps = (int)data.extent[0] * training->epochs};
-    training_task task = {training,
-                          summary,
-                          training->platform,
-                          {*training->topology, training->seed, summary->steps}};
-    rk_platform_prepare(&task.platform, summary->ranks, training->timeout);
+    int steps = (int)data.extent[0] * training->epochs;
+    *summary = (rk_training_summary){
+        .ranks = rk_world_size(training->topology),
+        .steps =
+            training->stop_after && training->stop_after < steps ? training->stop_after : steps,
+    };
+    return training->resume ? find_first_step(training->resume, summary, error) : RK_OK;
+}
+
+static int ascending(const void *a, const void *b) {
+    return RK_COMPARE(*(const float *)a, *(const float *)b);
+}
+
+static double median_of(float *values, int count) {
+    qsort(values, count, sizeof *values, ascending);
+    return count ? (values[(count - 1) / 2] + values[count / 2]) / 2 : 0;
+}
+
+static rk_status run_stretches(training_task *task, rk_error *error) {
+    const rk_training *training = task->training;
+    while (end_of_stretch(task, task->stretches++) < task->summary->steps)
+        continue;
+    rk_platform_prepare(&task->platform, task->summary->ranks, training->timeout);
     rk_pool pool = {
-        .tasks = 1,
+        .tasks = task->stretches,
         .workers = 1,
         .timeout = training->timeout,
-        .journal_bytes =
-            journal_bytes_for(training->workload) + (training->trace ? TRACE_BYTES : 0),
+        .journal_bytes = journal_bytes_for(training->workload, task->summary->steps) +
+                         (training->trace ? TRACE_BYTES : 0),
         .work = work,
         .retire = retire,
         .collect = collect,
-        .user = &task,
+        .user = task,
     };
-    return rk_pool_run(&pool, error);
+    if (rk_trace_file_open(&task->trace, training->trace, error) != RK_OK)
+        return error->status;
+    return rk_trace_file_close(&task->trace, rk_pool_run(&pool, error), error);
+}
+
+rk_status rk_train_workload(const rk_training *training, rk_training_summary *summary,
+                            rk_error *error) {
+    if (plan_steps(training, summary, error) != RK_OK || check_files(training, error) != RK_OK)
+        return error->status;
+    int taken = summary->steps - summary->first_step;
+    training_task task = {training, summary, training->platform,
+                          .seconds = calloc(taken + 1, sizeof(float))};
+    if (!task.seconds)
+        return rk_error_no_memory(error);
+    rk_status status = run_stretches(&task, error);
+    summary->step_seconds = median_of(task.seconds, taken);
+    free(task.seconds);
+    return status;
 }

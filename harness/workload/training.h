@@ -15,12 +15,18 @@ typedef struct {
     double timeout;    // seconds; 0 for no limit
     const char *out;   // gets the first replica's state, and "loss" with one value a step
     const char *trace; // optional
+
+    // All optional. Steps count from the very first, and not from where the run resumes.
+    const char *resume, *checkpoint; // to start from; and to save at the end
+    int stop_after;                  // steps, if the epochs have more
+    int save_every; // steps; then the timeout is for each stretch between two saves
 } rk_training;
 
 typedef struct {
-    int ranks, steps;
+    int ranks, steps;    // the steps include those before `first_step`
+    int first_step;      // where it resumed; times and counts are of the steps from there on
     double step_seconds; // the median, on rank 0
-    rk_job_cost cost;
+    int64_t collectives, messages;
     int64_t peak_bytes; // of the fullest device
     double first_loss, last_loss;
 } rk_training_summary;
