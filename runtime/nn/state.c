@@ -29,8 +29,9 @@ static void load_slot(rk_context *ctx, rk_slot *slot, const rk_stored_tensor *st
     rk_tensor *loaded = rk_cut_part(
         ctx, slot->cut, rk_tensor_from(ctx, ctx->host, stored->dtype, whole, stored->values));
     rk_copy_into(ctx, tensor,
-                 stored->dtype == slot->dtype ? loaded
-                                              : rk_expand(ctx, loaded, slot->dtype, slot->shape));
+                 stored->dtype == tensor->dtype
+                     ? loaded
+                     : rk_expand(ctx, loaded, tensor->dtype, slot->shape));
     rk_scope_close(ctx, scope);
 }
 
