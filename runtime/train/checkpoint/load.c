@@ -5,7 +5,7 @@
 #include "runtime/train/checkpoint/names.h"
 
 static rk_shape whole_shape(const rk_slot *slot) {
-    return slot->shape;
+    return rk_whole_shape(slot->cut, slot->shape);
 }
 
 // On the host.
