@@ -41,7 +41,7 @@ RK_CASE({
     .mentions = "0.weight on",
     .predict = predict,
     .covers = RK_KEY_ZERO | RK_KEY_DTYPE,
-    .topologies = {"zero=1", "dp=2,zero=1", "dp=3,pp=2,zero=2", "dp=2", "dp=1"},
+    .topologies = {"dtype=f16", "dp=2,zero=1", "dp=2,pp=2,zero=2,dtype=bf16", "dp=2", "dp=1"},
     .batch = 12,
     .setup = setup,
     .mistake = mistake,
