@@ -46,7 +46,8 @@ static void resumes_exactly(void **state, const char *workload, const char *topo
 
 static void a_resumed_run_writes_the_file_of_an_unbroken_one(void **state) {
     resumes_exactly(state, CONV, "--topology=dp=3,accum=2", "--backend=sim");
-    resumes_exactly(state, TRANSFORMER, "--topology=dp=2,tp=2,zero=3,dtype=f16", "--backend=sim");
+    resumes_exactly(state, TRANSFORMER, "--topology=dp=2,zero=3,dtype=f16", "--backend=sim");
+    resumes_exactly(state, TRANSFORMER, "--topology=dp=2,tp=2,sp=1", "--backend=sim");
 }
 
 static void so_does_one_under_mpi(void **state) {
@@ -72,8 +73,12 @@ static void a_killed_run_leaves_a_checkpoint_to_go_on_from(void **state) {
     usleep(20000);
     kill(process.id, SIGKILL);
     rk_test_finish(&process, -SIGKILL);
-    succeeds(TRAIN(MLP, "--epochs=100000", "--stop-after=500", "--resume", SAVED));
-    succeeds(WORDS("train", MLP, "--epochs=100000", "--stop-after=500", "--out", UNBROKEN));
+    rk_safetensors saved = rk_test_read_tensors(SAVED);
+    int taken = (int)rk_safetensors_find(&saved, "train/loss")->shape.extent[0];
+    rk_safetensors_close(&saved);
+    rk_label end = rk_label_of("--stop-after=%d", taken + 3);
+    succeeds(TRAIN(MLP, "--epochs=100000", end.text, "--resume", SAVED));
+    succeeds(WORDS("train", MLP, "--epochs=100000", end.text, "--out", UNBROKEN));
     assert_same_bytes(OUT, UNBROKEN);
 }
 

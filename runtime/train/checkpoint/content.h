@@ -1,8 +1,8 @@
 // A checkpoint's content: named arrays in host memory, and the file that holds them.
 #pragma once
 
+#include "runtime/base/context.h"
 #include "runtime/tensor/safetensors.h"
-#include "runtime/tensor/tensor.h"
 
 // Rises only when an older Rankle would misread a file. docs/checkpoints.md gives the format.
 enum { RK_CHECKPOINT_VERSION = 1 };
