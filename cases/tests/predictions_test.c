@@ -4,46 +4,18 @@
 
 #include "harness/plan/topology_text.h"
 #include "harness/tests/cells.h"
+#include "harness/tests/topologies.h"
 
-// 1 half of the time, and otherwise from 2 to `most`.
-static int one_or_up_to(rk_rng *rng, int most) {
-    return rk_rng_below(rng, 2) ? 1 : 2 + rk_rng_below(rng, most - 1);
-}
-
-// Often the keys that the case covers, and now and then the others, for its fixed variant.
-static void add_optional_keys(rk_topology *topology, unsigned covered, rk_rng *rng) {
-    unsigned keys = rk_rng_below(rng, 3) ? covered : ~0U;
-    if (keys & RK_KEY_TP && rk_rng_below(rng, 3) && rk_world_size(topology) <= 8) {
-        topology->tp = 2 + rk_rng_below(rng, 3);
-        topology->sp = rk_rng_below(rng, 2);
-    }
-    if (keys & RK_KEY_ZERO)
-        topology->zero = rk_rng_below(rng, 4);
-    if (keys & RK_KEY_DTYPE)
-        topology->dtype = (rk_dtype[]){RK_F32, RK_BF16, RK_F16}[rk_rng_below(rng, 3)];
-}
-
-static rk_topology random_topology(rk_rng *rng) {
-    rk_topology topology = RK_ONE_RANK;
-    topology.dp = one_or_up_to(rng, 5);
-    topology.pp = one_or_up_to(rng, 4);
-    topology.dev = one_or_up_to(rng, 3);
-    topology.accum = one_or_up_to(rng, 5);
-    topology.auto_accum = topology.accum == 1 && rk_rng_below(rng, 6) == 0;
-    topology.schedule = (rk_schedule)rk_rng_below(rng, 3);
-    topology.batch = rk_rng_below(rng, 3) ? 1 + rk_rng_below(rng, 16) : 0;
-    topology.eager = rk_rng_below(rng, 3) ? 0 : (int64_t)16 << rk_rng_below(rng, 8);
-    for (int index = 0; index < topology.dp; index++) {
-        int companion = rk_rng_below(rng, index + 1);
-        topology.bn_leader[index] = companion == index ? index : topology.bn_leader[companion];
-    }
-    return topology;
+// Often with the keys that the case covers, and now and then all, for its fixed variant.
+static rk_topology random_topology(const rk_case *subject, rk_rng *rng) {
+    return rk_test_random_topology(rng, rk_rng_below(rng, 3) ? subject->covers : ~0U);
 }
 
 // Budgets from too small for one row to enough for all, more of them small than large.
-static rk_topology random_budget(rk_rng *rng) {
+static rk_topology random_budget(const rk_case *subject, rk_rng *rng) {
+    (void)subject;
     rk_topology topology = RK_ONE_RANK;
-    topology.dp = one_or_up_to(rng, 3);
+    topology.dp = 1 + rk_rng_below(rng, 3);
     topology.auto_accum = true;
     topology.batch = 1 + rk_rng_below(rng, 24);
     topology.mem = 8192 + rk_rng_below(rng, 1 + 6144 * (topology.batch / topology.dp));
@@ -51,14 +23,13 @@ static rk_topology random_budget(rk_rng *rng) {
 }
 
 // Goes on until the case has taken enough of them.
-static void try_topologies(const rk_case *subject, rk_topology (*draw)(rk_rng *), int wanted) {
+static void try_topologies(const rk_case *subject, rk_topology (*draw)(const rk_case *, rk_rng *),
+                           int wanted) {
     rk_rng rng = rk_rng_for(0, subject->name);
     for (int seed = 0, taken = 0; taken < wanted; seed++) {
         if (seed == 10 * wanted)
             fail_msg("%s skips nearly every topology", subject->name);
-        rk_topology topology = draw(&rng);
-        if (!topology.mem)
-            add_optional_keys(&topology, subject->covers, &rng);
+        rk_topology topology = draw(subject, &rng);
         rk_topology_text text = rk_format_topology(&topology);
         rk_test_cell cell = {subject, text.text, RK_FAULTY, .seed = seed};
         bool ran = rk_test_passes_unless_skipped(cell);

@@ -16,12 +16,12 @@ typedef struct {
 
     int accum;       // microbatches a step
     bool auto_accum; // start from `accum`, and use more after running out of memory
+    bool sp;         // sequence parallelism, among the tensor-parallel ranks
     rk_schedule schedule;
     int batch;     // rows in a step's global batch; 0 if left to the case or the data
     int64_t mem;   // each device's budget in bytes; 0 for none
     int64_t eager; // if above 0, sends of up to this many bytes don't wait for their receiver
 
-    bool sp;        // sequence parallelism, among the tensor-parallel ranks
     int zero;       // the ZeRO stage, from 1 to 3; 0 for plain replicas
     rk_dtype dtype; // of weights and activations in forward and backward
 } rk_topology;

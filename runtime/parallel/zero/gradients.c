@@ -47,7 +47,7 @@ static void launch(rk_context *ctx, rk_zero *zero, rk_zero_bucket *bucket) {
     rk_tensor *flat = bucket->flat ? bucket->flat : next_staging_buffer(ctx, zero, bucket);
     pack(ctx, zero, bucket, flat);
     if (!bucket->flat)
-        rk_hold(&bucket->arriving, rk_empty(ctx, ctx->device, RK_F32, RK_SHAPE(bucket->shard)));
+        rk_hold(&bucket->arriving, rk_zeros_like(ctx, bucket->gradient)); // so that a race replays
     rk_tensor *result = bucket->flat ? bucket->gradient : bucket->arriving;
     bucket->ticket = rk_post(ctx, rk_reduce_scatter_request(zero->group, result, flat, RK_SUM));
     if (bucket->ticket)

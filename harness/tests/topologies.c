@@ -1,0 +1,35 @@
+#include "harness/tests/topologies.h"
+
+// 1 half of the time, and otherwise from 2 to `most`.
+static int one_or_up_to(rk_rng *rng, int most) {
+    return rk_rng_below(rng, 2) ? 1 : 2 + rk_rng_below(rng, most - 1);
+}
+
+static void add_optional_keys(rk_topology *topology, unsigned keys, rk_rng *rng) {
+    if (keys & RK_KEY_TP && rk_rng_below(rng, 3) && rk_world_size(topology) <= 8) {
+        topology->tp = 2 + rk_rng_below(rng, 3);
+        topology->sp = rk_rng_below(rng, 2);
+    }
+    if (keys & RK_KEY_ZERO)
+        topology->zero = rk_rng_below(rng, 4);
+    if (keys & RK_KEY_DTYPE)
+        topology->dtype = (rk_dtype[]){RK_F32, RK_BF16, RK_F16}[rk_rng_below(rng, 3)];
+}
+
+rk_topology rk_test_random_topology(rk_rng *rng, unsigned keys) {
+    rk_topology topology = RK_ONE_RANK;
+    topology.dp = one_or_up_to(rng, 5);
+    topology.pp = one_or_up_to(rng, 4);
+    topology.dev = one_or_up_to(rng, 3);
+    topology.accum = one_or_up_to(rng, 5);
+    topology.auto_accum = topology.accum == 1 && rk_rng_below(rng, 6) == 0;
+    topology.schedule = (rk_schedule)rk_rng_below(rng, 3);
+    topology.batch = rk_rng_below(rng, 3) ? 1 + rk_rng_below(rng, 16) : 0;
+    topology.eager = rk_rng_below(rng, 3) ? 0 : (int64_t)16 << rk_rng_below(rng, 8);
+    for (int index = 0; index < topology.dp; index++) {
+        int companion = rk_rng_below(rng, index + 1);
+        topology.bn_leader[index] = companion == index ? index : topology.bn_leader[companion];
+    }
+    add_optional_keys(&topology, keys, rng);
+    return topology;
+}
