@@ -18,6 +18,12 @@ include:
       pp: 2
       accum: [2, 4]
       schedule: [afab, 1f1b, interleaved]
+  # Sharding and low precision
+  - axes:
+      dp: 2
+      tp: [1, 2]
+      zero: [1, 3]
+      dtype: [f32, bf16]
   # Several devices a rank
   - axes:
       dp: [1, 2]

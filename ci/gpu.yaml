@@ -7,7 +7,7 @@ devices: cuda
 seeds: 3
 repeat: 4
 
-# nccl needs dp * pp * dev GPUs, and these need more than four. The other backends run them on shared GPUs.
+# nccl needs dp * pp * tp * dev GPUs, and these need more than four. The other backends run them on shared GPUs.
 exclude:
   - {backends: nccl, axes: {dp: [5, 6, 7, 8]}}
   - {backends: nccl, axes: {pp: [5, 6, 7, 8]}}

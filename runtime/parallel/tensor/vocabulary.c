@@ -77,9 +77,6 @@ rk_tensor *rk_vocabulary_cross_entropy(rk_context *ctx, rk_group *group,
                     "cross_entropy: needs i64 targets, not %s", rk_tensor_label(targets).text))
         return NULL;
     rk_scope scope = rk_scope_open(ctx);
-    logits = rk_upcast(ctx, logits);
-    if (!logits)
-        return rk_scope_return(ctx, scope, NULL);
     rk_tensor *counted = rk_counted_mask(ctx, targets, logits->dtype);
     rk_tensor *places = own_places(ctx, group, rk_extent(logits, -1), or_zero(ctx, targets));
     logits = rk_sub(ctx, logits, reduce_logits(ctx, group, RK_MAX, logits));
