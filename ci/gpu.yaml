@@ -17,3 +17,6 @@ exclude:
   - {backends: nccl, axes: {dp: [3, 4], pp: 2}}
   - {backends: nccl, axes: {dp: [3, 4], dev: 2}}
   - {backends: nccl, axes: {dp: 2, pp: 2, dev: 2}}
+  - {backends: nccl, axes: {tp: [5, 6, 7, 8]}}
+  - {backends: nccl, axes: {dp: [2, 3, 4], tp: [3, 4]}}
+  - {backends: nccl, axes: {pp: [2, 3, 4], tp: [3, 4]}}
