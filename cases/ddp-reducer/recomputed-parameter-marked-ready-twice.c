@@ -80,7 +80,8 @@ RK_CASE({
                  "edge to the block's weights. The search for unused parameters therefore misses "
                  "them, and the reducer packs them without waiting. When backward gets to the "
                  "node, it rebuilds the block's graph and runs a backward inside the backward, "
-                 "which calls the hooks of weights that are already packed.",
+                 "which calls the hooks of weights that are already packed. PyTorch shows it on "
+                 "one rank too, where Rankle builds no reducer.",
     .fix = "Keep the block's graph and drop only what it saves, as use_reentrant=False does.",
     .finding = RK_ERROR,
     .mentions = "marked ready twice",

@@ -68,7 +68,7 @@ RK_CASE({
     .predict = predict,
     .covers = RK_KEY_ZERO | RK_KEY_DTYPE,
     .topologies = {"dp=2,zero=1,dtype=bf16", "dp=2,accum=2,zero=1,dtype=bf16",
-                   "dp=3,accum=4,zero=1", "accum=2,zero=1,dtype=bf16",
+                   "dp=3,accum=4,zero=1,dtype=bf16", "accum=2,zero=1,dtype=bf16",
                    "dp=2,accum=2,zero=2,dtype=bf16"},
     .batch = 12,
     .setup = rk_set_up_mlp,

@@ -1,6 +1,7 @@
-// The default reference: one rank, one device, each batch in one piece. It shares the layers and
-// the optimizer with the trainer, and none of the parallel algorithms. The topology matters to it
-// in two ways only: it says which rows share batch statistics, and whether a step can overflow.
+// The default reference: one rank, one device, each batch in one piece. It shares the layers, the
+// optimizer and the rules for the rate and the loss scale with the trainer, and none of the
+// parallel algorithms. The topology matters to it in two ways only: it says which rows share batch
+// statistics, and whether a step can overflow.
 #include <math.h>
 
 #include "harness/case/data.h"

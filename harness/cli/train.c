@@ -7,14 +7,14 @@
 #include "reports/result.h"
 
 static void print_json(const rk_training *training, const rk_training_summary *summary) {
-    rk_print_json_line(stdout,
-                       json_pack("{s:i, s:i, s:i, s:f, s:I, s:I, s:I, s:s, s:s}", "ranks",
-                                 summary->ranks, "steps", summary->steps, "first_step",
-                                 summary->first_step, "step_seconds", summary->step_seconds,
-                                 "collectives", (json_int_t)summary->collectives, "messages",
-                                 (json_int_t)summary->messages, "peak_bytes",
-                                 (json_int_t)summary->peak_bytes, "backend",
-                                 training->platform.backend, "device", training->platform.device));
+    rk_print_json_line(
+        stdout,
+        json_pack("{s:i, s:i, s:i, s:i, s:f, s:I, s:I, s:I, s:s, s:s}", "ranks", summary->ranks,
+                  "steps", summary->steps, "first_step", summary->first_step, "skipped_steps",
+                  summary->skipped_steps, "step_seconds", summary->step_seconds, "collectives",
+                  (json_int_t)summary->collectives, "messages", (json_int_t)summary->messages,
+                  "peak_bytes", (json_int_t)summary->peak_bytes, "backend",
+                  training->platform.backend, "device", training->platform.device));
 }
 
 static void print_text(const rk_training *training, const rk_training_summary *summary) {
@@ -80,6 +80,9 @@ static rk_status train(const rk_options *options, rk_exit_code *code, rk_error *
         print_text(&training, &summary);
     if (status == RK_OK && !isfinite(summary.last_loss))
         fputs("rankle: warning: training diverged, and the last loss is not finite\n", stderr);
+    if (status == RK_OK && summary.skipped_steps > 0)
+        fprintf(stderr, "rankle: warning: %d of %d steps overflowed f16, and were skipped\n",
+                summary.skipped_steps, summary.steps);
     rk_workload_close(&workload);
     return status;
 }

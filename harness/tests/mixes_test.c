@@ -86,10 +86,18 @@ static const rk_case random_model = {
     .name = "random-model",
     .finding = RK_ERROR,
     .predict = rk_test_never_shows,
+    .covers = RK_KEY_MEM,
     .batch = 6,
     .setup = set_up_random_model,
     .mistake = change_nothing,
 };
+
+// Only these two keys conflict with others.
+static void assert_is_refused_by_right(const rk_topology *topology, const char *reason) {
+    if (!(topology->dev > 1 && strstr(reason, "dev")) &&
+        !(topology->auto_accum && strstr(reason, "accum=auto")))
+        fail_msg("%s was refused: %s", rk_format_topology(topology).text, reason);
+}
 
 static void every_mix_matches_or_is_refused_with_a_reason(void **state) {
     (void)state;
@@ -98,12 +106,13 @@ static void every_mix_matches_or_is_refused_with_a_reason(void **state) {
     rk_rng rng = rk_rng_for(0, "mixes");
     for (int seed = 0; seed < rounds; seed++) {
         rk_topology topology = rk_test_random_topology(&rng, ~0U);
+        topology.mem = seed % 4 || topology.auto_accum ? 0 : 1 << 20;
         rk_topology_text text = rk_format_topology(&topology);
         rk_test_cell cell = {&random_model, text.text, RK_FIXED, .seed = seed};
         if (rk_test_passes_unless_skipped(cell))
             trained++;
         else
-            assert_true(strlen(rk_test_play(cell).reason) > strlen("unsupported"));
+            assert_is_refused_by_right(&topology, rk_test_play(cell).reason);
     }
     assert_in_range(trained, rounds / 2, rounds - 1);
 }

@@ -93,6 +93,8 @@ void rk_train_stretch(rk_context *ctx, rk_workload *workload, const rk_stretch *
     if (rk_failed(ctx))
         return;
     observe_series(ctx, RK_STEP_SECONDS, seconds, steps);
+    observe_series(ctx, RK_SKIPPED_STEPS, &(float){(float)(stretch->end - trainer->rate_position)},
+                   1);
     if (stretch->saves) {
         observe_checkpoint(ctx, trainer);
         observe_series(ctx, RK_SAVED_PREFIX RK_LOSS_HISTORY, losses, stretch->end);

@@ -17,6 +17,7 @@ typedef struct {
 // and the seconds of each step as f32 [steps]. No layer's tensor can have such a name.
 #define RK_SAVED_PREFIX "saved "
 #define RK_STEP_SECONDS "step seconds"
+#define RK_SKIPPED_STEPS "skipped steps" // f32 [1]: of all steps so far
 
 // A checkpoint's losses so far: f32 [steps].
 #define RK_LOSS_HISTORY "train/loss"

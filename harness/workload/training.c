@@ -125,6 +125,8 @@ static void summarize(const training_task *task, const rk_stretch *stretch,
         if (strcmp(seen->about->name, RK_STEP_SECONDS) == 0)
             memcpy(task->seconds + stretch->first - summary->first_step, seen->values,
                    (stretch->end - stretch->first) * sizeof(float));
+        if (strcmp(seen->about->name, RK_SKIPPED_STEPS) == 0)
+            summary->skipped_steps = (int)rk_dtype_load(RK_F32, seen->values, 0);
         if (strcmp(seen->about->name, "loss") == 0) {
             summary->first_loss = rk_dtype_load(RK_F32, seen->values, 0);
             summary->last_loss = rk_dtype_load(RK_F32, seen->values, summary->steps - 1);
@@ -142,7 +144,8 @@ static rk_status save(const rk_job_record *record, const char *path, bool is_che
     RK_EACH(seen, record->observations) {
         const char *name = seen->about->name;
         bool is_saved = strncmp(name, RK_SAVED_PREFIX, strlen(RK_SAVED_PREFIX)) == 0;
-        if (is_saved == is_checkpoint && strcmp(name, RK_STEP_SECONDS) != 0)
+        if (is_saved == is_checkpoint && strcmp(name, RK_STEP_SECONDS) != 0 &&
+            strcmp(name, RK_SKIPPED_STEPS) != 0)
             tensors[count++] =
                 (rk_stored_tensor){name + (is_saved ? strlen(RK_SAVED_PREFIX) : 0),
                                    seen->about->dtype, seen->about->shape, seen->values};

@@ -24,6 +24,7 @@ typedef struct {
 
 typedef struct {
     int ranks, steps;    // the steps include those before `first_step`
+    int skipped_steps;   // whose gradients overflowed float16
     int first_step;      // where it resumed; times and counts are of the steps from there on
     double step_seconds; // the median, on rank 0
     int64_t collectives, messages;

@@ -66,6 +66,10 @@ rk_memory_status *rk_memory_status_of(rk_memory *memory) {
     return &memory->status;
 }
 
+bool rk_memory_has_one_owner(const rk_memory *memory, int64_t bytes) {
+    return memory->references == 1 && memory->bytes == bytes;
+}
+
 void rk_memory_vacate(rk_memory *memory) {
     memory->device->live_bytes -= memory->bytes;
     if (memory->data)

@@ -128,6 +128,9 @@ typedef struct {
 
 rk_memory_status *rk_memory_status_of(rk_memory *memory);
 
+// Whether it has one reference, and this size.
+bool rk_memory_has_one_owner(const rk_memory *memory, int64_t bytes);
+
 // Returns the bytes to the device ahead of the last release; and takes new ones, unless it has
 // some.
 void rk_memory_vacate(rk_memory *memory);

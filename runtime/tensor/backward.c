@@ -40,8 +40,18 @@ rk_status rk_on_gradient(rk_context *ctx, rk_tensor *leaf, rk_gradient_hook noti
     return RK_OK;
 }
 
+// A new gradient that nothing else refers to is taken as it is.
+static rk_tensor *own_copy(rk_context *ctx, rk_tensor *gradient, const rk_tensor *leaf,
+                           bool is_shared) {
+    if (gradient->dtype != leaf->grad_dtype)
+        return rk_expand(ctx, gradient, leaf->grad_dtype, leaf->shape);
+    bool is_free = !is_shared && gradient->references == 1 && gradient->device == leaf->device &&
+                   rk_memory_has_one_owner(gradient->memory, rk_bytes(gradient));
+    return is_free ? gradient : rk_copy_to(ctx, gradient, leaf->device);
+}
+
 // Passes a gradient along an edge. It runs after a failure too, to settle the leaves' counts.
-static void deliver(rk_context *ctx, const rk_edge *edge, rk_tensor *gradient) {
+static void deliver(rk_context *ctx, const rk_edge *edge, rk_tensor *gradient, bool is_shared) {
     if (gradient && !rk_shape_equal(gradient->shape, edge->shape))
         gradient = rk_reduce_to(ctx, RK_SUM, gradient, edge->shape);
     if (edge->node) {
@@ -59,9 +69,7 @@ static void deliver(rk_context *ctx, const rk_edge *edge, rk_tensor *gradient) {
     if (gradient && leaf->grad)
         rk_add_in_place(ctx, leaf->grad, gradient);
     else if (gradient)
-        rk_hold(&leaf->grad, gradient->dtype == leaf->grad_dtype
-                                 ? rk_copy_to(ctx, gradient, leaf->device)
-                                 : rk_expand(ctx, gradient, leaf->grad_dtype, leaf->shape));
+        rk_hold(&leaf->grad, own_copy(ctx, gradient, leaf, is_shared));
     rk_call_site call = ctx->call;
     if (--leaf->gradients_due == 0 && leaf->grad)
         for (rk_hook *hook = leaf->hooks; hook && !rk_failed(ctx); hook = hook->next)
@@ -104,7 +112,7 @@ static void run_node(rk_context *ctx, rk_node *node) {
         rk_call_site call = ctx->call;
         rk_tensor *gradient = flows ? node->derivative(ctx, node, node->gradient, i) : NULL;
         ctx->call = call;
-        deliver(ctx, edge, gradient);
+        deliver(ctx, edge, gradient, gradient == node->gradient);
         rk_scope_close(ctx, scope);
     }
     rk_hold(&node->gradient, NULL);
@@ -167,7 +175,7 @@ rk_status rk_backward_from(rk_context *ctx, rk_tensor *const *roots, rk_tensor *
     ctx->records_gradients = false;
     for (int i = 0; i < count; i++)
         if (edges[i].node || edges[i].leaf)
-            deliver(ctx, &edges[i], rk_failed(ctx) ? NULL : gradients[i]);
+            deliver(ctx, &edges[i], rk_failed(ctx) ? NULL : gradients[i], true);
     RK_EACH(node, nodes)
         run_node(ctx, *node);
     ctx->records_gradients = recorded;

@@ -2,6 +2,10 @@
 #include <math.h>
 #include <string.h>
 
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
 #include "harness/tests/program.h"
 #include "harness/workload/tests/pytorch.h"
 
@@ -64,6 +68,25 @@ static void epochs_go_through_the_data_again(void **state) {
                 rk_dtype_load(losses->dtype, losses->values, 0));
     rk_safetensors_close(&expected);
     rk_safetensors_close(&actual);
+}
+
+static void steps_that_overflow_float16_are_counted(void **state) {
+    rk_label path = rk_label_of("%s", rk_test_path(state, "steep.yaml").text);
+    char tensors[PATH_MAX];
+    FILE *file = fopen(path.text, "w");
+    assert_true(file && realpath("workloads/mlp/tensors.safetensors", tensors));
+    fprintf(
+        file,
+        "model: [{type: linear, in: 12, out: 32}, {type: relu}, {type: linear, in: 32, out: 32},"
+        " {type: tanh}, {type: linear, in: 32, out: 16}, {type: gelu},"
+        " {type: linear, in: 16, out: 5}]\n"
+        "loss: cross_entropy\noptimizer: {type: sgd, lr: 1e9}\ntensors: %s\n",
+        tensors);
+    fclose(file);
+    rk_test_process process;
+    RANKLE(&process, 0, "train", path.text, "--topology=dtype=f16", "--out", OUT, "--json");
+    assert_mentions(process.err, "steps overflowed f16");
+    assert_null(strstr(process.out, "\"skipped_steps\": 0"));
 }
 
 // Without dropout the seed moves only the schedule.
@@ -134,6 +157,7 @@ int main(void) {
         FOLDER_TEST(the_measure_tells_other_batch_statistics_apart),
         FOLDER_TEST(json_counts_the_work),
         FOLDER_TEST(epochs_go_through_the_data_again),
+        FOLDER_TEST(steps_that_overflow_float16_are_counted),
         FOLDER_TEST(the_bits_are_the_same_on_any_schedule),
         FOLDER_TEST(automatic_accumulation_fits_a_budget_that_a_whole_batch_does_not),
         FOLDER_TEST(a_refusal_gives_its_reason_and_keeps_the_old_output),

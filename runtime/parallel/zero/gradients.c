@@ -33,12 +33,15 @@ static void pack(rk_context *ctx, const rk_zero *zero, rk_zero_bucket *bucket, r
     bucket->awaited = bucket->entries.count;
 }
 
+// Stage 3 is the one to save memory, so it has a buffer only for as long as the queue needs that.
 static rk_tensor *next_staging_buffer(rk_context *ctx, rk_zero *zero, rk_zero_bucket *bucket) {
-    int turn = zero->fills++ % 2;
+    rk_shape padded = RK_SHAPE(zero->group->size * bucket->shard);
+    int turn = zero->staging[1] ? zero->fills++ % 2 : 0;
     if (zero->staged[turn])
         zero->steps.before_refill(ctx, zero->staged[turn]);
     zero->staged[turn] = bucket;
-    return rk_alias(ctx, zero->staging[turn], 0, RK_SHAPE(zero->group->size * bucket->shard));
+    return zero->staging[turn] ? rk_alias(ctx, zero->staging[turn], 0, padded)
+                               : rk_empty(ctx, ctx->device, RK_F32, padded);
 }
 
 static void launch(rk_context *ctx, rk_zero *zero, rk_zero_bucket *bucket) {
@@ -184,7 +187,8 @@ void rk_zero_prepare_gradients(rk_context *ctx, rk_zero *zero) {
                                ? rk_zero_own_shard(ctx, zero, bucket, bucket->flat)
                                : rk_empty(ctx, ctx->device, RK_F32, RK_SHAPE(bucket->shard));
     }
-    for (int i = 0; i < RK_LENGTH(zero->staging) && zero->options.stage > 1; i++)
+    for (int i = 0;
+         i < RK_LENGTH(zero->staging) && i < zero->buckets.count && zero->options.stage == 2; i++)
         zero->staging[i] = rk_empty(ctx, ctx->device, RK_F32, RK_SHAPE(longest));
     if (zero->options.ddp.find_unused)
         zero->votes = rk_empty(ctx, ctx->device, RK_I32, RK_SHAPE(zero->entries.count));

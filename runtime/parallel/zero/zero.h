@@ -61,8 +61,8 @@ typedef struct {
     bool (*stands_alone)(const rk_slot *parameter, bool is_on_other_stages);
     // Orders the full buckets that are about to leave. Every rank must arrive at the same order.
     void (*order)(rk_context *ctx, rk_zero_bucket **pending, int count);
-    // Stages 2 and 3 fill two staging buffers in turn. This runs before one is refilled, with the
-    // bucket that it last held.
+    // Stage 2 fills two staging buffers in turn, and stage 3 one. This runs before one is refilled,
+    // with the bucket that it last held.
     rk_status (*before_refill)(rk_context *ctx, rk_zero_bucket *previous);
     // Takes a reduced shard into the bucket's gradient.
     rk_status (*accumulate)(rk_context *ctx, rk_zero_bucket *bucket, const rk_tensor *reduced);

@@ -147,7 +147,7 @@ static void each_stage_needs_less_memory_than_the_last(void **state) {
         assert_in_range(peak, 1, before - 1);
         before = peak;
     }
-    assert_in_range(before, 1, alone / 2);
+    assert_in_range(before, 1, alone * 2 / 5);
 }
 
 int main(void) {
