@@ -151,3 +151,18 @@ int rk_test_rounds(int usual) {
     assert_true(!text || rk_parse_integer(text, 1, 100000, &effort));
     return usual * (int)effort;
 }
+
+rk_shard rk_test_share(int parts) {
+    if (parts == 1 || getenv("RANKLE_TEST_EFFORT") || getenv("RANKLE_ON_GPUS"))
+        return RK_WHOLE;
+#ifdef __SANITIZE_ADDRESS__
+    return (rk_shard){2, parts};
+#else
+    return (rk_shard){1, parts};
+#endif
+}
+
+rk_label rk_test_share_option(int parts) {
+    rk_shard share = rk_test_share(parts);
+    return rk_label_of("--shard=%d/%d", share.number, share.count);
+}

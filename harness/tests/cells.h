@@ -48,3 +48,8 @@ _Noreturn void rk_test_crash(void);
 
 // How many rounds a seeded test makes: `usual`, times RANKLE_TEST_EFFORT if that is set.
 int rk_test_rounds(int usual);
+
+// Which of `parts` equal shares of a long list a test takes. The two builds take different ones.
+// It takes the whole list on real GPUs, and if RANKLE_TEST_EFFORT is set.
+rk_shard rk_test_share(int parts);
+rk_label rk_test_share_option(int parts); // "--shard=1/3"

@@ -13,13 +13,14 @@ static void run_shard(void **state, const char *shard, const char *database) {
 
 static void three_shards_merged_are_the_whole_run_and_merging_again_changes_nothing(void **state) {
     rk_test_process process;
-    rk_test_run(&process, 0, (rk_test_command){WORDS("run", "--repeat=2"), .folder = *state});
+    rk_test_run(&process, 0,
+                (rk_test_command){WORDS("run", "replica-*", "--repeat=2"), .folder = *state});
     for (int i = 1; i <= 3; i++)
-        rk_test_run(
-            &process, 0,
-            (rk_test_command){WORDS("run", "--repeat=2", "--shard", rk_label_of("%d/3", i).text,
-                                    "--db", rk_label_of("%d.db", i).text),
-                              .folder = *state});
+        rk_test_run(&process, 0,
+                    (rk_test_command){WORDS("run", "replica-*", "--repeat=2", "--shard",
+                                            rk_label_of("%d/3", i).text, "--db",
+                                            rk_label_of("%d.db", i).text),
+                                      .folder = *state});
     uint64_t source = rk_test_file_digest(FILE_NAMED("2.db"));
     TROUBLES_IN_FOLDER(0, "merge", "3.db", "1.db", "2.db", "1.db");
     assert_mentions(process.out, "run 2 ", " pass, 0 fail\n");

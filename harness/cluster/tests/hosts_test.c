@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <sys/wait.h>
 
+#include "harness/tests/cells.h"
 #include "harness/tests/program.h"
 
 enum { LACKS_THE_RIGHTS = 77 };
@@ -53,7 +54,8 @@ static long packets_that_crossed(void **state) {
 
 static void the_matrix_passes_across_hosts(void **state) {
     hosts_run run;
-    run_on_two_hosts(state, 0, ON_MPI, "run", &run);
+    run_on_two_hosts(state, 0, ON_MPI, rk_label_of("run %s", rk_test_share_option(4).text).text,
+                     &run);
     assert_status(&run, 0);
     assert_rows(rk_test_path(state, "rankle.db").text,
                 "SELECT DISTINCT backend, verdict FROM results; "

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "harness/gpu/tests/support.h"
+#include "harness/tests/cells.h"
 #include "harness/tests/program.h"
 
 #define DATABASE rk_test_path(state, "rankle.db").text
@@ -12,14 +13,15 @@
 #define LACKS_GPUS                                                                                 \
     "gpu.backend = 'nccl' AND gpu.reason IS NOT NULL AND gpu.reason GLOB 'nccl needs * GPUs*'"
 
-static void check_backend(void **state, const char *backend) {
+static void check_backend(void **state, const char *backend, int parts) {
     rk_platform platform;
     rk_test_gpu_platform(backend, 1, &platform);
     rk_test_process process;
-    rk_test_run(&process, 0, (rk_test_command){WORDS("run"), .folder = *state});
-    rk_test_run(
-        &process, 0,
-        (rk_test_command){WORDS("run", "--device=cuda", "--backend", backend), .folder = *state});
+    rk_label share = rk_test_share_option(parts);
+    rk_test_run(&process, 0, (rk_test_command){WORDS("run", share.text), .folder = *state});
+    rk_test_run(&process, 0,
+                (rk_test_command){WORDS("run", share.text, "--device=cuda", "--backend", backend),
+                                  .folder = *state});
     // A divergence's message has its numbers, which rounding may change.
     assert_rows(DATABASE,
                 "SELECT case_name, variant, topology, gpu.message FROM " PAIRS
@@ -29,7 +31,7 @@ static void check_backend(void **state, const char *backend) {
                 "'$.message', '$.error') AND "
                 "(cpu.message IS gpu.message OR cpu.finding_kind GLOB '*-divergence'))",
                 "");
-    assert_rows(DATABASE, "SELECT DISTINCT planned_cells FROM runs",
+    assert_rows(DATABASE, "SELECT DISTINCT count(*) FROM cells GROUP BY run_id",
                 rk_test_query(DATABASE, "SELECT count(*) FROM " PAIRS).text);
     assert_rows(DATABASE, "SELECT DISTINCT backend, device FROM results WHERE run_id = 2",
                 rk_label_of("%s|%s", backend, rk_test_device_name()).text);
@@ -44,15 +46,15 @@ static void check_backend(void **state, const char *backend) {
 }
 
 static void under_sim(void **state) {
-    check_backend(state, "sim");
+    check_backend(state, "sim", 2);
 }
 
 static void under_mpi(void **state) {
-    check_backend(state, "mpi");
+    check_backend(state, "mpi", 6);
 }
 
 static void under_nccl(void **state) {
-    check_backend(state, "nccl");
+    check_backend(state, "nccl", 4);
 }
 
 int main(void) {

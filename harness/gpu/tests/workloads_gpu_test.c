@@ -3,24 +3,24 @@
 #include "harness/tests/program.h"
 #include "harness/workload/tests/pytorch.h"
 
-static void check_backend(void **state, const char *backend) {
+static void check_backend(void **state, const char *backend, int parts) {
     rk_platform platform;
     rk_test_gpu_platform(backend, 1, &platform);
     assert_int_equal(
-        rk_test_check_workloads(&platform, rk_test_path(state, "out.safetensors").text),
+        rk_test_check_workloads(&platform, parts, rk_test_path(state, "out.safetensors").text),
         RK_TEST_WORKLOAD_PAIRS);
 }
 
 static void under_sim(void **state) {
-    check_backend(state, "sim");
+    check_backend(state, "sim", 2);
 }
 
 static void under_mpi(void **state) {
-    check_backend(state, "mpi");
+    check_backend(state, "mpi", 6);
 }
 
 static void under_nccl(void **state) {
-    check_backend(state, "nccl");
+    check_backend(state, "nccl", 4);
 }
 
 int main(void) {

@@ -8,7 +8,7 @@
 #define TRAIN(workload, ...) WORDS("train", workload, "--backend=mpi", "--out", OUT, __VA_ARGS__)
 
 static void every_workload_matches_pytorch_on_every_topology(void **state) {
-    assert_int_equal(rk_test_check_workloads(&(rk_platform){.backend = "mpi"}, OUT),
+    assert_int_equal(rk_test_check_workloads(&(rk_platform){.backend = "mpi"}, 2, OUT),
                      RK_TEST_WORKLOAD_PAIRS);
 }
 

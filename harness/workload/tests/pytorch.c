@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "harness/plan/topology_text.h"
+#include "harness/tests/cells.h"
 #include "harness/tests/program.h"
 
 rk_safetensors rk_test_read_tensors(const char *path) {
@@ -56,14 +57,14 @@ static bool can_take(const rk_platform *platform, const char *folder, const char
     return false;
 }
 
-static int check_workload(const char *folder, const rk_platform *platform, const char *out) {
+static int check_workload(const char *folder, const rk_platform *platform, rk_shard share,
+                          const char *out) {
     json_t *index = json_load_file(rk_label_of("%s/expected.json", folder).text, 0, NULL);
     int count = 0;
     for (void *entry = json_object_iter(index); entry;
          entry = json_object_iter_next(index, entry)) {
         const char *topology = json_object_iter_key(entry);
-        count++;
-        if (!can_take(platform, folder, topology))
+        if (count++ % share.count != share.number - 1 || !can_take(platform, folder, topology))
             continue;
         rk_test_process process;
         remove(out);
@@ -79,12 +80,12 @@ static int check_workload(const char *folder, const rk_platform *platform, const
     return count;
 }
 
-int rk_test_check_workloads(const rk_platform *platform, const char *out) {
+int rk_test_check_workloads(const rk_platform *platform, int parts, const char *out) {
     glob_t folders = {0};
     glob("workloads/*/", 0, NULL, &folders);
     int count = 0;
     for (size_t i = 0; i < folders.gl_pathc; i++)
-        count += check_workload(folders.gl_pathv[i], platform, out);
+        count += check_workload(folders.gl_pathv[i], platform, rk_test_share(parts), out);
     globfree(&folders);
     return count;
 }

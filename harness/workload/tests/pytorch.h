@@ -17,6 +17,6 @@ double rk_test_worst_error(const char *folder, const char *expected_name, const 
 
 enum { RK_TEST_WORKLOAD_PAIRS = 51 };
 
-// Trains every workload on each of its topologies, into `out`. Returns how many it went through,
-// which on hardware takes in those that it says it left out.
-int rk_test_check_workloads(const rk_platform *platform, const char *out);
+// Trains the workloads on their topologies, into `out`: one in `parts` of those pairs, as
+// rk_test_share has it. Returns how many pairs there are.
+int rk_test_check_workloads(const rk_platform *platform, int parts, const char *out);

@@ -15,7 +15,7 @@
 #define OUT rk_test_path(state, "out.safetensors").text
 
 static void every_workload_matches_pytorch_on_every_topology(void **state) {
-    assert_int_equal(rk_test_check_workloads(&(rk_platform){.backend = "sim"}, OUT),
+    assert_int_equal(rk_test_check_workloads(&(rk_platform){.backend = "sim"}, 1, OUT),
                      RK_TEST_WORKLOAD_PAIRS);
 }
 
