@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -61,10 +62,17 @@ _Noreturn static void serve(const supervisor *boss, const worker *self, pid_t pa
     _exit(0); // never back into the supervisor's code
 }
 
+// The supervisor maps every journal. Under `ulimit -v`, they share a quarter of what is allowed.
+static size_t journal_bytes_of(const supervisor *boss) {
+    struct rlimit cap = {.rlim_cur = RLIM_INFINITY};
+    getrlimit(RLIMIT_AS, &cap);
+    size_t share = cap.rlim_cur / 4 / boss->count;
+    return share < boss->pool->journal_bytes ? share : boss->pool->journal_bytes;
+}
+
 static rk_status start_worker(const supervisor *boss, worker *self, rk_error *error) {
     int ends[2];
-    if (!self->journal &&
-        rk_journal_open(&self->journal, boss->pool->journal_bytes, error) != RK_OK)
+    if (!self->journal && rk_journal_open(&self->journal, journal_bytes_of(boss), error) != RK_OK)
         return error->status;
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
         return system_error(error, "connect to a worker");
@@ -199,7 +207,9 @@ void rk_deliver_pending_signal(void) {
 
 int rk_hold_signals(void) {
     sigset_t signals = stopping_signals();
-    int signal_file = signalfd(-1, &signals, SFD_CLOEXEC);
+    sigset_t watched = signals;
+    sigaddset(&watched, SIGPIPE);
+    int signal_file = signalfd(-1, &watched, SFD_CLOEXEC);
     if (signal_file >= 0)
         sigprocmask(SIG_BLOCK, &signals, NULL);
     return signal_file;

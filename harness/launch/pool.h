@@ -33,6 +33,7 @@ typedef struct {
 
 // No worker outlives the call, or the supervisor. SIGINT, SIGTERM and SIGHUP stop the pool with
 // RK_ABORTED, and are left pending and blocked, so that the caller can put its work away first.
+// So does SIGPIPE, if the caller has blocked it.
 rk_status rk_pool_run(const rk_pool *pool, rk_error *error);
 
 // Blocks those three signals, and returns a descriptor that is readable while one is pending; or
