@@ -14,7 +14,7 @@ rk_path rk_log_of(const rk_command_job *job, int rank) {
 static rk_status make_folders(rk_path path, rk_error *error) {
     for (char *slash = path.text; (slash = strchr(slash + 1, '/')); *slash = '/') {
         *slash = '\0';
-        if (mkdir(path.text, 0777) != 0 && access(path.text, F_OK) != 0)
+        if (mkdir(path.text, 0777) != 0 && errno != EEXIST)
             return rk_error_set(error, RK_SYSTEM, "cannot make %s for the ranks' output: %s",
                                 path.text, strerror(errno));
     }
