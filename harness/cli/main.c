@@ -1,6 +1,9 @@
 #include <errno.h>
+#include <fcntl.h>
+#include <locale.h>
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "harness/cli/command.h"
 #include "harness/launch/cell.h"
@@ -94,9 +97,26 @@ static rk_exit_code exit_code_for(rk_status status) {
     }
 }
 
-int main(int count, char **arguments) {
-    signal(SIGXFSZ, SIG_IGN); // so that a write past `ulimit -f` fails as on a full disk
+static void mask_closed_pipes(int how) {
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGPIPE);
+    sigprocmask(how, &signals, NULL);
+}
+
+static void prepare_process(void) {
+    // A closed standard stream stays unwritable, and no file of ours gets its number.
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0)
+            open("/dev/null", O_RDONLY);
+    uselocale(newlocale(LC_ALL_MASK, "C", NULL)); // which outlasts any library's setlocale
+    signal(SIGXFSZ, SIG_IGN);     // so that a write past `ulimit -f` fails as on a full disk
+    mask_closed_pipes(SIG_BLOCK); // until the command has put its work away
     setvbuf(stderr, NULL, _IOLBF, 0);
+}
+
+int main(int count, char **arguments) {
+    prepare_process();
     if (count < 2) {
         print_overview(stderr);
         return RK_EXIT_BAD_INPUT;
@@ -104,7 +124,10 @@ int main(int count, char **arguments) {
     rk_exit_code code = RK_EXIT_AS_EXPECTED;
     rk_error error = {0};
     rk_status status = dispatch(arguments, &code, &error);
-    if ((fflush(stdout) != 0 || ferror(stdout)) && status == RK_OK)
+    bool is_printed = fflush(stdout) == 0 && !ferror(stdout);
+    if (status == RK_OK || status == RK_ABORTED)
+        mask_closed_pipes(SIG_UNBLOCK);
+    if (!is_printed && status == RK_OK)
         status = rk_error_set(&error, RK_INVALID, "cannot write to standard output: %s",
                               strerror(errno));
     if (status != RK_OK) {

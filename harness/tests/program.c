@@ -33,8 +33,11 @@ _Noreturn static void become(rk_test_command command, int out, int err) {
         putenv((char *)*variable);
     dup2(out, STDOUT_FILENO);
     dup2(err, STDERR_FILENO);
-    if (!command.folder || chdir(command.folder) == 0)
+    if (!command.folder || chdir(command.folder) == 0) {
+        if (command.prepare)
+            command.prepare();
         execv(command.program ? command.program : path, (char *const *)words);
+    }
     perror(path);
     _exit(127);
 }

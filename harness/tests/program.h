@@ -18,6 +18,7 @@ typedef struct {
     const char *no_color;         // the value of NO_COLOR; by default it is unset
     const char *const *variables; // more for its environment, as NAME=VALUE, up to a NULL
     const char *program;          // a path to run instead of the built one
+    void (*prepare)(void);        // runs in the new process, just before the program
 } rk_test_command;
 
 typedef struct {

@@ -1,9 +1,14 @@
 // Opening a database: whose it is, whether it is whole, and its schema.
 #include "reports/store/store.h"
 
+#include <errno.h>
+#include <libgen.h>
+#include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "reports/store/sql.h"
 
@@ -112,6 +117,17 @@ static void look_before_opening(rk_store *store) {
         fclose(file);
 }
 
+// SQLite makes its journal beside the file, and its own messages don't tell the two apart.
+static void check_writable(rk_store *store) {
+    char path[PATH_MAX];
+    if (!realpath(store->path, path))
+        snprintf(path, sizeof path, "%s", store->path);
+    else if (access(path, W_OK) != 0)
+        rk_sql_refuse(store, strerror(errno));
+    if (access(dirname(path), W_OK) != 0)
+        rk_sql_refuse(store, errno == EACCES ? "its folder is read-only" : strerror(errno));
+}
+
 static int64_t value_of(rk_store *store, const char *sql) {
     return rk_sql_finish(store, rk_sql_prepare(store, sql));
 }
@@ -154,6 +170,8 @@ static bool migrate(rk_store *store) {
 bool rk_store_open(rk_store *store, const char *path, rk_store_access access) {
     *store = (rk_store){.path = path, .access = access};
     look_before_opening(store);
+    if (access == RK_STORE_WRITE)
+        check_writable(store);
     // With "./" before it, SQLite cannot take a name for a URI or for ":memory:". A reader too
     // opens it for writing if it may, in order to roll back what a killed writer left half done.
     char *file = rk_sql_allocated(store, sqlite3_mprintf("%s%s", path[0] == '/' ? "" : "./", path));
