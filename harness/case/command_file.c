@@ -47,10 +47,7 @@ static void read_commands(rk_command_file *file, const yaml_node_t *root) {
 }
 
 static int read_world(rk_yaml *yaml, rk_yaml_field field, int fallback) {
-    double world = rk_yaml_real(yaml, field, 1, RK_MAX_COMMAND_WORLD, fallback);
-    if (world != (int)world)
-        rk_yaml_fail(yaml, field.node, "'%s' must be a whole number, not %g", field.key, world);
-    return rk_yaml_integer(yaml, field, 1, fallback);
+    return rk_yaml_integer(yaml, field, 1, RK_MAX_COMMAND_WORLD, fallback);
 }
 
 // Returns the largest.

@@ -136,9 +136,15 @@ rk_status rk_choose_cells(rk_cell_choice *choice, const rk_options *options, rk_
                        : options->matrix                 ? choose_from_file(choice, options, error)
                                          : choose_by_options(choice, options, error);
     int repeats = options->repeat ? (int)options->repeat : choice->file.repeats;
-    if (status == RK_OK)
-        rk_matrix_seal(&choice->matrix, shard, repeats ? repeats : 1);
-    return status;
+    if (status != RK_OK)
+        return status;
+    rk_matrix_seal(&choice->matrix, shard, repeats ? repeats : 1);
+    if (choice->matrix.cells > RK_MAX_SAMPLES / choice->matrix.repeats)
+        return rk_error_set(error, RK_INVALID,
+                            "%" PRId64 " cells of %s each are more than the limit of %d samples",
+                            choice->matrix.cells,
+                            rk_count_label(choice->matrix.repeats, "sample").text, RK_MAX_SAMPLES);
+    return RK_OK;
 }
 
 void rk_cell_choice_close(rk_cell_choice *choice) {

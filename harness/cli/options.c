@@ -9,6 +9,7 @@
 #include "harness/case/command.h"
 #include "harness/text/number.h"
 #include "harness/text/spelling.h"
+#include "harness/workload/training.h"
 #include "runtime/base/text.h"
 
 #define LARGEST_SEED (((int64_t)1 << 53) - 1) // the last that every JSON reader keeps exact
@@ -66,13 +67,13 @@ static const option_entry entries[] = {
     {RK_OPTION_OUT, "--out", "FILE", "where the trained state and the losses go, as safetensors",
      TEXT(out)},
     {RK_OPTION_EPOCHS, "--epochs", "N", "go through the data N times (default 1)",
-     NUMBER(epochs, 1, 10000000)},
+     NUMBER(epochs, 1, RK_MAX_TRAINING_STEPS)},
     {RK_OPTION_STOP_AFTER, "--stop-after", "N", "stop once N steps have been taken in all",
-     NUMBER(stop_after, 1, 10000000)},
+     NUMBER(stop_after, 1, RK_MAX_TRAINING_STEPS)},
     {RK_OPTION_CHECKPOINT, "--checkpoint", "FILE", "at the end, save all that training needs to go on",
      TEXT(checkpoint)},
     {RK_OPTION_SAVE_EVERY, "--save-every", "N", "save the checkpoint after every Nth step too",
-     NUMBER(save_every, 1, 10000000)},
+     NUMBER(save_every, 1, RK_MAX_TRAINING_STEPS)},
     {RK_OPTION_RESUME, "--resume", "FILE", "go on from a checkpoint, on any topology", TEXT(resume)},
     {RK_OPTION_SEED, "--seed", "N", "the seed of random values and of the schedule (default 0)",
      NUMBER(seed, 0, LARGEST_SEED)},

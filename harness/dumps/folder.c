@@ -77,12 +77,9 @@ static rk_status read_file(rk_dump_reader *reader, const char *folder, const can
                            rk_error *error) {
     char path[PATH_MAX] = "";
     rk_text_append(path, sizeof path, "%s/%s", folder, file->name);
-    struct stat facts;
-    if (stat(path, &facts) == 0 && facts.st_size > RK_MAX_DUMP_BYTES)
-        return rk_error_set(error, RK_INVALID, "%s: it is larger than 256 MiB", path);
     char *bytes = NULL;
     size_t size = 0;
-    if (rk_file_read(path, &bytes, &size, error) != RK_OK)
+    if (rk_file_read(path, RK_MAX_DUMP_BYTES, &bytes, &size, error) != RK_OK)
         return error->status;
     rk_status status = rk_dump_reader_add(reader, file->rank, bytes, size, error);
     free(bytes);

@@ -1,11 +1,18 @@
 #include "harness/plan/matrix_file.h"
 
+#include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "harness/plan/topology_text.h"
 
-enum { MOST_PRODUCTS = 10000 };
+enum {
+    MOST_PRODUCTS = 10000,
+    LONGEST_AXIS_VALUE = 100,
+    MOST_COMBINATIONS = 1000000,
+    MOST_EXCLUDED_TOPOLOGIES = 10000
+};
 
 #define PLATFORM_AND_CASE_KEYS "cases", "topologies", "axes", "variants", "backends", "devices"
 
@@ -32,11 +39,12 @@ static rk_yaml_field item_of(rk_yaml *yaml, rk_yaml_field field, int index) {
     return rk_yaml_is_list(field) ? rk_yaml_item(yaml, field, index) : field;
 }
 
-typedef void word_check(rk_yaml *yaml, rk_yaml_field item);
+// Checks an item, and gives it as a selection spells it.
+typedef const char *word_reader(rk_yaml *yaml, rk_yaml_field item);
 
 static void check_patterns(rk_matrix_file *file, rk_yaml_field field) {
     rk_yaml *yaml = &file->yaml;
-    for (int i = 0; i < length_of(yaml, field); i++) {
+    for (int i = 0; i < length_of(yaml, field) && !rk_yaml_failed(yaml); i++) {
         rk_yaml_field item = item_of(yaml, field, i);
         rk_case_list cases;
         rk_error error;
@@ -54,43 +62,41 @@ static void check_topology_text(rk_yaml *yaml, const yaml_node_t *node, const ch
         rk_yaml_fail(yaml, node, "%s", error.message);
 }
 
-static void check_topology(rk_yaml *yaml, rk_yaml_field item) {
+static const char *read_topology(rk_yaml *yaml, rk_yaml_field item) {
     check_topology_text(yaml, item.node, rk_yaml_text(yaml, item));
+    return rk_yaml_text(yaml, item);
 }
 
-static void check_topology_or_own(rk_yaml *yaml, rk_yaml_field item) {
-    if (strcmp(rk_yaml_text(yaml, item), RK_OWN_TOPOLOGIES) != 0)
-        check_topology(yaml, item);
+static const char *read_topology_or_own(rk_yaml *yaml, rk_yaml_field item) {
+    return strcasecmp(rk_yaml_text(yaml, item), RK_OWN_TOPOLOGIES) == 0 ? RK_OWN_TOPOLOGIES
+                                                                        : read_topology(yaml, item);
 }
 
-static void check_variant(rk_yaml *yaml, rk_yaml_field item) {
-    rk_yaml_choice(yaml, (rk_yaml_field){item.node, "variant"},
-                   (const char *[]){"faulty", "fixed", NULL});
+static const char *read_variant(rk_yaml *yaml, rk_yaml_field item) {
+    static const char *const names[] = {"faulty", "fixed", NULL};
+    return names[rk_yaml_choice(yaml, (rk_yaml_field){item.node, "variant"}, names)];
 }
 
-static void check_backend(rk_yaml *yaml, rk_yaml_field item) {
-    rk_yaml_choice(yaml, (rk_yaml_field){item.node, "backend"},
-                   (const char *[]){"sim", "mpi", "nccl", NULL});
+static const char *read_backend(rk_yaml *yaml, rk_yaml_field item) {
+    static const char *const names[] = {"sim", "mpi", "nccl", NULL};
+    return names[rk_yaml_choice(yaml, (rk_yaml_field){item.node, "backend"}, names)];
 }
 
-static void check_device(rk_yaml *yaml, rk_yaml_field item) {
-    rk_yaml_choice(yaml, (rk_yaml_field){item.node, "device"},
-                   (const char *[]){"cpu", "cuda", NULL});
+static const char *read_device(rk_yaml *yaml, rk_yaml_field item) {
+    static const char *const names[] = {"cpu", "cuda", NULL};
+    return names[rk_yaml_choice(yaml, (rk_yaml_field){item.node, "device"}, names)];
 }
 
-// Leaves `*words` as it is if the key is absent. `check` is optional.
-static void read_words(rk_matrix_file *file, rk_yaml_field field, word_check *check,
+// Leaves `*words` as it is if the key is absent.
+static void read_words(rk_matrix_file *file, rk_yaml_field field, word_reader *read,
                        rk_words *words) {
     int count = length_of(&file->yaml, field);
     const char **items = count ? allocate(file, count, sizeof *items) : NULL;
     if (!items)
         return;
     *words = (rk_words){items, count, count};
-    for (int i = 0; i < count; i++) {
-        items[i] = rk_yaml_text(&file->yaml, item_of(&file->yaml, field, i));
-        if (check)
-            check(&file->yaml, item_of(&file->yaml, field, i));
-    }
+    for (int i = 0; i < count; i++)
+        items[i] = read(&file->yaml, item_of(&file->yaml, field, i));
 }
 
 // YAML reads [dp=2,pp=2] as two items, which is hardly ever what was meant.
@@ -114,6 +120,18 @@ static void refuse_split_topologies(rk_yaml *yaml, rk_yaml_field list) {
     }
 }
 
+// "dp=2", however the file spells the number.
+static rk_label axis_pair(rk_yaml *yaml, rk_yaml_field value) {
+    const char *text = rk_yaml_text(yaml, value);
+    if (strlen(text) > LONGEST_AXIS_VALUE)
+        rk_yaml_fail(yaml, value.node,
+                     "a value of an axis has at most %d letters; list this one under 'topologies'",
+                     LONGEST_AXIS_VALUE);
+    return rk_yaml_is_number(value)
+               ? rk_label_of("%s=%.17g", value.key, rk_yaml_real(yaml, value, 0, INFINITY, 0))
+               : rk_label_of("%s=%s", value.key, text);
+}
+
 // Each of `before`, joined with each value of one more axis.
 static rk_words extend(rk_matrix_file *file, rk_words before, rk_yaml_field axis) {
     rk_yaml *yaml = &file->yaml;
@@ -125,12 +143,11 @@ static rk_words extend(rk_matrix_file *file, rk_words before, rk_yaml_field axis
         0, 0};
     RK_EACH(start, before)
         for (int i = 0; i < values && !rk_yaml_failed(yaml); i++) {
-            const char *value = rk_yaml_text(yaml, item_of(yaml, axis, i));
-            size_t size = strlen(*start) + strlen(axis.key) + strlen(value) + sizeof ",=";
+            rk_label pair = axis_pair(yaml, item_of(yaml, axis, i));
+            size_t size = strlen(*start) + strlen(pair.text) + sizeof ",";
             char *text = allocate(file, size, 1);
             if (text)
-                rk_text_append(text, size, "%s%s%s=%s", *start, **start ? "," : "", axis.key,
-                               value);
+                rk_text_append(text, size, "%s%s%s", *start, **start ? "," : "", pair.text);
             after.items[after.count++] = text;
         }
     return rk_yaml_failed(yaml) ? (rk_words){0} : after;
@@ -143,7 +160,7 @@ static void check_axis_value(rk_yaml *yaml, rk_yaml_field value) {
         rk_yaml_fail(yaml, value.node, "'%.60s' is not one value of %s; a list is written [1, 2]",
                      text, value.key);
     if (strcmp(value.key, "bn") != 0 || !strpbrk(text, "+/"))
-        check_topology_text(yaml, value.node, rk_label_of("%s=%s", value.key, text).text);
+        check_topology_text(yaml, value.node, axis_pair(yaml, value).text);
 }
 
 static rk_words read_axes(rk_matrix_file *file, rk_yaml_field axes, bool excludes) {
@@ -177,11 +194,33 @@ static void read_seeds(rk_matrix_file *file, rk_yaml_field field, rk_selection *
     selection->seeds.items = items;
     selection->seeds.count = count;
     for (int i = 0; i < count; i++)
-        items[i] = rk_yaml_is_list(field)
-                       ? (rk_seeds){rk_yaml_integer(yaml, rk_yaml_item(yaml, field, i), 0, 0), 1}
-                       : (rk_seeds){0, rk_yaml_integer(yaml, field, 1, 1)};
-    if (items[0].count > RK_MAX_SEEDS)
-        rk_yaml_fail(yaml, field.node, "'seeds' is a count of at most %d, or a list", RK_MAX_SEEDS);
+        items[i] =
+            rk_yaml_is_list(field)
+                ? (rk_seeds){rk_yaml_integer(yaml, rk_yaml_item(yaml, field, i), 0, INT_MAX, 0), 1}
+                : (rk_seeds){0, rk_yaml_integer(yaml, field, 1, RK_MAX_SEEDS, 1)};
+}
+
+// A selection is walked through in full, and each step of it is held against every exclusion.
+static void limit_the_work(rk_matrix_file *file, const yaml_node_t *mapping,
+                           const rk_selection *selection, bool excludes) {
+    rk_case_list cases = {0};
+    rk_error ignored; // the patterns have been checked
+    if (!excludes && !rk_yaml_failed(&file->yaml))
+        rk_select_cases(file->catalogue, selection->patterns.items, selection->patterns.count,
+                        &cases, &ignored);
+    free(cases.items);
+    double topologies = fmax(selection->topologies.count + selection->partial_topologies.count, 1);
+    file->excluded_topologies += excludes ? topologies : 0;
+    file->combinations += cases.count * topologies * fmax(selection->backends.count, 1) *
+                          fmax(selection->devices.count, 1) * fmax(selection->seeds.count, 1);
+    if (file->combinations > MOST_COMBINATIONS)
+        rk_yaml_fail(&file->yaml, mapping,
+                     "cases, topologies, backends, devices and listed seeds give more combinations "
+                     "than the limit of %d",
+                     MOST_COMBINATIONS);
+    if (file->excluded_topologies > MOST_EXCLUDED_TOPOLOGIES)
+        rk_yaml_fail(&file->yaml, mapping, "more topologies are excluded than the limit of %d",
+                     MOST_EXCLUDED_TOPOLOGIES);
 }
 
 // What the mapping leaves out stays as it is in `selection`.
@@ -193,23 +232,24 @@ static rk_selection read_entry(rk_matrix_file *file, const yaml_node_t *mapping,
     if (topologies.node || axes.node) {
         selection.topologies = (rk_words){0};
         refuse_split_topologies(yaml, topologies);
-        read_words(file, topologies, excludes ? check_topology : check_topology_or_own,
+        read_words(file, topologies, excludes ? read_topology : read_topology_or_own,
                    &selection.topologies);
         selection.partial_topologies = read_axes(file, axes, excludes);
     }
     rk_yaml_field cases = rk_yaml_optional(yaml, mapping, "cases");
-    read_words(file, cases, NULL, &selection.patterns);
+    read_words(file, cases, rk_yaml_text, &selection.patterns);
     check_patterns(file, cases);
-    read_words(file, rk_yaml_optional(yaml, mapping, "variants"), check_variant,
+    read_words(file, rk_yaml_optional(yaml, mapping, "variants"), read_variant,
                &selection.variants);
-    read_words(file, rk_yaml_optional(yaml, mapping, "backends"), check_backend,
+    read_words(file, rk_yaml_optional(yaml, mapping, "backends"), read_backend,
                &selection.backends);
-    read_words(file, rk_yaml_optional(yaml, mapping, "devices"), check_device, &selection.devices);
+    read_words(file, rk_yaml_optional(yaml, mapping, "devices"), read_device, &selection.devices);
     read_seeds(file, rk_yaml_optional(yaml, mapping, "seeds"), &selection);
     RK_EACH(backend, selection.backends)
         if (strcmp(*backend, "nccl") == 0 && selection.devices.count == 1 &&
             strcmp(selection.devices.items[0], "cpu") == 0)
             rk_yaml_fail(yaml, mapping, "the backend nccl needs the device cuda");
+    limit_the_work(file, mapping, &selection, excludes);
     return selection;
 }
 
@@ -246,10 +286,8 @@ rk_status rk_matrix_file_open(rk_matrix_file *file, const char *path, const rk_c
             rk_error_no_memory(&yaml->error);
         read_entries(file, rk_yaml_optional(yaml, root, "include"), top, false);
         read_entries(file, rk_yaml_optional(yaml, root, "exclude"), (rk_selection){0}, true);
-        rk_yaml_field repeat = rk_yaml_optional(yaml, root, "repeat");
-        file->repeats = rk_yaml_integer(yaml, repeat, 1, 1);
-        if (file->repeats > RK_MAX_REPEATS)
-            rk_yaml_fail(yaml, repeat.node, "'repeat' must be at most %d", RK_MAX_REPEATS);
+        file->repeats =
+            rk_yaml_integer(yaml, rk_yaml_optional(yaml, root, "repeat"), 1, RK_MAX_REPEATS, 1);
     }
     *error = yaml->error;
     return error->status;

@@ -10,6 +10,7 @@ typedef struct {
     RK_ARRAY(rk_selection) selections; // the top level's, and then its includes
     RK_ARRAY(rk_selection) exclusions;
     int repeats;
+    double combinations, excluded_topologies; // so far; a double, as a product may pass 2^63
     RK_ARRAY(void *) owned;
 } rk_matrix_file;
 

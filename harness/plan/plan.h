@@ -6,7 +6,12 @@
 #include "harness/case/scenario.h"
 #include "harness/plan/shard.h"
 
-enum { RK_MAX_PAIRINGS = 50000, RK_MAX_SEEDS = 1000000, RK_MAX_REPEATS = 10000 };
+enum {
+    RK_MAX_PAIRINGS = 50000,
+    RK_MAX_SEEDS = 1000000,
+    RK_MAX_REPEATS = 10000,
+    RK_MAX_SAMPLES = 1000000000
+};
 
 // A case on a topology.
 typedef struct {

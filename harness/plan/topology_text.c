@@ -34,14 +34,24 @@ static int index_of(const char *word, const char *const *words, int count) {
     return -1;
 }
 
-// Lower case and without spaces. One between two digits is kept, so that "dp=1 2" is no 12.
+static bool starts_a_pair(const char *text) {
+    size_t length = 0;
+    while (isalpha((unsigned char)text[length]))
+        length++;
+    return length > 0 && text[length + strspn(text + length, " \t")] == '=';
+}
+
+// Lower case and without spaces. One between two pairs stands for a comma, and one between two
+// digits is kept, so that "dp=1 2" is no 12.
 static bool normalize(const char *text, rk_topology_text *out) {
     size_t length = 0;
     for (bool gap = false; *text; text++) {
         unsigned char letter = *text;
         if (length + 2 >= sizeof out->text)
             return false;
-        if (gap && length && isdigit(letter) && isdigit((unsigned char)out->text[length - 1]))
+        if (gap && length && out->text[length - 1] != ',' && starts_a_pair(text))
+            out->text[length++] = ',';
+        else if (gap && length && isdigit(letter) && isdigit((unsigned char)out->text[length - 1]))
             out->text[length++] = ' ';
         gap = isspace(letter);
         if (!gap)
@@ -136,13 +146,11 @@ static rk_status read_bn(char *text, rk_topology *topology, rk_error *error) {
 }
 
 static rk_status read_sharding(char *const values[KEYS], rk_topology *topology, rk_error *error) {
-    int64_t sp = 0;
     int64_t zero = 0;
-    if (values[SP] && !rk_parse_integer(values[SP], 0, 1, &sp))
+    if (values[SP] && !rk_parse_boolean(values[SP], &topology->sp))
         return rk_error_set(error, RK_INVALID, "sp must be 0 or 1, not '%s'", values[SP]);
     if (values[ZERO] && !rk_parse_integer(values[ZERO], 0, 3, &zero))
         return rk_error_set(error, RK_INVALID, "zero must be 0, 1, 2 or 3, not '%s'", values[ZERO]);
-    topology->sp = sp;
     topology->zero = (int)zero;
     return RK_OK;
 }
@@ -169,10 +177,11 @@ static rk_status read_values(char *values[KEYS], rk_topology *topology, rk_error
         !read_bytes(values, MEM, &topology->mem, error) ||
         !read_bytes(values, EAGER, &topology->eager, error))
         return error->status;
-    if (rk_world_size(topology) > RK_MAX_RANKS)
+    int64_t ranks = (int64_t)topology->dp * topology->pp * topology->tp;
+    if (ranks > RK_MAX_RANKS)
         return rk_error_set(error, RK_INVALID,
-                            "dp times pp times tp is %d ranks, and the most is %d",
-                            rk_world_size(topology), RK_MAX_RANKS);
+                            "dp times pp times tp is %" PRId64 " ranks, and the most is %d", ranks,
+                            RK_MAX_RANKS);
     int schedule = values[SCHEDULE]
                        ? index_of(values[SCHEDULE], schedule_names, RK_LENGTH(schedule_names))
                        : RK_1F1B;

@@ -5,8 +5,7 @@
 
 enum { RK_MAX_MICROBATCHES = 4096, RK_MAX_BATCH = 1 << 20 };
 
-// Spaces and letter case don't matter. An error quotes the text and names the key. A key whose
-// feature the runtime lacks gives RK_UNSUPPORTED.
+// Spaces and letter case don't matter. An error quotes the text and names the key.
 rk_status rk_parse_topology(const char *text, rk_topology *topology, rk_error *error);
 
 // Room for the members of a world's SyncBatchNorm groups, and every other key.

@@ -10,7 +10,10 @@
 #include "harness/tests/cells.h"
 #include "runtime/base/file.h"
 #include "runtime/base/random.h"
-#include "runtime/tensor/safetensors.h"
+#include "runtime/base/tests/folder.h"
+#include "runtime/nn/layers.h"
+#include "runtime/nn/sequential.h"
+#include "runtime/train/tests/trials.h"
 
 typedef struct {
     char *bytes;
@@ -103,7 +106,7 @@ static int some_edits(rk_rng *rng) {
 static sample load(const char *path) {
     sample s;
     rk_error error;
-    assert_int_equal(rk_file_read(path, &s.bytes, &s.size, &error), RK_OK);
+    assert_int_equal(rk_file_read(path, INT32_MAX, &s.bytes, &s.size, &error), RK_OK);
     return s;
 }
 
@@ -210,6 +213,98 @@ static void safetensors(void **state) {
     assert_true(read > 0);
 }
 
+// Any change to a name or a value is caught.
+static void checkpoint_files(void **state) {
+    const rk_stored_tensor saved = {"0.weight", RK_F32, RK_SHAPE(2), (float[]){1, 2}};
+    rk_label path = rk_test_path(state, "checkpoint");
+    rk_error error;
+    assert_int_equal(rk_checkpoint_write(path.text, &saved, 1, &error), RK_OK);
+    sample seed = load(path.text);
+    rk_rng rng = rk_rng_for(0, "checkpoint files");
+    for (int round = 0; round < rk_test_rounds(500); round++) {
+        sample s = mutant(&rng, seed, round > 0, false);
+        remove(path.text);
+        rk_test_write_file(path.text, s.bytes, s.size);
+        free(s.bytes);
+        rk_checkpoint file;
+        if (rk_checkpoint_read(&file, path.text, &error) == RK_OK) {
+            const rk_stored_tensor *found = rk_safetensors_find(&file, saved.name);
+            assert_true(found && memcmp(found->values, saved.values, rk_stored_bytes(&saved)) == 0);
+        } else {
+            assert_true(round > 0 && error.status == RK_INVALID &&
+                        strstr(error.message, path.text));
+        }
+        rk_safetensors_close(&file);
+    }
+    free(seed.bytes);
+}
+
+// With one tensor left out, or given another type, shape or first value.
+static rk_checkpoint *edited(rk_context *ctx, rk_rng *rng, const rk_checkpoint *saved) {
+    static const int64_t values[] = {
+        -1, 0, 1, 7, INT32_MAX / 2, INT32_MAX, INT64_MAX / 2, INT64_MAX, INT64_MIN};
+    const rk_shape shapes[] = {RK_SCALAR, RK_SHAPE(0), RK_SHAPE(2), RK_SHAPE(0, 1 << 30, 2),
+                               RK_SHAPE(3, 2, 2)};
+    rk_checkpoint *copy = rk_checkpoint_new(ctx);
+    int victim = rk_rng_below(rng, saved->tensors.count);
+    for (int i = 0; i < saved->tensors.count; i++) {
+        rk_stored_tensor tensor = saved->tensors.items[i];
+        int choice = i == victim ? rk_rng_below(rng, 8) : -1;
+        if (choice == 0)
+            continue;
+        if (choice == 1)
+            tensor =
+                (rk_stored_tensor){tensor.name, rk_rng_below(rng, RK_DTYPES), tensor.shape, NULL};
+        if (choice == 2)
+            tensor = (rk_stored_tensor){tensor.name, tensor.dtype,
+                                        shapes[rk_rng_below(rng, RK_LENGTH(shapes))], NULL};
+        void *first = rk_checkpoint_add(ctx, copy, tensor);
+        if (first && choice > 2)
+            memcpy(first, &values[rk_rng_below(rng, RK_LENGTH(values))],
+                   rk_dtype_size(tensor.dtype));
+    }
+    return copy;
+}
+
+// From a checkpoint if there is one. Returns the next.
+static rk_checkpoint *take_a_step(rk_context *ctx, const rk_checkpoint *from) {
+    rk_rng *rng = RK_NEW(ctx, rk_rng, 1);
+    rk_module *dropout = rk_dropout(ctx, 0.25);
+    rk_recipe recipe = rk_default_recipe();
+    recipe.model = RK_SEQUENTIAL(ctx, rk_linear(ctx, 3, 3, true), dropout);
+    recipe.optimizer = rk_adamw(0.01);
+    recipe.rate = (rk_rate_schedule){.kind = RK_COSINE_DECAY, .warm_up = 2, .updates = 10};
+    if (dropout)
+        dropout->generator = rng;
+    static const rk_topology topology = {
+        .dp = 1, .pp = 1, .tp = 1, .dev = 1, .accum = 1, .dtype = RK_F16};
+    rk_trainer *trainer = rk_trainer_new(ctx, &recipe, &topology, 0);
+    if (!trainer)
+        return NULL;
+    rk_sampler *sampler = rk_sampler_new(ctx, rk_test_square_rows(ctx, 8, rng),
+                                         (rk_sampling){.batch = 2, .shuffles = true},
+                                         trainer->grid.dp, &rk_default_sampler_steps);
+    if (from)
+        rk_resume(ctx, trainer, sampler, from);
+    rk_trainer_step(ctx, trainer, rk_sampler_next(ctx, sampler).rows);
+    return rk_save(ctx, trainer, sampler);
+}
+
+// As from another writer, whose checksum is right.
+RANK_TEST(checkpoint_contents, .world_size = 1) {
+    const rk_checkpoint *saved = take_a_step(ctx, NULL);
+    rk_rng rng = rk_rng_for(0, "checkpoint contents");
+    int rounds = rk_test_rounds(1000);
+    int refused = 0;
+    for (int round = 0; round < rounds && !rk_failed(ctx); round++) {
+        rk_scope scope = rk_scope_open(ctx);
+        take_a_step(ctx, edited(ctx, &rng, saved));
+        rk_scope_close(ctx, scope);
+        refused += strstr(ctx->error.message, "cannot resume") && rk_recover(ctx, RK_INVALID);
+    }
+    (void)expect_true(ctx, refused > rounds / 20 && refused < rounds - rounds / 20);
+}
+
 static void topologies(void **state) {
     (void)state;
     char seeds[][64] = {"dp=4,bn=0+2/1+3,accum=2", "dp=6, BN=4, batch=48, mem=64K, eager=1MiB",
@@ -238,10 +333,9 @@ static void topologies(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(dumps_from_gloo),
-        cmocka_unit_test(dumps_from_nccl),
-        cmocka_unit_test(safetensors),
-        cmocka_unit_test(topologies),
+        cmocka_unit_test(dumps_from_gloo),     cmocka_unit_test(dumps_from_nccl),
+        cmocka_unit_test(safetensors),         FOLDER_TEST(checkpoint_files),
+        cmocka_unit_test(checkpoint_contents), cmocka_unit_test(topologies),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

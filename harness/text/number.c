@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/base/array.h"
+
 static bool parse_digits(const char *text, int64_t *value, char **rest) {
     if (!isdigit((unsigned char)text[text[0] == '+' || text[0] == '-']))
         return false;
@@ -23,6 +25,17 @@ bool rk_parse_real(const char *text, double *value) {
     char *rest = NULL;
     *value = strtod(text, &rest);
     return rest != text && !*rest && !text[strspn(text, "0123456789+-.eE")] && isfinite(*value);
+}
+
+bool rk_parse_boolean(const char *text, bool *value) {
+    static const char *const spellings[][2] = {
+        {"false", "true"}, {"no", "yes"}, {"n", "y"}, {"off", "on"}, {"0", "1"}};
+    for (int i = 0; i < RK_LENGTH(spellings); i++) {
+        *value = strcasecmp(text, spellings[i][true]) == 0;
+        if (*value || strcasecmp(text, spellings[i][false]) == 0)
+            return true;
+    }
+    return false;
 }
 
 bool rk_parse_bytes(const char *text, int64_t *value) {

@@ -2,6 +2,7 @@
 //
 // The first failure stays in `error`, and after it every call gives its fallback. So a reader
 // takes all that it needs, and checks once. A NULL node stands for a key that was left out.
+// Keys and choices may have any letter case.
 #pragma once
 
 #include <stdbool.h>
@@ -9,6 +10,9 @@
 #include <yaml.h>
 
 #include "runtime/base/error.h"
+
+// The bytes are limited in the file, and again with its aliases written out.
+enum { RK_MAX_YAML_BYTES = 1 << 20, RK_MAX_YAML_NESTING = 32, RK_MAX_YAML_ANCHORS = 1000 };
 
 typedef struct {
     const char *path; // borrowed
@@ -50,7 +54,8 @@ rk_yaml_field rk_yaml_item(rk_yaml *yaml, rk_yaml_field list, int index);
 
 const char *rk_yaml_text(rk_yaml *yaml, rk_yaml_field field); // falls back to ""
 bool rk_yaml_boolean(rk_yaml *yaml, rk_yaml_field field, bool fallback);
-int rk_yaml_integer(rk_yaml *yaml, rk_yaml_field field, int least, int fallback);
+bool rk_yaml_is_number(rk_yaml_field field);
+int rk_yaml_integer(rk_yaml *yaml, rk_yaml_field field, int least, int most, int fallback);
 double rk_yaml_real(rk_yaml *yaml, rk_yaml_field field, double least, double most, double fallback);
 
 // The index of the field's text among `words`, which ends with NULL. Falls back to 0.

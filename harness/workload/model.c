@@ -17,7 +17,8 @@ static rk_yaml_field option(layer_source layer, const char *key) {
 }
 
 static int size(layer_source layer, const char *key) {
-    return rk_yaml_integer(layer.yaml, rk_yaml_required(layer.yaml, layer.node, key), 1, 1);
+    return rk_yaml_integer(layer.yaml, rk_yaml_required(layer.yaml, layer.node, key), 1,
+                           RK_MAX_LAYER_SIZE, 1);
 }
 
 static bool has_bias(layer_source layer) {
@@ -34,8 +35,8 @@ static void read_sides(rk_yaml *yaml, rk_yaml_field field, int least, int sides[
     if (pair && rk_yaml_length(yaml, field) != 2)
         rk_yaml_fail(yaml, field.node, "'%s' must be one number, or [height, width]", field.key);
     for (int side = 0; side < 2; side++)
-        sides[side] =
-            rk_yaml_integer(yaml, pair ? rk_yaml_item(yaml, field, side) : field, least, least);
+        sides[side] = rk_yaml_integer(yaml, pair ? rk_yaml_item(yaml, field, side) : field, least,
+                                      RK_MAX_LAYER_SIZE, least);
 }
 
 static rk_module *linear(layer_source layer) {
@@ -142,7 +143,7 @@ static void read_tie(layer_source layer, rk_module *const *modules, int count, i
     rk_yaml_field tie = option(layer, "tie");
     if (!tie.node)
         return;
-    int source = rk_yaml_integer(layer.yaml, tie, 0, 0);
+    int source = rk_yaml_integer(layer.yaml, tie, 0, RK_MAX_LAYERS - 1, 0);
     rk_slot *weight = source < count ? rk_find_slot(modules[source], "weight") : NULL;
     if (weight)
         rk_tie(layer.ctx, rk_find_slot(modules[index], "weight"), weight);
@@ -170,6 +171,9 @@ static bool all_is_well(rk_context *ctx, rk_yaml *yaml, const yaml_node_t *node)
 
 rk_module *rk_workload_model(rk_context *ctx, rk_yaml *yaml, rk_yaml_field layers) {
     int count = rk_yaml_length(yaml, layers);
+    if (count > RK_MAX_LAYERS)
+        rk_yaml_fail(yaml, rk_yaml_item(yaml, layers, RK_MAX_LAYERS).node,
+                     "there are more layers than the limit of %d", RK_MAX_LAYERS);
     rk_module **modules = RK_NEW(ctx, rk_module *, count);
     bool well = all_is_well(ctx, yaml, layers.node);
     for (int i = 0, depth = 0; well && i < count; i++) {

@@ -93,15 +93,20 @@ static void check_data(rk_context *ctx, rk_workload *workload) {
 }
 
 static void check_for_strays(rk_context *ctx, const rk_workload *workload, rk_module *model) {
+    const rk_safetensors *file = &workload->tensors;
+    bool *wanted = RK_NEW(ctx, bool, file->tensors.count);
     rk_slot_list slots = rk_slots(ctx, model);
-    RK_EACH(stored, workload->tensors.tensors) {
-        bool wanted = stored == workload->x || stored == workload->y;
-        RK_EACH(slot, slots)
-            wanted = wanted || strcmp(rk_slot_path(*slot).text, stored->name) == 0;
-        if (!wanted)
+    if (rk_failed(ctx))
+        return;
+    RK_EACH(slot, slots) {
+        const rk_stored_tensor *stored = rk_safetensors_find(file, rk_slot_path(*slot).text);
+        if (stored)
+            wanted[stored - file->tensors.items] = true;
+    }
+    RK_EACH(stored, file->tensors)
+        if (!wanted[stored - file->tensors.items] && stored != workload->x && stored != workload->y)
             rk_fail(ctx, RK_INVALID, "the stored tensor '%s' belongs to no layer of the model",
                     stored->name);
-    }
 }
 
 typedef struct {

@@ -6,6 +6,8 @@
 #include "harness/text/yaml.h"
 #include "runtime/train/trainer.h"
 
+enum { RK_MAX_LAYERS = 4096, RK_MAX_LAYER_SIZE = 1 << 24 };
+
 typedef struct {
     rk_yaml yaml;
     rk_yaml_field layers;

@@ -9,7 +9,7 @@
 static char *contents_of(const char *path, size_t *size) {
     char *bytes = NULL;
     rk_error error;
-    if (rk_file_read(path, &bytes, size, &error) != RK_OK)
+    if (rk_file_read(path, INT32_MAX, &bytes, size, &error) != RK_OK)
         fail_msg("%s", error.message);
     return bytes;
 }

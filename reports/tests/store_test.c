@@ -135,7 +135,7 @@ static void damage_anywhere_is_refused(void **state) {
     char *bytes = NULL;
     size_t size = 0;
     rk_error error;
-    assert_int_equal(rk_file_read(path.text, &bytes, &size, &error), RK_OK);
+    assert_int_equal(rk_file_read(path.text, INT32_MAX, &bytes, &size, &error), RK_OK);
     for (size_t page = PAGE; page < size; page += PAGE) {
         char saved[PAGE];
         memcpy(saved, bytes + page, PAGE);

@@ -7,11 +7,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "runtime/base/text.h"
+
 static rk_status cannot(const char *verb, const char *path, const char *cause, rk_error *error) {
     return rk_error_set(error, RK_INVALID, "cannot %s %s: %s", verb, path, cause);
 }
 
-rk_status rk_file_read(const char *path, char **bytes, size_t *size, rk_error *error) {
+rk_status rk_file_read(const char *path, int64_t most, char **bytes, size_t *size,
+                       rk_error *error) {
     *bytes = NULL;
     struct stat facts;
     if (stat(path, &facts) != 0)
@@ -20,6 +23,11 @@ rk_status rk_file_read(const char *path, char **bytes, size_t *size, rk_error *e
         return cannot("read", path,
                       S_ISDIR(facts.st_mode) ? "it is a folder" : "it is not a regular file",
                       error);
+    if (facts.st_size > most)
+        return cannot(
+            "read", path,
+            rk_label_of("it is larger than the limit of %s", rk_bytes_label(most).text).text,
+            error);
     FILE *stream = fopen(path, "rb");
     if (!stream)
         return cannot("read", path, strerror(errno), error);
@@ -36,24 +44,40 @@ rk_status rk_file_read(const char *path, char **bytes, size_t *size, rk_error *e
     return RK_OK;
 }
 
+// /dev/stdout and /dev/fd/N may lead to a regular file, but stand for the stream that has it open.
 static bool is_special(const char *path) {
     struct stat facts;
-    return lstat(path, &facts) == 0 && !S_ISREG(facts.st_mode);
+    if (lstat(path, &facts) != 0 || S_ISREG(facts.st_mode))
+        return false;
+    return strncmp(path, "/dev/", strlen("/dev/")) == 0 ||
+           strncmp(path, "/proc/", strlen("/proc/")) == 0 || stat(path, &facts) != 0 ||
+           !S_ISREG(facts.st_mode);
+}
+
+// NULL, with errno set, after a failure.
+static FILE *open_temporary(rk_replacement *file) {
+    struct stat old;
+    bool exists = realpath(file->path, file->target) && stat(file->target, &old) == 0;
+    if (!exists)
+        rk_text_copy(file->target, sizeof file->target, file->path);
+    else if (access(file->target, W_OK) != 0) // a rename would not ask
+        return NULL;
+    if (snprintf(file->temporary, sizeof file->temporary, "%s.%d.tmp", file->target,
+                 (int)getpid()) >= (int)sizeof file->temporary) {
+        errno = ENAMETOOLONG;
+        return NULL;
+    }
+    FILE *stream = fopen(file->temporary, "wbx");
+    if (stream && exists)
+        fchmod(fileno(stream), old.st_mode & ACCESSPERMS);
+    return stream;
 }
 
 rk_status rk_replacement_open(rk_replacement *file, const char *path, rk_error *error) {
     *file = (rk_replacement){.path = path};
     if (!path[0]) // its temporary could be made, but never renamed
         return cannot("write", "a file", "its name is empty", error);
-    if (is_special(path)) {
-        file->stream = fopen(path, "wb");
-    } else {
-        int length =
-            snprintf(file->temporary, sizeof file->temporary, "%s.%d.tmp", path, (int)getpid());
-        if (length >= (int)sizeof file->temporary)
-            return cannot("write", path, strerror(ENAMETOOLONG), error);
-        file->stream = fopen(file->temporary, "wbx");
-    }
+    file->stream = is_special(path) ? fopen(path, "wb") : open_temporary(file);
     return file->stream ? RK_OK : cannot("write", path, strerror(errno), error);
 }
 
@@ -62,7 +86,7 @@ rk_status rk_replacement_commit(rk_replacement *file, rk_error *error) {
     bool written = fflush(file->stream) == 0 && !ferror(file->stream) &&
                    (!file->temporary[0] || fsync(fileno(file->stream)) == 0);
     written = fclose(file->stream) == 0 && written;
-    if (written && (!file->temporary[0] || rename(file->temporary, file->path) == 0))
+    if (written && (!file->temporary[0] || rename(file->temporary, file->target) == 0))
         return RK_OK;
     cannot("write", file->path, strerror(errno), error);
     if (file->temporary[0])
@@ -88,7 +112,7 @@ rk_status rk_file_check_writable(const char *path, rk_error *error) {
     struct stat facts;
     if (stat(path, &facts) == 0 && S_ISDIR(facts.st_mode))
         return cannot("write", path, "it is a folder", error);
-    if (is_special(path)) // opening a pipe or a link's target would disturb it
+    if (is_special(path)) // opening a pipe would disturb it
         return RK_OK;
     rk_replacement probe;
     if (rk_replacement_open(&probe, path, error) != RK_OK)

@@ -3,18 +3,21 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 
 #include "runtime/base/error.h"
 
-// Reads a regular file. The caller frees `*bytes`, which is NULL after a failure.
-rk_status rk_file_read(const char *path, char **bytes, size_t *size, rk_error *error);
+// Reads a regular file of up to `most` bytes. The caller frees `*bytes`, which is NULL after a
+// failure.
+rk_status rk_file_read(const char *path, int64_t most, char **bytes, size_t *size, rk_error *error);
 
 // A file written beside its destination and renamed onto it, so that a failure loses nothing.
-// A destination that is no regular file, such as /dev/null or a link, is written directly.
+// The old file's permissions stay, and so do links to it. A device or a pipe is written directly.
 typedef struct {
     FILE *stream;
     const char *path;
+    char target[PATH_MAX];    // where the path's links lead
     char temporary[PATH_MAX]; // empty when writing directly
 } rk_replacement;
 

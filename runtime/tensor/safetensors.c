@@ -91,6 +91,15 @@ static rk_status check_tiling(rk_safetensors *file, const char *data, const char
     return RK_OK;
 }
 
+// The header keeps its keys, which are the tensors' names, and each entry gives way to a place.
+static rk_status make_index(rk_safetensors *file, rk_error *error) {
+    json_object_del(file->index, metadata_key);
+    for (int i = 0; i < file->tensors.count; i++)
+        if (json_object_set_new(file->index, file->tensors.items[i].name, json_integer(i)) != 0)
+            return rk_error_no_memory(error);
+    return RK_OK;
+}
+
 rk_status rk_safetensors_parse(rk_safetensors *file, char *bytes, size_t size, rk_error *error) {
     *file = (rk_safetensors){.bytes = bytes, .size = size};
     uint64_t header_size = 0;
@@ -100,18 +109,20 @@ rk_status rk_safetensors_parse(rk_safetensors *file, char *bytes, size_t size, r
         return rk_error_set(
             error, RK_INVALID,
             "not a safetensors file, or cut short: its %zu bytes cannot hold its header", size);
+    if (header_size > RK_MAX_SAFETENSORS_HEADER_BYTES)
+        return rk_error_set(error, RK_INVALID, "its header is larger than the limit of %s",
+                            rk_bytes_label(RK_MAX_SAFETENSORS_HEADER_BYTES).text);
     json_error_t problem;
-    file->header =
+    json_t *header = file->index =
         json_loadb(file->bytes + LENGTH_BYTES, header_size, JSON_REJECT_DUPLICATES, &problem);
-    if (!json_is_object(file->header))
+    if (!json_is_object(header))
         return rk_error_set(error, RK_INVALID, "byte %d: the header is not a JSON object%s%s",
-                            LENGTH_BYTES + problem.position, file->header ? "" : ": ",
-                            file->header ? "" : problem.text);
+                            LENGTH_BYTES + problem.position, header ? "" : ": ",
+                            header ? "" : problem.text);
 
     const char *data = file->bytes + LENGTH_BYTES + header_size;
     const char *end = file->bytes + size;
-    for (void *at = json_object_iter(file->header); at;
-         at = json_object_iter_next(file->header, at)) {
+    for (void *at = json_object_iter(header); at; at = json_object_iter_next(header, at)) {
         rk_stored_tensor tensor = {.name = json_object_iter_key(at)};
         if (strcmp(tensor.name, metadata_key) == 0)
             continue;
@@ -120,13 +131,13 @@ rk_status rk_safetensors_parse(rk_safetensors *file, char *bytes, size_t size, r
         if (!RK_PUSH(&file->tensors, tensor))
             return rk_error_no_memory(error);
     }
-    return check_tiling(file, data, end, error);
+    return check_tiling(file, data, end, error) == RK_OK ? make_index(file, error) : error->status;
 }
 
 rk_status rk_safetensors_read(rk_safetensors *file, const char *path, rk_error *error) {
     *file = (rk_safetensors){0};
     size_t size = 0;
-    if (rk_file_read(path, &file->bytes, &size, error) != RK_OK)
+    if (rk_file_read(path, RK_MAX_SAFETENSORS_BYTES, &file->bytes, &size, error) != RK_OK)
         return error->status;
     return rk_safetensors_parse(file, file->bytes, size, error) == RK_OK
                ? RK_OK
@@ -136,11 +147,15 @@ rk_status rk_safetensors_read(rk_safetensors *file, const char *path, rk_error *
 void rk_safetensors_close(rk_safetensors *file) {
     free(file->tensors.items);
     free(file->bytes);
-    json_decref(file->header);
+    json_decref(file->index);
     *file = (rk_safetensors){0};
 }
 
 const rk_stored_tensor *rk_safetensors_find(const rk_safetensors *file, const char *name) {
+    if (file->index) {
+        const json_t *place = json_object_get(file->index, name);
+        return json_is_integer(place) ? &file->tensors.items[json_integer_value(place)] : NULL;
+    }
     RK_EACH(tensor, file->tensors)
         if (strcmp(tensor->name, name) == 0)
             return tensor;

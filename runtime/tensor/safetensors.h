@@ -1,10 +1,13 @@
 // Safetensors files, as arrays in host memory: https://github.com/huggingface/safetensors
-// The dtypes are F32, F64, I32 and I64. Every error names the file.
+// The dtypes are F16, BF16, F32, F64, I32 and I64. Every error names the file.
 #pragma once
 
 #include "runtime/base/array.h"
 #include "runtime/base/error.h"
 #include "runtime/device/shape.h"
+
+#define RK_MAX_SAFETENSORS_BYTES ((int64_t)16 << 30)
+enum { RK_MAX_SAFETENSORS_HEADER_BYTES = 16 << 20 };
 
 typedef struct {
     const char *name;
@@ -19,7 +22,7 @@ typedef struct {
     RK_ARRAY(rk_stored_tensor) tensors; // pointing into the two below
     char *bytes;
     size_t size;
-    struct json_t *header;
+    struct json_t *index; // of each name among `tensors`; NULL unless they are from a file
 } rk_safetensors;
 
 // Close the file whether or not this succeeds.

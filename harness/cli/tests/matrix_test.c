@@ -66,8 +66,17 @@ static void a_bad_matrix_is_refused_with_its_line_and_nothing_is_stored(void **s
         {"backends: [gloo]\n", "m.yaml:1", "choose from: sim, mpi, nccl"},
         {"backends: [sim, nccl]\ndevices: cpu\n", "m.yaml:1", "needs the device cuda"},
         {"seeds: 0\n", "m.yaml:1", "a whole number from 1"},
-        {"seeds: 2000000\n", "m.yaml:1", "at most 1000000"},
-        {"repeat: 99999\n", "m.yaml:1", "at most 10000"},
+        {"seeds: 2000000\n", "m.yaml:1", "from 1 to 1000000"},
+        {"repeat: 99999\n", "m.yaml:1", "from 1 to 10000"},
+        {"axes: {dp: [010]}\n", "m.yaml:1", "leading zero"},
+        {"seeds: &ten [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]\ninclude:\n- backends: [sim, sim]\n"
+         "  axes: {dp: *ten, pp: *ten, dev: *ten, accum: *ten}\n",
+         "m.yaml:3", "more combinations than the limit"},
+        {"exclude:\n- axes: {dp: &ten [1, 2, 3, 4, 5, 6, 7, 8, 9, 10], pp: *ten, tp: *ten, dev: "
+         "*ten}\n"
+         "- topologies: dp=11\n",
+         "m.yaml:3", "more topologies are excluded"},
+        {"{seeds: 1000000, repeat: 10000}", "cells of 10000 samples", "limit of 1000000000"},
         {"- chatters\n", "m.yaml:1", "must be a mapping"},
     };
     rk_test_process process;
@@ -79,6 +88,15 @@ static void a_bad_matrix_is_refused_with_its_line_and_nothing_is_stored(void **s
     TROUBLES_IN_FOLDER(2, "run", "--matrix=m.yaml", "--topology=dp=2");
     assert_mentions(process.err, "cannot go with --topology");
     assert_int_not_equal(access(FOLDERS_DATABASE, F_OK), 0);
+}
+
+static void values_may_have_any_usual_spelling(void **state) {
+    rk_test_process process;
+    write_matrix(state, "{Cases: chatters, variants: Fixed, backends: SIM, axes: {DP: [2.0, '2'], "
+                        "sp: false, batch: 1_024}}");
+    TROUBLES_IN_FOLDER(0, "run", "--matrix=m.yaml");
+    assert_rows(FOLDERS_DATABASE, "SELECT variant, backend, topology FROM results",
+                "fixed|sim|dp=2,batch=1024");
 }
 
 static void a_platform_that_is_lacking_is_skipped_unless_skips_must_fail(void **state) {
@@ -139,6 +157,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(axes_multiply_includes_inherit_and_excludes_take_from_both),
         FOLDER_TEST(a_bad_matrix_is_refused_with_its_line_and_nothing_is_stored),
+        FOLDER_TEST(values_may_have_any_usual_spelling),
         FOLDER_TEST(a_platform_that_is_lacking_is_skipped_unless_skips_must_fail),
         FOLDER_TEST(failed_reruns_just_the_last_runs_failures),
         FOLDER_TEST(repeat_keeps_every_sample_and_tells_a_flaky_cell),

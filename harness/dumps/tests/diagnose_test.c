@@ -14,7 +14,7 @@ static void copy_set(void **state, const char *set, const char *extension, const
         size_t size = 0;
         rk_error error;
         rk_label source = rk_label_of(DUMP_SETS "%s/rank_%d.%s", set, rank, extension);
-        assert_int_equal(rk_file_read(source.text, &bytes, &size, &error), RK_OK);
+        assert_int_equal(rk_file_read(source.text, INT32_MAX, &bytes, &size, &error), RK_OK);
         rk_label target = rk_label_of("%s", name);
         target.text[strcspn(name, "#")] = (char)('0' + rank);
         rk_test_write_file(rk_test_path(state, target.text).text, bytes, size);

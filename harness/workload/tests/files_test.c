@@ -1,9 +1,10 @@
 // `rankle train` on files with one fault each.
+#include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "harness/tests/program.h"
-#include "runtime/tensor/safetensors.h"
+#include "harness/workload/workload.h"
 
 #define YAML rk_test_path(state, "w.yaml").text
 #define TENSORS rk_test_path(state, "t.safetensors").text
@@ -77,6 +78,7 @@ static void a_fault_in_the_yaml_gets_its_line(void **state) {
         {2, "- {type: linear, in: 2}", "'out' is missing"},
         {2, "- {type: linear, in: 2, out: }", "'out' has no value"},
         {2, "- {type: linear, in: 2, out: 2.5}", "'out' must be a whole number"},
+        {2, "- {type: gated_mlp, dim: 2, hidden: 2147483647}", "from 1 to 16777216"},
         {2, "- {type: linear, in: 2, out: 010}", "leading zero"},
         {2, "- {type: linear, in: 2, out: 3, in: 2}", "'in' is given twice"},
         {2, "- {type: linear, in: 2, out: 3, bias: maybe}", "true or false"},
@@ -143,6 +145,38 @@ static void tensors_that_do_not_fit_the_model_are_named(void **state) {
     }
 }
 
+static void the_layers_are_limited(void **state) {
+    FILE *stream = fopen(YAML, "w");
+    assert_non_null(stream);
+    fputs("{loss: mse, optimizer: {type: sgd}, tensors: t.safetensors, model: [", stream);
+    for (int i = 0; i <= RK_MAX_LAYERS; i++)
+        fputs("{type: relu},\n", stream);
+    fputs("]}", stream);
+    fclose(stream);
+    rk_test_refuses(2, TRAIN(YAML), WORDS("w.yaml:4097:", "limit of 4096"));
+}
+
+static void a_token_or_class_out_of_range_is_an_error_on_every_path(void **state) {
+    static const char yaml[] =
+        "{model: [{type: embedding, count: 4, dim: 2}, {type: linear, in: 2, out: 4, bias: false, "
+        "tie: 0}], loss: cross_entropy, optimizer: {type: sgd}, tensors: t.safetensors}";
+    static const char *const topologies[] = {"dp=2,zero=3", "pp=2", "tp=2", "dev=2,dtype=bf16"};
+    static const int64_t faults[][2] = {{4, 0}, {-100, 0}, {0, 4}, {0, -1}, {0, (int64_t)1 << 32}};
+    rk_test_write_file(YAML, yaml, strlen(yaml));
+    for (int i = 0; i < RK_LENGTH(faults); i++) {
+        const rk_stored_tensor tensors[] = {
+            {"0.weight", RK_F32, RK_SHAPE(4, 2), zeros},
+            {"x", RK_I64, RK_SHAPE(1, 2), (int64_t[]){0, faults[i][0]}},
+            {"y", RK_I64, RK_SHAPE(1, 2), (int64_t[]){0, faults[i][1]}}};
+        rk_error error;
+        assert_int_equal(rk_safetensors_write(TENSORS, tensors, RK_LENGTH(tensors), &error), RK_OK);
+        for (int j = 0; j < RK_LENGTH(topologies); j++)
+            rk_test_refuses(
+                2, WORDS("train", YAML, "--out=/dev/null", "--topology", topologies[j]),
+                WORDS("step 0", rk_label_of("index %" PRId64, faults[i][0] + faults[i][1]).text));
+    }
+}
+
 static void the_output_may_not_replace_an_input(void **state) {
     write_sound_files(state);
     const char *const inputs[] = {"./w.yaml", "./t.safetensors"};
@@ -161,6 +195,8 @@ int main(void) {
         FOLDER_TEST(a_file_that_is_no_workload_is_named),
         FOLDER_TEST(a_broken_tensors_file_is_named),
         FOLDER_TEST(tensors_that_do_not_fit_the_model_are_named),
+        FOLDER_TEST(the_layers_are_limited),
+        FOLDER_TEST(a_token_or_class_out_of_range_is_an_error_on_every_path),
         FOLDER_TEST(the_output_may_not_replace_an_input),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

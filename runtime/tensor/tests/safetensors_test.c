@@ -56,6 +56,8 @@ static void every_dtype_and_shape_makes_the_round_trip(void **state) {
         {"empty", RK_F32, RK_SHAPE(0, 4), ""},
         {"unaligned", RK_F64, RK_SHAPE(2), (double[]){0.1, -1e300}},
         {"a \"quoted\" näme", RK_I32, RK_SHAPE(1), (int32_t[]){INT32_MIN}},
+        {"brain", RK_BF16, RK_SHAPE(3), (uint16_t[]){0x3fc0, 0xff7f, 0x0001}},
+        {"half", RK_F16, RK_SHAPE(1, 2), (uint16_t[]){0x3e00, 0xfbff}},
         {"scalar", RK_I64, RK_SCALAR, (int64_t[]){INT64_MAX}},
     };
     rk_label path = rk_test_path(state, "state");
@@ -78,6 +80,28 @@ static void metadata_and_any_order_are_accepted(void **state) {
     const rk_stored_tensor tensors[] = {{"a", RK_F32, RK_SHAPE(1), (float[]){0}},
                                         {"b", RK_I32, RK_SCALAR, (int32_t[]){0}}};
     assert_holds(path.text, tensors, RK_LENGTH(tensors));
+}
+
+static void halves_have_the_formats_own_codes(void **state) {
+    rk_label path = rk_test_path(state, "halves");
+    write_by_hand(path.text,
+                  "{" ENTRY("b", "BF16", "[]", "[0,2]") "," ENTRY("h", "F16", "[]", "[2,4]") "}",
+                  4);
+    const rk_stored_tensor tensors[] = {{"b", RK_BF16, RK_SCALAR, (uint16_t[]){0}},
+                                        {"h", RK_F16, RK_SCALAR, (uint16_t[]){0}}};
+    assert_holds(path.text, tensors, RK_LENGTH(tensors));
+}
+
+static void a_file_or_header_past_its_limit_is_refused(void **state) {
+    rk_label path = rk_test_path(state, "large");
+    const uint64_t header_size = RK_MAX_SAFETENSORS_HEADER_BYTES + 1;
+    FILE *stream = fopen(path.text, "wb");
+    assert_true(stream && fwrite(&header_size, sizeof header_size, 1, stream) == 1 &&
+                fclose(stream) == 0);
+    assert_int_equal(truncate(path.text, sizeof header_size + header_size), 0);
+    assert_unreadable(path.text, "its header is larger than the limit of 16.0 MiB");
+    assert_int_equal(truncate(path.text, RK_MAX_SAFETENSORS_BYTES + 1), 0);
+    assert_unreadable(path.text, "larger than the limit of 16.0 GiB");
 }
 
 static void a_broken_file_gets_its_cause_and_place(void **state) {
@@ -158,6 +182,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(every_dtype_and_shape_makes_the_round_trip),
         FOLDER_TEST(metadata_and_any_order_are_accepted),
+        FOLDER_TEST(halves_have_the_formats_own_codes),
+        FOLDER_TEST(a_file_or_header_past_its_limit_is_refused),
         FOLDER_TEST(a_broken_file_gets_its_cause_and_place),
         FOLDER_TEST(a_failed_write_loses_nothing),
     };

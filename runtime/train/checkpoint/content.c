@@ -1,7 +1,6 @@
 #include "runtime/train/checkpoint/content.h"
 
 #include <inttypes.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -105,9 +104,7 @@ rk_status rk_checkpoint_write(const char *path, const rk_stored_tensor *tensors,
     const uint64_t checksum = checksum_of(all, count);
     all[count++] = (rk_stored_tensor){checksum_name, RK_I64, RK_SCALAR, &checksum};
     rk_safetensors_sort(all, count);
-    char target[PATH_MAX]; // of a link, which would otherwise be written through, in place
-    rk_status status =
-        rk_safetensors_write(realpath(path, target) ? target : path, all, count, error);
+    rk_status status = rk_safetensors_write(path, all, count, error);
     free(all);
     return status;
 }

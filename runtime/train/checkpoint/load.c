@@ -19,21 +19,21 @@ static rk_tensor *load_whole(rk_context *ctx, const rk_checkpoint *checkpoint, r
 
 // Weights
 
-static bool has_slot_named(rk_slot_list slots, const char *name) {
-    RK_EACH(slot, slots)
-        if (!(*slot)->tied_to && strcmp(rk_slot_path(*slot).text, name) == 0)
-            return true;
-    return false;
-}
-
 static void check_model(rk_context *ctx, rk_module *model, const rk_checkpoint *checkpoint) {
+    bool *wanted = RK_NEW(ctx, bool, checkpoint->tensors.count);
     rk_slot_list slots = rk_slots(ctx, model);
-    RK_EACH(slot, slots)
-        if (!(*slot)->tied_to)
-            rk_checkpoint_expect(ctx, checkpoint, rk_slot_path(*slot).text, (*slot)->dtype,
-                                 whole_shape(*slot));
+    if (rk_failed(ctx))
+        return;
+    RK_EACH(slot, slots) {
+        const rk_stored_tensor *stored =
+            (*slot)->tied_to ? NULL
+                             : rk_checkpoint_expect(ctx, checkpoint, rk_slot_path(*slot).text,
+                                                    (*slot)->dtype, whole_shape(*slot));
+        if (stored)
+            wanted[stored - checkpoint->tensors.items] = true;
+    }
     RK_EACH(stored, checkpoint->tensors)
-        if (!strchr(stored->name, '/') && !has_slot_named(slots, stored->name))
+        if (!strchr(stored->name, '/') && !wanted[stored - checkpoint->tensors.items])
             rk_fail(ctx, RK_INVALID, "the checkpoint's '%s' belongs to no layer", stored->name);
     if (rk_failed(ctx))
         rk_error_prefix(&ctx->error, "it was saved from another model");
@@ -156,7 +156,7 @@ static void load_progress(rk_context *ctx, rk_trainer *trainer, const rk_checkpo
     if (!trainer->retry || !rk_safetensors_find(checkpoint, "retry/ranks") ||
         rk_checkpoint_integer(ctx, checkpoint, "retry/ranks") != trainer->topology->dp)
         return;
-    int microbatches = (int)count_up_to(ctx, checkpoint, "retry/microbatches", INT32_MAX);
+    int microbatches = (int)count_up_to(ctx, checkpoint, "retry/microbatches", INT32_MAX / 2);
     if (microbatches > rk_retry_microbatches(trainer->retry))
         rk_retry_set_microbatches(trainer->retry, microbatches);
 }
