@@ -4,13 +4,16 @@
 # make soak   runs every case on 100 seeds, and on 56 random topologies
 # make test-gpu  runs the GPU tests on this machine's GPUs; `make test` runs them on stand-ins
 # make test-torch  sets up PyTorch in build/torch, and runs the tests that need it
-# make dist   packs the program, its libraries and the GPU tests into an archive
+# make install, make uninstall  put Rankle under PREFIX (/usr/local) and DESTDIR, and remove it
+# make deb, make dist  pack it as a Debian package, and as an archive with its libraries
+# make test-install  tries all three
 # make lint   checks formatting, and runs clang-tidy, ruff and mypy; `make format` applies the formatting
 # make catalogue  writes docs/catalogue.md by running the cases; `make lint` fails if it is stale
 # make bench  measures the figures of docs/performance.md, and `make bench-torch` those of exec
 #
-# SANITIZE=1 builds with AddressSanitizer and UBSan, in build/sanitize.
+# SANITIZE=1 builds with AddressSanitizer and UBSan, in build/sanitize. BUILD names any other folder.
 
+VERSION := $(file < VERSION)
 BUILD := build$(if $(SANITIZE),/sanitize)
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 JOBS := $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
@@ -19,7 +22,7 @@ PACKAGES := openblas jansson yaml-0.1 sqlite3
 CFLAGS ?= -O2 -g
 SANITIZERS := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer)
-LANGUAGE := -std=c11 -D_GNU_SOURCE -I. -ffp-contract=off \
+LANGUAGE := -std=c11 -D_GNU_SOURCE -I. -ffp-contract=off $(CPPFLAGS) \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla -Werror
 LIBRARIES := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lm -ldl
@@ -57,6 +60,7 @@ TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(filter-out %_torch_test.c,$(TESTS))
 all: $(BUILD)/rankle $(PLUGINS)
 
 include gpu.mk
+include packaging/packaging.mk
 
 run:
 	@ci/packages install build
@@ -90,7 +94,8 @@ lint:
 	@ci/packages install build mpi test lint
 	@clang-format --dry-run --Werror $(FILES)
 	@$(MAKE) $(JOBS) $(patsubst %,$(BUILD)/tidy/%.ok,$(basename $(SOURCES)))
-	shellcheck .ci/run $(filter-out %.yaml %.yml %.c,$(wildcard ci/*)) harness/cluster/tests/two-hosts
+	shellcheck .ci/run $(filter-out %.yaml %.yml %.c,$(wildcard ci/*)) harness/cluster/tests/two-hosts \
+		$(PACKAGING_SCRIPTS)
 	@ci/python-env lint build/lint
 	build/lint/bin/ruff check
 	build/lint/bin/ruff format --check harness
@@ -125,23 +130,30 @@ clean:
 check-packages:
 	@ci/packages check build
 
-$(BUILD)/objects/%.o: %.c Makefile | check-packages
+$(BUILD)/objects/%.o: %.c Makefile $(BUILD)/flags | check-packages
 	@mkdir -p $(@D)
 	@echo "  CC   $<"
 	@$(CC) $(LANGUAGE) $(OWN_FLAGS) $(WARNINGS) $(SANITIZERS) $(CFLAGS) -MMD -MP -c $< -o $@
 
 # These files change only when their contents would, so they rebuild only what they must.
-record = @mkdir -p $(@D); echo '$(1)' | cmp -s - $@ || echo '$(1)' > $@
-COMMIT := $(shell git describe --always --dirty --abbrev=12 2>/dev/null || echo unknown)
-$(BUILD)/commit: FORCE
-	$(call record,$(COMMIT))
+record = @mkdir -p $(@D); text='$(subst ','\'',$(1))'; \
+	echo "$$text" | cmp -s - $@ || echo "$$text" > $@
+# Without --git-dir, a copy of the sources inside another repository would take that one's commit.
+COMMIT := $(shell git --git-dir=.git describe --always --dirty --abbrev=12 --exclude='*' 2>/dev/null \
+	|| echo unknown)
+FLAGS := $(CC) $(CXX) $(LANGUAGE) $(SANITIZERS) $(CFLAGS) $(LDFLAGS) $(LIBRARIES)
+$(BUILD)/flags: FORCE
+	$(call record,$(shell $(CC) --version 2>/dev/null | head -n 1) $(FLAGS))
+$(BUILD)/version: FORCE
+	$(call record,$(VERSION) $(COMMIT))
 $(BUILD)/mpi: FORCE
 	$(call record,$(MPI_INCLUDES) $(MPI_LIBRARIES))
 $(BUILD)/sources: FORCE
 	$(call record,$(SOURCES))
 
-$(call objects,harness/launch/environment.c): $(BUILD)/commit
-$(call objects,harness/launch/environment.c): OWN_FLAGS := -DRK_COMMIT='"$(COMMIT)"'
+VERSION_FLAGS := -DRK_VERSION='"$(VERSION)"' -DRK_COMMIT='"$(COMMIT)"'
+$(call objects,harness/launch/environment.c): $(BUILD)/version
+$(call objects,harness/launch/environment.c): OWN_FLAGS := $(VERSION_FLAGS)
 
 # The report's page is built into the program. Its scripts are joined, with main.js last.
 PAGE_SCRIPTS := $(filter-out %/main.js,$(sort $(wildcard reports/html/*.js))) reports/html/main.js
@@ -213,6 +225,6 @@ define tidy
 endef
 
 $(BUILD)/tidy/%.ok: %.c $(filter %.h,$(FILES)) .clang-tidy
-	$(call tidy,$(LANGUAGE) $(MPI_INCLUDES) $(STAND_IN_FLAGS) $(WARNINGS))
+	$(call tidy,$(LANGUAGE) $(MPI_INCLUDES) $(STAND_IN_FLAGS) $(VERSION_FLAGS) $(WARNINGS))
 
 -include $(patsubst %.o,%.d,$(call objects,$(SOURCES)))

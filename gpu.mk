@@ -1,9 +1,9 @@
-# The GPU plugins, their stand-ins, and the archive for runners. The Makefile includes this.
+# The GPU plugins and their stand-ins. The Makefile includes this.
 #
 # NVCC names the CUDA compiler, and NCCL_HOME a folder with NCCL's include/ and lib/ if they are
 # neither the toolkit's nor the system's.
 
-.PHONY: stand-ins gpu-test-programs test-gpu dist check-nvcc
+.PHONY: stand-ins gpu-test-programs test-gpu check-nvcc
 
 # On the real libraries
 
@@ -71,12 +71,12 @@ $(addprefix $(STAND_IN)/,rankle rankle-mpi.so): $(STAND_IN)/%: $(BUILD)/%
 	@mkdir -p $(@D)
 	@ln -f $< $@
 
-$(STAND_IN)/objects/%.o: %.c Makefile gpu.mk | check-packages
+$(STAND_IN)/objects/%.o: %.c Makefile gpu.mk $(BUILD)/flags | check-packages
 	@mkdir -p $(@D)
 	@echo "  CC   $< (stand-in)"
 	@$(CC) $(LANGUAGE) $(STAND_IN_FLAGS) -fPIC $(WARNINGS) $(SANITIZERS) $(CFLAGS) -MMD -MP -c $< -o $@
 
-$(STAND_IN)/objects/%.o: %.cu Makefile gpu.mk
+$(STAND_IN)/objects/%.o: %.cu Makefile gpu.mk $(BUILD)/flags
 	@mkdir -p $(@D)
 	@echo "  CXX  $< (stand-in)"
 	@$(CXX) $(HOST_KERNEL_FLAGS) -fPIC $(SANITIZERS) $(CFLAGS) -MMD -MP -c $< -o $@
@@ -114,8 +114,3 @@ test-gpu: check-nvcc
 	@ci/packages install build mpi test
 	@$(MAKE) $(JOBS) gpu-test-programs
 	@ci/test-gpu $(BUILD) $(GPU_TEST_PROGRAMS)
-
-dist: check-nvcc
-	@ci/packages install build mpi test
-	@$(MAKE) $(JOBS) gpu-test-programs
-	@ci/dist $(BUILD) rankle-$(COMMIT)-$(shell uname -m) $(GPU_TEST_PROGRAMS)

@@ -1,20 +1,23 @@
 #include "harness/cli/cases.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "harness/launch/plugins.h"
 #include "harness/plan/topology_text.h"
 
-// A program that was copied without the folder lacks the family.
-static rk_status add_shipped(rk_catalogue *catalogue, rk_error *error) {
+// `path` is from the program's folder. False if nothing is there.
+static bool find_shipped(const char *path, rk_path *found) {
     rk_path program;
     rk_path folder;
     rk_error ignored;
-    if (rk_find_own_path(&program, &folder, &ignored) != RK_OK)
-        return RK_OK;
-    rk_text_append(folder.text, sizeof folder.text, "/command-cases/pytorch");
-    if (access(folder.text, F_OK) != 0)
+    return rk_find_own_path(&program, &folder, &ignored) == RK_OK &&
+           realpath(rk_path_of("%s/%s", folder.text, path).text, found->text);
+}
+
+// A program that was copied without the folder lacks the family.
+static rk_status add_shipped(rk_catalogue *catalogue, rk_error *error) {
+    rk_path folder;
+    if (!find_shipped("command-cases/pytorch", &folder))
         return RK_OK;
     return rk_catalogue_add_folder(catalogue, folder.text, RK_SHIPPED, error);
 }
@@ -26,6 +29,14 @@ rk_status rk_open_catalogue(rk_catalogue *catalogue, const rk_options *options, 
         if (status == RK_OK)
             status = rk_catalogue_add_folder(catalogue, *folder, RK_USERS_OWN, error);
     return status;
+}
+
+rk_path rk_locate_case(const rk_case *subject) {
+    const char *file = rk_case_file(subject);
+    rk_path installed;
+    if (!subject->command && find_shipped(rk_path_of("sources/%s", file).text, &installed))
+        return installed;
+    return rk_path_of("%s", file);
 }
 
 const rk_case *rk_chosen_case(const rk_options *options, const rk_catalogue *catalogue,

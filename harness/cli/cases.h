@@ -7,6 +7,10 @@
 // catalogue whether or not this succeeds.
 rk_status rk_open_catalogue(rk_catalogue *catalogue, const rk_options *options, rk_error *error);
 
+// The file that defines a case: the copy that was installed with the program, or else as
+// rk_case_file names it.
+rk_path rk_locate_case(const rk_case *subject);
+
 // For a command that takes one case, whose exact name comes before a family's. NULL after a
 // failure.
 const rk_case *rk_chosen_case(const rk_options *options, const rk_catalogue *catalogue,

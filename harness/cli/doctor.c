@@ -52,7 +52,7 @@ static rk_label version_of(const component *part, const rk_platform *platform) {
     if (platform->has_cluster)
         return platform->cluster.mpirun.version;
     return part->device ? rk_label_of("%s", rk_cpu_blas_version())
-                        : rk_label_of("Rankle %s", rk_build_commit());
+                        : rk_label_of("Rankle %s", rk_build_version());
 }
 
 // Fails only on bad input, or when interrupted.

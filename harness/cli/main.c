@@ -7,6 +7,7 @@
 
 #include "harness/cli/command.h"
 #include "harness/launch/cell.h"
+#include "harness/launch/environment.h"
 #include "harness/launch/probe.h"
 #include "harness/text/spelling.h"
 #include "harness/workload/training.h"
@@ -31,7 +32,7 @@ static void print_overview(FILE *stream) {
           "  rankle run sync-batchnorm --topology dp=6,bn=3\n"
           "  rankle exec --world 2,4 -- python train.py\n"
           "  rankle report --baseline previous --out report.html\n\n"
-          "`rankle COMMAND --help` says more.\n",
+          "`rankle COMMAND --help` says more, and `rankle --version` names this build.\n",
           stream);
 }
 
@@ -63,6 +64,10 @@ static rk_status dispatch(char **arguments, rk_exit_code *code, rk_error *error)
     const char *name = arguments[1];
     if (strcmp(name, RK_RANK_ARGUMENT) == 0)
         return rk_serve_as_member(arguments, rank_programs, error);
+    if (strcmp(name, "--version") == 0) {
+        printf("rankle %s\n", rk_build_version());
+        return RK_OK;
+    }
     bool wants_help =
         strcmp(name, "help") == 0 || strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0;
     if (wants_help && !arguments[2]) {

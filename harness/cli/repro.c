@@ -45,7 +45,7 @@ static void print_background(const rk_terminal *terminal, const rk_case *subject
         print_commands(terminal, subject->command);
     else
         print_model(terminal, subject);
-    rk_print_paragraph(terminal, "Case", LABEL_WIDTH, rk_case_file(subject));
+    rk_print_paragraph(terminal, "Case", LABEL_WIDTH, rk_locate_case(subject).text);
 }
 
 static void print_headline(const rk_terminal *terminal, rk_cell cell, const rk_outcome *outcome) {

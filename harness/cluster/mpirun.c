@@ -22,7 +22,7 @@ static rk_status read_version(rk_mpirun *mpirun, rk_error *error) {
     if (!answered)
         return rk_error_set(error, RK_SYSTEM,
                             "this backend needs Open MPI, and there is no working mpirun on "
-                            "PATH: install it (" RK_MPI_INSTALL_HINT "), and run `make`");
+                            "PATH: install it (" RK_MPI_INSTALL_HINT ")");
     if (!after_name)
         return rk_error_set(error, RK_SYSTEM,
                             "this backend needs Open MPI, but the mpirun on PATH says '%s'; put "

@@ -20,7 +20,7 @@ enum { MOST_ADDRESSES = 32, CALL_SECONDS = 60, INTRODUCTION_SECONDS = 5 };
 
 typedef struct {
     char answer[RK_WORD_SIZE];
-    char commit[64];
+    char version[64];
     int rank;
 } introduction;
 
@@ -112,7 +112,7 @@ rk_status rk_admit(const rk_listener *listener, int *socket, int *rank, rk_error
     bool invited = rk_send_all(caller, listener->greeting, RK_WORD_SIZE) &&
                    rk_receive_all(caller, &said, sizeof said) &&
                    memcmp(said.answer, listener->answer, RK_WORD_SIZE) == 0;
-    if (invited && strncmp(said.commit, rk_build_commit(), sizeof said.commit) == 0) {
+    if (invited && strncmp(said.version, rk_build_version(), sizeof said.version) == 0) {
         limit_waits(caller, RK_SILENCE_SECONDS);
         watch_link(caller);
         *socket = caller;
@@ -124,7 +124,7 @@ rk_status rk_admit(const rk_listener *listener, int *socket, int *rank, rk_error
                ? rk_error_set(
                      error, RK_SYSTEM,
                      "rank %d runs Rankle %.63s, but this is %s; every host needs the same build",
-                     said.rank, said.commit, rk_build_commit())
+                     said.rank, said.version, rk_build_version())
                : RK_OK;
 }
 
@@ -188,7 +188,7 @@ rk_status rk_call_coordinator(const char *invitation, int rank, int *socket, rk_
         count += calls[count].fd >= 0;
     }
     *socket = first_greeted(calls, count, greeting);
-    rk_text_copy(self.commit, sizeof self.commit, rk_build_commit());
+    rk_text_copy(self.version, sizeof self.version, rk_build_version());
     if (*socket < 0 || !rk_send_all(*socket, &self, sizeof self))
         return rk_error_set(error, RK_SYSTEM, "rank %d cannot reach Rankle on TCP port %d of %s",
                             rank, port, addresses + (*addresses == ','));

@@ -10,10 +10,6 @@
 #include "harness/launch/pool.h"
 #include "runtime/device/cpu/cpu.h"
 
-#ifndef RK_COMMIT
-#define RK_COMMIT "unknown"
-#endif
-
 #ifdef __clang__
 #define COMPILER __VERSION__
 #else
@@ -34,8 +30,8 @@ static rk_label processor_model(void) {
     return model;
 }
 
-const char *rk_build_commit(void) {
-    return RK_COMMIT;
+const char *rk_build_version(void) {
+    return RK_VERSION " (commit " RK_COMMIT ")";
 }
 
 // An empty value is of something that the run does not use. Of two with one name, the first stays.

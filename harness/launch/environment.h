@@ -18,4 +18,5 @@ typedef struct {
 void rk_describe_environment(rk_environment *environment, const rk_platform *platforms, int count,
                              int jobs);
 
-const char *rk_build_commit(void);
+// "0.1.0 (commit 0123456789ab)".
+const char *rk_build_version(void);

@@ -41,7 +41,7 @@ rk_status rk_find_plugin(const char *folder, rk_plugin plugin, rk_error *error) 
     if (access(path.text, R_OK) == 0)
         return RK_OK;
     return rk_error_set(error, RK_SYSTEM,
-                        "%s needs %s, which is built only where %s, and run `make`",
+                        "%s needs %s, which is built only where %s, and build Rankle again",
                         plugins[plugin].user, path.text, plugins[plugin].if_absent);
 }
 
@@ -49,7 +49,7 @@ const void *rk_load_plugin(const char *folder, rk_plugin plugin, rk_error *error
     void *library = dlopen(path_of(folder, plugin).text, RTLD_NOW | plugins[plugin].visibility);
     const void *table = library ? dlsym(library, plugins[plugin].table) : NULL;
     if (!table)
-        rk_error_set(error, RK_SYSTEM, "%s; %s, or run `make` again", dlerror(),
+        rk_error_set(error, RK_SYSTEM, "%s; %s, or build Rankle again", dlerror(),
                      plugins[plugin].if_broken);
     return table;
 }

@@ -71,7 +71,7 @@ static void without_a_sound_plugin_only_sim_works(void **state) {
     rk_test_run(
         &process, 3,
         (rk_test_command){WORDS("repro", A_HANG, "--backend=mpi"), .program = program.text});
-    assert_mentions(process.err, "rankle-mpi.so", "run `make` again");
+    assert_mentions(process.err, "rankle-mpi.so", "build Rankle again");
 }
 
 // Whether the real plugins were built or not, and whatever the machine has.

@@ -27,6 +27,18 @@ static void help_has_every_command_with_options_and_examples(void **state) {
     assert_string_equal(process.err, overview.out);
 }
 
+static void the_version_is_that_of_the_file(void **state) {
+    (void)state;
+    char version[32];
+    FILE *file = fopen("VERSION", "r");
+    assert_non_null(file);
+    assert_int_equal(fscanf(file, "%31s", version), 1);
+    fclose(file);
+    rk_test_process process;
+    RANKLE(&process, 0, "--version");
+    assert_mentions(process.out, rk_label_of("rankle %s (commit ", version).text);
+}
+
 static void list_takes_globs_on_names_and_families(void **state) {
     (void)state;
     rk_test_process process;
@@ -141,6 +153,7 @@ static void a_bad_database_is_named(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(help_has_every_command_with_options_and_examples),
+        cmocka_unit_test(the_version_is_that_of_the_file),
         cmocka_unit_test(list_takes_globs_on_names_and_families),
         cmocka_unit_test(list_takes_filters_that_all_must_pass),
         cmocka_unit_test(a_bad_command_line_gets_its_cause),
