@@ -91,11 +91,18 @@ static rk_status check_tiling(rk_safetensors *file, const char *data, const char
     return RK_OK;
 }
 
+bool rk_safetensors_index(rk_safetensors *file, int place) {
+    if (!file->index)
+        file->index = json_object();
+    return json_object_set_new_nocheck(file->index, file->tensors.items[place].name,
+                                       json_integer(place)) == 0;
+}
+
 // The header keeps its keys, which are the tensors' names, and each entry gives way to a place.
 static rk_status make_index(rk_safetensors *file, rk_error *error) {
     json_object_del(file->index, metadata_key);
     for (int i = 0; i < file->tensors.count; i++)
-        if (json_object_set_new(file->index, file->tensors.items[i].name, json_integer(i)) != 0)
+        if (!rk_safetensors_index(file, i))
             return rk_error_no_memory(error);
     return RK_OK;
 }
@@ -152,14 +159,8 @@ void rk_safetensors_close(rk_safetensors *file) {
 }
 
 const rk_stored_tensor *rk_safetensors_find(const rk_safetensors *file, const char *name) {
-    if (file->index) {
-        const json_t *place = json_object_get(file->index, name);
-        return json_is_integer(place) ? &file->tensors.items[json_integer_value(place)] : NULL;
-    }
-    RK_EACH(tensor, file->tensors)
-        if (strcmp(tensor->name, name) == 0)
-            return tensor;
-    return NULL;
+    const json_t *place = json_object_get(file->index, name);
+    return json_is_integer(place) ? &file->tensors.items[json_integer_value(place)] : NULL;
 }
 
 static int by_width_and_name(const void *left, const void *right) {

@@ -19,10 +19,10 @@ typedef struct {
 int64_t rk_stored_bytes(const rk_stored_tensor *tensor);
 
 typedef struct {
-    RK_ARRAY(rk_stored_tensor) tensors; // pointing into the two below
+    RK_ARRAY(rk_stored_tensor) tensors; // their values lie in `bytes`, and their names in `index`
     char *bytes;
     size_t size;
-    struct json_t *index; // of each name among `tensors`; NULL unless they are from a file
+    struct json_t *index; // of each name among `tensors`
 } rk_safetensors;
 
 // Close the file whether or not this succeeds.
@@ -30,6 +30,9 @@ rk_status rk_safetensors_read(rk_safetensors *file, const char *path, rk_error *
 // The same from a file's bytes, which it takes over, and frees. An error names no file.
 rk_status rk_safetensors_parse(rk_safetensors *file, char *bytes, size_t size, rk_error *error);
 void rk_safetensors_close(rk_safetensors *file);
+
+// Lets the tensor at this place be found by its name. False if memory ran out.
+bool rk_safetensors_index(rk_safetensors *file, int place);
 
 // NULL if there is none.
 const rk_stored_tensor *rk_safetensors_find(const rk_safetensors *file, const char *name);

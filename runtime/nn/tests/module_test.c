@@ -116,7 +116,12 @@ RANK_TEST(a_tie_needs_another_tensor_of_the_same_kind) {
 }
 
 static void load(rk_context *ctx, rk_module *model, rk_stored_tensor *tensors, int count) {
-    rk_load_state(ctx, model, &(rk_safetensors){.tensors = {.items = tensors, .count = count}});
+    rk_safetensors file = {0};
+    for (int i = 0; i < count; i++)
+        (void)expect_true(ctx,
+                          RK_PUSH(&file.tensors, tensors[i]) && rk_safetensors_index(&file, i));
+    rk_load_state(ctx, model, &file);
+    rk_safetensors_close(&file);
 }
 
 RANK_TEST(stored_state_is_converted_and_must_be_whole) {

@@ -12,7 +12,7 @@ static void release_checkpoint(void *object) {
     rk_checkpoint *checkpoint = object;
     RK_EACH(tensor, checkpoint->tensors)
         free((void *)tensor->values);
-    free(checkpoint->tensors.items);
+    rk_safetensors_close(checkpoint);
 }
 
 rk_checkpoint *rk_checkpoint_new(rk_context *ctx) {
@@ -29,10 +29,12 @@ void *rk_checkpoint_add(rk_context *ctx, rk_checkpoint *checkpoint, rk_stored_te
         memcpy(copy, tensor.values, size);
     tensor.name = memcpy(copy + size, tensor.name, name_size);
     tensor.values = copy;
-    if (RK_APPEND(ctx, &checkpoint->tensors, tensor))
-        return copy;
-    free(copy);
-    return NULL;
+    if (!RK_APPEND(ctx, &checkpoint->tensors, tensor)) {
+        free(copy);
+        return NULL;
+    }
+    return rk_allocated(
+        ctx, rk_safetensors_index(checkpoint, checkpoint->tensors.count - 1) ? copy : NULL);
 }
 
 const rk_stored_tensor *rk_checkpoint_expect(rk_context *ctx, const rk_checkpoint *checkpoint,

@@ -7,7 +7,7 @@
 // Rises only when an older Rankle would misread a file. docs/checkpoints.md gives the format.
 enum { RK_CHECKPOINT_VERSION = 1 };
 
-// One that has never been a file has only its `tensors`.
+// One that has never been a file has no `bytes`.
 typedef rk_safetensors rk_checkpoint;
 
 // Empty. It owns what is added to it, and belongs to the scope.
