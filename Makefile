@@ -9,7 +9,7 @@
 # make test-install  tries all three
 # make lint   checks formatting, and runs clang-tidy, ruff and mypy; `make format` applies the formatting
 # make catalogue  writes docs/catalogue.md by running the cases; `make lint` fails if it is stale
-# make bench  measures the figures of docs/performance.md, and `make bench-torch` those of exec
+# make bench  times Rankle beside PyTorch; bench-tools and bench-torch measure the rest of docs/performance.md
 #
 # SANITIZE=1 builds with AddressSanitizer and UBSan, in build/sanitize. BUILD names any other folder.
 
@@ -39,11 +39,12 @@ SOURCES := $(filter %.c %.cu,$(FILES))
 IN_TESTS := $(foreach file,$(SOURCES),$(if $(findstring /tests/,$(file)),$(file)))
 MAIN := harness/cli/main.c
 CATALOGUE := ci/catalogue.c
+BENCH_CASE := ci/bench_case.c
 CASES := $(filter cases/%,$(filter-out $(IN_TESTS),$(SOURCES)))
 MPI_PLUGIN := $(wildcard runtime/comm/mpi/*.c)
 CUDA_PLUGIN := $(wildcard runtime/device/cuda/*.c runtime/device/cuda/*.cu)
 NCCL_PLUGIN := $(wildcard runtime/comm/nccl/*.c)
-LIBRARY := $(filter-out $(IN_TESTS) $(CASES) $(MAIN) $(CATALOGUE) $(MPI_PLUGIN) $(CUDA_PLUGIN) \
+LIBRARY := $(filter-out $(IN_TESTS) $(CASES) $(MAIN) ci/% $(MPI_PLUGIN) $(CUDA_PLUGIN) \
 	$(NCCL_PLUGIN),$(SOURCES))
 TESTS := $(filter %_test.c,$(IN_TESTS))
 TEST_CASES := $(filter harness/tests/cases/%,$(IN_TESTS))
@@ -54,7 +55,7 @@ TORCH_TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(filter %_torch_test.c,$(TESTS
 TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(filter-out %_torch_test.c,$(TESTS)))
 
 .PHONY: all run test soak test-torch bench-torch test-programs lint format catalogue check-catalogue \
-	bench clean check-packages FORCE
+	bench bench-tools clean check-packages FORCE
 .SECONDARY:
 
 all: $(BUILD)/rankle $(PLUGINS)
@@ -94,11 +95,11 @@ lint:
 	@ci/packages install build mpi test lint
 	@clang-format --dry-run --Werror $(FILES)
 	@$(MAKE) $(JOBS) $(patsubst %,$(BUILD)/tidy/%.ok,$(basename $(SOURCES)))
-	shellcheck .ci/run $(filter-out %.yaml %.yml %.c,$(wildcard ci/*)) harness/cluster/tests/two-hosts \
+	shellcheck .ci/run $(filter-out %.yaml %.yml %.c %.py,$(wildcard ci/*)) harness/cluster/tests/two-hosts \
 		$(PACKAGING_SCRIPTS)
 	@ci/python-env lint build/lint
 	build/lint/bin/ruff check
-	build/lint/bin/ruff format --check harness
+	build/lint/bin/ruff format --check harness ci
 	build/lint/bin/mypy
 	ci/check-workflow
 	ci/check-layers
@@ -115,11 +116,17 @@ format:
 
 bench:
 	@ci/packages install build mpi bench
+	@ci/python-env torch build/torch
+	@$(MAKE) $(JOBS) all $(BUILD)/rankle-with-bench-case
+	@build/torch/bin/python3 ci/bench.py $(BUILD) $(PARTS)
+
+bench-tools:
+	@ci/packages install build mpi bench tools
 	@$(MAKE) $(JOBS) all
-	@ci/bench $(BUILD)/rankle
+	@ci/bench-tools $(BUILD)/rankle
 
 bench-torch:
-	@ci/packages install build bench
+	@ci/packages install build tools
 	@ci/python-env torch build/torch
 	@$(MAKE) $(JOBS) all
 	@$(WITH_TORCH) ci/bench-torch $(BUILD)/rankle
@@ -150,6 +157,10 @@ $(BUILD)/mpi: FORCE
 	$(call record,$(MPI_INCLUDES) $(MPI_LIBRARIES))
 $(BUILD)/sources: FORCE
 	$(call record,$(SOURCES))
+
+# These let the marked loops be vectorised, and change no value: nothing reads errno or a trap flag.
+$(call objects,$(wildcard runtime/device/cpu/*.c)): OWN_FLAGS := -fopenmp-simd -fno-math-errno \
+	-fno-trapping-math
 
 VERSION_FLAGS := -DRK_VERSION='"$(VERSION)"' -DRK_COMMIT='"$(COMMIT)"'
 $(call objects,harness/launch/environment.c): $(BUILD)/version
@@ -202,6 +213,9 @@ $(BUILD)/rankle-mpi.so: $(call objects,$(MPI_PLUGIN))
 $(BUILD)/rankle-with-test-cases: $(call objects,$(MAIN) $(TEST_CASES)) $(BUILD)/librankle.a
 	$(call link)
 
+$(BUILD)/rankle-with-bench-case: $(call objects,$(MAIN) $(BENCH_CASE)) $(BUILD)/librankle.a
+	$(call link)
+
 $(BUILD)/ci/catalogue: $(call objects,$(CATALOGUE) $(CASES)) $(BUILD)/librankle.a
 	$(call link)
 
@@ -211,7 +225,7 @@ $(BUILD)/catalogue.md: $(BUILD)/ci/catalogue cases/pytorch $(wildcard cases/pyto
 
 # This test stands between the runtime and the host's allocator.
 $(BUILD)/harness/tests/faults_test: override LDFLAGS += \
-	$(foreach function,malloc calloc realloc aligned_alloc free,-Wl,--wrap=$(function))
+	$(foreach function,malloc calloc realloc aligned_alloc free rk_heap_take,-Wl,--wrap=$(function))
 
 $(filter $(BUILD)/cases/%,$(TEST_PROGRAMS)): $(call objects,$(CASES))
 $(BUILD)/%_test: $(BUILD)/objects/%_test.o $(BUILD)/libtesting.a $(BUILD)/librankle.a

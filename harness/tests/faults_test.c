@@ -33,9 +33,7 @@ static const workload workloads[] = {
               .scores = true},
 };
 
-static void train(rk_context *ctx, void *user) {
-    const workload *work = user;
-    const rk_topology topology = rk_test_topology(work->topology);
+static rk_recipe recipe_for(rk_context *ctx, const workload *work) {
     rk_recipe recipe = rk_default_recipe();
     rk_module *first = rk_linear(ctx, 3, 3, false);
     recipe.model =
@@ -44,6 +42,13 @@ static void train(rk_context *ctx, void *user) {
                                          : rk_linear(ctx, 3, 3, false));
     if (work->on_ring)
         recipe.steps.run_passes = rk_run_on_ring;
+    return recipe;
+}
+
+static void train(rk_context *ctx, void *user) {
+    const workload *work = user;
+    const rk_topology topology = rk_test_topology(work->topology);
+    rk_recipe recipe = recipe_for(ctx, work);
     rk_trainer *trainer = rk_trainer_new(ctx, &recipe, &topology, 0);
     rk_rng rng = rk_rng_for(0, "data");
     rk_batch batch = rk_test_square_rows(ctx, topology.batch, &rng);
@@ -84,6 +89,7 @@ __typeof__(calloc) __real_calloc, __wrap_calloc;
 __typeof__(realloc) __real_realloc, __wrap_realloc;
 __typeof__(aligned_alloc) __real_aligned_alloc, __wrap_aligned_alloc;
 __typeof__(free) __real_free, __wrap_free;
+__typeof__(rk_heap_take) __real_rk_heap_take, __wrap_rk_heap_take;
 
 void *__wrap_malloc(size_t size) {
     return refuses() ? NULL : counted(__real_malloc(size));
@@ -101,6 +107,11 @@ void *__wrap_realloc(void *block, size_t size) {
 
 void *__wrap_aligned_alloc(size_t alignment, size_t size) {
     return refuses() ? NULL : counted(__real_aligned_alloc(alignment, size));
+}
+
+// Past the heap's spare blocks, so that every request can be refused.
+void *__wrap_rk_heap_take(rk_heap *spares, size_t bytes) {
+    return __real_rk_heap_take(heap.refused ? NULL : spares, bytes);
 }
 
 void __wrap_free(void *block) {
@@ -144,6 +155,36 @@ static void any_host_allocation_may_fail(void **state) {
         print_message("%s: %d allocations refused\n", work->name, fired);
         assert_true(fired > 100);
     }
+}
+
+enum { WARM_UP_STEPS = 40, STEADY_STEPS = 20 };
+
+static void train_steadily(rk_context *ctx, void *user) {
+    const workload *work = user;
+    const rk_topology topology = rk_test_topology(work->topology);
+    rk_recipe recipe = recipe_for(ctx, work);
+    rk_trainer *trainer = rk_trainer_new(ctx, &recipe, &topology, 0);
+    rk_rng rng = rk_rng_for(0, "data");
+    rk_batch batch = rk_test_square_rows(ctx, topology.batch, &rng);
+    int64_t requests = 0;
+    for (int step = 0; step < WARM_UP_STEPS + STEADY_STEPS && !rk_failed(ctx); step++) {
+        if (step == WARM_UP_STEPS)
+            requests = heap.requests;
+        rk_scope scope = rk_scope_open(ctx);
+        rk_trainer_step(ctx, trainer, rk_trainer_shard(ctx, trainer, batch));
+        rk_scope_close(ctx, scope);
+    }
+    if (heap.requests != requests)
+        rk_fail(ctx, RK_ASSERTION, "%s: %lld allocations", work->name,
+                (long long)(heap.requests - requests));
+}
+
+static void a_steady_step_allocates_nothing(void **state) {
+    (void)state;
+    if (!RK_HEAP_KEEPS_BLOCKS)
+        skip();
+    for (const workload *work = workloads; work < workloads + RK_LENGTH(workloads); work++)
+        rk_test_passes(job_for(work, train_steadily, work));
 }
 
 // The transport
@@ -262,6 +303,7 @@ int main(int count, char **arguments) {
         return rk_test_serve_as_rank(arguments, &program);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_host_allocation_may_fail),
+        cmocka_unit_test(a_steady_step_allocates_nothing),
         cmocka_unit_test(any_rank_may_end_at_any_communication),
         cmocka_unit_test(a_rank_may_end_under_mpi),
     };

@@ -17,8 +17,9 @@
 
 // Appends a value. False if host memory ran out, and then the array is unchanged.
 #define RK_PUSH(array, ...)                                                                        \
-    (rk_array_make_room(&(array)->items, (array)->count, &(array)->capacity,                       \
-                        sizeof *(array)->items)                                                    \
+    ((array)->count < (array)->capacity ||                                                         \
+             rk_array_make_room(&(array)->items, (array)->count, &(array)->capacity,               \
+                                sizeof *(array)->items)                                            \
          ? ((array)->items[(array)->count++] = (__VA_ARGS__), true)                                \
          : false)
 

@@ -1,6 +1,5 @@
 #include "runtime/base/context.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 rk_status rk_fail_at(rk_context *ctx, rk_location where, rk_status status, const char *format,
@@ -22,10 +21,6 @@ bool rk_recover(rk_context *ctx, rk_status status) {
     ctx->error = (rk_error){0};
     rk_emit(ctx, (rk_event){.kind = RK_EVENT_RECOVERED});
     return true;
-}
-
-rk_scope rk_scope_open(rk_context *ctx) {
-    return (rk_scope){ctx->cleanups.count};
 }
 
 rk_status rk_scope_close(rk_context *ctx, rk_scope scope) {
@@ -52,7 +47,12 @@ void *rk_allocated(rk_context *ctx, void *memory) {
 void *rk_allocate(rk_context *ctx, int64_t count, size_t size, void (*release)(void *object)) {
     if (rk_failed(ctx))
         return NULL;
-    void *memory = rk_own(ctx, rk_allocated(ctx, calloc(count ? count : 1, size)), free);
+    size_t bytes = 0;
+    void *memory =
+        __builtin_mul_overflow(count, size, &bytes) ? NULL : rk_heap_take(ctx->heap, bytes);
+    if (!rk_own(ctx, rk_allocated(ctx, memory), rk_heap_give))
+        return NULL;
+    memset(memory, 0, bytes);
     return release ? rk_own(ctx, memory, release) : memory;
 }
 

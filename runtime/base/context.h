@@ -13,6 +13,7 @@
 #include "runtime/base/array.h"
 #include "runtime/base/error.h"
 #include "runtime/base/event.h"
+#include "runtime/base/heap.h"
 
 typedef struct {
     void (*release)(void *object);
@@ -40,6 +41,7 @@ typedef struct rk_context {
 
     // The runtime's own.
     struct rk_comm *comm;
+    rk_heap *heap; // shared by the ranks that run in one thread
     rk_recorder recorder;
     RK_ARRAY(rk_cleanup) cleanups;
     struct rk_tensor *newest_tensor; // the head of the list of live tensors
@@ -80,7 +82,9 @@ typedef struct {
     int depth;
 } rk_scope;
 
-rk_scope rk_scope_open(rk_context *ctx);
+static inline rk_scope rk_scope_open(const rk_context *ctx) {
+    return (rk_scope){ctx->cleanups.count};
+}
 
 // Returns the context's status, so that a function can end with it.
 rk_status rk_scope_close(rk_context *ctx, rk_scope scope);

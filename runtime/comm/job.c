@@ -22,7 +22,7 @@ static rk_device *new_device(rk_context *ctx, rk_driver driver, int index, int64
     if (!entry)
         return NULL;
     rk_device *device = &entry->device;
-    *device = (rk_device){.index = index, .budget = budget};
+    *device = (rk_device){.heap = ctx->heap, .index = index, .budget = budget};
     if (rk_kernel_done(ctx, device, driver.open(device, ctx->rank, driver.settings)) != RK_OK)
         return NULL;
     entry->driver = driver;
@@ -62,8 +62,10 @@ static void report(rk_context *ctx, rk_event_kind kind, double start) {
     rk_emit(ctx, (rk_event){.kind = kind, .body = &event, .body_size = sizeof event});
 }
 
-rk_status rk_run_rank(const rk_job *job, int rank, rk_transport transport, rk_error *error) {
-    rk_context context = {.rank = rank, .records_gradients = true, .recorder = job->recorder};
+rk_status rk_run_rank(const rk_job *job, int rank, rk_transport transport, rk_heap *heap,
+                      rk_error *error) {
+    rk_context context = {
+        .rank = rank, .records_gradients = true, .heap = heap, .recorder = job->recorder};
     rk_comm comm = {.ctx = &context, .world_size = job->world_size, .transport = transport};
     rk_context *ctx = &context;
     ctx->comm = &comm;

@@ -39,4 +39,5 @@ typedef struct {
 } rk_exit_event;
 
 // A whole life of one rank, for a backend to call: devices, main, its last waits, the exit event.
-rk_status rk_run_rank(const rk_job *job, int rank, rk_transport transport, rk_error *error);
+rk_status rk_run_rank(const rk_job *job, int rank, rk_transport transport, rk_heap *heap,
+                      rk_error *error);

@@ -123,9 +123,10 @@ static rk_ticket enqueue(rk_context *ctx, const rk_request *requests, int count,
             return 0;
     if (count == 0 || has_nothing_to_do(&requests[0]))
         return 0;
-    rk_work *work = rk_allocated(ctx, malloc(sizeof *work + count * sizeof(rk_transfer)));
+    rk_work *work =
+        rk_allocated(ctx, rk_heap_take(ctx->heap, sizeof *work + count * sizeof(rk_transfer)));
     if (!work || !borrow_buffers(ctx, requests, count)) {
-        free(work);
+        rk_heap_give(work);
         return 0;
     }
 
@@ -183,7 +184,7 @@ static void free_oldest(rk_comm *comm) {
         rk_release(work->transfers[i].request.tensor);
         rk_release(work->transfers[i].request.all);
     }
-    free(work);
+    rk_heap_give(work);
 }
 
 // Tensors are let go here and not when their transfer ends, so that memory use is the same under

@@ -1,7 +1,6 @@
 #include "runtime/device/device.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "runtime/device/memory.h"
 
@@ -45,7 +44,7 @@ rk_status rk_memory_occupy(rk_memory *memory, int64_t bytes) {
 }
 
 rk_memory *rk_memory_allocate(rk_device *device, int64_t bytes) {
-    rk_memory *memory = malloc(sizeof *memory);
+    rk_memory *memory = rk_heap_take(device->heap, sizeof *memory);
     if (!memory) {
         out_of_memory(device, bytes);
         return NULL;
@@ -53,7 +52,7 @@ rk_memory *rk_memory_allocate(rk_device *device, int64_t bytes) {
     *memory = (rk_memory){.device = device, .references = 1};
     if (rk_memory_occupy(memory, bytes) == RK_OK)
         return memory;
-    free(memory);
+    rk_heap_give(memory);
     return NULL;
 }
 
@@ -83,7 +82,7 @@ void rk_memory_release(rk_memory *memory) {
     if (!memory || --memory->references > 0)
         return;
     rk_memory_vacate(memory);
-    free(memory);
+    rk_heap_give(memory);
 }
 
 rk_view rk_view_contiguous(rk_memory *memory, rk_dtype dtype, int64_t offset, rk_shape shape) {
@@ -94,6 +93,10 @@ rk_view rk_view_contiguous(rk_memory *memory, rk_dtype dtype, int64_t offset, rk
         stride *= shape.extent[axis];
     }
     return view;
+}
+
+void *rk_view_in_host_memory(const rk_view *view) {
+    return view->memory->device->in_host_memory ? rk_view_address(view) : NULL;
 }
 
 rk_status rk_device_copy(const rk_view *out, const rk_view *in, rk_error *error) {

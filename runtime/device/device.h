@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/base/error.h"
+#include "runtime/base/heap.h"
 #include "runtime/device/formulas.h"
 #include "runtime/device/shape.h"
 
@@ -72,7 +73,7 @@ typedef struct {
     rk_status (*matmul)(rk_device *device, const rk_view *out, const rk_view *a, const rk_view *b,
                         const rk_product *product);
 
-    // images [N, C, H, W] to patches [N, H', W', C * kernel area], and its transpose.
+    // images [N, C, H, W] to patches [C * kernel area, N, H', W'], and its transpose.
     rk_status (*unfold)(rk_device *device, const rk_view *patches, const rk_view *images,
                         const rk_window *window);
     rk_status (*fold)(rk_device *device, const rk_view *images, const rk_view *patches,
@@ -93,6 +94,7 @@ enum { RK_HOST_INDEX = -1 };
 struct rk_device {
     const rk_kernels *kernels;
     void *state;                    // the kernels' own
+    rk_heap *heap;                  // for whatever it keeps in host memory
     bool in_host_memory;            // whether the host can address what it allocates
     int index;                      // among its rank's devices, or RK_HOST_INDEX
     int64_t budget;                 // the most live bytes; 0 for no limit
@@ -137,6 +139,9 @@ void rk_memory_vacate(rk_memory *memory);
 rk_status rk_memory_occupy(rk_memory *memory, int64_t bytes);
 
 rk_view rk_view_contiguous(rk_memory *memory, rk_dtype dtype, int64_t offset, rk_shape shape);
+
+// Where the host can address a view's first element, for a transport to move it from; or NULL.
+void *rk_view_in_host_memory(const rk_view *view);
 
 // Copies a contiguous view onto another of the same dtype and count, between any two devices.
 rk_status rk_device_copy(const rk_view *out, const rk_view *in, rk_error *error);

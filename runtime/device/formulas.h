@@ -17,7 +17,7 @@
     X(RSQRT,      "rsqrt",      1, 1 / sqrt(a + p))                                                \
     X(RELU,       "relu",       1, a < 0 ? 0 : a)                                                  \
     X(TANH,       "tanh",       1, tanh(a))                                                        \
-    X(GELU,       "gelu",       1, a * (1 + erf(a * RK_SQRT_HALF)) / 2)                            \
+    X(GELU,       "gelu",       1, a * erfc(-(a * RK_SQRT_HALF)) / 2)                              \
     X(AT_LEAST,   "at_least",   1, a >= p ? q : 0)                                                 \
     X(DIFFERS,    "differs",    1, a != p)                                                         \
     X(RATIO,      "ratio",      1, p / (a < q ? q : a))                                            \
@@ -34,8 +34,8 @@
     X(RSQRT_GRAD, "rsqrt_grad", 2, -a * b * b * b / 2)                                             \
     X(RELU_GRAD,  "relu_grad",  2, b > 0 ? a : 0)                                                  \
     X(TANH_GRAD,  "tanh_grad",  2, a * (1 - b * b))                                                \
-    X(GELU_GRAD,  "gelu_grad",  2, a * ((1 + erf(b * RK_SQRT_HALF)) / 2 +                          \
-                                        b * RK_NORMAL_PEAK * exp(-b * b / 2)))                     \
+    X(GELU_GRAD,  "gelu_grad",  2, a * (erfc(-(b * RK_SQRT_HALF)) / 2 + b * RK_NORMAL_PEAK *       \
+                                        exp(-((b * RK_SQRT_HALF) * (b * RK_SQRT_HALF)))))          \
     X(SUB_PRODUCT, "sub_product", 3, a - b * c)                                                    \
     X(ADAM,       "adam",       3, a - p * b / (sqrt(c) + q))
 // clang-format on

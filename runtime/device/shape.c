@@ -76,21 +76,6 @@ bool rk_shape_is_valid(rk_shape shape) {
     return count <= RK_MAX_ELEMENTS;
 }
 
-int64_t rk_shape_product(rk_shape shape, int first, int end) {
-    int64_t product = 1;
-    for (int axis = first; axis < end; axis++)
-        product *= shape.extent[axis];
-    return product;
-}
-
-int64_t rk_shape_count(rk_shape shape) {
-    return rk_shape_product(shape, 0, shape.axes);
-}
-
-bool rk_shape_equal(rk_shape a, rk_shape b) {
-    return a.axes == b.axes && memcmp(a.extent, b.extent, a.axes * sizeof(int64_t)) == 0;
-}
-
 rk_shape rk_shape_of_row(rk_shape shape) {
     rk_shape row = {0};
     for (int axis = 1; axis < shape.axes; axis++)

@@ -36,11 +36,24 @@ typedef struct {
 // Whether the extents are not negative, and those above zero multiply to at most RK_MAX_ELEMENTS.
 bool rk_shape_is_valid(rk_shape shape);
 
-// The number of elements, over all axes or over axes [first, end).
-int64_t rk_shape_count(rk_shape shape);
-int64_t rk_shape_product(rk_shape shape, int first, int end);
+// The number of elements, over axes [first, end) or over all.
+static inline int64_t rk_shape_product(rk_shape shape, int first, int end) {
+    int64_t product = 1;
+    for (int axis = first; axis < end; axis++)
+        product *= shape.extent[axis];
+    return product;
+}
 
-bool rk_shape_equal(rk_shape a, rk_shape b);
+static inline int64_t rk_shape_count(rk_shape shape) {
+    return rk_shape_product(shape, 0, shape.axes);
+}
+
+static inline bool rk_shape_equal(rk_shape a, rk_shape b) {
+    bool equal = a.axes == b.axes;
+    for (int axis = 0; equal && axis < a.axes; axis++)
+        equal = a.extent[axis] == b.extent[axis];
+    return equal;
+}
 
 // [a, b, ...] to [b, ...], and back. `row` has fewer than RK_MAX_AXES axes.
 rk_shape rk_shape_of_row(rk_shape shape);

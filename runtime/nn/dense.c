@@ -42,7 +42,7 @@ rk_module *rk_linear(rk_context *ctx, int64_t in, int64_t out, bool bias) {
                         bias);
 }
 
-// A convolution is a linear layer over the image's patches.
+// A convolution is the product of its filters with the images' patches.
 static rk_tensor *conv2d_forward(rk_context *ctx, rk_module *self, rk_tensor *x) {
     rk_tensor *weight = rk_tensor_of(ctx, self, "weight"); // [out, in, height, width]
     if (!rk_require(ctx, x->shape.axes == 4 && rk_extent(x, 1) == rk_extent(weight, 1),
@@ -51,10 +51,18 @@ static rk_tensor *conv2d_forward(rk_context *ctx, rk_module *self, rk_tensor *x)
                     rk_count_label(rk_extent(weight, 1), "channel").text, rk_tensor_label(x).text))
         return NULL;
     rk_tensor *patches = rk_unfold(ctx, x, *(const rk_window *)self->state);
-    rk_tensor *filters =
-        rk_reshape(ctx, weight, RK_SHAPE(rk_extent(weight, 0), rk_extent(patches, -1)));
-    rk_tensor *y = rk_apply_linear(ctx, patches, filters, bias_of(ctx, self)); // [N, H', W', out]
-    return rk_permute(ctx, y, (const int[]){0, 3, 1, 2});
+    if (!patches)
+        return NULL;
+    rk_shape shape = patches->shape; // [patch, N, H', W']
+    const int64_t out = rk_extent(weight, 0);
+    rk_tensor *y = rk_matmul(
+        ctx, rk_reshape(ctx, weight, RK_SHAPE(out, shape.extent[0])),
+        rk_reshape(ctx, patches, RK_SHAPE(shape.extent[0], rk_shape_product(shape, 1, 4))));
+    rk_tensor *bias = bias_of(ctx, self);
+    if (bias)
+        y = rk_add(ctx, y, rk_reshape(ctx, bias, RK_SHAPE(out, 1)));
+    shape.extent[0] = out;
+    return rk_permute(ctx, rk_reshape(ctx, y, shape), (const int[]){1, 0, 2, 3});
 }
 
 rk_module *rk_conv2d(rk_context *ctx, int64_t in, int64_t out, rk_window window, bool bias) {

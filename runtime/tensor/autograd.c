@@ -1,7 +1,6 @@
 // Building the graph, and taking it down.
 #include "runtime/tensor/autograd.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "runtime/tensor/access.h"
@@ -43,14 +42,14 @@ rk_tensor *rk_record(rk_context *ctx, rk_tensor *result, rk_operation operation)
     if (!needs_node(ctx, &operation))
         return result;
     size_t size = sizeof(rk_node) + operation.input_count * sizeof(rk_edge);
-    rk_node *node = rk_allocated(ctx, calloc(1, size + operation.settings_size));
+    rk_node *node = rk_allocated(ctx, rk_heap_take(ctx->heap, size + operation.settings_size));
     if (!node)
         return NULL;
-    node->name = operation.name;
-    node->derivative = operation.derivative;
-    node->serial = ctx->nodes_created++;
-    node->references = 1;
-    node->input_count = operation.input_count;
+    *node = (rk_node){.name = operation.name,
+                      .derivative = operation.derivative,
+                      .serial = ctx->nodes_created++,
+                      .references = 1,
+                      .input_count = operation.input_count};
     for (int i = 0; i < operation.input_count; i++)
         node->inputs[i] = edge_to(operation.inputs[i]);
     if (operation.settings)
@@ -85,7 +84,7 @@ void rk_node_release(rk_node *node) {
         for (int i = 0; i < RK_MAX_SAVED; i++)
             rk_release(node->saved[i]);
         rk_depot_release(node->depot);
-        free(node);
+        rk_heap_give(node);
         node = next;
     }
 }

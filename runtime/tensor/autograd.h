@@ -86,7 +86,7 @@ struct rk_node {
     int references;
     bool scheduled, spent;
     rk_tensor *gradient; // the sum so far, during backward
-    rk_node *next_to_free;
+    rk_node *next_to_run, *next_to_free;
 
     int input_count;
     rk_edge inputs[];

@@ -1,6 +1,5 @@
 // Running the graph backward.
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "runtime/tensor/access.h"
 #include "runtime/tensor/autograd.h"
@@ -122,17 +121,43 @@ static void run_node(rk_context *ctx, rk_node *node) {
     node->scheduled = false;
 }
 
-typedef RK_ARRAY(rk_node *) node_list;
+// The nodes that a backward will run, linked through `next_to_run`.
+typedef struct {
+    rk_node *first, **end;
+    int64_t count;
+} node_list;
 
-static void schedule(rk_context *ctx, node_list *nodes, const rk_edge *edge) {
-    if (edge->leaf)
+static void schedule(node_list *nodes, const rk_edge *edge) {
+    if (edge->leaf) {
         edge->leaf->gradients_due++;
-    else if (edge->node && !edge->node->scheduled)
-        edge->node->scheduled = RK_APPEND(ctx, nodes, edge->node);
+    } else if (edge->node && !edge->node->scheduled) {
+        edge->node->scheduled = true;
+        edge->node->next_to_run = NULL;
+        *nodes->end = edge->node;
+        nodes->end = &edge->node->next_to_run;
+        nodes->count++;
+    }
 }
 
-static int newest_first(const void *a, const void *b) {
-    return (*(rk_node *const *)a)->serial < (*(rk_node *const *)b)->serial ? 1 : -1;
+// Takes `count` nodes, at least one, off the front of a list, and sorts them by merging.
+static rk_node *newest_first(rk_node **rest, int64_t count) {
+    rk_node *sorted = *rest;
+    if (count == 1) {
+        *rest = sorted->next_to_run;
+        sorted->next_to_run = NULL;
+        return sorted;
+    }
+    rk_node *a = newest_first(rest, count / 2);
+    rk_node *b = newest_first(rest, count - count / 2);
+    rk_node **end = &sorted;
+    while (a && b) {
+        rk_node **newer = a->serial > b->serial ? &a : &b;
+        *end = *newer;
+        end = &(*newer)->next_to_run;
+        *newer = *end;
+    }
+    *end = a ? a : b;
+    return sorted;
 }
 
 static rk_edge root_edge(rk_tensor *root) {
@@ -162,24 +187,25 @@ rk_status rk_backward_from(rk_context *ctx, rk_tensor *const *roots, rk_tensor *
     if (rk_failed(ctx))
         return rk_scope_close(ctx, scope);
 
-    node_list nodes = {0};
+    node_list nodes = {.end = &nodes.first};
     for (int i = 0; i < count; i++)
-        schedule(ctx, &nodes, &edges[i]);
-    for (int next = 0; next < nodes.count; next++)
-        for (int i = 0; i < nodes.items[next]->input_count; i++)
-            schedule(ctx, &nodes, &nodes.items[next]->inputs[i]);
-    if (nodes.count > 1)
-        qsort(nodes.items, nodes.count, sizeof(rk_node *), newest_first);
+        schedule(&nodes, &edges[i]);
+    for (const rk_node *node = nodes.first; node; node = node->next_to_run)
+        for (int i = 0; i < node->input_count; i++)
+            schedule(&nodes, &node->inputs[i]);
+    rk_node *next = nodes.first ? newest_first(&nodes.first, nodes.count) : NULL;
 
     bool recorded = ctx->records_gradients;
     ctx->records_gradients = false;
     for (int i = 0; i < count; i++)
         if (edges[i].node || edges[i].leaf)
             deliver(ctx, &edges[i], rk_failed(ctx) ? NULL : gradients[i], true);
-    RK_EACH(node, nodes)
-        run_node(ctx, *node);
+    while (next) {
+        rk_node *node = next;
+        next = node->next_to_run;
+        run_node(ctx, node);
+    }
     ctx->records_gradients = recorded;
-    free(nodes.items);
     return rk_scope_close(ctx, scope);
 }
 

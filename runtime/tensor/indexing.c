@@ -109,7 +109,7 @@ rk_tensor *rk_unfold(rk_context *ctx, rk_tensor *images, rk_window window) {
     rk_device *device = images->device;
     rk_tensor *patches =
         rk_empty(ctx, device, images->dtype,
-                 RK_SHAPE(rk_extent(images, 0), down, across, rk_shape_count(patch)));
+                 RK_SHAPE(rk_shape_count(patch), rk_extent(images, 0), down, across));
     if (rk_count(patches) > 0 && rk_use(ctx, RK_READS, images)) {
         rk_view views[] = {rk_view_of(patches), rk_view_of(images)};
         rk_kernel_done(ctx, device, device->kernels->unfold(device, &views[0], &views[1], &window));

@@ -59,5 +59,5 @@ rk_tensor *rk_take_rows(rk_context *ctx, rk_tensor *table, rk_tensor *indices);
 // x [..., classes] and indices [...] give [...], with 0 for RK_IGNORED_INDEX.
 rk_tensor *rk_pick(rk_context *ctx, rk_tensor *x, rk_tensor *indices);
 
-// images [N, C, H, W] give a row for each place of the window: [N, H', W', C * kernel area].
+// images [N, C, H, W] give a column for each place of the window: [C * kernel area, N, H', W'].
 rk_tensor *rk_unfold(rk_context *ctx, rk_tensor *images, rk_window window);

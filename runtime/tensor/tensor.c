@@ -1,7 +1,5 @@
 #include "runtime/tensor/tensor.h"
 
-#include <stdlib.h>
-
 #include "runtime/tensor/access.h"
 #include "runtime/tensor/autograd.h"
 
@@ -26,7 +24,7 @@ static void destroy(rk_tensor *x) {
     *x->link = x->older;
     if (x->older)
         x->older->link = x->link;
-    free(x);
+    rk_heap_give(x);
 }
 
 void rk_release(rk_tensor *x) {
@@ -68,7 +66,7 @@ rk_tensor *rk_scope_return(rk_context *ctx, rk_scope scope, rk_tensor *result) {
 
 // Takes over the caller's reference to `description.memory`.
 static rk_tensor *create(rk_context *ctx, rk_tensor description) {
-    rk_tensor *x = rk_allocated(ctx, malloc(sizeof *x));
+    rk_tensor *x = rk_allocated(ctx, rk_heap_take(ctx->heap, sizeof *x));
     if (!x) {
         rk_memory_release(description.memory);
         return NULL;

@@ -109,7 +109,7 @@ static void make_offer(rk_convoy *convoy, rk_work *work, int peer) {
         rk_send_note(mailbox, peer, (rk_note){.kind = RK_NOTE_OFFER}, terms,
                      sizeof *terms + terms->count * sizeof(int));
     convoy->stage = to_itself ? RK_CONVOY_SHIPPING : RK_CONVOY_OFFERING;
-    free(terms);
+    rk_heap_give(terms);
 }
 
 static void accept_offer(rk_convoy *convoy, rk_work *work, int peer, const rk_note *note) {

@@ -1,7 +1,6 @@
 #include "runtime/comm/mpi/flight.h"
 
 #include <limits.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "runtime/comm/mpi/agreement.h"
@@ -44,6 +43,23 @@ static rk_tensor *output_of(const rk_request *request) {
     return request->op == RK_ALL_GATHER ? request->all : request->tensor;
 }
 
+static rk_flight_buffer open_buffer(rk_mpi *mpi, const rk_tensor *x, bool needs_copy) {
+    if (x && !needs_copy) {
+        rk_view view = rk_view_of(x);
+        void *bytes = rk_view_in_host_memory(&view);
+        if (bytes)
+            return (rk_flight_buffer){bytes, rk_memory_retain(view.memory)};
+    }
+    return (rk_flight_buffer){.bytes = rk_mpi_allocate(mpi, rk_bytes(x))};
+}
+
+static void close_buffer(rk_flight_buffer buffer) {
+    if (buffer.own)
+        rk_memory_release(buffer.own);
+    else
+        rk_heap_give(buffer.bytes);
+}
+
 void rk_flight_begin(rk_flight *flight, rk_context *ctx, rk_mailbox *mailbox, rk_transfer *transfer,
                      int64_t eager, int tag) {
     rk_mpi *mpi = mailbox->mpi;
@@ -61,23 +77,24 @@ void rk_flight_begin(rk_flight *flight, rk_context *ctx, rk_mailbox *mailbox, rk
         (flight->eager && bytes > INT_MAX - (int64_t)sizeof(rk_note)))
         rk_error_set(&mpi->error, RK_SYSTEM, "%s is too large for MPI's counts",
                      rk_signature_label(&flight->about.signature).text);
-    flight->part = rk_mpi_allocate(mpi, bytes);
-    flight->all = rk_mpi_allocate(mpi, rk_bytes(request->all));
+    // A part may lie within the whole, and MPI's buffers must not overlap.
+    flight->part = open_buffer(mpi, request->tensor, request->all != NULL);
+    flight->all = open_buffer(mpi, request->all, false);
     if (mpi->error.status != RK_OK)
         return;
-    if (input_of(request))
-        rk_read_lent(ctx, input_of(request),
-                     request->op == RK_REDUCE_SCATTER ? flight->all : flight->part);
+    const rk_flight_buffer *input = request->op == RK_REDUCE_SCATTER ? &flight->all : &flight->part;
+    if (input_of(request) && !input->own)
+        rk_read_lent(ctx, input_of(request), input->bytes);
 
     int peer = flight->about.signature.peer;
     if (rk_is_collective(request->op)) {
         rk_announce_arrival(mailbox, transfer);
     } else if (request->op == RK_SEND && flight->eager) {
-        rk_send_note(mailbox, peer, note_about(flight, RK_NOTE_LETTER), flight->part, bytes);
+        rk_send_note(mailbox, peer, note_about(flight, RK_NOTE_LETTER), flight->part.bytes, bytes);
         flight->moving = true;
     } else if (request->op == RK_RECEIVE && !flight->eager) {
-        flight->moving = RK_MPI(mpi, MPI_Irecv, flight->part, count_of(flight), datatype_of(flight),
-                                peer, tag, mpi->data, &flight->operation);
+        flight->moving = RK_MPI(mpi, MPI_Irecv, flight->part.bytes, count_of(flight),
+                                datatype_of(flight), peer, tag, mpi->data, &flight->operation);
         rk_send_note(mailbox, peer, note_about(flight, RK_NOTE_RECEIVING), NULL, 0);
     }
 }
@@ -102,16 +119,16 @@ static bool start_collective(rk_flight *flight, rk_comm *comm, rk_mpi *mpi) {
     MPI_Datatype type = datatype_of(flight);
     MPI_Request *started = &flight->operation;
     int count = count_of(flight);
-    void *part = flight->part;
+    void *part = flight->part.bytes;
     switch (request->op) {
     case RK_ALL_REDUCE:
         return RK_MPI(mpi, MPI_Iallreduce, MPI_IN_PLACE, part, count, type, how, group, started);
     case RK_ALL_GATHER:
-        return RK_MPI(mpi, MPI_Iallgather, part, count, type, flight->all, count, type, group,
+        return RK_MPI(mpi, MPI_Iallgather, part, count, type, flight->all.bytes, count, type, group,
                       started);
     case RK_REDUCE_SCATTER:
-        return RK_MPI(mpi, MPI_Ireduce_scatter_block, flight->all, part, count, type, how, group,
-                      started);
+        return RK_MPI(mpi, MPI_Ireduce_scatter_block, flight->all.bytes, part, count, type, how,
+                      group, started);
     case RK_BROADCAST:
         return RK_MPI(mpi, MPI_Ibcast, part, count, type, request->peer, group, started);
     case RK_REDUCE:
@@ -142,10 +159,10 @@ static bool start_if_agreed(rk_flight *flight, rk_comm *comm, rk_mailbox *mailbo
     if (!note)
         return false;
     if (!sending)
-        memcpy(flight->part, note->data, rk_bytes(flight->request->tensor));
+        memcpy(flight->part.bytes, note->data, rk_bytes(flight->request->tensor));
     bool started =
-        !sending || RK_MPI(mpi, MPI_Issend, flight->part, count_of(flight), datatype_of(flight),
-                           peer, note->tag, mpi->data, &flight->operation);
+        !sending || RK_MPI(mpi, MPI_Issend, flight->part.bytes, count_of(flight),
+                           datatype_of(flight), peer, note->tag, mpi->data, &flight->operation);
     rk_discard_note(mailbox, note);
     return started;
 }
@@ -155,9 +172,10 @@ bool rk_flight_advance(rk_flight *flight, rk_context *ctx, rk_mailbox *mailbox) 
         flight->moving = start_if_agreed(flight, ctx->comm, mailbox);
     if (!flight->moving || !rk_mpi_test(mailbox->mpi, &flight->operation))
         return false;
-    if (output_of(flight->request))
-        rk_write_lent(ctx, output_of(flight->request),
-                      flight->request->op == RK_ALL_GATHER ? flight->all : flight->part);
+    const rk_flight_buffer *output =
+        flight->request->op == RK_ALL_GATHER ? &flight->all : &flight->part;
+    if (output_of(flight->request) && !output->own)
+        rk_write_lent(ctx, output_of(flight->request), output->bytes);
     return true;
 }
 
@@ -166,14 +184,14 @@ void rk_flight_close(rk_flight *flight, rk_mpi *mpi) {
         flight->operation == MPI_REQUEST_NULL ||
         (flight->request->op == RK_RECEIVE && RK_MPI(mpi, MPI_Cancel, &flight->operation) &&
          RK_MPI(mpi, MPI_Wait, &flight->operation, MPI_STATUS_IGNORE));
-    if (!withdrawn) { // MPI may still write to the staging, so that has to stay
+    if (!withdrawn) { // MPI may still write to the buffers, so those have to stay
         if (mpi->error.status == RK_OK)
             rk_error_set(&mpi->error, RK_SYSTEM, "a %s was given up half way",
                          rk_comm_op_name(flight->request->op));
         return;
     }
-    free(flight->part);
-    free(flight->all);
+    close_buffer(flight->part);
+    close_buffer(flight->all);
 }
 
 // NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker)

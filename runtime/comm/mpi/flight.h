@@ -1,15 +1,22 @@
-// One transfer on its way through MPI. Its data is staged in host memory, so any device will do.
+// One transfer on its way through MPI. MPI works on a tensor in host memory where it lies, and on
+// a copy of any other.
 #pragma once
 
 #include "runtime/comm/mpi/notes.h"
 
+// Where MPI finds a tensor.
+typedef struct {
+    void *bytes;
+    rk_memory *own; // retained; NULL if `bytes` is a copy
+} rk_flight_buffer;
+
 typedef struct {
     rk_transfer *transfer;
-    const rk_request *request; // the transfer's
-    rk_note about;             // its group, sequence and signature, for the notes
-    void *part, *all;          // staging for the request's two tensors
-    bool eager;                // a send that does not wait, or the receive of one
-    bool moving;               // whether `operation` has been started
+    const rk_request *request;  // the transfer's
+    rk_note about;              // its group, sequence and signature, for the notes
+    rk_flight_buffer part, all; // for the request's two tensors
+    bool eager;                 // a send that does not wait, or the receive of one
+    bool moving;                // whether `operation` has been started
     MPI_Request operation;
 } rk_flight;
 

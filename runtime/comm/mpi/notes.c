@@ -21,7 +21,7 @@ void rk_send_note(rk_mailbox *mailbox, int peer, rk_note note, const void *data,
     rk_mpi *mpi = mailbox->mpi;
     rk_envelope envelope = {.note = rk_mpi_allocate(mpi, sizeof note + size), .peer = peer};
     if (!envelope.note || !RK_PUSH(&mailbox->outbox, envelope)) {
-        free(envelope.note);
+        rk_heap_give(envelope.note);
         rk_error_no_memory(&mpi->error);
         return;
     }
@@ -45,7 +45,7 @@ static bool start_receiving(rk_mailbox *mailbox) {
         return false;
     rk_envelope envelope = {.note = rk_mpi_allocate(mpi, size), .peer = status.MPI_SOURCE};
     if (!envelope.note || !RK_PUSH(&mailbox->inbox, envelope)) {
-        free(envelope.note);
+        rk_heap_give(envelope.note);
         rk_error_no_memory(&mpi->error);
         return false;
     }
@@ -64,7 +64,7 @@ void rk_mailbox_poll(rk_mailbox *mailbox) {
     int kept = 0;
     RK_EACH(envelope, mailbox->outbox) {
         if (rk_mpi_test(mailbox->mpi, &envelope->request))
-            free(envelope->note);
+            rk_heap_give(envelope->note);
         else
             mailbox->outbox.items[kept++] = *envelope;
     }
@@ -85,7 +85,7 @@ const rk_note *rk_find_note(const rk_mailbox *mailbox, int peer, const rk_note *
 void rk_discard_note(rk_mailbox *mailbox, const rk_note *note) {
     RK_EACH(envelope, mailbox->inbox)
         if (envelope->note == note) {
-            free(envelope->note);
+            rk_heap_give(envelope->note);
             *envelope = mailbox->inbox.items[--mailbox->inbox.count];
             return;
         }
@@ -100,9 +100,9 @@ bool rk_mailbox_is_settled(const rk_mailbox *mailbox, int expected) {
 
 void rk_mailbox_close(rk_mailbox *mailbox) {
     RK_EACH(envelope, mailbox->inbox)
-        free(envelope->note);
+        rk_heap_give(envelope->note);
     RK_EACH(envelope, mailbox->outbox)
-        free(envelope->note);
+        rk_heap_give(envelope->note);
     free(mailbox->inbox.items);
     free(mailbox->outbox.items);
 }

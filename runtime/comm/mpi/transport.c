@@ -1,6 +1,5 @@
 // A rank's queue, moved along by MPI: one entry at a time, whenever the rank posts or waits.
 #include <sched.h>
-#include <stdlib.h>
 #include <time.h>
 
 #include "runtime/base/clock.h"
@@ -67,7 +66,7 @@ static void begin_entry(mpi_rank *rank, rk_comm *comm) {
 static void close_entry(mpi_rank *rank) {
     for (int i = 0; i < rank->flight_count; i++)
         rk_flight_close(&rank->flights[i], rank->mailbox.mpi);
-    free(rank->flights);
+    rk_heap_give(rank->flights);
     rank->flights = NULL;
     rank->flight_count = 0;
     rank->begun = false;
@@ -223,7 +222,7 @@ static rk_status run(rk_mpi *mpi, const rk_job *job, const rk_carrier *carrier,
         carrier->begin_job(carrier->self,
                            (rk_carrier_client){attend_device_wait, report_set_up, &rank});
     if (!is_broken(&rank))
-        rk_run_rank(job, mpi->rank, transport, error);
+        rk_run_rank(job, mpi->rank, transport, &mpi->heap, error);
     if (carrier)
         carrier->end_job(carrier->self);
     rk_convoy_close(&rank.convoy);
@@ -231,6 +230,7 @@ static rk_status run(rk_mpi *mpi, const rk_job *job, const rk_carrier *carrier,
         settle(&rank, everyone);
     if (!is_broken(&rank))
         rk_mailbox_close(&rank.mailbox);
+    rk_heap_close(&mpi->heap);
     *error = *breakage(&rank);
     return error->status;
 }

@@ -15,7 +15,7 @@ bool rk_mpi_succeeded(rk_mpi *mpi, int code, const char *function) {
 }
 
 void *rk_mpi_allocate(rk_mpi *mpi, size_t bytes) {
-    void *memory = malloc(bytes ? bytes : 1);
+    void *memory = rk_heap_take(&mpi->heap, bytes);
     if (!memory)
         rk_error_no_memory(&mpi->error);
     return memory;

@@ -15,6 +15,7 @@ struct rk_mpi {
     MPI_Comm notes, data;            // two copies of the world, so that their tags never meet
     RK_ARRAY(rk_known_group) groups; // kept from job to job
     MPI_Op reductions[RK_DTYPES][RK_MIN + 1];
+    rk_heap heap; // for the job at hand
     rk_error error;
 };
 
@@ -23,7 +24,7 @@ struct rk_mpi {
     ((mpi)->error.status == RK_OK && rk_mpi_succeeded(mpi, function(__VA_ARGS__), #function))
 bool rk_mpi_succeeded(rk_mpi *mpi, int code, const char *function);
 
-// Host memory for MPI to read or write. Running out counts as a failed call.
+// Memory from the heap, for MPI to read or write. Running out counts as a failed call.
 void *rk_mpi_allocate(rk_mpi *mpi, size_t bytes);
 
 // Whether a request has ended. MPI_REQUEST_NULL has.

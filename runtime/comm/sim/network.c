@@ -10,7 +10,7 @@ rk_status rk_network_open(rk_network *network, int world_size, int64_t eager, rk
         .eager = eager,
         .endpoints = calloc(world_size, sizeof(rk_endpoint)),
         .stirred = calloc(world_size, sizeof(int)),
-        .scratch = {.index = RK_HOST_INDEX},
+        .scratch = {.heap = &network->heap, .index = RK_HOST_INDEX},
     };
     if (!network->endpoints || !network->stirred)
         return rk_error_no_memory(error);
@@ -21,7 +21,7 @@ static void discard_letter(rk_letter **link) {
     rk_letter *letter = *link;
     *link = letter->next;
     rk_memory_release(letter->contents.memory);
-    free(letter);
+    rk_heap_give(letter);
 }
 
 void rk_network_close(rk_network *network) {
@@ -30,6 +30,7 @@ void rk_network_close(rk_network *network) {
             discard_letter(&network->endpoints[rank].letters);
     free(network->endpoints);
     free(network->stirred);
+    rk_heap_close(&network->heap);
 }
 
 rk_view rk_network_scratch(rk_network *network, rk_dtype dtype, int64_t count) {
@@ -101,7 +102,7 @@ static void try_collective(rk_network *network, const rk_transfer *transfer) {
 
 static void post_letter(rk_network *network, int sender, int receiver, rk_transfer *send) {
     const rk_tensor *tensor = send->request.tensor;
-    rk_letter *letter = malloc(sizeof *letter);
+    rk_letter *letter = rk_heap_take(&network->heap, sizeof *letter);
     if (!letter) {
         rk_error_no_memory(&network->error);
         return;

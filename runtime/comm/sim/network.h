@@ -25,6 +25,7 @@ typedef struct {
     rk_endpoint *endpoints; // [world_size]
     int *stirred;           // [world_size]
     int stirred_count;
+    rk_heap heap;      // its own and the ranks'
     rk_device scratch; // for letters and partial sums, which count toward no rank's budget
     rk_error error;    // a device's failure, after which nothing moves
 } rk_network;

@@ -61,7 +61,8 @@ static void leave(void *self, rk_comm *comm) {
 static void live(void *self) {
     simulated_rank *rank = self;
     rk_transport transport = {.self = rank, .progress = progress, .wait = wait_for, .leave = leave};
-    rk_run_rank(rank->simulation->job, rank->rank, transport, &rank->error);
+    rk_run_rank(rank->simulation->job, rank->rank, transport, &rank->simulation->network.heap,
+                &rank->error);
 }
 
 static bool can_move(const simulated_rank *rank) {

@@ -9,15 +9,14 @@
 #include "runtime/device/cpu/widened.h"
 
 static rk_status allocate(rk_device *device, void **data, size_t bytes) {
-    (void)device;
-    *data = malloc(bytes);
+    *data = rk_heap_take(device->heap, bytes);
     return *data ? RK_OK : RK_OUT_OF_MEMORY;
 }
 
 static void release(rk_device *device, void *data, size_t bytes) {
     (void)device;
     (void)bytes;
-    free(data);
+    rk_heap_give(data);
 }
 
 static rk_status upload(rk_device *device, const rk_view *out, const void *host) {

@@ -22,6 +22,10 @@ void rk_cursor_store(rk_cursor *cursor, const double *values, int count);
 void rk_cursor_load_i64(rk_cursor *cursor, int64_t *values, int count);
 void rk_cursor_store_i64(rk_cursor *cursor, const int64_t *values, int count);
 
+// And for an f32 view, which is quicker so.
+void rk_cursor_load_f32(rk_cursor *cursor, float *values, int count);
+void rk_cursor_store_f32(rk_cursor *cursor, const float *values, int count);
+
 static inline int rk_chunk_of(int64_t remaining) {
     return remaining < RK_CHUNK ? (int)remaining : RK_CHUNK;
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "runtime/device/cpu/kernels.h"
+#include "runtime/device/cpu/vector.h"
 #include "runtime/device/cpu/widened.h"
 
 typedef struct {
@@ -19,15 +20,80 @@ static element_mover open_mover(const rk_view *source, const rk_view *picked, bo
                            backward};
 }
 
-static inline void move(const element_mover *mover, int64_t source_at, int64_t picked_at) {
-    void *to = mover->backward ? mover->source : mover->picked;
-    const void *from = mover->backward ? mover->picked : mover->source;
-    int64_t to_at = mover->backward ? source_at : picked_at;
-    int64_t from_at = mover->backward ? picked_at : source_at;
-    if (mover->dtype == RK_F32)
-        ((float *)to)[to_at] += ((const float *)from)[from_at];
+// A rectangle of elements. Those that are picked lie side by side within a row.
+typedef struct {
+    int64_t rows, columns;
+    int64_t source_at, source_row, source_column; // where it starts, and its strides
+    int64_t picked_at, picked_row;
+} rectangle;
+
+#define MOVE(type, step)                                                                           \
+    for (int64_t row = 0; row < area.rows; row++) {                                                \
+        __typeof__(type) *source =                                                                 \
+            (__typeof__(type) *)mover->source + area.source_at + row * area.source_row;            \
+        __typeof__(type) *picked =                                                                 \
+            (__typeof__(type) *)mover->picked + area.picked_at + row * area.picked_row;            \
+        if (backward)                                                                              \
+            RK_FOR_LANES(i, area.columns)                                                          \
+                source[i * (step)] += picked[i];                                                   \
+        else                                                                                       \
+            RK_FOR_LANES(i, area.columns)                                                          \
+                picked[i] = source[i * (step)];                                                    \
+    }
+
+RK_INLINED void move(const element_mover *mover, rectangle area) {
+    const bool backward = mover->backward;
+    if (mover->dtype == RK_F64)
+        MOVE(double, area.source_column)
+    else if (area.source_column == 1)
+        MOVE(float, 1)
     else
-        ((double *)to)[to_at] += ((const double *)from)[from_at];
+        MOVE(float, area.source_column)
+}
+
+// The places along one side at which cell `cell` of the window lies inside the image.
+typedef struct {
+    int64_t first, count;
+    int64_t pixel; // under the cell at the first place
+} span;
+
+static span span_of(const rk_window *window, int side, int cell, int64_t pixels, int64_t places) {
+    const int64_t stride = window->stride[side];
+    const int64_t start = (int64_t)cell - window->padding[side];
+    const int64_t first = start < 0 ? (stride - 1 - start) / stride : 0;
+    const int64_t end = start < pixels ? (pixels - 1 - start) / stride + 1 : 0;
+    return (span){first, (end < places ? end : places) - first, start + first * stride};
+}
+
+RK_VECTORIZED static void move_patches(const element_mover *mover, rk_shape images,
+                                       rk_shape patches, const rk_window *window) {
+    const int64_t batch = images.extent[0];
+    const int64_t channels = images.extent[1];
+    const int64_t height = images.extent[2];
+    const int64_t width = images.extent[3];
+    const int64_t down = patches.extent[2];
+    const int64_t across = patches.extent[3];
+    int64_t line = 0; // of the patches: one for each channel and cell
+    for (int64_t channel = 0; channel < channels; channel++)
+        for (int y = 0; y < window->kernel[0]; y++)
+            for (int x = 0; x < window->kernel[1]; x++, line++) {
+                const span rows = span_of(window, 0, y, height, down);
+                const span columns = span_of(window, 1, x, width, across);
+                for (int64_t image = 0; image < batch && columns.count > 0; image++)
+                    move(mover,
+                         (rectangle){
+                             .rows = rows.count,
+                             .columns = columns.count,
+                             .source_at =
+                                 ((image * channels + channel) * height + rows.pixel) * width +
+                                 columns.pixel,
+                             .source_row = window->stride[0] * width,
+                             .source_column = window->stride[1],
+                             .picked_at = ((line * batch + image) * down + rows.first) * across +
+                                          columns.first,
+                             .picked_row = across,
+                         });
+            }
 }
 
 static rk_status walk_patches(rk_device *device, const rk_view *out, const rk_view *in,
@@ -42,23 +108,7 @@ static rk_status walk_patches(rk_device *device, const rk_view *out, const rk_vi
     const rk_view *images = backward ? out : in;
     const rk_view *patches = backward ? in : out;
     const element_mover mover = open_mover(images, patches, backward);
-    const int64_t channels = images->shape.extent[1];
-    const int64_t height = images->shape.extent[2];
-    const int64_t width = images->shape.extent[3];
-    const int64_t down = patches->shape.extent[1];
-    const int64_t across = patches->shape.extent[2];
-
-    int64_t at = 0;
-    for (int64_t patch = 0; patch < rk_shape_product(patches->shape, 0, 3); patch++) {
-        int64_t first_plane = patch / (down * across) * channels;
-        int64_t top = patch / across % down * window->stride[0] - window->padding[0];
-        int64_t left = patch % across * window->stride[1] - window->padding[1];
-        for (int64_t plane = first_plane; plane < first_plane + channels; plane++)
-            for (int64_t y = top; y < top + window->kernel[0]; y++)
-                for (int64_t x = left; x < left + window->kernel[1]; x++, at++)
-                    if (y >= 0 && y < height && x >= 0 && x < width)
-                        move(&mover, (plane * height + y) * width + x, at);
-    }
+    move_patches(&mover, images->shape, patches->shape, window);
     return RK_OK;
 }
 
@@ -83,15 +133,18 @@ static rk_status walk_rows(rk_device *device, const rk_view *out, const rk_view 
     }
     const element_mover mover = backward ? open_mover(out, in, true) : open_mover(in, out, false);
     const int64_t *index = rk_view_address(indices);
-    const int64_t columns = mover.source && mover.picked ? lookup->width : 0; // NULL when empty
+    const int64_t rows = mover.source && mover.picked ? 1 : 0; // NULL when empty
     for (int64_t i = 0; i < lookup->count; i++) {
         if (lookup->may_ignore && index[i] == RK_IGNORED_INDEX)
             continue;
         if (index[i] < 0 || index[i] >= lookup->range)
             return rk_bad_index(device, index[i], lookup->range);
         int64_t row = (lookup->table_each ? i * lookup->range : 0) + index[i];
-        for (int64_t column = 0; column < columns; column++)
-            move(&mover, row * lookup->width + column, i * lookup->width + column);
+        move(&mover, (rectangle){.rows = rows,
+                                 .columns = lookup->width,
+                                 .source_at = row * lookup->width,
+                                 .source_column = 1,
+                                 .picked_at = i * lookup->width});
     }
     return RK_OK;
 }

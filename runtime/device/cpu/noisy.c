@@ -1,9 +1,11 @@
 // The CPU device with rounding noise: the kernels that do arithmetic, each followed by a nudge.
 #include <stdlib.h>
+#include <string.h>
 
 #include "runtime/device/cpu/cpu.h"
 #include "runtime/device/cpu/cursor.h"
 #include "runtime/device/cpu/kernels.h"
+#include "runtime/device/cpu/vector.h"
 #include "runtime/device/memory.h"
 
 typedef struct {
@@ -11,26 +13,31 @@ typedef struct {
     rk_rounding_noise *noise;
 } noisy_state;
 
+// Each value takes one bit of a draw.
+RK_VECTORIZED static void shake(double *values, int count, double unit, rk_rng *rng) {
+    const double up = 1 + unit;
+    const double down = 1 - unit;
+    for (int first = 0; first < count; first += 64) {
+        const uint64_t bits = rk_random_bits(rng->key, rng->counter++);
+        RK_FOR_LANES(i, count - first < 64 ? count - first : 64)
+            values[first + i] *= bits >> i & 1 ? down : up;
+    }
+}
+
 static rk_status nudge(rk_device *device, const rk_view *result, rk_status status) {
     if (status != RK_OK || !rk_dtype_is_floating(result->dtype))
         return status;
     rk_rounding_noise *noise = ((noisy_state *)device->state)->noise;
     double unit = (noise->mirrored ? -1 : 1) * rk_dtype_epsilon(result->dtype);
-    const double factor[2] = {1 + unit, 1 - unit};
     rk_cursor reader;
     rk_cursor_open(&reader, result);
     rk_cursor writer = reader;
 
     double values[RK_CHUNK];
-    uint64_t bits = 0;
     for (int64_t left = rk_shape_count(result->shape); left > 0; left -= RK_CHUNK) {
         int count = rk_chunk_of(left);
         rk_cursor_load(&reader, values, count);
-        for (int i = 0; i < count; i++, bits >>= 1) {
-            if (i % 64 == 0)
-                bits = rk_random_bits(noise->rng.key, noise->rng.counter++);
-            values[i] *= factor[bits & 1];
-        }
+        shake(values, count, unit, &noise->rng);
         rk_cursor_store(&writer, values, count);
     }
     return RK_OK;
@@ -74,17 +81,21 @@ static rk_status reduce(rk_device *device, rk_reduction how, const rk_view *out,
 
 // From the last term to the first. BLAS may go the other way just as naively, and then it would
 // make the same roundings whatever the nudges.
-static void naive_product(float *out, const float *a, const float *b, const rk_product *product) {
+RK_VECTORIZED static void naive_product(float *out, const float *a, const float *b,
+                                        const rk_product *product) {
     const int64_t m = product->m;
     const int64_t n = product->n;
     const int64_t k = product->k;
-    for (int64_t row = 0; row < m; row++)
-        for (int64_t column = 0; column < n; column++) {
-            float total = 0;
-            for (int64_t i = k - 1; i >= 0; i--)
-                total += a[product->transpose_a ? i * m + row : row * k + i] *
-                         b[product->transpose_b ? column * k + i : i * n + column];
-            out[row * n + column] = total;
+    memset(out, 0, m * n * sizeof *out);
+    for (int64_t i = k - 1; i >= 0; i--)
+        for (int64_t row = 0; row < m; row++) {
+            const float factor = a[product->transpose_a ? i * m + row : row * k + i];
+            if (product->transpose_b)
+                RK_FOR_LANES(column, n)
+                    out[row * n + column] += factor * b[column * k + i];
+            else
+                RK_FOR_LANES(column, n)
+                    out[row * n + column] += factor * b[i * n + column];
         }
 }
 

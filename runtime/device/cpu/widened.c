@@ -1,7 +1,5 @@
 #include "runtime/device/cpu/widened.h"
 
-#include <stdlib.h>
-
 #include "runtime/device/cpu/kernels.h"
 
 static void convert(const rk_view *out, const rk_view *in) {
@@ -18,7 +16,8 @@ bool rk_widen(rk_device *device, rk_widened *wide, const rk_view *out, const rk_
         elements += rk_shape_count(halves[i]->shape);
     }
     wide->out = out;
-    wide->workspace = (rk_memory){.device = device, .data = calloc(elements + 1, sizeof(float))};
+    wide->workspace =
+        (rk_memory){.device = device, .data = rk_heap_take(device->heap, elements * sizeof(float))};
     if (!wide->workspace.data) {
         rk_error_no_memory(&device->error);
         return false;
@@ -31,6 +30,6 @@ bool rk_widen(rk_device *device, rk_widened *wide, const rk_view *out, const rk_
 rk_status rk_narrow(rk_widened *wide, rk_status status) {
     if (status == RK_OK)
         convert(wide->out, &wide->views[0]);
-    free(wide->workspace.data);
+    rk_heap_give(wide->workspace.data);
     return status;
 }

@@ -161,8 +161,8 @@ static rk_patch_launch patch_launch(const rk_view *images, const rk_view *patche
         .channels = images->shape.extent[1],
         .height = images->shape.extent[2],
         .width = images->shape.extent[3],
-        .down = patches->shape.extent[1],
-        .across = patches->shape.extent[2],
+        .down = patches->shape.extent[2],
+        .across = patches->shape.extent[3],
         .window = *window,
     };
 }

@@ -9,12 +9,12 @@ static __device__ int64_t peel(int64_t *index, int64_t extent) {
     return coordinate;
 }
 
-static __host__ __device__ int64_t patch_size(const rk_patch_launch &call) {
-    return call.channels * call.window.kernel[0] * call.window.kernel[1];
+static __host__ __device__ int64_t patch_count(const rk_patch_launch &call) {
+    return call.batch * call.down * call.across;
 }
 
 static __host__ __device__ int64_t patch_elements(const rk_patch_launch &call) {
-    return call.batch * call.down * call.across * patch_size(call);
+    return call.channels * call.window.kernel[0] * call.window.kernel[1] * patch_count(call);
 }
 
 static __host__ __device__ int64_t image_elements(const rk_patch_launch &call) {
@@ -25,12 +25,12 @@ static __global__ void unfold(rk_patch_launch call) {
     const rk_window &window = call.window;
     FOR_EACH_ITEM(at, patch_elements(call)) {
         int64_t rest = at;
-        int64_t x = peel(&rest, window.kernel[1]) - window.padding[1];
-        int64_t y = peel(&rest, window.kernel[0]) - window.padding[0];
-        int64_t channel = peel(&rest, call.channels);
-        x += peel(&rest, call.across) * window.stride[1];
-        y += peel(&rest, call.down) * window.stride[0];
-        int64_t plane = rest * call.channels + channel;
+        int64_t x = peel(&rest, call.across) * window.stride[1] - window.padding[1];
+        int64_t y = peel(&rest, call.down) * window.stride[0] - window.padding[0];
+        int64_t image = peel(&rest, call.batch);
+        x += peel(&rest, window.kernel[1]);
+        y += peel(&rest, window.kernel[0]);
+        int64_t plane = image * call.channels + rest;
         bool inside = y >= 0 && y < call.height && x >= 0 && x < call.width;
         store(call.patches, call.dtype, at,
               inside ? load(call.images, call.dtype, (plane * call.height + y) * call.width + x)
@@ -59,7 +59,7 @@ static __global__ void fold(rk_patch_launch call) {
                 int64_t patch = (image * call.down + row) * call.across + column;
                 int64_t line = channel * window.kernel[0] + y - row * window.stride[0];
                 int64_t within = line * window.kernel[1] + x - column * window.stride[1];
-                total += load(call.patches, call.dtype, patch * patch_size(call) + within);
+                total += load(call.patches, call.dtype, within * patch_count(call) + patch);
             }
         store(call.images, call.dtype, at, total);
     }

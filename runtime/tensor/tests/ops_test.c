@@ -109,7 +109,7 @@ RANK_TEST(unfold_pads_with_zeros) {
     rk_tensor *image = rk_reshape(ctx, one_to_six(ctx), RK_SHAPE(1, 1, 2, 3));
     rk_window window = {.kernel = {2, 2}, .stride = {1, 2}, .padding = {0, 1}};
     expect_close(ctx, rk_unfold(ctx, image, window),
-                 F64(RK_SHAPE(1, 1, 2, 4), 0, 1, 0, 4, 2, 3, 5, 6), 0);
+                 F64(RK_SHAPE(4, 1, 1, 2), 0, 2, 1, 3, 0, 5, 4, 6), 0);
 }
 
 RANK_TEST(an_index_out_of_range_is_an_error) {
