@@ -25,7 +25,8 @@ SANITIZERS := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sani
 LANGUAGE := -std=c11 -D_GNU_SOURCE -I. -ffp-contract=off $(CPPFLAGS) \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla -Werror
-LIBRARIES := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lm -ldl
+# OpenBLAS is loaded when a product needs it.
+LIBRARIES := $(shell pkg-config --libs $(filter-out openblas,$(PACKAGES)) 2>/dev/null) -lm -ldl -pthread
 
 # The mpi backend is a plugin, built if Open MPI's compiler wrapper is found.
 MPICC ?= mpicc

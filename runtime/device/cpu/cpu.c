@@ -1,10 +1,10 @@
 #include "runtime/device/cpu/cpu.h"
 
-#include <cblas.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/device/cpu/blas.h"
 #include "runtime/device/cpu/kernels.h"
 #include "runtime/device/cpu/widened.h"
 
@@ -53,6 +53,9 @@ static rk_status matmul(rk_device *device, const rk_view *out, const rk_view *a,
         memset(rk_view_address(out), 0, rk_view_bytes(out));
         return RK_OK;
     }
+    const rk_blas *blas = rk_load_blas(&device->error);
+    if (!blas)
+        return device->error.status;
     const enum CBLAS_TRANSPOSE form_a = product->transpose_a ? CblasTrans : CblasNoTrans;
     const enum CBLAS_TRANSPOSE form_b = product->transpose_b ? CblasTrans : CblasNoTrans;
     const int row_a = product->transpose_a ? m : k;
@@ -63,10 +66,10 @@ static rk_status matmul(rk_device *device, const rk_view *out, const rk_view *a,
         const void *right = (char *)rk_view_address(b) + batch * k * n * size;
         void *result = (char *)rk_view_address(out) + batch * m * n * size;
         if (out->dtype == RK_F32)
-            cblas_sgemm(CblasRowMajor, form_a, form_b, m, n, k, 1, left, row_a, right, row_b, 0,
+            blas->sgemm(CblasRowMajor, form_a, form_b, m, n, k, 1, left, row_a, right, row_b, 0,
                         result, n);
         else
-            cblas_dgemm(CblasRowMajor, form_a, form_b, m, n, k, 1, left, row_a, right, row_b, 0,
+            blas->dgemm(CblasRowMajor, form_a, form_b, m, n, k, 1, left, row_a, right, row_b, 0,
                         result, n);
     }
     return RK_OK;
@@ -98,12 +101,5 @@ static rk_status open_cpu(rk_device *device, int rank, void *settings) {
 }
 
 rk_driver rk_cpu_driver(void) {
-    // The cores go to whole cells, and the bits of a product must not depend on how many there are.
-    if (openblas_get_num_threads() != 1)
-        openblas_set_num_threads(1);
     return (rk_driver){.open = open_cpu};
-}
-
-const char *rk_cpu_blas_version(void) {
-    return openblas_get_config();
 }

@@ -16,5 +16,5 @@ typedef struct {
 // random. How far a computation drifts on it measures its rounding noise. Borrows `noise`.
 rk_driver rk_noisy_cpu_driver(rk_rounding_noise *noise);
 
-// The BLAS library's own account of its version and kernels.
+// The BLAS library's own account of its version and kernels. This loads it.
 const char *rk_cpu_blas_version(void);
