@@ -52,7 +52,7 @@ static rk_status try_two_gpus(const rk_search *search, entry *row, rk_error *err
                     rk_parse_topology(listed[i], &topology, error) == RK_OK;
          i++) {
         topology.dp = topology.pp = topology.tp = topology.dev = GPUS;
-        memset(topology.bn_leader, 0, sizeof topology.bn_leader);
+        topology.bn = 0;
         rk_candidates_start(&candidates, &topology);
         while (!row->shows_on_two_gpus && rk_next_candidate(&candidates, &topology, error) &&
                rk_devices_in_all(&topology) <= GPUS &&

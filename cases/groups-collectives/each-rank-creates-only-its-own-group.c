@@ -37,8 +37,8 @@ static rk_status create_every_pair(rk_context *ctx, const rk_scenario *scenario)
 static rk_status sum_rows_in_pairs(rk_context *ctx, const rk_scenario *scenario) {
     int world = rk_world_size(scenario->topology);
     rk_tensor *rows = all_rows(ctx, scenario);
-    rk_tensor *sums[RK_MAX_RANKS];
-    for (int rank = 0; rank < world; rank++) {
+    rk_tensor **sums = RK_NEW(ctx, rk_tensor *, world);
+    for (int rank = 0; sums && rank < world; rank++) {
         rk_range pair = pair_of(rank, world);
         sums[rank] = rk_sum_to(ctx, rk_slice(ctx, rows, 0, pair.first, pair.count), RK_SHAPE(1, 4));
     }

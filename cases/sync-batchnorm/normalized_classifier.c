@@ -19,7 +19,7 @@ void rk_classifier_setup(rk_context *ctx, rk_scenario *scenario) {
 bool rk_has_uneven_peers(const rk_topology *topology, int leaders) {
     rk_range batch = {.count = topology->batch};
     for (int index = 0; index < topology->dp; index++) {
-        int leader = topology->bn_leader[index];
+        int leader = rk_bn_leader(topology, index);
         if (leader < leaders &&
             rk_cut(batch, topology->dp, index).count != rk_cut(batch, topology->dp, leader).count)
             return true;

@@ -67,7 +67,7 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 static bool has_a_group_beyond_f16(const rk_topology *topology) {
     int64_t values[RK_MAX_RANKS] = {0};
     for (int index = 0; index < topology->dp; index++) {
-        int leader = topology->bn_leader[index];
+        int leader = rk_bn_leader(topology, index);
         values[leader] += rk_microbatch_rows(topology, index, 0).count * SIDE * SIDE;
         if (index != leader && values[leader] > LARGEST_F16)
             return true;

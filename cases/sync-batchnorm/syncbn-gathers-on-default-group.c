@@ -12,12 +12,17 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 
 // A group of one never gathers, and a group of everyone is as good as the default.
 static rk_prediction predict(const rk_topology *topology) {
+    bool pools = false;
     for (int index = 0; index < topology->dp; index++) {
         int size = rk_bn_size(topology, index);
-        if (size > 1 && size < rk_world_size(topology))
+        if (size == 1 || size == rk_world_size(topology))
+            continue;
+        if (size <= RK_MOST_GATHERED)
             return rk_shows_if(true);
+        pools = true;
     }
-    return rk_shows_if(false);
+    return pools ? rk_cannot_tell("groups this large pool their statistics, and never gather them")
+                 : rk_shows_if(false);
 }
 
 RK_CASE({

@@ -25,6 +25,10 @@ static rk_prediction predict(const rk_topology *topology) {
     if (!in_first_group && rk_has_uneven_peers(topology, topology->dp))
         return rk_cannot_tell("only the first group's running statistics are kept and compared; in "
                               "another group, the bug shows as a wrong loss instead");
+    for (int index = 0; !in_first_group && index < topology->dp; index++)
+        if (rk_bn_size(topology, index) > RK_MOST_GATHERED)
+            return rk_cannot_tell("a group this large pools its statistics before it merges them, "
+                                  "so even equal counts come out wrong");
     return rk_shows_if(in_first_group);
 }
 

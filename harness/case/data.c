@@ -1,5 +1,7 @@
 #include "harness/case/data.h"
 
+#include "runtime/comm/queue.h"
+
 static rk_batch random_rows(rk_context *ctx, const rk_scenario *scenario, const char *purpose,
                             int rows) {
     rk_rng rng = rk_rng_for(scenario->seed, purpose);
@@ -41,6 +43,66 @@ rk_batch rk_random_batch(rk_context *ctx, const rk_scenario *scenario, int step)
                          : random_rows(ctx, scenario, rk_label_of("batch %d", step).text, rows);
     batch.first_sample = (int64_t)step * rows;
     return batch;
+}
+
+typedef struct {
+    int64_t first_sample;
+    struct {
+        rk_dtype dtype;
+        rk_shape shape;
+        size_t offset; // in `values`
+    } parts[2];        // x and y
+    char values[];
+} common_batch;
+
+static const common_batch *make_common(rk_context *ctx, const rk_scenario *scenario, int step,
+                                       uint64_t key) {
+    rk_scope scope = rk_scope_open(ctx);
+    rk_batch batch = rk_batch_piece(ctx, scenario->make_batch(ctx, scenario, step), 1, 0);
+    const rk_tensor *parts[] = {batch.x, batch.y};
+    common_batch *common = NULL;
+    if (!rk_failed(ctx))
+        common = rk_allocated(
+            ctx, rk_commons_add(ctx->comm->commons, key,
+                                sizeof *common + rk_bytes(batch.x) + rk_bytes(batch.y)));
+    for (int i = 0; common && i < RK_LENGTH(parts); i++) {
+        common->first_sample = batch.first_sample;
+        common->parts[i].dtype = parts[i]->dtype;
+        common->parts[i].shape = parts[i]->shape;
+        common->parts[i].offset = i ? rk_bytes(batch.x) : 0;
+        rk_read(ctx, parts[i], common->values + common->parts[i].offset);
+    }
+    return rk_scope_close(ctx, scope) == RK_OK ? common : NULL;
+}
+
+static rk_range own_rows(const common_batch *common, int part, const rk_group *dp) {
+    return rk_cut((rk_range){.count = common->parts[part].shape.extent[0]}, dp->size, dp->index);
+}
+
+static rk_tensor *copy_own_rows(rk_context *ctx, const common_batch *common, int part,
+                                const rk_group *dp) {
+    rk_range rows = own_rows(common, part, dp);
+    rk_dtype dtype = common->parts[part].dtype;
+    rk_shape row = rk_shape_of_row(common->parts[part].shape);
+    return rk_tensor_from(ctx, ctx->host, dtype, rk_shape_of_rows(rows.count, row),
+                          common->values + common->parts[part].offset +
+                              rows.first * rk_shape_count(row) * rk_dtype_size(dtype));
+}
+
+rk_batch rk_rows_of_step(rk_context *ctx, const rk_scenario *scenario, const rk_group *dp, int step,
+                         int64_t *first_row) {
+    // After a resume, the batch may have another size.
+    uint64_t key = rk_random_bits(rk_rng_for(step, "batch").key, scenario->topology->batch);
+    const common_batch *common = rk_commons_find(ctx->comm->commons, key);
+    if (!common)
+        common = make_common(ctx, scenario, step, key);
+    if (!common)
+        return (rk_batch){0};
+    int64_t first = own_rows(common, 0, dp).first;
+    if (first_row)
+        *first_row = first;
+    return (rk_batch){copy_own_rows(ctx, common, 0, dp), copy_own_rows(ctx, common, 1, dp),
+                      common->first_sample + first};
 }
 
 rk_batch rk_held_out_set(rk_context *ctx, const rk_scenario *scenario) {

@@ -12,11 +12,20 @@ typedef struct {
     const rk_topology *topology;
 } partitioned_batchnorm;
 
-// A piece is the rows that one device of one rank has in one microbatch. They are numbered in the
-// order of their rows.
-static int piece_number(const rk_topology *topology, int rank, int microbatch, int device) {
-    return (rank * topology->accum + microbatch) * topology->dev + device;
-}
+// Rows that share their statistics.
+typedef struct {
+    int64_t end;           // in the order of the partition
+    bool keeps_statistics; // whether they are the first replica's
+} row_set;
+
+// A batch's rows, set after set.
+typedef struct {
+    int64_t *order, *place; // [rows]: each the inverse of the other
+    int64_t rows;
+    bool is_in_order;
+    row_set *sets;
+    int set_count;
+} partition;
 
 static rk_range rows_of(const rk_topology *topology, int64_t rows, int rank, int microbatch,
                         int device) {
@@ -42,42 +51,74 @@ static rk_tensor *normalize(rk_context *ctx, rk_module *self, rk_tensor *x, bool
     return rk_scope_return(ctx, scope, y);
 }
 
-// Normalises one microbatch's rows on `leader` and on the ranks that share statistics with it.
-static void normalize_together(rk_context *ctx, rk_module *self, rk_tensor *x, int leader,
-                               int microbatch, int device, rk_tensor **pieces) {
-    const partitioned_batchnorm *layer = self->state;
+// The rows of one microbatch and device, on `leader` and the ranks that share statistics with it.
+static void add_set(partition *parts, const partitioned_batchnorm *layer, int64_t batch, int leader,
+                    int microbatch, int device) {
     const rk_topology *topology = layer->topology;
-    int ranks[RK_MAX_RANKS];
-    rk_tensor *inputs[RK_MAX_RANKS];
-    int count = 0;
-    for (int rank = leader; rank < topology->dp; rank++)
-        if ((layer->options.synchronized ? topology->bn_leader[rank] : rank) == leader) {
-            rk_range rows = rows_of(topology, rk_extent(x, 0), rank, microbatch, device);
-            inputs[count] = rk_slice(ctx, x, 0, rows.first, rows.count);
-            ranks[count++] = rank;
-        }
-    if (count == 0)
+    bool shares = layer->options.synchronized;
+    if (shares && rk_bn_leader(topology, leader) != leader)
         return;
-    rk_tensor *y = rk_concat(ctx, inputs, count, 0);
-    if (rk_count(y) > 0)
-        y = normalize(ctx, self, y, leader == 0 && device == 0);
-    int64_t first = 0;
-    for (int i = 0; i < count; first += rk_extent(inputs[i++], 0))
-        pieces[piece_number(topology, ranks[i], microbatch, device)] =
-            rk_slice(ctx, y, 0, first, rk_extent(inputs[i], 0));
+    int64_t first = parts->rows;
+    for (int rank = leader, left = shares ? rk_bn_size(topology, leader) : 1; left > 0; rank++) {
+        if (shares && rk_bn_leader(topology, rank) != leader)
+            continue;
+        left--;
+        rk_range rows = rows_of(topology, batch, rank, microbatch, device);
+        for (int64_t row = rows.first; row < rows.first + rows.count; row++) {
+            parts->is_in_order = parts->is_in_order && row == parts->rows;
+            parts->place[row] = parts->rows;
+            parts->order[parts->rows++] = row;
+        }
+    }
+    if (parts->rows > first)
+        parts->sets[parts->set_count++] = (row_set){parts->rows, leader == 0 && device == 0};
+}
+
+// x has the rows of `count` sets, from row `first` of the partition on. It goes by halves, since
+// the gradient of every slice is as large as what it was cut from.
+static rk_tensor *normalize_sets(rk_context *ctx, rk_module *self, rk_tensor *x, int64_t first,
+                                 const row_set *sets, int count) {
+    if (count == 1)
+        return normalize(ctx, self, x, sets->keeps_statistics);
+    int half = count / 2;
+    int64_t middle = sets[half - 1].end;
+    rk_tensor *earlier = rk_slice(ctx, x, 0, 0, middle - first);
+    rk_tensor *later = rk_slice(ctx, x, 0, middle - first, sets[count - 1].end - middle);
+    earlier = normalize_sets(ctx, self, earlier, first, sets, half);
+    later = normalize_sets(ctx, self, later, middle, sets + half, count - half);
+    return rk_concat(ctx, (rk_tensor *[]){earlier, later}, 2, 0);
+}
+
+static rk_tensor *reorder(rk_context *ctx, rk_tensor *x, const int64_t *order) {
+    if (rk_failed(ctx))
+        return NULL;
+    rk_shape rows = RK_SHAPE(rk_extent(x, 0));
+    rk_tensor *indices = rk_tensor_from(ctx, x->device, RK_I64, rows, order);
+    return rk_reshape(ctx, rk_take_rows(ctx, rk_reshape_rest(ctx, x, rows), indices), x->shape);
 }
 
 static rk_tensor *partitioned_forward(rk_context *ctx, rk_module *self, rk_tensor *x) {
-    const rk_topology *topology = ((const partitioned_batchnorm *)self->state)->topology;
+    const partitioned_batchnorm *layer = self->state;
+    const rk_topology *topology = layer->topology;
     if (!self->training)
         return rk_batchnorm_forward(ctx, self, x);
-    int count = topology->dp * topology->accum * topology->dev;
-    rk_tensor **pieces = RK_NEW(ctx, rk_tensor *, count);
+    if (rk_count(x) == 0)
+        return x;
+    int64_t batch = rk_extent(x, 0);
+    partition parts = {.order = RK_NEW(ctx, int64_t, batch),
+                       .place = RK_NEW(ctx, int64_t, batch),
+                       .is_in_order = true,
+                       .sets = RK_NEW(ctx, row_set, batch)};
+    if (rk_failed(ctx))
+        return NULL;
     for (int microbatch = 0; microbatch < topology->accum; microbatch++)
         for (int leader = 0; leader < topology->dp; leader++)
-            for (int device = 0; device < topology->dev && !rk_failed(ctx); device++)
-                normalize_together(ctx, self, x, leader, microbatch, device, pieces);
-    return rk_concat(ctx, pieces, count, 0);
+            for (int device = 0; device < topology->dev; device++)
+                add_set(&parts, layer, batch, leader, microbatch, device);
+    if (!parts.is_in_order)
+        x = reorder(ctx, x, parts.order);
+    rk_tensor *y = normalize_sets(ctx, self, x, 0, parts.sets, parts.set_count);
+    return parts.is_in_order ? y : reorder(ctx, y, parts.place);
 }
 
 static void partition_statistics(rk_context *ctx, rk_module *model, const rk_topology *topology) {

@@ -23,12 +23,12 @@ static void evaluate(rk_context *ctx, const rk_scenario *scenario, rk_trainer *t
                                                scenario->topology->batch));
     if (!scenario->evaluates)
         return;
-    rk_batch batch = scenario->make_batch(ctx, scenario, scenario->steps);
-    rk_batch shard = rk_trainer_shard(ctx, trainer, batch);
+    int64_t first_row = 0;
+    rk_batch shard = rk_rows_of_step(ctx, scenario, trainer->grid.dp, scenario->steps, &first_row);
     ctx->first_sample = shard.first_sample;
     rk_tensor *output = rk_trainer_evaluate(ctx, trainer, shard.x);
     if (output)
-        rk_observe_rows(ctx, "output", output, shard.first_sample - batch.first_sample);
+        rk_observe_rows(ctx, "output", output, first_row);
 }
 
 static rk_scenario set_up(rk_context *ctx, const rk_play *play) {
@@ -112,7 +112,7 @@ static void observe_shared_statistics(rk_context *ctx, const rk_trainer *trainer
     RK_EACH(module, modules) {
         const rk_batchnorm_options *options = rk_batchnorm_options_of(*module);
         if (options && options->synchronized && index > 0 &&
-            trainer->topology->bn_leader[index] == 0)
+            rk_bn_leader(trainer->topology, index) == 0)
             rk_observe_state(ctx, *module, RK_BUFFER);
     }
 }
@@ -170,9 +170,8 @@ static training resume(rk_context *ctx, training before) {
 static void take_step(rk_context *ctx, training run, int step) {
     const rk_scenario *scenario = run.scenario;
     rk_scope scope = rk_scope_open(ctx);
-    rk_batch shard =
-        run.sampler ? rk_sampler_next(ctx, run.sampler).rows
-                    : rk_trainer_shard(ctx, run.trainer, scenario->make_batch(ctx, scenario, step));
+    rk_batch shard = run.sampler ? rk_sampler_next(ctx, run.sampler).rows
+                                 : rk_rows_of_step(ctx, scenario, run.trainer->grid.dp, step, NULL);
     rk_trainer_step(ctx, run.trainer, shard);
     rk_observe_trainer(ctx, run.trainer);
     if (scenario->after_step && !rk_failed(ctx))

@@ -13,7 +13,8 @@ rk_status rk_examine(const rk_evidence *evidence, rk_examination *result, rk_err
         return error->status;
     rk_check_exits(&evidence->job, &result->finding);
     rk_check_races(&evidence->job, &result->finding);
-    rk_check_deadlock(&evidence->job, &result->finding);
+    if (rk_check_deadlock(&evidence->job, &result->finding, error) != RK_OK)
+        return error->status;
     rk_check_leaks(&evidence->job, &result->finding);
     return rk_check_tensors(evidence, result, error);
 }

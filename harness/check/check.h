@@ -37,7 +37,7 @@ uint64_t rk_meeting_of(const rk_posted *posted);
 
 void rk_check_exits(const rk_job_record *job, rk_finding *finding);
 void rk_check_races(const rk_job_record *job, rk_finding *finding);
-void rk_check_deadlock(const rk_job_record *job, rk_finding *finding);
 void rk_check_leaks(const rk_job_record *job, rk_finding *finding);
+rk_status rk_check_deadlock(const rk_job_record *job, rk_finding *finding, rk_error *error);
 rk_status rk_check_mismatch(const rk_job_record *job, rk_finding *finding, rk_error *error);
 rk_status rk_check_tensors(const rk_evidence *evidence, rk_examination *result, rk_error *error);

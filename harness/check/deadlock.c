@@ -1,12 +1,21 @@
 // Ranks that wait for each other, or for one that has ended.
+#include <stdlib.h>
+
 #include "harness/check/check.h"
 
 enum { NOBODY = -1 };
 
 typedef struct {
+    const rk_posted *waits_in; // NULL unless the rank was stopped while waiting
+    int waits_for;
+    bool is_resolved; // `waits_for` is known
+    int reached_from; // the start of the first walk to come here, plus one
+    bool opens_cycle; // it is the lowest rank of one
+} waiter;
+
+typedef struct {
     const rk_job_record *job;
-    const rk_posted *waits_in[RK_MAX_RANKS]; // NULL unless the rank was stopped while waiting
-    int waits_for[RK_MAX_RANKS];
+    waiter *ranks; // [world_size]
 } wait_graph;
 
 static bool is_same_collective(const rk_posted *a, const rk_posted *b) {
@@ -43,7 +52,7 @@ static int first_missing(const wait_graph *graph, const rk_posted *wait) {
     for (int i = 0; i < group->size; i++) {
         int member = group->members[i];
         if (job->is_foreign ? has_posted_its_side(job, member, wait)
-                            : is_same_collective(wait, graph->waits_in[member]))
+                            : is_same_collective(wait, graph->ranks[member].waits_in))
             continue;
         if (job->ranks[member].exit || !job->is_foreign)
             return member;
@@ -52,11 +61,40 @@ static int first_missing(const wait_graph *graph, const rk_posted *wait) {
     return busy;
 }
 
-static void describe(const wait_graph *graph, rk_finding *finding) {
+// All who wait in one collective wait for the same member, so one search serves them all.
+static void resolve(wait_graph *graph, int rank) {
+    waiter *self = &graph->ranks[rank];
+    self->waits_for = self->waits_in ? first_missing(graph, self->waits_in) : NOBODY;
+    if (!self->waits_in || !rk_is_collective(self->waits_in->entry->signature.op))
+        return;
+    const rk_group_record *group = rk_record_group(graph->job, self->waits_in->entry->group);
+    for (int i = 0; i < group->size; i++) {
+        waiter *member = &graph->ranks[group->members[i]];
+        if (is_same_collective(self->waits_in, member->waits_in)) {
+            member->waits_for = self->waits_for;
+            member->is_resolved = true;
+        }
+    }
+}
+
+// A walk that meets its own trail has closed a cycle.
+static void walk_from(wait_graph *graph, int start) {
+    int rank = start;
+    for (; rank != NOBODY && !graph->ranks[rank].reached_from; rank = graph->ranks[rank].waits_for)
+        graph->ranks[rank].reached_from = start + 1;
+    if (rank == NOBODY || graph->ranks[rank].reached_from != start + 1)
+        return;
+    int lowest = rank;
+    for (int next = graph->ranks[rank].waits_for; next != rank; next = graph->ranks[next].waits_for)
+        lowest = next < lowest ? next : lowest;
+    graph->ranks[lowest].opens_cycle = true;
+}
+
+// Of the `waiting` ranks, the finding may have only the first.
+static void describe(const wait_graph *graph, int waiting, rk_finding *finding) {
     enum { MOST_NAMED = 4 };
-    int waiting = finding->rank_count - !finding->is_cycle;
-    for (int i = 0; i < waiting; i++) {
-        const rk_ledger_entry *entry = graph->waits_in[finding->ranks[i]]->entry;
+    for (int i = 0; i < waiting && i < finding->rank_count; i++) {
+        const rk_ledger_entry *entry = graph->ranks[finding->ranks[i]].waits_in->entry;
         const char *group = rk_record_group(graph->job, entry->group)->about->name;
         rk_finding_add_location(finding, entry->location);
         if (i == 0) {
@@ -65,7 +103,7 @@ static void describe(const wait_graph *graph, rk_finding *finding) {
         }
         if (i < MOST_NAMED)
             rk_finding_say(finding, "%srank %d waits for rank %d in %s on group %s", i ? "; " : "",
-                           finding->ranks[i], graph->waits_for[finding->ranks[i]],
+                           finding->ranks[i], graph->ranks[finding->ranks[i]].waits_for,
                            rk_signature_op(&entry->signature), group);
         if (i < MOST_NAMED && graph->job->is_foreign && entry->location[0])
             rk_finding_say(finding, " at %s", entry->location);
@@ -76,48 +114,50 @@ static void describe(const wait_graph *graph, rk_finding *finding) {
         rk_finding_say(finding, ", but rank %d has ended", finding->ranks[waiting]);
 }
 
-// Reports the cycle whose lowest rank is `start`, if there is one.
-static void check_cycle(const wait_graph *graph, int start, rk_finding *finding) {
-    int step = graph->waits_in[start]->step;
-    int rank = graph->waits_for[start];
-    for (int hops = 0; rank > start && graph->waits_in[rank] && hops < graph->job->world_size;
-         hops++) {
-        step = graph->waits_in[rank]->step < step ? graph->waits_in[rank]->step : step;
-        rank = graph->waits_for[rank];
-    }
-    if (rank != start || !rk_finding_claim(finding, RK_DEADLOCK, step))
+static void report_cycle(const wait_graph *graph, int start, rk_finding *finding) {
+    int step = graph->ranks[start].waits_in->step;
+    int length = 1;
+    for (int rank = graph->ranks[start].waits_for; rank != start;
+         rank = graph->ranks[rank].waits_for, length++)
+        if (graph->ranks[rank].waits_in->step < step)
+            step = graph->ranks[rank].waits_in->step;
+    if (!rk_finding_claim(finding, RK_DEADLOCK, step))
         return;
     finding->is_cycle = true;
-    do {
+    for (int i = 0, rank = start; i < length; i++, rank = graph->ranks[rank].waits_for)
         rk_finding_add_rank(finding, rank);
-        rank = graph->waits_for[rank];
-    } while (rank != start);
-    describe(graph, finding);
+    describe(graph, length, finding);
 }
 
 // A wait for a rank that failed is only that failure's echo.
 static void check_abandoned(const wait_graph *graph, int rank, rk_finding *finding) {
-    int missing = graph->waits_for[rank];
+    int missing = graph->ranks[rank].waits_for;
     const rk_exit_event *exit = missing == NOBODY ? NULL : graph->job->ranks[missing].exit;
     if (!exit || exit->status != RK_OK ||
-        !rk_finding_claim(finding, RK_DEADLOCK, graph->waits_in[rank]->step))
+        !rk_finding_claim(finding, RK_DEADLOCK, graph->ranks[rank].waits_in->step))
         return;
     rk_finding_add_rank(finding, rank);
     rk_finding_add_rank(finding, missing);
-    describe(graph, finding);
+    describe(graph, 1, finding);
 }
 
-void rk_check_deadlock(const rk_job_record *job, rk_finding *finding) {
-    wait_graph graph = {.job = job};
+rk_status rk_check_deadlock(const rk_job_record *job, rk_finding *finding, rk_error *error) {
+    wait_graph graph = {job, calloc(job->world_size + 1, sizeof(waiter))};
+    if (!graph.ranks)
+        return rk_error_no_memory(error);
     for (int rank = 0; rank < job->world_size; rank++)
         if (job->ranks[rank].exit && job->ranks[rank].exit->status == RK_ABORTED)
-            graph.waits_in[rank] = rk_record_pending(job, rank);
+            graph.ranks[rank].waits_in = rk_record_pending(job, rank);
     for (int rank = 0; rank < job->world_size; rank++)
-        graph.waits_for[rank] =
-            graph.waits_in[rank] ? first_missing(&graph, graph.waits_in[rank]) : NOBODY;
+        if (!graph.ranks[rank].is_resolved)
+            resolve(&graph, rank);
     for (int rank = 0; rank < job->world_size; rank++)
-        if (graph.waits_in[rank]) {
-            check_cycle(&graph, rank, finding);
-            check_abandoned(&graph, rank, finding);
-        }
+        walk_from(&graph, rank);
+    for (int rank = 0; rank < job->world_size; rank++) {
+        if (graph.ranks[rank].opens_cycle)
+            report_cycle(&graph, rank, finding);
+        check_abandoned(&graph, rank, finding);
+    }
+    free(graph.ranks);
+    return RK_OK;
 }

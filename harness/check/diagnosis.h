@@ -8,7 +8,7 @@
 enum { RK_MAX_NOTES = 16 };
 
 typedef struct {
-    rk_finding finding;    // of more than RK_MAX_RANKS ranks, it lists some of each side
+    rk_finding finding;    // of more than RK_MAX_FINDING_RANKS ranks, it lists some of each side
     RK_ARRAY(int) missing; // the ranks that left no dump
     char unseen[RK_MAX_NOTES][RK_MESSAGE_SIZE]; // what the snapshot could not show, in sentences
     int unseen_count;

@@ -124,7 +124,9 @@ static void describe(rk_survey *survey, side *sides, int count, const char *conf
                        rk_ranks_label(survey->ranks, size).text);
         rk_say_entry(survey, models[parties]);
         loner = size == 1 ? survey->ranks[0] : loner;
-        for (int i = 0; i < size && (total <= RK_MAX_RANKS || i < RK_MAX_RANKS / MOST_PARTIES); i++)
+        for (int i = 0;
+             i < size && (total <= RK_MAX_FINDING_RANKS || i < RK_MAX_FINDING_RANKS / MOST_PARTIES);
+             i++)
             rk_finding_add_rank(finding, survey->ranks[i]);
     }
     for (int i = 0; i < count; i++)

@@ -55,17 +55,19 @@ static void check_failure(const rk_job_record *job, int first, rk_finding *findi
     const rk_rank_record *rank = &job->ranks[first];
     if (!rank->failure || !rk_finding_claim(finding, RK_ERROR, rank->step))
         return;
+    rk_rank_list others = {0};
     for (int other = first; other < job->world_size; other++) {
         const rk_rank_record *peer = &job->ranks[other];
         if (peer->failure && peer->step == rank->step) {
+            if (other > first)
+                rk_rank_list_add(&others, other);
             rk_finding_add_rank(finding, other);
             rk_finding_add_location(finding, peer->failure->location);
         }
     }
     rk_finding_say(finding, "rank %d: %s", first, rank->failure->message);
-    if (finding->rank_count > 1)
-        rk_finding_say(finding, " (%s failed too)",
-                       rk_ranks_label(finding->ranks + 1, finding->rank_count - 1).text);
+    if (others.count > 0)
+        rk_finding_say(finding, " (%s failed too)", rk_rank_list_label(&others).text);
 }
 
 void rk_check_exits(const rk_job_record *job, rk_finding *finding) {

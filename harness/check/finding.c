@@ -28,7 +28,7 @@ bool rk_finding_claim(rk_finding *finding, rk_finding_kind kind, int step) {
 
 void rk_finding_add_rank(rk_finding *finding, int rank) {
     bool repeats = finding->rank_count > 0 && finding->ranks[finding->rank_count - 1] == rank;
-    if (!repeats && finding->rank_count < RK_MAX_RANKS)
+    if (!repeats && finding->rank_count < RK_MAX_FINDING_RANKS)
         finding->ranks[finding->rank_count++] = rank;
 }
 
@@ -40,20 +40,37 @@ void rk_finding_add_location(rk_finding *finding, const char *location) {
         finding->locations[finding->location_count++] = rk_label_of("%s", location);
 }
 
-rk_label rk_ranks_label(const int *ranks, int count) {
-    enum { ROOM = 60 };
-    rk_label label = rk_label_of(count == 1 ? "rank " : "ranks ");
-    for (int first = 0, last = 0; first < count; first = ++last) {
-        if (strlen(label.text) > ROOM) {
-            rk_text_append(label.text, sizeof label.text, " and %d more", count - first);
-            break;
-        }
-        while (last + 1 < count && ranks[last + 1] == ranks[last] + 1)
-            last++;
-        rk_text_append(label.text, sizeof label.text, "%s%d", first ? "," : "", ranks[first]);
-        if (last > first)
-            rk_text_append(label.text, sizeof label.text, "%s%d", last > first + 1 ? "-" : ",",
-                           ranks[last]);
+static void write_open_run(const rk_rank_list *list, rk_label *runs) {
+    rk_text_append(runs->text, sizeof runs->text, "%s%d", runs->text[0] ? "," : "", list->first);
+    if (list->last > list->first)
+        rk_text_append(runs->text, sizeof runs->text, "%s%d",
+                       list->last > list->first + 1 ? "-" : ",", list->last);
+}
+
+void rk_rank_list_add(rk_rank_list *list, int rank) {
+    enum { ROOM = 54 };
+    bool is_first = list->count++ == 0;
+    if (is_first || (!list->unnamed && rank != list->last + 1)) {
+        if (!is_first)
+            write_open_run(list, &list->runs);
+        list->first = rank;
     }
-    return label;
+    list->last = rank;
+    list->unnamed += strlen(list->runs.text) > ROOM;
+}
+
+rk_label rk_rank_list_label(const rk_rank_list *list) {
+    rk_label runs = list->runs;
+    if (list->unnamed)
+        rk_text_append(runs.text, sizeof runs.text, " and %d more", list->unnamed);
+    else if (list->count)
+        write_open_run(list, &runs);
+    return rk_label_of("rank%s %s", list->count == 1 ? "" : "s", runs.text);
+}
+
+rk_label rk_ranks_label(const int *ranks, int count) {
+    rk_rank_list list = {0};
+    for (int i = 0; i < count; i++)
+        rk_rank_list_add(&list, ranks[i]);
+    return rk_rank_list_label(&list);
 }

@@ -18,13 +18,14 @@ typedef enum {
     RK_LEAK,
 } rk_finding_kind;
 
-enum { RK_MAX_LOCATIONS = 8 };
+enum { RK_MAX_LOCATIONS = 8, RK_MAX_FINDING_RANKS = 1024 };
 
 typedef struct {
     rk_finding_kind kind;
     int step;
     char message[2 * RK_MESSAGE_SIZE];
-    int ranks[RK_MAX_RANKS]; // in a deadlock, each waits for the next; otherwise ascending
+    // In a deadlock, each waits for the next; otherwise ascending. Of more, it keeps some.
+    int ranks[RK_MAX_FINDING_RANKS];
     int rank_count;
     rk_label locations[RK_MAX_LOCATIONS]; // distinct
     int location_count;
@@ -53,3 +54,13 @@ void rk_finding_add_location(rk_finding *finding, const char *location);
 
 // "rank 3", "ranks 0-2,5".
 rk_label rk_ranks_label(const int *ranks, int count);
+
+// The same label for ranks that come one at a time. A zeroed one is empty.
+typedef struct {
+    rk_label runs;   // all but the open one
+    int first, last; // of the open run
+    int count, unnamed;
+} rk_rank_list;
+
+void rk_rank_list_add(rk_rank_list *list, int rank);
+rk_label rk_rank_list_label(const rk_rank_list *list);

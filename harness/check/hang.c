@@ -90,7 +90,8 @@ static void describe_abandoned(rk_survey *survey, const rk_rank_wait *waits, int
     int first = survey->ranks[0];
     rk_claim_at(survey, RK_DEADLOCK, entry);
     int company = list_company(survey, waits, rank);
-    for (int i = 0; i < company && (i < RK_MAX_RANKS / 2 || i < RK_MAX_RANKS - awaited); i++)
+    for (int i = 0;
+         i < company && (i < RK_MAX_FINDING_RANKS / 2 || i < RK_MAX_FINDING_RANKS - awaited); i++)
         rk_finding_add_rank(finding, survey->ranks[i]);
     rk_finding_say(finding, "%s wait%s for %s", rk_ranks_label(survey->ranks, company).text,
                    company == 1 ? "s" : "", awaited ? whom.text : "an unknown member");

@@ -70,24 +70,26 @@ static void describe(const rk_job_record *job, const meeting *wrong, rk_finding 
                    rk_is_collective(entry->signature.op) ? "collective" : "message",
                    entry->sequence, finding->group, wrong->conflict);
 
-    bool named[RK_MAX_RANKS] = {false};
-    for (int i = 0, parties = 0; i < wrong->count && i < RK_MAX_RANKS; i++) {
-        const rk_posted *side = &wrong->sides[i];
-        rk_finding_add_rank(finding, side->rank);
+    const rk_posted *models[MOST_PARTIES];
+    rk_rank_list members[MOST_PARTIES] = {0};
+    int parties = 0;
+    for (const rk_posted *side = wrong->sides; side < wrong->sides + wrong->count; side++) {
+        int party = 0;
+        while (party < parties && conflict_between(models[party], side))
+            party++;
+        if (party == parties && parties < MOST_PARTIES)
+            models[parties++] = side;
+        if (party < parties)
+            rk_rank_list_add(&members[party], side->rank);
+        if (wrong->count <= RK_MAX_FINDING_RANKS ||
+            (party < parties && members[party].count <= RK_MAX_FINDING_RANKS / MOST_PARTIES))
+            rk_finding_add_rank(finding, side->rank);
         rk_finding_add_location(finding, side->entry->location);
-        if (named[i] || parties == MOST_PARTIES)
-            continue;
-        int party[RK_MAX_RANKS];
-        int size = 0;
-        for (int other = i; other < wrong->count && other < RK_MAX_RANKS; other++)
-            if (!conflict_between(side, &wrong->sides[other])) {
-                named[other] = true;
-                party[size++] = wrong->sides[other].rank;
-            }
-        rk_finding_say(finding, "%s %s posted %s at %s", parties++ ? ";" : ":",
-                       rk_ranks_label(party, size).text,
-                       rk_signature_label(&side->entry->signature).text, side->entry->location);
     }
+    for (int i = 0; i < parties; i++)
+        rk_finding_say(
+            finding, "%s %s posted %s at %s", i ? ";" : ":", rk_rank_list_label(&members[i]).text,
+            rk_signature_label(&models[i]->entry->signature).text, models[i]->entry->location);
 }
 
 rk_status rk_check_mismatch(const rk_job_record *job, rk_finding *finding, rk_error *error) {

@@ -4,7 +4,8 @@
 #include <string.h>
 
 rk_status rk_record_open(rk_job_record *record, int world_size, rk_error *error) {
-    *record = (rk_job_record){.ranks = calloc(world_size, sizeof(rk_rank_record))};
+    *record = (rk_job_record){.ranks = calloc(world_size, sizeof(rk_rank_record)),
+                              .group_ids = {.key_size = sizeof(uint64_t)}};
     if (!record->ranks)
         return rk_error_no_memory(error);
     record->world_size = world_size;
@@ -20,15 +21,14 @@ void rk_record_close(rk_job_record *record) {
     }
     free(record->ranks);
     free(record->groups.items);
+    rk_interned_close(&record->group_ids);
     free(record->observations.items);
     *record = (rk_job_record){0};
 }
 
 const rk_group_record *rk_record_group(const rk_job_record *record, uint64_t id) {
-    RK_EACH(group, record->groups)
-        if (group->about->id == id)
-            return group;
-    return NULL;
+    int number = rk_interned_find(&record->group_ids, &id);
+    return number < 0 ? NULL : &record->groups.items[number];
 }
 
 const rk_posted *rk_record_pending(const rk_job_record *record, int rank) {
@@ -131,6 +131,13 @@ static bool is_sound(const rk_job_record *record, const rk_event *event) {
     }
 }
 
+static bool file_group(rk_job_record *record, const rk_event *event) {
+    const rk_group_event *about = event->body;
+    rk_group_record group = {about, event->tail, (int)(event->tail_size / sizeof(int))};
+    return rk_record_group(record, about->id) ||
+           (RK_PUSH(&record->groups, group) && rk_intern(&record->group_ids, &about->id) >= 0);
+}
+
 // False if memory ran out.
 static bool file_event(rk_job_record *record, const rk_event *event, double time) {
     rk_rank_record *rank = &record->ranks[event->rank];
@@ -139,9 +146,7 @@ static bool file_event(rk_job_record *record, const rk_event *event, double time
     rank->last_time = time;
     switch (event->kind) {
     case RK_EVENT_GROUP:
-        return rk_record_group(record, ((const rk_group_event *)event->body)->id) ||
-               RK_PUSH(&record->groups, (rk_group_record){event->body, event->tail,
-                                                          (int)(event->tail_size / sizeof(int))});
+        return file_group(record, event);
     case RK_EVENT_POSTED: {
         rk_posted posted = {.entry = event->body,
                             .rank = event->rank,

@@ -1,6 +1,7 @@
 // A job's events, sorted for the checks: ledgers, observed tensors and exits.
 #pragma once
 
+#include "runtime/base/intern.h"
 #include "runtime/comm/job.h"
 #include "runtime/tensor/traced.h"
 
@@ -70,6 +71,7 @@ typedef struct {
     int world_size;
     rk_rank_record *ranks; // [world_size]
     RK_ARRAY(rk_group_record) groups;
+    rk_interned group_ids;                 // numbered as `groups`
     RK_ARRAY(rk_observation) observations; // in the order that they were made
     rk_interruption interruption;
     // Another framework's job. Its operations move as soon as they are posted, in no one queue, and

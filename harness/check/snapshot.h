@@ -3,8 +3,8 @@
 // entries have in common is kept once, so that millions of them fit.
 #pragma once
 
-#include "harness/check/intern.h"
 #include "runtime/base/array.h"
+#include "runtime/base/intern.h"
 #include "runtime/comm/ledger.h"
 
 enum { RK_MAX_SNAPSHOT_RANKS = 1 << 20 };

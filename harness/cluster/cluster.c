@@ -63,7 +63,7 @@ static rk_status hear_if_ready(rk_cluster *cluster, struct pollfd *watched, int 
 }
 
 static rk_status gather_ranks(rk_cluster *cluster, const rk_listener *listener, rk_error *error) {
-    struct pollfd watched[RK_MAX_RANKS + 2];
+    struct pollfd watched[RK_MAX_PROCESSES + 2];
     struct pollfd *callers = &watched[cluster->size];
     struct pollfd *keeper = callers + 1;
     for (int i = 0; i < cluster->size + 2; i++)
@@ -93,7 +93,7 @@ static rk_status gather_ranks(rk_cluster *cluster, const rk_listener *listener, 
 
 // Idle ranks say nothing, so anything to read means that one has stopped or died.
 static bool is_intact(const rk_cluster *cluster) {
-    struct pollfd watched[RK_MAX_RANKS];
+    struct pollfd watched[RK_MAX_PROCESSES];
     for (int rank = 0; rank < cluster->size; rank++)
         watched[rank] = (struct pollfd){.fd = cluster->sockets[rank], .events = POLLIN};
     return poll(watched, cluster->size, 0) == 0;

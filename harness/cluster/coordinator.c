@@ -33,8 +33,8 @@ typedef struct {
     rk_journal *journal;
     bool has_ledgers;
 
-    struct pollfd sockets[RK_MAX_RANKS]; // without those of ranks that are done or gone
-    rank_state ranks[RK_MAX_RANKS];
+    struct pollfd sockets[RK_MAX_PROCESSES]; // without those of ranks that are done or gone
+    rank_state ranks[RK_MAX_PROCESSES];
     int done;
     double now, moved_at;  // the second: when a wait last began or ended
     double setting_up_for; // without a break

@@ -170,9 +170,9 @@ static bool read_orders(char **arguments, rk_member *member, int64_t *journal_by
     if (!arguments[2] || !read_number(arguments[3], INT64_MAX, journal_bytes) ||
         !read_number(arguments[4], RK_WITH_NCCL, &use) ||
         (arguments[5] && rk_parse_gpu_list(arguments[5], &member->gpus.gpus, &ignored) != RK_OK) ||
-        !read_number(getenv("OMPI_COMM_WORLD_RANK"), RK_MAX_RANKS, &rank) ||
-        !read_number(getenv("OMPI_COMM_WORLD_SIZE"), RK_MAX_RANKS, &size) ||
-        !read_number(getenv("OMPI_COMM_WORLD_LOCAL_RANK"), RK_MAX_RANKS, &local_rank))
+        !read_number(getenv("OMPI_COMM_WORLD_RANK"), RK_MAX_PROCESSES, &rank) ||
+        !read_number(getenv("OMPI_COMM_WORLD_SIZE"), RK_MAX_PROCESSES, &size) ||
+        !read_number(getenv("OMPI_COMM_WORLD_LOCAL_RANK"), RK_MAX_PROCESSES, &local_rank))
         return false;
     member->rank = (int)rank;
     member->size = (int)size;

@@ -124,12 +124,14 @@ static rk_status tick(void *user, rk_error *error) {
 
 rk_status rk_launch_plan(const rk_launch *launch, rk_error *error) {
     rk_launch copy = *launch;
-    rk_platform_prepare(&copy.platform, rk_plan_demand_of(launch->plan).ranks, launch->timeout);
+    int ranks = rk_plan_demand_of(launch->plan).ranks;
+    size_t for_ranks = (size_t)ranks * RK_RANK_JOURNAL_BYTES;
+    rk_platform_prepare(&copy.platform, ranks, launch->timeout);
     rk_pool pool = {
         .tasks = rk_plan_size(launch->plan),
         .workers = launch->workers,
         .timeout = launch->timeout,
-        .journal_bytes = RK_CELL_JOURNAL_BYTES,
+        .journal_bytes = for_ranks > RK_CELL_JOURNAL_BYTES ? for_ranks : RK_CELL_JOURNAL_BYTES,
         .work = work,
         .enlist = enlist,
         .retire = retire,

@@ -6,7 +6,8 @@
 #include "harness/launch/pool.h"
 #include "harness/verdict/verdict.h"
 
-enum { RK_CELL_JOURNAL_BYTES = 256 << 20 };
+// A cell's journal holds the first, or the second for each rank if that is more.
+enum { RK_CELL_JOURNAL_BYTES = 256 << 20, RK_RANK_JOURNAL_BYTES = 256 << 10 };
 
 // The worker's half.
 void rk_play_cell(rk_cell cell, rk_platform *platform, rk_journal *journal);

@@ -59,7 +59,7 @@ static void add_up_hosts(rk_census *census, const rk_gpu_report *reports, int ra
 static void add_up_this_host(rk_census *census) {
     census->hosts = 1;
     census->gpus = census->first.gpus.count;
-    for (int rank = 0; rank < RK_MAX_RANKS; rank++) {
+    for (int rank = 0; rank < RK_MAX_PROCESSES; rank++) {
         census->ranks[rank].local_rank = rank;
         census->ranks[rank].host_gpus = census->gpus;
     }

@@ -9,7 +9,7 @@ typedef struct {
     int hosts, gpus;     // in all
     struct {
         int local_rank, host_gpus;
-    } ranks[RK_MAX_RANKS];
+    } ranks[RK_MAX_PROCESSES];
 } rk_census;
 
 // Of this machine, or if the cluster may be elsewhere, by launching it once. Only as many ranks as

@@ -62,7 +62,7 @@ rk_status rk_find_platform(rk_platform_choice choice, int most_ranks, rk_platfor
                         : is(choice.backend, "mpi") ? "mpi"
                                                     : "sim";
     platform->has_cluster = !is(platform->backend, "sim");
-    platform->cluster.size = most_ranks;
+    platform->cluster.size = most_ranks < RK_MAX_PROCESSES ? most_ranks : RK_MAX_PROCESSES;
     launch->placement = choice.placement;
     launch->gpus.use = is(choice.backend, "nccl")  ? RK_WITH_NCCL
                        : is(choice.device, "cuda") ? RK_WITH_CUDA
@@ -92,6 +92,9 @@ static bool can_share_gpus(const rk_platform *platform) {
 }
 
 rk_label rk_platform_refusal(const rk_platform *platform, int ranks, int devices) {
+    if (platform->has_cluster && ranks > RK_MAX_PROCESSES)
+        return rk_label_of("%s runs at most %d ranks, and this topology has %d; use --backend sim",
+                           platform->backend, RK_MAX_PROCESSES, ranks);
     return can_share_gpus(platform) ? (rk_label){""}
                                     : rk_lack_of_gpus(&platform->census, ranks, devices);
 }

@@ -39,7 +39,7 @@ static rk_status collect(void *platform, const rk_task_end *end, rk_error *error
                                  error);
     if (status == RK_OK) {
         rk_check_exits(&record, &finding);
-        rk_check_deadlock(&record, &finding);
+        status = rk_check_deadlock(&record, &finding, error);
     }
     rk_record_close(&record);
     return finding.kind == RK_NO_FINDING ? status

@@ -30,7 +30,7 @@ static const key keys[] = {
     KEY(pp, DEVICES),
     KEY(tp, DEVICES),
     KEY(dev, DEVICES),
-    KEY(bn_leader, GROUPS),
+    KEY(bn, GROUPS),
     KEY(accum, COUNT),
     KEY(auto_accum, CHOICE),
     KEY(schedule, CHOICE),
@@ -58,10 +58,10 @@ static int climb(ladder kind, int bottom, int top, int rung) {
 
 static bool regroup(rk_topology *topology, const rk_topology *start, int rung) {
     int size = rk_bn_size(start, 0) < start->dp ? climb(COUNT, 0, start->dp, rung) : -1;
-    if (size == start->dp)
-        memcpy(topology->bn_leader, start->bn_leader, topology->dp * sizeof *start->bn_leader);
-    else if (size > 0)
-        rk_set_bn_size(topology, size);
+    if (size > 0)
+        topology->bn = size == start->dp ? start->bn : size;
+    if (topology->bn == RK_BN_LISTED)
+        memcpy(topology->listed_leaders, start->listed_leaders, sizeof start->listed_leaders);
     return size > 0;
 }
 

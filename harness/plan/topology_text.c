@@ -105,9 +105,14 @@ static bool read_bytes(char *const values[KEYS], key which, int64_t *bytes, rk_e
 }
 
 static rk_status read_bn_members(char *text, rk_topology *topology, rk_error *error) {
-    bool listed[RK_MAX_RANKS] = {false};
+    if (topology->dp > RK_MAX_LISTED_RANKS)
+        return rk_error_set(error, RK_INVALID,
+                            "bn can list the members of at most %d data-parallel ranks; give a "
+                            "group size instead",
+                            RK_MAX_LISTED_RANKS);
+    bool listed[RK_MAX_LISTED_RANKS] = {false};
     for (char *group = NULL; (group = strsep(&text, "/"));) {
-        int members[RK_MAX_RANKS];
+        int members[RK_MAX_LISTED_RANKS];
         int size = 0;
         int leader = RK_MAX_RANKS;
         for (const char *member = NULL; (member = strsep(&group, "+"));) {
@@ -123,7 +128,7 @@ static rk_status read_bn_members(char *text, rk_topology *topology, rk_error *er
             leader = index < leader ? (int)index : leader;
         }
         for (int i = 0; i < size; i++)
-            topology->bn_leader[members[i]] = (uint16_t)leader;
+            rk_set_bn_leader(topology, members[i], leader);
     }
     for (int index = 0; index < topology->dp; index++)
         if (!listed[index])
@@ -141,7 +146,7 @@ static rk_status read_bn(char *text, rk_topology *topology, rk_error *error) {
         return rk_error_set(
             error, RK_INVALID,
             "bn must be a group size, or the groups' members as in 0+2/1+3, not '%s'", text);
-    rk_set_bn_size(topology, (int)size);
+    topology->bn = (int)size;
     return RK_OK;
 }
 
@@ -234,16 +239,17 @@ static void write_bytes(rk_topology_text *out, key which, int64_t bytes) {
 
 static void write_bn(rk_topology_text *out, const rk_topology *topology) {
     int size = rk_bn_size(topology, 0);
-    rk_topology by_size = *topology;
-    rk_set_bn_size(&by_size, size);
-    if (memcmp(by_size.bn_leader, topology->bn_leader, sizeof by_size.bn_leader) == 0) {
+    bool by_size = true;
+    for (int index = 0; topology->bn == RK_BN_LISTED && index < topology->dp; index++)
+        by_size = by_size && rk_bn_leader(topology, index) == index - index % size;
+    if (by_size) {
         write_count(out, BN, size, topology->dp);
         return;
     }
     begin_key(out, BN);
     for (int leader = 0; leader < topology->dp; leader++)
         for (int index = leader; index < topology->dp; index++)
-            if (topology->bn_leader[index] == leader)
+            if (rk_bn_leader(topology, index) == leader)
                 APPEND(out, "%s%d", index == 0 ? "" : index == leader ? "/" : "+", index);
 }
 

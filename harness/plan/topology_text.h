@@ -10,7 +10,7 @@ rk_status rk_parse_topology(const char *text, rk_topology *topology, rk_error *e
 
 // Room for the members of a world's SyncBatchNorm groups, and every other key.
 typedef struct {
-    char text[5 * RK_MAX_RANKS + 256];
+    char text[5 * RK_MAX_LISTED_RANKS + 256];
 } rk_topology_text;
 
 // The one form in which a topology is printed and stored: keys in a fixed order, defaults left

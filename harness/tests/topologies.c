@@ -28,7 +28,8 @@ rk_topology rk_test_random_topology(rk_rng *rng, unsigned keys) {
     topology.eager = rk_rng_below(rng, 3) ? 0 : (int64_t)16 << rk_rng_below(rng, 8);
     for (int index = 0; index < topology.dp; index++) {
         int companion = rk_rng_below(rng, index + 1);
-        topology.bn_leader[index] = companion == index ? index : topology.bn_leader[companion];
+        rk_set_bn_leader(&topology, index,
+                         companion == index ? index : rk_bn_leader(&topology, companion));
     }
     add_optional_keys(&topology, keys, rng);
     return topology;

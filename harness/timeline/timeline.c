@@ -7,15 +7,26 @@ enum { MOST_RANKS = 16, MOST_OPERATIONS = 12, MOST_AFTER_THE_BLAMED = 2 };
 typedef struct {
     const rk_job_record *job;
     const rk_finding *finding;
-    bool is_named[RK_MAX_RANKS], is_shown[RK_MAX_RANKS];
-    int shown;
+    int shown[MOST_RANKS];
+    int shown_count;
     uint64_t meetings[MOST_RANKS * MOST_OPERATIONS];
     int meeting_count;
 } drawing;
 
+static bool is_among(int rank, const int *ranks, int count) {
+    for (int i = 0; i < count; i++)
+        if (ranks[i] == rank)
+            return true;
+    return false;
+}
+
+static bool is_named(const drawing *self, int rank) {
+    return is_among(rank, self->finding->ranks, self->finding->rank_count);
+}
+
 // The rank's side of the mismatch, or what it waits in; otherwise NULL.
 static const rk_posted *blamed_on(const drawing *self, int rank) {
-    if (!self->is_named[rank])
+    if (!is_named(self, rank))
         return NULL;
     if (self->finding->kind == RK_DEADLOCK)
         return rk_record_pending(self->job, rank);
@@ -27,17 +38,13 @@ static const rk_posted *blamed_on(const drawing *self, int rank) {
 }
 
 static void show(drawing *self, int rank, int limit) {
-    if (self->shown < limit && !self->is_shown[rank]) {
-        self->is_shown[rank] = true;
-        self->shown++;
-    }
+    if (self->shown_count < limit && !is_among(rank, self->shown, self->shown_count))
+        self->shown[self->shown_count++] = rank;
 }
 
 // In a large world: both parties of a mismatch, then the others that the finding names, then any.
 static void choose_ranks(drawing *self) {
     const rk_finding *finding = self->finding;
-    for (int i = 0; i < finding->rank_count; i++)
-        self->is_named[finding->ranks[i]] = true;
     const rk_posted *first =
         finding->kind == RK_COLLECTIVE_MISMATCH ? blamed_on(self, finding->ranks[0]) : NULL;
     for (int i = 0; first && i < finding->rank_count; i++) {
@@ -89,12 +96,12 @@ static int end_of_window(const drawing *self, int rank) {
 
 static const char *ending_of(const drawing *self, int rank) {
     const rk_rank_record *record = &self->job->ranks[rank];
-    if (self->finding->kind == RK_CRASH && self->is_named[rank])
+    if (self->finding->kind == RK_CRASH && is_named(self, rank))
         return "crashed";
     if (record->failure)
         return "failed";
     if (!record->exit)
-        return rk_record_pending(self->job, rank) && !self->is_named[rank] ? "waiting" : "running";
+        return rk_record_pending(self->job, rank) && !is_named(self, rank) ? "waiting" : "running";
     return record->exit->status == RK_OK ? "ended" : "waiting";
 }
 
@@ -128,7 +135,7 @@ char *rk_timeline_of(const rk_job_record *job, const rk_finding *finding) {
     choose_ranks(&self);
     json_t *ranks = json_array();
     for (int rank = 0; rank < job->world_size; rank++)
-        if (self.is_shown[rank])
+        if (is_among(rank, self.shown, self.shown_count))
             json_array_append_new(ranks, rank_json(&self, rank));
     json_t *timeline = json_pack("{s:i, s:b, s:o, s:o}", "world", job->world_size, "is_cycle",
                                  finding->is_cycle, "waits", waits_json(finding), "ranks", ranks);

@@ -37,7 +37,11 @@ static const char *refusal_of(const rk_job_record *record) {
 static bool is_usable_reference(const rk_job_record *reference, rk_outcome *outcome) {
     rk_finding trouble = {0};
     rk_check_exits(reference, &trouble);
-    rk_check_deadlock(reference, &trouble);
+    rk_error error;
+    if (rk_check_deadlock(reference, &trouble, &error) != RK_OK) {
+        rk_set_verdict(outcome, RK_VERDICT_ERROR, "%s", error.message);
+        return false;
+    }
     if (trouble.kind != RK_NO_FINDING)
         rk_set_verdict(outcome, RK_VERDICT_ERROR, "the reference did not finish: %s",
                        trouble.message);

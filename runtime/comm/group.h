@@ -5,7 +5,13 @@
 #include "runtime/base/context.h"
 #include "runtime/base/text.h"
 
-enum { RK_MAX_RANKS = 1024, RK_GROUP_NAME_SIZE = 32 };
+// A job whose ranks are processes has the lower limit.
+enum { RK_MAX_RANKS = 16384, RK_MAX_PROCESSES = 1024, RK_GROUP_NAME_SIZE = 32 };
+
+typedef struct {
+    int peer; // an index into the group
+    int64_t sends, receives;
+} rk_message_counts;
 
 typedef struct rk_group {
     uint64_t id;
@@ -15,14 +21,18 @@ typedef struct rk_group {
 
     // How many operations this rank has posted here: they match by these numbers alone.
     int64_t collectives;
-    int64_t *sends, *receives; // [size], or NULL before the first
+    RK_ARRAY(rk_message_counts) messages; // for each peer so far
 
-    int members[]; // ranks of the world, in the group's order
+    const int *members; // [size]: ranks of the world, in the group's order
 } rk_group;
 
 // Takes no communication: the same name and members are the same group on every rank. The calling
 // rank must be among the members.
 rk_group *rk_group_of(rk_context *ctx, const char *name, const int *members, int size);
+
+// The same for the ranks `first`, `first + stride` and so on, in a time that is independent of
+// their number.
+rk_group *rk_strided_group(rk_context *ctx, const char *name, int first, int stride, int size);
 
 // As torch.distributed's new_group: every rank of the world makes the call, member or not, and the
 // Nth call makes the group "#N". NULL for a rank that is not a member, which is no failure.

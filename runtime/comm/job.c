@@ -35,14 +35,11 @@ static void set_up(rk_context *ctx, const rk_job *job) {
     ctx->devices = RK_NEW(ctx, rk_device *, count);
     for (int i = 0; i < count && !rk_failed(ctx); i++)
         ctx->devices[i] = new_device(ctx, job->driver, i, job->budget);
-    int *everyone = RK_NEW(ctx, int, job->world_size);
     if (rk_failed(ctx))
         return;
     ctx->device = ctx->devices[0];
     ctx->device_count = count;
-    for (int rank = 0; rank < job->world_size; rank++)
-        everyone[rank] = rank;
-    ctx->world = rk_group_of(ctx, "world", everyone, job->world_size);
+    ctx->world = rk_strided_group(ctx, "world", 0, 1, job->world_size);
 }
 
 static void report(rk_context *ctx, rk_event_kind kind, double start) {
@@ -69,6 +66,8 @@ rk_status rk_run_rank(const rk_job *job, int rank, rk_transport transport, rk_he
     rk_comm comm = {.ctx = &context, .world_size = job->world_size, .transport = transport};
     rk_context *ctx = &context;
     ctx->comm = &comm;
+    rk_commons own = {0};
+    comm.commons = transport.commons ? transport.commons : &own;
 
     double start = rk_now();
     rk_scope life = rk_scope_open(ctx);
@@ -89,6 +88,7 @@ rk_status rk_run_rank(const rk_job *job, int rank, rk_transport transport, rk_he
     rk_scope_close(ctx, life);
     free(ctx->cleanups.items);
     free(ctx->loans.items);
+    rk_commons_close(&own);
     *error = ctx->error;
     return error->status;
 }

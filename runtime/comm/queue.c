@@ -20,11 +20,12 @@ static bool has_room_for_all(rk_context *ctx, const rk_request *request) {
         return false;
     bool whole_parts =
         all->dtype == part->dtype && rk_count(part) > 0 && rk_count(all) % rk_count(part) == 0;
+    if (whole_parts && rk_count(all) / rk_count(part) == request->group->size)
+        return true;
     rk_label room = whole_parts ? rk_count_label(rk_count(all) / rk_count(part), "rank")
                                 : rk_label_of("no whole number of %s", rk_tensor_label(part).text);
     return require(
-        ctx, request,
-        all->dtype == part->dtype && rk_count(all) == request->group->size * rk_count(part),
+        ctx, request, all->dtype == part->dtype && rk_count(all) == 0 && rk_count(part) == 0,
         RK_BAD_SHAPE, "%s: %s has room for %s, but group %s has %d", name,
         rk_tensor_label(all).text, room.text, request->group->name, request->group->size);
 }
@@ -70,12 +71,15 @@ static bool has_nothing_to_do(const rk_request *request) {
                                              (request->group->size == 1 && !request->all));
 }
 
-static bool can_count_messages(rk_context *ctx, rk_group *group) {
-    if (!group->sends) {
-        group->sends = rk_allocated(ctx, calloc(2 * (size_t)group->size, sizeof(int64_t)));
-        group->receives = group->sends ? group->sends + group->size : NULL;
-    }
-    return group->sends != NULL;
+// NULL if there is no memory for a new peer's.
+static rk_message_counts *message_counts(rk_context *ctx, const rk_request *request) {
+    rk_group *group = request->group;
+    RK_EACH(counts, group->messages)
+        if (counts->peer == request->peer)
+            return counts;
+    return RK_APPEND(ctx, &group->messages, (rk_message_counts){.peer = request->peer})
+               ? &group->messages.items[group->messages.count - 1]
+               : NULL;
 }
 
 static rk_access access_to_part(const rk_request *request) {
@@ -102,10 +106,9 @@ static bool borrow_buffers(rk_context *ctx, const rk_request *requests, int coun
 }
 
 static rk_transfer open_transfer(rk_comm *comm, const rk_request *request) {
-    rk_group *group = request->group;
-    int64_t *posted = request->op == RK_SEND      ? &group->sends[request->peer]
-                      : request->op == RK_RECEIVE ? &group->receives[request->peer]
-                                                  : &group->collectives;
+    int64_t *posted = request->op == RK_SEND      ? &message_counts(comm->ctx, request)->sends
+                      : request->op == RK_RECEIVE ? &message_counts(comm->ctx, request)->receives
+                                                  : &request->group->collectives;
     rk_transfer transfer = {
         .request = *request, .sequence = (*posted)++, .ledger_index = comm->ledger_length++};
     rk_retain(request->tensor);
@@ -119,7 +122,7 @@ static rk_transfer open_transfer(rk_comm *comm, const rk_request *request) {
 static rk_ticket enqueue(rk_context *ctx, const rk_request *requests, int count, bool batched) {
     for (int i = 0; i < count; i++)
         if (!is_valid(ctx, &requests[i], batched) ||
-            (!rk_is_collective(requests[i].op) && !can_count_messages(ctx, requests[i].group)))
+            (!rk_is_collective(requests[i].op) && !message_counts(ctx, &requests[i])))
             return 0;
     if (count == 0 || has_nothing_to_do(&requests[0]))
         return 0;
@@ -205,7 +208,10 @@ rk_status rk_wait(rk_context *ctx, rk_ticket ticket) {
 }
 
 rk_status rk_communicate(rk_context *ctx, rk_request request) {
-    return rk_wait(ctx, rk_post(ctx, request));
+    ctx->comm->waits_next = true;
+    rk_ticket ticket = rk_post(ctx, request);
+    ctx->comm->waits_next = false;
+    return rk_wait(ctx, ticket);
 }
 
 bool rk_any_at(rk_context *ctx, rk_group *group, bool flag, rk_location where) {
@@ -224,7 +230,7 @@ void rk_comm_close(rk_comm *comm) {
     while (comm->oldest)
         free_oldest(comm);
     RK_EACH(group, comm->groups) {
-        free((*group)->sends);
+        free((*group)->messages.items);
         free(*group);
     }
     free(comm->groups.items);

@@ -1,6 +1,7 @@
 // A rank's queue of communication, and the table through which a backend moves it along.
 #pragma once
 
+#include "runtime/comm/commons.h"
 #include "runtime/comm/ledger.h"
 
 typedef struct {
@@ -30,6 +31,7 @@ typedef struct {
     rk_status (*wait)(void *self, rk_comm *comm, const rk_work *work, rk_error *error);
     // The rank is ending: forget its queue.
     void (*leave)(void *self, rk_comm *comm);
+    rk_commons *commons; // if the process has other ranks too; it outlives them
 } rk_transport;
 
 typedef struct {
@@ -42,6 +44,7 @@ struct rk_comm {
     rk_context *ctx;
     int world_size;
     rk_transport transport;
+    rk_commons *commons; // the transport's, or else the rank's own
     RK_ARRAY(rk_group *) groups;
     int new_group_calls;
 
@@ -50,6 +53,7 @@ struct rk_comm {
     rk_work *newest;
     rk_ticket last_ticket;
     rk_ticket announced; // by rk_announce_wait
+    bool waits_next;     // the newest entry is being posted by a blocking call
     int ledger_length;
     rk_traffic traffic;
 };

@@ -39,6 +39,35 @@ static rk_status gather(rk_context *ctx, rk_group *group, rk_tensor *summaries, 
     return rk_all_gather(ctx, group, summaries, own);
 }
 
+// The summary of the group's whole batch, f64 [1, 2C + 1]. Its mean has to be known before a rank
+// can say how far its own values lie from it.
+static rk_tensor *pool(rk_context *ctx, rk_group *group, const rk_tensor *own, int64_t channels) {
+    rk_tensor *own_mean = rk_alias(ctx, own, 0, RK_SHAPE(channels));
+    rk_tensor *own_count = rk_alias(ctx, own, 2 * channels, RK_SCALAR);
+    rk_tensor *pooled = rk_expand(ctx, own, RK_F64, RK_SHAPE(1, 2 * channels + 1));
+    rk_tensor *mean = rk_alias(ctx, pooled, 0, RK_SHAPE(channels));
+    rk_map_into(ctx, mean, RK_MUL, (rk_operands){.a = own_mean, .b = own_count});
+    rk_all_reduce(ctx, group, pooled, RK_SUM);
+    rk_tensor *share = share_of(ctx, rk_alias(ctx, pooled, 2 * channels, RK_SCALAR));
+    rk_map_into(ctx, mean, RK_MUL, (rk_operands){.a = mean, .b = share});
+
+    rk_tensor *offset = rk_sub(ctx, own_mean, mean);
+    rk_tensor *between = rk_mul(ctx, rk_mul(ctx, offset, offset), own_count);
+    rk_all_reduce(ctx, group, between, RK_SUM);
+    rk_tensor *squares = rk_alias(ctx, pooled, channels, RK_SHAPE(channels));
+    rk_map_into(ctx, squares, RK_ADD, (rk_operands){.a = squares, .b = between});
+    return pooled;
+}
+
+static rk_tensor *exchange(rk_context *ctx, const sync_layer *layer, rk_tensor *own) {
+    if (layer->group->size > RK_MOST_GATHERED)
+        return pool(ctx, layer->group, own, layer->options.features);
+    rk_tensor *summaries =
+        rk_empty(ctx, ctx->device, RK_F64, RK_SHAPE(layer->group->size, rk_count(own)));
+    layer->steps.gather(ctx, layer->group, summaries, own);
+    return summaries;
+}
+
 // The spread within ranks plus the spread between them, each rank weighing as much as its count.
 // So an empty rank drops out by itself.
 static rk_channel_statistics merge_by_count(rk_context *ctx, const rk_module *layer,
@@ -129,10 +158,7 @@ static rk_tensor *sync_forward(rk_context *ctx, rk_module *self, rk_tensor *x) {
         return NULL;
 
     rk_tensor *own = layer->steps.summarize(ctx, x, per_channel);
-    rk_tensor *summaries =
-        rk_empty(ctx, x->device, RK_F64, RK_SHAPE(layer->group->size, rk_count(own)));
-    layer->steps.gather(ctx, layer->group, summaries, own);
-    rk_channel_statistics batch = layer->steps.merge(ctx, self, summaries, own);
+    rk_channel_statistics batch = layer->steps.merge(ctx, self, exchange(ctx, layer, own), own);
     track(ctx, self, batch, rk_count(x) / layer->options.features);
 
     rk_tensor *inverse_deviation =

@@ -5,6 +5,10 @@
 #include "runtime/comm/comm.h"
 #include "runtime/nn/module.h"
 
+// Gathering takes time and memory by the square of the members. A larger group than this pools its
+// summaries into one, with two all-reduces, and `merge` gets that single row.
+enum { RK_MOST_GATHERED = 256 };
+
 typedef struct {
     rk_tensor *mean, *variance; // f64 [C]; the variance is the biased one
     rk_tensor *count;           // f64 []: values a channel

@@ -8,15 +8,25 @@ int rk_dp_index(const rk_topology *topology, int rank) {
     return rank / topology->tp % topology->dp;
 }
 
-void rk_set_bn_size(rk_topology *topology, int size) {
-    for (int index = 0; index < topology->dp; index++)
-        topology->bn_leader[index] = (uint16_t)(index - index % size);
+int rk_bn_leader(const rk_topology *topology, int dp_index) {
+    if (topology->bn == RK_BN_LISTED)
+        return topology->listed_leaders[dp_index];
+    return topology->bn ? dp_index - dp_index % topology->bn : 0;
+}
+
+void rk_set_bn_leader(rk_topology *topology, int dp_index, int leader) {
+    topology->bn = RK_BN_LISTED;
+    topology->listed_leaders[dp_index] = (uint16_t)leader;
 }
 
 int rk_bn_size(const rk_topology *topology, int dp_index) {
+    int leader = rk_bn_leader(topology, dp_index);
+    int rest = topology->dp - leader;
+    if (topology->bn != RK_BN_LISTED)
+        return topology->bn && topology->bn < rest ? topology->bn : rest;
     int size = 0;
-    for (int index = 0; index < topology->dp; index++)
-        size += topology->bn_leader[index] == topology->bn_leader[dp_index];
+    for (int index = leader; index < topology->dp; index++)
+        size += topology->listed_leaders[index] == leader;
     return size;
 }
 
@@ -49,11 +59,21 @@ int64_t rk_largest_microbatch(const rk_topology *topology) {
 
 // The ranks that differ from this one along one axis alone.
 static rk_group *group_along(rk_context *ctx, const char *axis, int stride, int size) {
-    int members[RK_MAX_RANKS];
-    int first = ctx->rank - ctx->rank / stride % size * stride;
-    for (int index = 0; index < size; index++)
-        members[index] = first + index * stride;
-    return rk_group_of(ctx, axis, members, size);
+    return rk_strided_group(ctx, axis, ctx->rank - ctx->rank / stride % size * stride, stride,
+                            size);
+}
+
+static rk_group *bn_group(rk_context *ctx, const rk_topology *topology, const rk_group *dp) {
+    int leader = rk_bn_leader(topology, dp->index);
+    if (topology->bn != RK_BN_LISTED)
+        return rk_strided_group(ctx, "bn", dp->members[leader], topology->tp,
+                                rk_bn_size(topology, leader));
+    int members[RK_MAX_LISTED_RANKS];
+    int size = 0;
+    for (int index = leader; index < topology->dp; index++)
+        if (topology->listed_leaders[index] == leader)
+            members[size++] = dp->members[index];
+    return rk_group_of(ctx, "bn", members, size);
 }
 
 rk_grid rk_grid_of(rk_context *ctx, const rk_topology *topology) {
@@ -66,13 +86,7 @@ rk_grid rk_grid_of(rk_context *ctx, const rk_topology *topology) {
     grid.tp = group_along(ctx, "tp", 1, topology->tp);
     grid.dp = group_along(ctx, "dp", topology->tp, topology->dp);
     grid.pp = group_along(ctx, "pp", topology->tp * topology->dp, topology->pp);
-    if (rk_failed(ctx))
-        return grid;
-    int members[RK_MAX_RANKS];
-    int size = 0;
-    for (int index = 0; index < topology->dp; index++)
-        if (topology->bn_leader[index] == topology->bn_leader[grid.dp->index])
-            members[size++] = grid.dp->members[index];
-    grid.bn = rk_group_of(ctx, "bn", members, size);
+    if (!rk_failed(ctx))
+        grid.bn = bn_group(ctx, topology, grid.dp);
     return grid;
 }

@@ -6,13 +6,17 @@
 
 typedef enum { RK_1F1B, RK_AFAB, RK_INTERLEAVED } rk_schedule;
 
+// SyncBatchNorm groups can be given member by member on up to this many data-parallel ranks.
+enum { RK_MAX_LISTED_RANKS = 1024, RK_BN_LISTED = -1 };
+
 typedef struct {
     int dp, pp, tp; // data-parallel, pipeline and tensor-parallel ranks
     int dev;        // devices a rank
 
-    // For each data-parallel index, the lowest index in its SyncBatchNorm group. Zeroed, all are
-    // in one group.
-    uint16_t bn_leader[RK_MAX_RANKS];
+    // The size of consecutive SyncBatchNorm groups, of which the last may be smaller; 0 for one
+    // group; or RK_BN_LISTED. Read them through rk_bn_leader.
+    int bn;
+    uint16_t listed_leaders[RK_MAX_LISTED_RANKS];
 
     int accum;       // microbatches a step
     bool auto_accum; // start from `accum`, and use more after running out of memory
@@ -32,8 +36,11 @@ int rk_world_size(const rk_topology *topology);
 
 int rk_dp_index(const rk_topology *topology, int rank);
 
-// Consecutive SyncBatchNorm groups of this size; the last may be smaller.
-void rk_set_bn_size(rk_topology *topology, int size);
+// The lowest data-parallel index in the SyncBatchNorm group that holds this one.
+int rk_bn_leader(const rk_topology *topology, int dp_index);
+
+// Makes the groups listed ones, and moves an index to the group of `leader`.
+void rk_set_bn_leader(rk_topology *topology, int dp_index, int leader);
 
 // The size of the SyncBatchNorm group that holds a data-parallel index.
 int rk_bn_size(const rk_topology *topology, int dp_index);

@@ -5,7 +5,7 @@
 
 static bool shares_statistics(const rk_topology *topology) {
     for (int index = 0; index < topology->dp; index++)
-        if (topology->bn_leader[index] != index)
+        if (rk_bn_leader(topology, index) != index)
             return true;
     return false;
 }

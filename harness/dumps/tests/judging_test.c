@@ -155,7 +155,7 @@ static void dtypes_statuses_and_numbers_are_heeded(void **state) {
 
 static void a_world_may_be_larger_than_a_finding(void **state) {
     (void)state;
-    const char *ranks[3 * RK_MAX_RANKS];
+    const char *ranks[3 * RK_MAX_FINDING_RANKS];
     for (int rank = 0; rank < RK_LENGTH(ranks); rank++)
         ranks[rank] = rank == 3000 ? "started 0 1 [] [] nccl:all_reduce_barrier" : OPEN(0, 1);
     rk_diagnosis diagnosis;

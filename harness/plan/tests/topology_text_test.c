@@ -55,7 +55,8 @@ static rk_topology random_topology(rk_rng *rng, int dp) {
     topology.eager = random_size(rng);
     for (int index = 0; index < dp; index++) {
         int companion = rk_rng_below(rng, index + 1);
-        topology.bn_leader[index] = companion == index ? index : topology.bn_leader[companion];
+        rk_set_bn_leader(&topology, index,
+                         companion == index ? index : rk_bn_leader(&topology, companion));
     }
     return topology;
 }
@@ -64,12 +65,13 @@ static void any_topology_survives_being_printed_and_read(void **state) {
     (void)state;
     rk_rng rng = rk_rng_for(0, "topologies");
     for (int round = 0; round < 2000; round++) {
-        rk_topology a = random_topology(&rng, round < 3 ? RK_MAX_RANKS : 1 + round % 8);
+        rk_topology a = random_topology(&rng, round < 3 ? RK_MAX_LISTED_RANKS : 1 + round % 8);
         rk_topology b = parse(rk_format_topology(&a).text);
         assert_true(a.dp == b.dp && a.pp == b.pp && a.dev == b.dev && a.accum == b.accum);
         assert_true(a.auto_accum == b.auto_accum && a.schedule == b.schedule);
         assert_true(a.batch == b.batch && a.mem == b.mem && a.eager == b.eager);
-        assert_memory_equal(a.bn_leader, b.bn_leader, sizeof a.bn_leader);
+        for (int index = 0; index < a.dp; index++)
+            assert_int_equal(rk_bn_leader(&a, index), rk_bn_leader(&b, index));
     }
 }
 
@@ -90,12 +92,13 @@ static void each_error_quotes_the_text_and_gives_the_cause(void **state) {
         {"dp=2,", "key=value"},
         {"ranks=2", "'ranks' is no key"},
         {"dp=2,dp=2", "dp is given twice"},
-        {"dp=1024,pp=1024,tp=1024", "is 1073741824 ranks"},
-        {"dp=0", "dp must be a whole number from 1 to 1024, not '0'"},
+        {"dp=16384,pp=16384,tp=16384", "is 4398046511104 ranks"},
+        {"dp=0", "dp must be a whole number from 1 to 16384, not '0'"},
+        {"dp=2000,bn=0+1/2", "bn can list the members of at most 1024 data-parallel ranks"},
         {"dp=1 2", "not '1 2'"},
         {"dp=4294967298", "dp must be"},
         {"pp=-1", "pp must be"},
-        {"dp=64,pp=32", "2048 ranks"},
+        {"dp=1024,pp=32", "32768 ranks"},
         {"dev=65", "dev must be"},
         {"accum=many", "accum must be auto or"},
         {"batch=1.5", "batch must be"},
@@ -117,7 +120,7 @@ static void each_error_quotes_the_text_and_gives_the_cause(void **state) {
 
 static void sharding_and_precision_have_their_ranges(void **state) {
     (void)state;
-    assert_refused("dp=64,tp=64", RK_INVALID, "4096 ranks");
+    assert_refused("dp=512,tp=64", RK_INVALID, "32768 ranks");
     assert_refused("sp=2", RK_INVALID, "sp must be 0 or 1");
     assert_refused("dp=2,zero=4", RK_INVALID, "zero must be 0, 1, 2 or 3");
     assert_refused("dtype=f64", RK_INVALID, "dtype must be f32, bf16 or f16");

@@ -36,7 +36,7 @@ typedef struct {
 typedef struct {
     rk_mpi *mpi;
     RK_ARRAY(rk_envelope) inbox, outbox;
-    int sent_to[RK_MAX_RANKS];
+    int sent_to[RK_MAX_PROCESSES];
     int received;
 } rk_mailbox;
 

@@ -201,7 +201,7 @@ static void report_set_up(void *self, bool begins) {
 
 static rk_status run(rk_mpi *mpi, const rk_job *job, const rk_carrier *carrier,
                      rk_overseer overseer, rk_error *error) {
-    int members[RK_MAX_RANKS];
+    int members[RK_MAX_PROCESSES];
     for (int i = 0; i < job->world_size; i++)
         members[i] = i;
     // The sizes stand in for ids here: those of groups are hashes.

@@ -1,5 +1,9 @@
+// A fortified longjmp refuses to change stacks.
+#undef _FORTIFY_SOURCE
+
 #include "runtime/comm/sim/fiber.h"
 
+#include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -17,7 +21,7 @@ __sanitizer_finish_switch_fiber(void *fake_stack, const void **old_bottom, size_
 enum { STACK_BYTES = 1 << 20, GUARD_BYTES = 1 << 16 };
 
 typedef struct {
-    ucontext_t registers;
+    jmp_buf registers;
     const void *stack;
     size_t stack_size;
 } fiber_side;
@@ -27,7 +31,7 @@ struct rk_fiber {
     void (*function)(void *argument);
     void *argument;
     char *mapping;
-    bool returned;
+    bool started, returned;
 };
 
 static void arrive(void *fake_stack, fiber_side *from) {
@@ -35,18 +39,18 @@ static void arrive(void *fake_stack, fiber_side *from) {
         __sanitizer_finish_switch_fiber(fake_stack, &from->stack, &from->stack_size);
 }
 
-// Not swapcontext, which AddressSanitizer intercepts in order to warn of it. Uninstrumented,
-// or its variables could lie on the sanitizer's own stack for the fiber, which goes when that ends.
+// Only a fiber's start, at `entry`, goes through setcontext, which costs a system call.
+// Uninstrumented, or its variables could lie on the sanitizer's own stack for the fiber, which goes
+// when that ends.
 __attribute__((no_sanitize("address"))) static void cross(fiber_side *from, fiber_side *to,
-                                                          bool for_good) {
+                                                          const ucontext_t *entry, bool for_good) {
     void *fake_stack = NULL;
-    volatile bool back = false;
     if (__sanitizer_start_switch_fiber)
         __sanitizer_start_switch_fiber(for_good ? NULL : &fake_stack, to->stack, to->stack_size);
-    getcontext(&from->registers);
-    if (!back) {
-        back = true;
-        setcontext(&to->registers);
+    if (_setjmp(from->registers) == 0) {
+        if (entry)
+            setcontext(entry);
+        _longjmp(to->registers, 1);
     }
     arrive(fake_stack, to);
 }
@@ -58,18 +62,20 @@ static void start(int first_half, int second_half) {
     arrive(NULL, &fiber->outside);
     fiber->function(fiber->argument);
     fiber->returned = true;
-    cross(&fiber->inside, &fiber->outside, true);
+    cross(&fiber->inside, &fiber->outside, NULL, true);
 }
 
-static void prepare(rk_fiber *fiber) {
-    ucontext_t *registers = &fiber->inside.registers;
-    getcontext(registers);
-    registers->uc_stack =
+static void enter(rk_fiber *fiber) {
+    ucontext_t entry;
+    getcontext(&entry);
+    entry.uc_stack =
         (stack_t){.ss_sp = fiber->mapping + GUARD_BYTES, .ss_size = fiber->inside.stack_size};
-    fiber->inside.stack = registers->uc_stack.ss_sp;
+    entry.uc_link = NULL;
     int halves[2] = {0};
     memcpy(halves, &fiber, sizeof(rk_fiber *));
-    makecontext(registers, (void (*)(void))start, 2, halves[0], halves[1]);
+    makecontext(&entry, (void (*)(void))start, 2, halves[0], halves[1]);
+    fiber->started = true;
+    cross(&fiber->outside, &fiber->inside, &entry, false);
 }
 
 rk_fiber *rk_fiber_new(void (*function)(void *argument), void *argument, size_t extra_stack) {
@@ -85,7 +91,7 @@ rk_fiber *rk_fiber_new(void (*function)(void *argument), void *argument, size_t 
         rk_fiber_free(fiber);
         return NULL;
     }
-    prepare(fiber);
+    fiber->inside.stack = fiber->mapping + GUARD_BYTES;
     return fiber;
 }
 
@@ -96,10 +102,13 @@ void rk_fiber_free(rk_fiber *fiber) {
 }
 
 bool rk_fiber_resume(rk_fiber *fiber) {
-    cross(&fiber->outside, &fiber->inside, false);
+    if (fiber->started)
+        cross(&fiber->outside, &fiber->inside, NULL, false);
+    else
+        enter(fiber);
     return !fiber->returned;
 }
 
 void rk_fiber_pause(rk_fiber *fiber) {
-    cross(&fiber->inside, &fiber->outside, false);
+    cross(&fiber->inside, &fiber->outside, NULL, false);
 }

@@ -10,9 +10,10 @@ rk_status rk_network_open(rk_network *network, int world_size, int64_t eager, rk
         .eager = eager,
         .endpoints = calloc(world_size, sizeof(rk_endpoint)),
         .stirred = calloc(world_size, sizeof(int)),
+        .meeting = calloc(world_size, sizeof(const rk_request *)),
         .scratch = {.heap = &network->heap, .index = RK_HOST_INDEX},
     };
-    if (!network->endpoints || !network->stirred)
+    if (!network->endpoints || !network->stirred || !network->meeting)
         return rk_error_no_memory(error);
     return rk_cpu_driver().open(&network->scratch, 0, NULL);
 }
@@ -30,6 +31,7 @@ void rk_network_close(rk_network *network) {
             discard_letter(&network->endpoints[rank].letters);
     free(network->endpoints);
     free(network->stirred);
+    free(network->meeting);
     rk_heap_close(&network->heap);
 }
 
@@ -56,6 +58,8 @@ static void complete(rk_network *network, int rank, rk_transfer *transfer) {
     if (network->error.status != RK_OK)
         return;
     rk_transfer_complete(network->endpoints[rank].comm, transfer);
+    network->endpoints[rank].arrived = 0;
+    network->wake(network->self, rank);
     stir(network, rank);
 }
 
@@ -85,16 +89,29 @@ static rk_transfer *partner_on(const rk_network *network, int rank, const rk_tra
     return NULL;
 }
 
+// A member that has come stays, unless it leaves the job. So each arrival goes on with the roll
+// call from where the last one stopped.
+static bool have_all_come(rk_network *network, const rk_transfer *transfer) {
+    const rk_group *group = transfer->request.group;
+    if (!partner_on(network, group->members[0], transfer))
+        return false;
+    int *arrived = &network->endpoints[group->members[0]].arrived;
+    while (*arrived < group->size && partner_on(network, group->members[*arrived], transfer))
+        ++*arrived;
+    return *arrived == group->size;
+}
+
 static void try_collective(rk_network *network, const rk_transfer *transfer) {
     const rk_group *group = transfer->request.group;
-    const rk_request *requests[RK_MAX_RANKS];
+    if (!have_all_come(network, transfer))
+        return;
     for (int i = 0; i < group->size; i++) {
-        const rk_transfer *partner = partner_on(network, group->members[i], transfer);
-        if (!partner)
+        const rk_work *work = current_work(network, group->members[i]);
+        if (!work)
             return;
-        requests[i] = &partner->request;
+        network->meeting[i] = &work->transfers[0].request;
     }
-    rk_network_run_collective(network, requests, group->size);
+    rk_network_run_collective(network, network->meeting, group->size);
     for (int i = 0; i < group->size; i++)
         complete(network, group->members[i],
                  &current_work(network, group->members[i])->transfers[0]);

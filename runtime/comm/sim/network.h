@@ -17,6 +17,7 @@ typedef struct {
     rk_comm *comm; // NULL until the rank first posts, and after it has left
     rk_letter *letters;
     bool stirred; // whether it is on the list of queues to look at again
+    int arrived; // if it leads the collective at its queue's head: the first members, who have come
 } rk_endpoint;
 
 typedef struct {
@@ -25,12 +26,16 @@ typedef struct {
     rk_endpoint *endpoints; // [world_size]
     int *stirred;           // [world_size]
     int stirred_count;
+    const rk_request **meeting; // [world_size]: the members' sides of one collective
+    // Told of each rank that has had a transfer end.
+    void (*wake)(void *self, int rank);
+    void *self;
     rk_heap heap;      // its own and the ranks'
     rk_device scratch; // for letters and partial sums, which count toward no rank's budget
     rk_error error;    // a device's failure, after which nothing moves
 } rk_network;
 
-// Close the network whether or not this succeeds.
+// Close the network whether or not this succeeds. The caller then sets `wake`.
 rk_status rk_network_open(rk_network *network, int world_size, int64_t eager, rk_error *error);
 void rk_network_close(rk_network *network);
 

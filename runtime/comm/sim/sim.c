@@ -12,9 +12,8 @@
 typedef struct {
     struct simulation *simulation;
     int rank;
-    rk_fiber *fiber;
+    rk_fiber *fiber;        // NULL for a job's only rank, which has nobody to take turns with
     const rk_work *awaited; // NULL while it can run
-    bool ended;
     rk_error error;
 } simulated_rank;
 
@@ -24,27 +23,52 @@ typedef struct simulation {
     const rk_job *job;
     rk_network network;
     simulated_rank *ranks; // [world_size]
-    int lag;               // the network sits out this many turns in MOST_LAG
-    bool stopped;          // nothing can move, so every wait fails and the ranks unwind
+    int *ready;            // [world_size]: the ranks that can move, but for the one that does
+    int ready_count;
+    rk_commons commons;
+    rk_rng rng;
+    int lag;      // the network sits out this many turns in MOST_LAG
+    bool stopped; // nothing can move, so every wait fails and the ranks unwind
 } simulation;
+
+static bool lags_now(simulation *sim) {
+    return rk_rng_below(&sim->rng, MOST_LAG) < sim->lag;
+}
+
+// Others may move now; and if `awaited` is given, until that has ended or nothing can.
+static void give_way(simulated_rank *rank, const rk_work *awaited) {
+    if (rank->fiber) {
+        rank->awaited = awaited;
+        rk_fiber_pause(rank->fiber);
+    } else if (awaited || !lags_now(rank->simulation)) {
+        rk_network_progress(&rank->simulation->network);
+    }
+}
+
+static void wake(void *self, int index) {
+    simulation *sim = self;
+    simulated_rank *rank = &sim->ranks[index];
+    if (rank->awaited && (rank->awaited->unfinished == 0 || sim->stopped)) {
+        rank->awaited = NULL;
+        sim->ready[sim->ready_count++] = index;
+    }
+}
 
 static void progress(void *self, rk_comm *comm) {
     simulated_rank *rank = self;
     if (rank->simulation->stopped)
         return;
     rk_network_notice(&rank->simulation->network, comm);
-    rk_fiber_pause(rank->fiber);
+    if (!comm->waits_next)
+        give_way(rank, NULL);
 }
 
 static rk_status wait_for(void *self, rk_comm *comm, const rk_work *work, rk_error *error) {
     (void)comm;
     simulated_rank *rank = self;
     const rk_network *network = &rank->simulation->network;
-    if (work->unfinished > 0 && !rank->simulation->stopped) {
-        rank->awaited = work;
-        rk_fiber_pause(rank->fiber);
-        rank->awaited = NULL;
-    }
+    if (work->unfinished > 0 && !rank->simulation->stopped)
+        give_way(rank, work);
     if (work->unfinished == 0)
         return RK_OK;
     if (network->error.status != RK_OK)
@@ -60,42 +84,35 @@ static void leave(void *self, rk_comm *comm) {
 
 static void live(void *self) {
     simulated_rank *rank = self;
-    rk_transport transport = {.self = rank, .progress = progress, .wait = wait_for, .leave = leave};
+    rk_transport transport = {.self = rank,
+                              .progress = progress,
+                              .wait = wait_for,
+                              .leave = leave,
+                              .commons = &rank->simulation->commons};
     rk_run_rank(rank->simulation->job, rank->rank, transport, &rank->simulation->network.heap,
                 &rank->error);
 }
 
-static bool can_move(const simulated_rank *rank) {
-    return !rank->ended &&
-           (!rank->awaited || rank->awaited->unfinished == 0 || rank->simulation->stopped);
+// Takes any rank that can move off the list; NULL if there is none.
+static simulated_rank *choose_next(simulation *sim) {
+    if (!lags_now(sim) || sim->ready_count == 0)
+        rk_network_progress(&sim->network);
+    if (sim->ready_count == 0)
+        return NULL;
+    int *chosen = &sim->ready[rk_rng_below(&sim->rng, sim->ready_count)];
+    simulated_rank *next = &sim->ranks[*chosen];
+    *chosen = sim->ready[--sim->ready_count];
+    return next;
 }
 
-// The first rank that can move, from a random place on; NULL if there is none.
-static simulated_rank *any_that_can_move(simulation *sim, rk_rng *rng) {
-    int size = sim->job->world_size;
-    int first = rk_rng_below(rng, size);
-    for (int i = 0; i < size; i++)
-        if (can_move(&sim->ranks[(first + i) % size]))
-            return &sim->ranks[(first + i) % size];
-    return NULL;
-}
-
-static simulated_rank *choose_next(simulation *sim, rk_rng *rng) {
-    simulated_rank *next =
-        rk_rng_below(rng, MOST_LAG) < sim->lag ? any_that_can_move(sim, rng) : NULL;
-    if (next)
-        return next;
-    rk_network_progress(&sim->network);
-    return any_that_can_move(sim, rng);
-}
-
-static void run_while_possible(simulation *sim, rk_rng *rng) {
+static void run_while_possible(simulation *sim) {
     const rk_recorder *recorder = &sim->job->recorder;
-    for (simulated_rank *rank; (rank = choose_next(sim, rng));) {
+    for (simulated_rank *rank; (rank = choose_next(sim));) {
         if (recorder->record)
             recorder->record(recorder->self,
                              &(rk_event){.kind = RK_EVENT_RUNNING, .rank = rank->rank});
-        rank->ended = !rk_fiber_resume(rank->fiber);
+        if (rk_fiber_resume(rank->fiber) && !rank->awaited)
+            sim->ready[sim->ready_count++] = rank->rank;
     }
 }
 
@@ -113,6 +130,15 @@ static rk_status first_cause(const simulation *sim, rk_error *error) {
 }
 
 static rk_status run(simulation *sim, rk_error *error) {
+    sim->network.wake = wake;
+    sim->network.self = sim;
+    sim->rng = rk_rng_for(sim->job->seed, "schedule");
+    sim->lag = rk_rng_below(&sim->rng, MOST_LAG + 1);
+    if (sim->job->world_size == 1 && sim->job->driver.stack_bytes == 0) {
+        sim->ranks[0].simulation = sim;
+        live(&sim->ranks[0]);
+        return first_cause(sim, error);
+    }
     for (int i = 0; i < sim->job->world_size; i++) {
         simulated_rank *rank = &sim->ranks[i];
         *rank = (simulated_rank){.simulation = sim,
@@ -120,12 +146,13 @@ static rk_status run(simulation *sim, rk_error *error) {
                                  .fiber = rk_fiber_new(live, rank, sim->job->driver.stack_bytes)};
         if (!rank->fiber)
             return rk_error_no_memory(error);
+        sim->ready[sim->ready_count++] = i;
     }
-    rk_rng rng = rk_rng_for(sim->job->seed, "schedule");
-    sim->lag = rk_rng_below(&rng, MOST_LAG + 1);
-    run_while_possible(sim, &rng);
+    run_while_possible(sim);
     sim->stopped = true;
-    run_while_possible(sim, &rng);
+    for (int i = 0; i < sim->job->world_size; i++)
+        wake(sim, i);
+    run_while_possible(sim);
     return first_cause(sim, error);
 }
 
@@ -135,13 +162,17 @@ rk_status rk_sim_run(const rk_job *job, rk_error *error) {
         job->devices > RK_MAX_DEVICES)
         return rk_error_set(error, RK_INVALID, "a job has 1 to %d ranks, each with 1 to %d devices",
                             RK_MAX_RANKS, RK_MAX_DEVICES);
-    simulation sim = {.job = job, .ranks = calloc(job->world_size, sizeof(simulated_rank))};
-    if (!sim.ranks)
-        return rk_error_no_memory(error);
-    if (rk_network_open(&sim.network, job->world_size, job->eager, error) == RK_OK)
+    simulation sim = {.job = job,
+                      .ranks = calloc(job->world_size, sizeof(simulated_rank)),
+                      .ready = calloc(job->world_size, sizeof(int))};
+    if (!sim.ranks || !sim.ready)
+        rk_error_no_memory(error);
+    else if (rk_network_open(&sim.network, job->world_size, job->eager, error) == RK_OK)
         run(&sim, error);
     rk_network_close(&sim.network);
-    for (int i = 0; i < job->world_size; i++)
+    rk_commons_close(&sim.commons);
+    free(sim.ready);
+    for (int i = 0; sim.ranks && i < job->world_size; i++)
         rk_fiber_free(sim.ranks[i].fiber);
     free(sim.ranks);
     return error->status;

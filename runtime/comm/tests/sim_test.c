@@ -31,10 +31,10 @@ typedef struct {
 static void record(void *self, const rk_event *event) {
     journal *seen = self;
     rk_text_append(seen->order, sizeof seen->order, "%d%c", event->rank, 'a' + event->kind);
-    if (event->rank != 0)
-        return;
     if (event->kind == RK_EVENT_GROUP)
         seen->last_group = *(const rk_group_event *)event->body;
+    if (event->rank != 0)
+        return;
     if (event->kind == RK_EVENT_POSTED && seen->count < MAX_ENTRIES)
         seen->entries[seen->count++] = *(const rk_ledger_entry *)event->body;
     if (event->kind == RK_EVENT_COMPLETED && *(const int *)event->body < seen->count)
@@ -165,6 +165,25 @@ static void a_job_reports_the_cause_and_not_its_echoes(void **state) {
     assert_int_equal(error.status, RK_INVALID);
 }
 
+static void name_a_group_both_ways(rk_context *ctx, void *user) {
+    const int **first_seen = user;
+    int first = ctx->rank % 2;
+    rk_group *group = rk_strided_group(ctx, "some", first, 2, 3);
+    expect_true(ctx, group == rk_group_of(ctx, "some", (int[]){first, first + 2, first + 4}, 3));
+    expect_true(ctx, group->members[group->index] == ctx->rank);
+    expect_true(ctx, group != rk_group_of(ctx, "some", (int[]){first, first + 4, first + 2}, 3));
+    first_seen[first] = first_seen[first] ? first_seen[first] : group->members;
+    expect_true(ctx, first_seen[first] == group->members);
+    rk_strided_group(ctx, "too long", first, 2, 4);
+    expect_failure(ctx, RK_INVALID, "lacks 4 ranks");
+}
+
+static void a_groups_ranks_share_one_list_of_members(void **state) {
+    (void)state;
+    const int *first_seen[2] = {0};
+    rk_test_passes((rk_job){.main = name_a_group_both_ways, .user = first_seen, .world_size = 6});
+}
+
 static void leak_a_tensor(rk_context *ctx, void *user) {
     (void)user;
     rk_retain(rk_empty(ctx, ctx->device, RK_F32, RK_SHAPE(3)));
@@ -183,6 +202,7 @@ int main(void) {
         cmocka_unit_test(the_seed_decides_when_data_moves),
         cmocka_unit_test(the_seed_does_not_change_a_sum),
         cmocka_unit_test(a_job_reports_the_cause_and_not_its_echoes),
+        cmocka_unit_test(a_groups_ranks_share_one_list_of_members),
         cmocka_unit_test(memory_that_outlives_a_rank_is_reported),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -12,17 +12,22 @@ static bool uses(const rk_module *module, const rk_slot *parameter) {
 
 static rk_group *holders_of(rk_context *ctx, const rk_graph *graph, const rk_slot *parameter) {
     const rk_group *stages = graph->pipeline->group;
-    bool holds[RK_MAX_RANKS] = {false};
+    rk_scope scope = rk_scope_open(ctx);
+    bool *holds = RK_NEW(ctx, bool, stages->size);
+    int *members = RK_NEW(ctx, int, stages->size);
+    if (rk_failed(ctx))
+        return NULL;
     RK_EACH(block, graph->blocks)
         if (block->module && block->owner >= 0 && block->owner < stages->size &&
             uses(block->module, parameter))
             holds[block->owner] = true;
-    int members[RK_MAX_RANKS];
     int size = 0;
     for (int index = 0; index < stages->size; index++)
         if (holds[index])
             members[size++] = stages->members[index];
-    return size > 1 ? rk_group_of(ctx, "tied", members, size) : NULL;
+    rk_group *holders = size > 1 ? rk_group_of(ctx, "tied", members, size) : NULL;
+    rk_scope_close(ctx, scope);
+    return holders;
 }
 
 rk_ties rk_find_ties(rk_context *ctx, const rk_graph *graph) {

@@ -83,7 +83,7 @@ static hungry_run *start(rk_context *ctx, int accum, hunger when, const rk_retry
         return NULL;
     run->topology = rk_test_topology(
         (rk_topology){.dp = ctx->world->size, .accum = accum, .auto_accum = accum == AUTO});
-    rk_set_bn_size(&run->topology, 1);
+    run->topology.bn = 1;
     run->generator = rk_rng_for(ctx->rank, "dropout");
     dropout->generator = &run->generator;
 

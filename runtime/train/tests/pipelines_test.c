@@ -287,8 +287,9 @@ static rk_topology random_topology(rk_rng *rng) {
     topology.batch = 1 + rk_rng_below(rng, 2 * topology.dp * topology.accum);
     topology.eager = one_in(rng, 8) ? 100 : 0;
     for (int index = 1; index < topology.dp; index++)
-        topology.bn_leader[index] =
-            one_in(rng, 4) ? index : topology.bn_leader[rk_rng_below(rng, index)];
+        rk_set_bn_leader(&topology, index,
+                         one_in(rng, 4) ? index
+                                        : rk_bn_leader(&topology, rk_rng_below(rng, index)));
     return topology;
 }
 

@@ -19,7 +19,7 @@ static void matches_on_mixed_topologies(rk_test_trial trial) {
     for (int i = 0; i < RK_LENGTH(mixed); i++) {
         trial.topology = mixed[i];
         trial.seed = i;
-        rk_set_bn_size(&trial.topology, 1);
+        trial.topology.bn = 1;
         rk_test_matches(trial);
     }
 }
@@ -89,7 +89,8 @@ static void sync_batchnorm_shares_each_microbatch_under_a_pipeline(void **state)
             .user = "synchronized",
         };
         rk_test_matches(trial);
-        trial.topology.bn_leader[1] = trial.topology.bn_leader[3] = 1;
+        rk_set_bn_leader(&trial.topology, 1, 1);
+        rk_set_bn_leader(&trial.topology, 3, 1);
         rk_test_matches(trial);
     }
 }

@@ -79,7 +79,7 @@ static rk_batch rows_sharing_statistics(rk_context *ctx, const rk_topology *topo
     int members = 0;
     int64_t first_row = 0;
     for (int index = leader; index < topology->dp; index++) {
-        if (topology->bn_leader[index] != leader)
+        if (rk_bn_leader(topology, index) != leader)
             continue;
         rk_range shard = rk_cut((rk_range){.count = topology->batch}, topology->dp, index);
         rk_range rows = rk_cut(rk_cut(shard, topology->accum, microbatch), topology->dev, device);
@@ -103,7 +103,7 @@ static double plain_passes(rk_context *ctx, const rk_test_trial *trial, const rk
     rk_tensor *first_replicas[MOST_SLOTS] = {0};
     for (int place = 0; place < topology->dp * topology->dev; place++) {
         int leader = place / topology->dev;
-        for (int i = 0; topology->bn_leader[leader] == leader && i < topology->accum; i++)
+        for (int i = 0; rk_bn_leader(topology, leader) == leader && i < topology->accum; i++)
             loss += plain_pass(
                 ctx, trial, recipe,
                 rows_sharing_statistics(ctx, topology, batch, leader, i, place % topology->dev),

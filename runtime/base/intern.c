@@ -1,4 +1,4 @@
-#include "harness/check/intern.h"
+#include "runtime/base/intern.h"
 
 #include <limits.h>
 #include <stdbool.h>
