@@ -2,7 +2,20 @@
 
 #include <string.h>
 
+#include "runtime/tensor/access.h"
 #include "runtime/tensor/autograd.h"
+
+// Where they lie, or else a copy in the current scope.
+static const void *values_of(rk_context *ctx, const rk_tensor *x) {
+    rk_view view = rk_view_of(x);
+    const void *in_place =
+        rk_count(x) > 0 && rk_use(ctx, RK_READS, x) ? rk_view_in_host_memory(&view) : NULL;
+    if (in_place)
+        return in_place;
+    char *copy = RK_NEW(ctx, char, rk_bytes(x));
+    rk_read(ctx, x, copy);
+    return copy;
+}
 
 static rk_status publish(rk_context *ctx, const char *name, const rk_tensor *x, int64_t first_row) {
     rk_tensor_event event = {.absent = !x, .first_row = first_row};
@@ -12,11 +25,11 @@ static rk_status publish(rk_context *ctx, const char *name, const rk_tensor *x, 
         return rk_status_of(ctx);
     rk_text_copy(event.name, sizeof event.name, name);
     rk_scope scope = rk_scope_open(ctx);
-    char *values = RK_NEW(ctx, char, rk_bytes(x));
+    const void *values = NULL;
     if (x) {
         event.dtype = x->dtype;
         event.shape = x->shape;
-        rk_read(ctx, x, values);
+        values = values_of(ctx, x);
     }
     if (!rk_failed(ctx))
         rk_emit(ctx, (rk_event){.kind = RK_EVENT_TENSOR,
