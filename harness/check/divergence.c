@@ -70,17 +70,16 @@ static bool claim(rk_finding *finding, rk_finding_kind kind, const rk_observatio
 static void compare_copies(const rk_observation *original, const rk_observation *copy,
                            rk_finding *finding) {
     bool one_form = have_one_form(original->about, copy->about);
-    rk_distance distance = one_form && !copy->about->absent ? rk_distance_between(copy, original, 0)
-                                                            : (rk_distance){0};
-    if ((one_form && distance.size == 0) || !claim(finding, RK_REPLICA_DIVERGENCE, copy))
+    double distance = one_form && !copy->about->absent ? rk_distance_between(copy, original, 0) : 0;
+    if ((one_form && distance == 0) || !claim(finding, RK_REPLICA_DIVERGENCE, copy))
         return;
     rk_finding_add_rank(finding, original->rank);
     rk_finding_add_rank(finding, copy->rank);
-    finding->error = distance.size;
+    finding->error = distance;
     if (one_form)
         rk_finding_say(finding,
                        "differs by %.2g between rank %d and rank %d, whose copies must be equal",
-                       distance.size, original->rank, copy->rank);
+                       distance, original->rank, copy->rank);
     else
         rk_finding_say(finding, "is %s on rank %d, but %s on rank %d",
                        form_of(original->about).text, original->rank, form_of(copy->about).text,
@@ -139,19 +138,19 @@ static void compare_with_reference(const rk_observation *seen, const rk_observat
         tolerance.limit += tolerance.largest * rk_dtype_epsilon(seen->about->dtype);
     int64_t first_row = seen->about->first_row == RK_WHOLE_TENSOR ? 0 : seen->about->first_row;
     int64_t first = first_row * rk_shape_count(rk_shape_of_row(seen->about->shape));
-    rk_distance distance = rk_distance_between(seen, wanted, first);
-    if (distance.size > 0)
-        result->worst_ratio = fmax(result->worst_ratio, distance.size / tolerance.limit);
-    if (distance.size <= tolerance.limit || !claim(finding, RK_REFERENCE_DIVERGENCE, seen))
+    double distance = rk_distance_between(seen, wanted, first);
+    if (distance > 0)
+        result->worst_ratio = fmax(result->worst_ratio, distance / tolerance.limit);
+    if (distance <= tolerance.limit || !claim(finding, RK_REFERENCE_DIVERGENCE, seen))
         return;
     rk_finding_add_rank(finding, seen->rank);
-    finding->error = distance.size;
+    finding->error = distance;
     finding->tolerance = tolerance.limit;
-    rk_finding_say(finding,
-                   "on rank %d has %.7g at element %" PRId64 ", where the reference has %.7g",
-                   seen->rank, rk_dtype_load(seen->about->dtype, seen->values, distance.element),
-                   first + distance.element,
-                   rk_dtype_load(wanted->about->dtype, wanted->values, first + distance.element));
+    int64_t element = rk_farthest_element(seen, wanted, first);
+    rk_finding_say(
+        finding, "on rank %d has %.7g at element %" PRId64 ", where the reference has %.7g",
+        seen->rank, rk_dtype_load(seen->about->dtype, seen->values, element), first + element,
+        rk_dtype_load(wanted->about->dtype, wanted->values, first + element));
 }
 
 static bool covers(observation_run run, const rk_tensor_event *whole) {

@@ -7,6 +7,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "runtime/device/cpu/vector.h"
+
 // Eight runs are a small sample of the drift. For a single number, four independent draws all fall
 // below a sixteenth of a correct run's error about once in a million.
 #define SAMPLING_MARGIN 16
@@ -23,15 +25,69 @@ static double element_of(const rk_observation *observation, int64_t index) {
     return rk_dtype_load(observation->about->dtype, observation->values, index);
 }
 
-rk_distance rk_distance_between(const rk_observation *a, const rk_observation *b, int64_t b_first) {
-    rk_distance largest = {0};
+static double difference(double x, double y) {
+    double size = x == y || (isnan(x) && isnan(y)) ? 0 : fabs(x - y);
+    return isnan(size) ? INFINITY : size;
+}
+
+int64_t rk_farthest_element(const rk_observation *a, const rk_observation *b, int64_t b_first) {
+    int64_t farthest = 0;
+    double largest = 0;
     for (int64_t i = 0, count = rk_shape_count(a->about->shape); i < count; i++) {
-        double x = element_of(a, i);
-        double y = element_of(b, b_first + i);
-        double size = x == y || (isnan(x) && isnan(y)) ? 0 : fabs(x - y);
-        if (!(size <= largest.size))
-            largest = (rk_distance){isnan(size) ? INFINITY : size, i};
+        double size = difference(element_of(a, i), element_of(b, b_first + i));
+        if (size > largest) {
+            largest = size;
+            farthest = i;
+        }
     }
+    return farthest;
+}
+
+// The bits of magnitudes are ordered as their values are, with those that are not finite last. So
+// a maximum of integers loses no NaN, and the compiler can take it over several lanes at once.
+static int32_t larger_magnitude(int32_t bits, float value) {
+    int32_t own;
+    memcpy(&own, &value, sizeof own);
+    own &= INT32_MAX;
+    return own > bits ? own : bits;
+}
+
+// The largest magnitude of `a - weight * b`. It is not finite if any element is not.
+RK_VECTORIZED static float largest_of_f32(const float *a, const float *b, float weight,
+                                          int64_t count) {
+    enum { LANES = 32 };
+    int32_t bits = 0;
+    for (; count >= LANES; count -= LANES, a += LANES, b += LANES)
+        for (int i = 0; i < LANES; i++)
+            bits = larger_magnitude(bits, a[i] - weight * b[i]);
+    for (int i = 0; i < count; i++)
+        bits = larger_magnitude(bits, a[i] - weight * b[i]);
+    float largest;
+    memcpy(&largest, &bits, sizeof largest);
+    return largest;
+}
+
+double rk_distance_between(const rk_observation *a, const rk_observation *b, int64_t b_first) {
+    int64_t count = rk_shape_count(a->about->shape);
+    if (count == 0)
+        return 0;
+    if (a->about->dtype == RK_F32 && b->about->dtype == RK_F32) {
+        float size = largest_of_f32(a->values, (const float *)b->values + b_first, 1, count);
+        if (isfinite(size))
+            return size;
+    }
+    int64_t farthest = rk_farthest_element(a, b, b_first);
+    return difference(element_of(a, farthest), element_of(b, b_first + farthest));
+}
+
+// Not finite if an element is not.
+static double largest_magnitude(const rk_observation *x) {
+    int64_t count = rk_shape_count(x->about->shape);
+    if (x->about->dtype == RK_F32)
+        return largest_of_f32(x->values, x->values, 0, count);
+    double largest = 0;
+    for (int64_t i = 0; i < count; i++)
+        largest = fmax(largest, difference(element_of(x, i), 0));
     return largest;
 }
 
@@ -52,10 +108,7 @@ rk_status rk_tolerance_of(const rk_evidence *evidence, int index, rk_tolerance *
     if (about->absent || !rk_dtype_is_floating(about->dtype))
         return RK_OK;
 
-    double largest = 0;
-    for (int64_t i = 0, count = rk_shape_count(about->shape); i < count; i++)
-        largest =
-            isnan(element_of(exact, i)) ? INFINITY : fmax(largest, fabs(element_of(exact, i)));
+    double largest = largest_magnitude(exact);
     double noise = 0;
     for (int run = 0; run < RK_NOISY_RUNS && evidence->noisy[run].world_size > 0; run++) {
         const rk_observation *twin = twin_in(&evidence->noisy[run], exact, index);
@@ -63,9 +116,9 @@ rk_status rk_tolerance_of(const rk_evidence *evidence, int index, rk_tolerance *
             return rk_error_set(error, RK_INVALID,
                                 "under rounding noise the reference has no %s in step %d",
                                 about->name, exact->step);
-        noise = fmax(noise, rk_distance_between(twin, exact, 0).size);
+        noise = fmax(noise, rk_distance_between(twin, exact, 0));
     }
-    if (isinf(noise) || isinf(largest))
+    if (isinf(noise) || !isfinite(largest))
         return rk_error_set(error, RK_INVALID, "the reference's %s is not finite in step %d",
                             about->name, exact->step);
     double margin = rk_dtype_is_half(evidence->dtype) ? HALF_SAMPLING_MARGIN : SAMPLING_MARGIN;

@@ -3,13 +3,12 @@
 
 #include "harness/check/check.h"
 
-typedef struct {
-    double size;     // the largest absolute difference; infinite if one side is not a number
-    int64_t element; // where, as an index into `a`
-} rk_distance;
+// The largest absolute difference between all of `a` and as many elements of `b`, from `b_first`
+// on. Infinite if one side is not a number.
+double rk_distance_between(const rk_observation *a, const rk_observation *b, int64_t b_first);
 
-// Between all of `a` and as many elements of `b`, from `b_first` on.
-rk_distance rk_distance_between(const rk_observation *a, const rk_observation *b, int64_t b_first);
+// Where that difference is, as an index into `a`.
+int64_t rk_farthest_element(const rk_observation *a, const rk_observation *b, int64_t b_first);
 
 typedef struct {
     double limit;

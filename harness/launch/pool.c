@@ -1,6 +1,7 @@
 #include "harness/launch/pool.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <math.h>
 #include <poll.h>
 #include <sched.h>
@@ -43,10 +44,19 @@ static rk_status system_error(rk_error *error, const char *doing) {
     return rk_error_set(error, RK_SYSTEM, "cannot %s: %s", doing, strerror(errno));
 }
 
+// The next task will want what this one frees, and would fault every page of it in again.
+static void keep_freed_memory(void) {
+#ifdef M_TRIM_THRESHOLD
+    mallopt(M_MMAP_THRESHOLD, 16 << 20);
+    mallopt(M_TRIM_THRESHOLD, 64 << 20);
+#endif
+}
+
 _Noreturn static void serve(const supervisor *boss, const worker *self, pid_t parent) {
     const rk_pool *pool = boss->pool;
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent) {
         dup2(STDERR_FILENO, STDOUT_FILENO); // what a case prints is not a result
+        keep_freed_memory();
         if (pool->enlist)
             pool->enlist(pool->user, boss->count, (int)(self - boss->workers));
         for (int64_t task = 0; recv(self->socket, &task, sizeof task, 0) == sizeof task;) {

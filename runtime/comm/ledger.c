@@ -53,14 +53,19 @@ static const char *reduction_of(const rk_signature *signature) {
     return ops[signature->op].reduces ? names[signature->reduction] : "";
 }
 
+// Our own names are the same pointer when they are the same.
+static bool differ(const char *a, const char *b) {
+    return a != b && strcmp(a, b) != 0;
+}
+
 const char *rk_signature_conflict(const rk_signature *a, const rk_signature *b) {
     bool collective = rk_is_collective(a->op);
-    if (collective && (strcmp(rk_signature_op(a), rk_signature_op(b)) != 0 ||
-                       strcmp(reduction_of(a), reduction_of(b)) != 0))
+    if (collective && (differ(rk_signature_op(a), rk_signature_op(b)) ||
+                       differ(reduction_of(a), reduction_of(b))))
         return "operation";
     if (a->roster.digest != b->roster.digest)
         return "members";
-    if (strcmp(rk_signature_dtype(a), rk_signature_dtype(b)) != 0)
+    if (differ(rk_signature_dtype(a), rk_signature_dtype(b)))
         return "dtype";
     if (rk_shape_count(a->shape) != rk_shape_count(b->shape) && !a->foreign.any_size &&
         !b->foreign.any_size)
