@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -161,7 +162,7 @@ class Bench:
         compare_growth("That cell on 8,192 ranks, and on 1,024", small, large, 12)
 
     def growth(self) -> None:
-        jobs = {
+        jobs: dict[str, Callable[[int], Command]] = {
             "Ranks: that cell on 1,000, and on 100": lambda n: self.sync_batchnorm(100 * n),
             "Steps: 10,000 of mlp at dp=4, and 1,000": lambda n: self.train(
                 MLP, "--topology", "dp=4", "--epochs", 250 * n
