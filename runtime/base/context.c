@@ -1,5 +1,6 @@
 #include "runtime/base/context.h"
 
+#include <limits.h>
 #include <string.h>
 
 rk_status rk_fail_at(rk_context *ctx, rk_location where, rk_status status, const char *format,
@@ -59,6 +60,23 @@ void *rk_allocate(rk_context *ctx, int64_t count, size_t size, void (*release)(v
 void *rk_duplicate(rk_context *ctx, const void *bytes, size_t size) {
     void *copy = rk_allocate(ctx, 1, size, NULL);
     return copy ? memcpy(copy, bytes, size) : NULL;
+}
+
+bool rk_make_room_on_heap(rk_context *ctx, void *address_of_items, int count, int *capacity,
+                          size_t item_size) {
+    if (count < *capacity)
+        return true;
+    void *grown = count < INT_MAX / 2 ? rk_heap_take(ctx->heap, (2 * count + 1) * item_size) : NULL;
+    if (!rk_allocated(ctx, grown))
+        return false;
+    void *items;
+    memcpy(&items, address_of_items, sizeof items);
+    if (count > 0)
+        memcpy(grown, items, count * item_size);
+    rk_heap_give(items);
+    memcpy(address_of_items, &grown, sizeof grown);
+    *capacity = 2 * count + 1;
+    return true;
 }
 
 void rk_emit(rk_context *ctx, rk_event event) {

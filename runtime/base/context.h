@@ -107,6 +107,14 @@ void *rk_allocated(rk_context *ctx, void *memory);
 // RK_PUSH that fails the context.
 #define RK_APPEND(ctx, array, ...) (RK_PUSH(array, __VA_ARGS__) || (rk_allocated(ctx, NULL), false))
 
+// The same for an array that each step makes anew. Its items are the heap's, for rk_heap_give.
+#define RK_APPEND_ON_HEAP(ctx, array, ...)                                                         \
+    (rk_make_room_on_heap(ctx, &(array)->items, (array)->count, &(array)->capacity,                \
+                          sizeof *(array)->items) &&                                               \
+     ((array)->items[(array)->count++] = (__VA_ARGS__), true))
+bool rk_make_room_on_heap(rk_context *ctx, void *address_of_items, int count, int *capacity,
+                          size_t item_size);
+
 // Events
 
 // Stamps the event with the rank and step, and gives it to the recorder.

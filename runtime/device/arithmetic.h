@@ -23,8 +23,9 @@ RK_ANYWHERE int64_t rk_round_to_i64(double value) {
 static inline bool rk_is_exact_in_i64(const rk_map_call *call) {
     rk_formula formula = call->formula;
     bool combines = formula == RK_ADD || formula == RK_MAXIMUM || formula == RK_MINIMUM;
-    return call->out.dtype == RK_I64 && call->in[0].dtype == RK_I64 &&
-           (formula == RK_COPY || (combines && call->in[1].dtype == RK_I64));
+    return call->out.dtype == RK_I64 &&
+           (formula == RK_COPY || (combines && call->in[1].dtype == RK_I64)) &&
+           call->in[0].dtype == RK_I64;
 }
 
 // ADD, which saturates, MAXIMUM or MINIMUM.

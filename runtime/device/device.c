@@ -85,12 +85,18 @@ void rk_memory_release(rk_memory *memory) {
     rk_heap_give(memory);
 }
 
+// Unrolled, so that the view is written once. Every operation makes several.
 rk_view rk_view_contiguous(rk_memory *memory, rk_dtype dtype, int64_t offset, rk_shape shape) {
-    rk_view view = {.memory = memory, .dtype = dtype, .offset = offset, .shape = shape};
+    rk_view view;
+    view.memory = memory;
+    view.dtype = dtype;
+    view.offset = offset;
+    view.shape = shape;
     int64_t stride = 1;
-    for (int axis = shape.axes - 1; axis >= 0; axis--) {
+#pragma GCC unroll 8
+    for (int axis = RK_MAX_AXES - 1; axis >= 0; axis--) {
         view.stride[axis] = stride;
-        stride *= shape.extent[axis];
+        stride *= axis < shape.axes ? shape.extent[axis] : 1;
     }
     return view;
 }

@@ -19,8 +19,9 @@ typedef struct {
     int64_t stride[RK_MAX_AXES];
 } rk_view;
 
-// out = formula(in[0], in[1], in[2]). The views have one shape and any dtypes. Where all are i64,
-// COPY, ADD, MAXIMUM and MINIMUM keep every bit; otherwise an integer may be rounded to 53.
+// out = formula(in[0], in[1], in[2]). The views have one shape and any dtypes, and those that the
+// formula has no use for are not set. Where all are i64, COPY, ADD, MAXIMUM and MINIMUM keep every
+// bit; otherwise an integer may be rounded to 53.
 typedef struct {
     rk_formula formula;
     double p, q;

@@ -37,6 +37,8 @@
     X(GELU_GRAD,  "gelu_grad",  2, a * (erfc(-(b * RK_SQRT_HALF)) / 2 + b * RK_NORMAL_PEAK *       \
                                         exp(-((b * RK_SQRT_HALF) * (b * RK_SQRT_HALF)))))          \
     X(SUB_PRODUCT, "sub_product", 3, a - b * c)                                                    \
+    X(MUL_ADD,    "mul_add",    3, a * b + c)                                                      \
+    X(SUB_SCALE,  "sub_scale",  3, (a - b) * c)                                                    \
     X(ADAM,       "adam",       3, a - p * b / (sqrt(c) + q))
 // clang-format on
 

@@ -39,28 +39,24 @@ bool rk_dtype_is_half(rk_dtype dtype) {
     return dtype == RK_BF16 || dtype == RK_F16;
 }
 
+// Of a constant size, so that the copy is one instruction.
+#define LOAD(type)                                                                                 \
+    (*(type *)memcpy(&(type){0}, (const char *)values + index * sizeof(type), sizeof(type)))
+
 double rk_dtype_load(rk_dtype dtype, const void *values, int64_t index) {
-    union {
-        float f32;
-        double f64;
-        int32_t i32;
-        int64_t i64;
-        uint16_t half;
-    } element = {0};
-    memcpy(&element, (const char *)values + index * dtypes[dtype].size, dtypes[dtype].size);
     switch (dtype) {
     case RK_F32:
-        return element.f32;
+        return LOAD(float);
     case RK_F64:
-        return element.f64;
+        return LOAD(double);
     case RK_BF16:
-        return rk_half_value(RK_BF16_FRACTION, element.half);
+        return rk_half_value(RK_BF16_FRACTION, LOAD(uint16_t));
     case RK_F16:
-        return rk_half_value(RK_F16_FRACTION, element.half);
+        return rk_half_value(RK_F16_FRACTION, LOAD(uint16_t));
     case RK_I32:
-        return element.i32;
+        return LOAD(int32_t);
     default:
-        return (double)element.i64;
+        return (double)LOAD(int64_t);
     }
 }
 

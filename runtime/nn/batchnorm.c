@@ -59,8 +59,8 @@ static rk_tensor *spread_out(rk_context *ctx, const rk_module *self, const char 
 
 rk_tensor *rk_batchnorm_affine(rk_context *ctx, rk_module *self, rk_tensor *normal,
                                rk_shape per_channel) {
-    rk_tensor *scaled = rk_mul(ctx, normal, spread_out(ctx, self, "weight", per_channel));
-    return rk_add(ctx, scaled, spread_out(ctx, self, "bias", per_channel));
+    rk_tensor *weight = spread_out(ctx, self, "weight", per_channel);
+    return rk_mul_add(ctx, normal, weight, spread_out(ctx, self, "bias", per_channel));
 }
 
 static rk_tensor *pass_gradient_on(rk_context *ctx, const rk_node *node, rk_tensor *gradient,
@@ -80,22 +80,34 @@ static rk_tensor *save_running_statistics(rk_context *ctx, const rk_module *self
                                     RK_INPUTS(y)});
 }
 
+static rk_tensor *by_the_batch(rk_context *ctx, rk_module *self, rk_tensor *x,
+                               rk_shape per_channel) {
+    const rk_batchnorm_options *options = self->state;
+    rk_moments batch;
+    rk_tensor *normal = rk_standardize(ctx, x, per_channel, options->epsilon, &batch);
+    int64_t count = rk_count(x) / options->features;
+    if (rk_batchnorm_can_track(ctx, count))
+        rk_batchnorm_track(ctx, self, batch.mean, batch.variance,
+                           (double)count / (double)(count - 1));
+    return normal;
+}
+
+static rk_tensor *by_running_statistics(rk_context *ctx, rk_module *self, rk_tensor *x,
+                                        rk_shape per_channel) {
+    const rk_batchnorm_options *options = self->state;
+    rk_tensor *centered = rk_sub(ctx, x, spread_out(ctx, self, "running_mean", per_channel));
+    rk_tensor *variance = spread_out(ctx, self, "running_var", per_channel);
+    return rk_mul(ctx, centered, rk_rsqrt(ctx, variance, options->epsilon));
+}
+
 rk_tensor *rk_batchnorm_forward(rk_context *ctx, rk_module *self, rk_tensor *x) {
     const rk_batchnorm_options *options = self->state;
     rk_shape per_channel;
     if (!rk_batchnorm_channels(ctx, self, x, &per_channel))
         return NULL;
-    bool from_batch = self->training || options->untracked;
-    rk_tensor *wide = rk_upcast(ctx, x);
-    rk_tensor *mean = from_batch ? rk_mean_to(ctx, wide, per_channel)
-                                 : spread_out(ctx, self, "running_mean", per_channel);
-    rk_tensor *centered = rk_sub(ctx, wide, mean);
-    rk_tensor *variance = from_batch ? rk_mean_to(ctx, rk_mul(ctx, centered, centered), per_channel)
-                                     : spread_out(ctx, self, "running_var", per_channel);
-    int64_t count = rk_count(x) / options->features;
-    if (from_batch && rk_batchnorm_can_track(ctx, count))
-        rk_batchnorm_track(ctx, self, mean, variance, (double)count / (double)(count - 1));
-    rk_tensor *normal = rk_mul(ctx, centered, rk_rsqrt(ctx, variance, options->epsilon));
+    rk_tensor *normal = (self->training || options->untracked
+                             ? by_the_batch
+                             : by_running_statistics)(ctx, self, rk_upcast(ctx, x), per_channel);
     rk_tensor *y = rk_cast(ctx, rk_batchnorm_affine(ctx, self, normal, per_channel), x->dtype);
     return options->untracked ? y : save_running_statistics(ctx, self, y);
 }

@@ -9,13 +9,7 @@ rk_tensor *rk_apply_linear(rk_context *ctx, rk_tensor *x, rk_tensor *weight, rk_
                     RK_BAD_SHAPE, "needs %s on the last axis, but the input is %s",
                     rk_count_label(rk_extent(weight, 1), "feature").text, rk_tensor_label(x).text))
         return NULL;
-    rk_shape shape = x->shape;
-    int last = shape.axes - 1;
-    rk_tensor *rows =
-        rk_reshape(ctx, x, RK_SHAPE(rk_shape_product(shape, 0, last), shape.extent[last]));
-    rk_tensor *y = rk_matmul_transposed(ctx, rows, weight);
-    shape.extent[last] = rk_extent(weight, 0);
-    return rk_reshape(ctx, bias ? rk_add(ctx, y, bias) : y, shape);
+    return rk_project(ctx, x, weight, bias);
 }
 
 static rk_tensor *bias_of(rk_context *ctx, const rk_module *self) {

@@ -8,14 +8,11 @@ static rk_tensor *layernorm_forward(rk_context *ctx, rk_module *self, rk_tensor 
         return NULL;
     rk_shape per_row = x->shape;
     per_row.extent[per_row.axes - 1] = 1;
-    rk_tensor *wide = rk_upcast(ctx, x);
-    rk_tensor *centered = rk_sub(ctx, wide, rk_mean_to(ctx, wide, per_row));
-    rk_tensor *variance = rk_mean_to(ctx, rk_mul(ctx, centered, centered), per_row);
-    rk_tensor *normal =
-        rk_mul(ctx, centered, rk_rsqrt(ctx, variance, *(const double *)self->state));
-    rk_tensor *scaled = rk_mul(ctx, normal, rk_upcast(ctx, weight));
+    rk_tensor *normal = rk_standardize(ctx, rk_upcast(ctx, x), per_row,
+                                       *(const double *)self->state, &(rk_moments){0});
+    weight = rk_upcast(ctx, weight);
     rk_tensor *bias = rk_upcast(ctx, rk_tensor_of(ctx, self, "bias"));
-    return rk_cast(ctx, rk_add(ctx, scaled, bias), x->dtype);
+    return rk_cast(ctx, rk_mul_add(ctx, normal, weight, bias), x->dtype);
 }
 
 rk_module *rk_layernorm(rk_context *ctx, int64_t dim, double epsilon) {

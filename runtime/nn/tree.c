@@ -1,5 +1,4 @@
 // Walking a tree of modules.
-#include <stdlib.h>
 #include <string.h>
 
 #include "runtime/nn/module.h"
@@ -47,7 +46,7 @@ bool rk_contains(const rk_module *root, const rk_module *module) {
 }
 
 static void collect(rk_context *ctx, rk_module *module, rk_module_list *list) {
-    if (RK_APPEND(ctx, list, module))
+    if (RK_APPEND_ON_HEAP(ctx, list, module))
         RK_EACH(child, module->children)
             collect(ctx, *child, list);
 }
@@ -56,7 +55,7 @@ rk_module_list rk_modules(rk_context *ctx, rk_module *root) {
     rk_module_list list = {0};
     if (rk_require(ctx, root, RK_INVALID, "there is no module"))
         collect(ctx, root, &list);
-    rk_own(ctx, list.items, free);
+    rk_own(ctx, list.items, rk_heap_give);
     return rk_failed(ctx) ? (rk_module_list){0} : list;
 }
 

@@ -17,11 +17,16 @@ static rk_tensor *binary_derivative(rk_context *ctx, const rk_node *node, rk_ten
     return formula == RK_SUB && input == 1 ? rk_scale(ctx, gradient, -1) : gradient;
 }
 
+static bool are_alike(rk_context *ctx, const rk_tensor *a, const rk_tensor *b,
+                      const char *operation) {
+    return rk_together(ctx, a, b, operation) && is_floating(ctx, a, operation) &&
+           rk_require(ctx, a->dtype == b->dtype, RK_BAD_SHAPE, "%s: %s and %s differ in dtype",
+                      operation, rk_tensor_label(a).text, rk_tensor_label(b).text);
+}
+
 static rk_tensor *binary(rk_context *ctx, rk_formula formula, rk_tensor *a, rk_tensor *b) {
     const char *name = rk_formula_label(formula);
-    if (!rk_together(ctx, a, b, name) || !is_floating(ctx, a, name) ||
-        !rk_require(ctx, a->dtype == b->dtype, RK_BAD_SHAPE, "%s: %s and %s differ in dtype", name,
-                    rk_tensor_label(a).text, rk_tensor_label(b).text))
+    if (!are_alike(ctx, a, b, name))
         return NULL;
     bool product = formula == RK_MUL; // each factor is needed only for the other's gradient
     return rk_record(ctx, rk_map(ctx, formula, (rk_operands){.a = a, .b = b}),
@@ -45,6 +50,24 @@ rk_tensor *rk_sub(rk_context *ctx, rk_tensor *a, rk_tensor *b) {
 
 rk_tensor *rk_mul(rk_context *ctx, rk_tensor *a, rk_tensor *b) {
     return binary(ctx, RK_MUL, a, b);
+}
+
+// The addend is the first input, so that its gradient is ready first, as after two operations.
+static rk_tensor *mul_add_derivative(rk_context *ctx, const rk_node *node, rk_tensor *gradient,
+                                     int input) {
+    return input == 0 ? gradient : rk_mul(ctx, gradient, node->saved[2 - input]);
+}
+
+rk_tensor *rk_mul_add(rk_context *ctx, rk_tensor *a, rk_tensor *b, rk_tensor *c) {
+    if (!are_alike(ctx, a, b, "mul_add") || !are_alike(ctx, a, c, "mul_add"))
+        return NULL;
+    return rk_record(ctx, rk_map(ctx, RK_MUL_ADD, (rk_operands){.a = a, .b = b, .c = c}),
+                     (rk_operation){
+                         .name = "mul_add",
+                         .derivative = mul_add_derivative,
+                         .saved = {b->requires_grad ? a : NULL, a->requires_grad ? b : NULL},
+                         RK_INPUTS(c, a, b),
+                     });
 }
 
 typedef struct {
@@ -134,11 +157,58 @@ rk_tensor *rk_sum_to(rk_context *ctx, rk_tensor *x, rk_shape shape) {
                      (rk_operation){.name = "sum", .derivative = sum_derivative, RK_INPUTS(x)});
 }
 
+// One over the number of terms in each sum; 0 if there are none.
+static double share_of_one(const rk_tensor *terms, const rk_tensor *sums) {
+    return rk_count(terms) ? (double)rk_count(sums) / (double)rk_count(terms) : 0;
+}
+
 rk_tensor *rk_mean_to(rk_context *ctx, rk_tensor *x, rk_shape shape) {
     if (is_half(x))
         return rk_cast(ctx, rk_mean_to(ctx, rk_upcast(ctx, x), shape), x->dtype);
     rk_tensor *sum = rk_sum_to(ctx, x, shape);
-    return rk_scale(ctx, sum, rk_count(x) ? (double)rk_count(sum) / (double)rk_count(x) : 0);
+    return rk_scale(ctx, sum, share_of_one(x, sum));
+}
+
+// The sum of x, or of its squares, over the number of terms. Without history.
+static rk_tensor *average(rk_context *ctx, rk_reduction how, const rk_tensor *x, rk_shape shape) {
+    rk_tensor *sum = rk_reduce_to(ctx, how, x, shape);
+    rk_scale_in_place(ctx, sum, share_of_one(x, sum));
+    return sum;
+}
+
+// dx = (dy - mean(dy) - y mean(dy y)) / deviation
+static rk_tensor *standardize_derivative(rk_context *ctx, const rk_node *node, rk_tensor *gradient,
+                                         int input) {
+    (void)input;
+    const rk_tensor *y = node->saved[0];
+    const rk_tensor *inverse_deviation = node->saved[1];
+    rk_tensor *dx = rk_map(ctx, RK_MUL, (rk_operands){.a = gradient, .b = y});
+    const rk_tensor *slope = average(ctx, RK_SUM, dx, inverse_deviation->shape);
+    const rk_tensor *offset = average(ctx, RK_SUM, gradient, inverse_deviation->shape);
+    rk_map_into(ctx, dx, RK_SUB_PRODUCT, (rk_operands){.a = gradient, .b = y, .c = slope});
+    rk_map_into(ctx, dx, RK_SUB_SCALE, (rk_operands){.a = dx, .b = offset, .c = inverse_deviation});
+    return dx;
+}
+
+rk_tensor *rk_standardize(rk_context *ctx, rk_tensor *x, rk_shape shape, double epsilon,
+                          rk_moments *moments) {
+    *moments = (rk_moments){0};
+    if (!is_floating(ctx, x, "standardize"))
+        return NULL;
+    if (is_half(x))
+        return rk_cast(ctx, rk_standardize(ctx, rk_upcast(ctx, x), shape, epsilon, moments),
+                       x->dtype);
+    moments->mean = average(ctx, RK_SUM, x, shape);
+    rk_tensor *y = rk_map(ctx, RK_SUB, (rk_operands){.a = x, .b = moments->mean});
+    moments->variance = average(ctx, RK_SUM_OF_SQUARES, y, shape);
+    const rk_tensor *inverse_deviation =
+        rk_map(ctx, RK_RSQRT, (rk_operands){.a = moments->variance, .p = epsilon});
+    rk_map_into(ctx, y, RK_MUL, (rk_operands){.a = y, .b = inverse_deviation});
+    return rk_record(ctx, y,
+                     (rk_operation){.name = "standardize",
+                                    .derivative = standardize_derivative,
+                                    .saved = {y, inverse_deviation},
+                                    RK_INPUTS(x)});
 }
 
 static rk_tensor *reduce_last_axis(rk_context *ctx, rk_reduction how, const rk_tensor *x) {

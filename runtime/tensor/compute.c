@@ -2,18 +2,26 @@
 
 #include "runtime/tensor/access.h"
 
-static bool broadcasts_to(rk_shape from, rk_shape to) {
-    rk_shape both;
-    return rk_shape_broadcast(from, to, &both) && rk_shape_equal(both, to);
+static bool broadcasts_to(const rk_shape *from, const rk_shape *to) {
+    const int added = to->axes - from->axes;
+    bool fits = added >= 0;
+    for (int axis = 0; fits && axis < from->axes; axis++)
+        fits = from->extent[axis] == 1 || from->extent[axis] == to->extent[added + axis];
+    return fits;
 }
 
-static rk_view broadcast_view(const rk_tensor *x, rk_shape shape) {
-    rk_view own = rk_view_of(x);
-    rk_view view = {.memory = own.memory, .dtype = own.dtype, .offset = own.offset, .shape = shape};
-    int added = shape.axes - x->shape.axes;
-    for (int axis = 0; axis < x->shape.axes; axis++)
-        view.stride[added + axis] = x->shape.extent[axis] == 1 ? 0 : own.stride[axis];
-    return view;
+// Filled in where it lies: beside a small tensor's kernel, copying views would take longer.
+static void view_broadcast(rk_view *view, const rk_tensor *x, const rk_shape *shape) {
+    view->memory = x->memory;
+    view->dtype = x->dtype;
+    view->offset = x->offset;
+    view->shape = *shape;
+    int64_t stride = 1;
+    for (int axis = shape->axes - 1, own = x->shape.axes - 1; axis >= 0; axis--, own--) {
+        const int64_t extent = own >= 0 ? x->shape.extent[own] : 1;
+        view->stride[axis] = extent == 1 ? 0 : stride;
+        stride *= extent;
+    }
 }
 
 rk_status rk_map_into(rk_context *ctx, rk_tensor *out, rk_formula formula, rk_operands operands) {
@@ -21,16 +29,20 @@ rk_status rk_map_into(rk_context *ctx, rk_tensor *out, rk_formula formula, rk_op
     if (!rk_given(ctx, out, label) || !rk_use(ctx, RK_WRITES, out))
         return rk_status_of(ctx);
     const rk_tensor *inputs[] = {operands.a, operands.b, operands.c};
-    rk_map_call call = {
-        .formula = formula, .p = operands.p, .q = operands.q, .out = rk_view_of(out)};
-    for (int i = 0; i < RK_LENGTH(inputs) && i < rk_formula_operands(formula); i++) {
+    const int count = rk_formula_operands(formula);
+    rk_map_call call;
+    call.formula = formula;
+    call.p = operands.p;
+    call.q = operands.q;
+    view_broadcast(&call.out, out, &out->shape);
+    for (int i = 0; i < RK_LENGTH(inputs) && i < count; i++) {
         if (!rk_given(ctx, inputs[i], label) || !rk_together(ctx, out, inputs[i], label) ||
-            !rk_require(ctx, broadcasts_to(inputs[i]->shape, out->shape), RK_BAD_SHAPE,
+            !rk_require(ctx, broadcasts_to(&inputs[i]->shape, &out->shape), RK_BAD_SHAPE,
                         "%s: %s does not broadcast to %s", label,
                         rk_shape_label(inputs[i]->shape).text, rk_shape_label(out->shape).text) ||
             !rk_use(ctx, RK_READS, inputs[i]))
             return rk_status_of(ctx);
-        call.in[i] = broadcast_view(inputs[i], out->shape);
+        view_broadcast(&call.in[i], inputs[i], &out->shape);
     }
     if (rk_count(out) == 0)
         return RK_OK;
@@ -44,7 +56,7 @@ rk_tensor *rk_map(rk_context *ctx, rk_formula formula, rk_operands operands) {
     rk_shape shape = operands.a->shape;
     const rk_tensor *others[] = {operands.b, operands.c};
     for (int i = 0; i < RK_LENGTH(others); i++)
-        if (others[i] &&
+        if (others[i] && !broadcasts_to(&others[i]->shape, &shape) &&
             !rk_require(ctx, rk_shape_broadcast(shape, others[i]->shape, &shape), RK_BAD_SHAPE,
                         "%s: shapes %s and %s do not fit", label, rk_shape_label(shape).text,
                         rk_shape_label(others[i]->shape).text))
@@ -141,7 +153,7 @@ static rk_view runs_view(const rk_tensor *x, rk_shape kept) {
 
 rk_status rk_reduce_into(rk_context *ctx, rk_tensor *out, rk_reduction how, const rk_tensor *x) {
     if (!rk_together(ctx, out, x, "reduce") ||
-        !rk_require(ctx, broadcasts_to(out->shape, x->shape), RK_BAD_SHAPE,
+        !rk_require(ctx, broadcasts_to(&out->shape, &x->shape), RK_BAD_SHAPE,
                     "reduce: %s does not reduce to %s", rk_shape_label(x->shape).text,
                     rk_shape_label(out->shape).text) ||
         !rk_use(ctx, RK_READS, x) || !rk_use(ctx, RK_WRITES, out) || rk_count(out) == 0)

@@ -1,6 +1,7 @@
 // Matrix products.
 #include "runtime/tensor/access.h"
 #include "runtime/tensor/autograd.h"
+#include "runtime/tensor/compute.h"
 #include "runtime/tensor/ops.h"
 
 static bool can_multiply(const rk_tensor *a, bool transpose_a, const rk_tensor *b,
@@ -14,13 +15,26 @@ static bool can_multiply(const rk_tensor *a, bool transpose_a, const rk_tensor *
     return rk_extent(a, transpose_a ? -2 : -1) == rk_extent(b, transpose_b ? -1 : -2);
 }
 
+// The result has this shape, and as many elements as the product.
+static rk_tensor *run_product(rk_context *ctx, const rk_tensor *a, const rk_tensor *b,
+                              const rk_product *product, rk_shape shape) {
+    if (!rk_use(ctx, RK_READS, a) || !rk_use(ctx, RK_READS, b))
+        return NULL;
+    rk_tensor *out = rk_empty(ctx, a->device, a->dtype, shape);
+    if (rk_count(out) == 0)
+        return out;
+    rk_view views[] = {rk_view_of(out), rk_view_of(a), rk_view_of(b)};
+    rk_status status =
+        a->device->kernels->matmul(a->device, &views[0], &views[1], &views[2], product);
+    return rk_kernel_done(ctx, a->device, status) == RK_OK ? out : NULL;
+}
+
 static rk_tensor *multiply(rk_context *ctx, const rk_tensor *a, bool transpose_a,
                            const rk_tensor *b, bool transpose_b) {
     if (!rk_together(ctx, a, b, "matmul") ||
         !rk_require(ctx, can_multiply(a, transpose_a, b, transpose_b), RK_BAD_SHAPE,
                     "matmul: cannot multiply %s by %s%s", rk_tensor_label(a).text,
-                    transpose_b ? "the transpose of " : "", rk_tensor_label(b).text) ||
-        !rk_use(ctx, RK_READS, a) || !rk_use(ctx, RK_READS, b))
+                    transpose_b ? "the transpose of " : "", rk_tensor_label(b).text))
         return NULL;
     rk_shape shape = a->shape;
     rk_product product = {
@@ -33,13 +47,7 @@ static rk_tensor *multiply(rk_context *ctx, const rk_tensor *a, bool transpose_a
     };
     shape.extent[shape.axes - 2] = product.m;
     shape.extent[shape.axes - 1] = product.n;
-    rk_tensor *out = rk_empty(ctx, a->device, a->dtype, shape);
-    if (rk_count(out) == 0)
-        return out;
-    rk_view views[] = {rk_view_of(out), rk_view_of(a), rk_view_of(b)};
-    rk_status status =
-        a->device->kernels->matmul(a->device, &views[0], &views[1], &views[2], &product);
-    return rk_kernel_done(ctx, a->device, status) == RK_OK ? out : NULL;
+    return run_product(ctx, a, b, &product, shape);
 }
 
 static rk_tensor *matmul_derivative(rk_context *ctx, const rk_node *node, rk_tensor *gradient,
@@ -73,4 +81,56 @@ rk_tensor *rk_matmul(rk_context *ctx, rk_tensor *a, rk_tensor *b) {
 
 rk_tensor *rk_matmul_transposed(rk_context *ctx, rk_tensor *a, rk_tensor *b) {
     return matmul(ctx, a, b, true);
+}
+
+// The inputs are x and the weight, after any bias: the order in which two operations would give
+// their gradients.
+static rk_tensor *project_derivative(rk_context *ctx, const rk_node *node, rk_tensor *gradient,
+                                     int input) {
+    const rk_product *forward = node->settings;
+    const rk_shape shape = node->inputs[input].shape;
+    if (input == node->input_count - 1)
+        return run_product(
+            ctx, gradient, node->saved[0],
+            &(rk_product){1, forward->n, forward->k, forward->m, .transpose_a = true}, shape);
+    if (input == node->input_count - 2)
+        return run_product(
+            ctx, gradient, node->saved[1],
+            &(rk_product){1, forward->m, forward->k, forward->n, .transpose_a = false}, shape);
+    return gradient;
+}
+
+rk_tensor *rk_project(rk_context *ctx, rk_tensor *x, rk_tensor *weight, rk_tensor *bias) {
+    if (!rk_together(ctx, x, weight, "linear") ||
+        !rk_require(ctx,
+                    x->shape.axes > 0 && weight->shape.axes == 2 &&
+                        rk_extent(x, -1) == rk_extent(weight, 1) && x->dtype == weight->dtype &&
+                        rk_dtype_is_floating(x->dtype),
+                    RK_BAD_SHAPE, "linear: cannot multiply %s by the transpose of %s",
+                    rk_tensor_label(x).text, rk_tensor_label(weight).text) ||
+        !rk_require(ctx, !bias || bias->dtype == x->dtype, RK_BAD_SHAPE,
+                    "linear: %s and %s differ in dtype", rk_tensor_label(x).text,
+                    rk_tensor_label(bias).text))
+        return NULL;
+    rk_shape shape = x->shape;
+    const rk_product product = {.batches = 1,
+                                .m = rk_shape_product(shape, 0, shape.axes - 1),
+                                .n = rk_extent(weight, 0),
+                                .k = rk_extent(weight, 1),
+                                .transpose_b = true};
+    shape.extent[shape.axes - 1] = product.n;
+    rk_tensor *y = run_product(ctx, x, weight, &product, shape);
+    if (bias)
+        rk_add_in_place(ctx, y, bias);
+    rk_tensor *const inputs[] = {bias, x, weight};
+    return rk_record(
+        ctx, y,
+        (rk_operation){
+            .name = "linear",
+            .derivative = project_derivative,
+            .saved = {weight->requires_grad ? x : NULL, x->requires_grad ? weight : NULL},
+            .inputs = bias ? inputs : inputs + 1,
+            .input_count = bias ? 3 : 2,
+            RK_SETTINGS(product),
+        });
 }

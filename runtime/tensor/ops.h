@@ -9,6 +9,7 @@
 rk_tensor *rk_add(rk_context *ctx, rk_tensor *a, rk_tensor *b);
 rk_tensor *rk_sub(rk_context *ctx, rk_tensor *a, rk_tensor *b);
 rk_tensor *rk_mul(rk_context *ctx, rk_tensor *a, rk_tensor *b);
+rk_tensor *rk_mul_add(rk_context *ctx, rk_tensor *a, rk_tensor *b, rk_tensor *c); // a b + c
 rk_tensor *rk_scale(rk_context *ctx, rk_tensor *x, double factor);
 rk_tensor *rk_rsqrt(rk_context *ctx, rk_tensor *x, double epsilon); // 1 / sqrt(x + epsilon)
 rk_tensor *rk_relu(rk_context *ctx, rk_tensor *x);
@@ -25,6 +26,14 @@ rk_tensor *rk_upcast(rk_context *ctx, rk_tensor *x);
 rk_tensor *rk_sum_to(rk_context *ctx, rk_tensor *x, rk_shape shape);
 rk_tensor *rk_mean_to(rk_context *ctx, rk_tensor *x, rk_shape shape); // 0 over no elements
 
+typedef struct {
+    rk_tensor *mean, *variance; // without history; the variance is the biased one
+} rk_moments;
+
+// (x - mean) / sqrt(variance + epsilon), by moments of that shape, which it also gives.
+rk_tensor *rk_standardize(rk_context *ctx, rk_tensor *x, rk_shape shape, double epsilon,
+                          rk_moments *moments);
+
 // Over the last axis. Like the mean, these work on half precision in float32, and round once.
 rk_tensor *rk_softmax(rk_context *ctx, rk_tensor *x);
 rk_tensor *rk_log_softmax(rk_context *ctx, rk_tensor *x);
@@ -34,6 +43,9 @@ rk_tensor *rk_log_softmax(rk_context *ctx, rk_tensor *x);
 
 rk_tensor *rk_matmul(rk_context *ctx, rk_tensor *a, rk_tensor *b);
 rk_tensor *rk_matmul_transposed(rk_context *ctx, rk_tensor *a, rk_tensor *b);
+
+// x [..., k] times the transpose of weight [n, k], plus bias [n] unless that is NULL.
+rk_tensor *rk_project(rk_context *ctx, rk_tensor *x, rk_tensor *weight, rk_tensor *bias);
 
 // Layout, for any dtype. A reshape, and a slice of axis 0, share x's memory.
 

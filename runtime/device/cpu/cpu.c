@@ -6,6 +6,7 @@
 
 #include "runtime/device/cpu/blas.h"
 #include "runtime/device/cpu/kernels.h"
+#include "runtime/device/cpu/tiled.h"
 #include "runtime/device/cpu/widened.h"
 
 static rk_status allocate(rk_device *device, void **data, size_t bytes) {
@@ -53,6 +54,9 @@ static rk_status matmul(rk_device *device, const rk_view *out, const rk_view *a,
         memset(rk_view_address(out), 0, rk_view_bytes(out));
         return RK_OK;
     }
+    if (out->dtype == RK_F32 && rk_can_multiply_in_tiles())
+        return rk_multiply_in_tiles(device, rk_view_address(out), rk_view_address(a),
+                                    rk_view_address(b), product);
     const rk_blas *blas = rk_load_blas(&device->error);
     if (!blas)
         return device->error.status;

@@ -139,3 +139,10 @@ void rk_cursor_load_f32(rk_cursor *cursor, float *values, int count) {
 void rk_cursor_store_f32(rk_cursor *cursor, const float *values, int count) {
     store_f32(cursor, values, count);
 }
+
+float *rk_cursor_borrow_f32(rk_cursor *cursor, int count) {
+    const rk_walk *walk = &cursor->walk;
+    if (walk->dtype != RK_F32 || walk->stride[0] != 1 || count > walk->extent[0] - cursor->index[0])
+        return NULL;
+    return (float *)walk->data + next_block(cursor, count).start;
+}

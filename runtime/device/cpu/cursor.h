@@ -26,6 +26,9 @@ void rk_cursor_store_i64(rk_cursor *cursor, const int64_t *values, int count);
 void rk_cursor_load_f32(rk_cursor *cursor, float *values, int count);
 void rk_cursor_store_f32(rk_cursor *cursor, const float *values, int count);
 
+// If the next elements are f32 and lie side by side, moves past them and returns them. Else NULL.
+float *rk_cursor_borrow_f32(rk_cursor *cursor, int count);
+
 static inline int rk_chunk_of(int64_t remaining) {
     return remaining < RK_CHUNK ? (int)remaining : RK_CHUNK;
 }

@@ -12,12 +12,16 @@ typedef struct {
     bool backward;
 } element_mover;
 
-// Whichever side is written starts at zero: padding, ignored rows and unused elements stay so.
-static element_mover open_mover(const rk_view *source, const rk_view *picked, bool backward) {
-    const rk_view *written = backward ? source : picked;
-    memset(rk_view_address(written), 0, rk_view_bytes(written));
+static element_mover mover_between(const rk_view *source, const rk_view *picked, bool backward) {
     return (element_mover){rk_view_address(source), rk_view_address(picked), source->dtype,
                            backward};
+}
+
+// Whichever side is written starts at zero: padding, ignored rows and unused elements stay so.
+static void clear(const element_mover *mover, int64_t first, int64_t count) {
+    const size_t size = rk_dtype_size(mover->dtype);
+    memset((char *)(mover->backward ? mover->source : mover->picked) + first * size, 0,
+           count * size);
 }
 
 // A rectangle of elements. Those that are picked lie side by side within a row.
@@ -47,6 +51,8 @@ RK_INLINED void move(const element_mover *mover, rectangle area) {
         MOVE(double, area.source_column)
     else if (area.source_column == 1)
         MOVE(float, 1)
+    else if (area.source_column == 2)
+        MOVE(float, 2)
     else
         MOVE(float, area.source_column)
 }
@@ -73,12 +79,17 @@ RK_VECTORIZED static void move_patches(const element_mover *mover, rk_shape imag
     const int64_t width = images.extent[3];
     const int64_t down = patches.extent[2];
     const int64_t across = patches.extent[3];
+    if (mover->backward)
+        clear(mover, 0, rk_shape_count(images));
     int64_t line = 0; // of the patches: one for each channel and cell
     for (int64_t channel = 0; channel < channels; channel++)
         for (int y = 0; y < window->kernel[0]; y++)
             for (int x = 0; x < window->kernel[1]; x++, line++) {
                 const span rows = span_of(window, 0, y, height, down);
                 const span columns = span_of(window, 1, x, width, across);
+                if (!mover->backward) // a line at a time, which the cache can hold until it is
+                                      // filled
+                    clear(mover, line * batch * down * across, batch * down * across);
                 for (int64_t image = 0; image < batch && columns.count > 0; image++)
                     move(mover,
                          (rectangle){
@@ -107,7 +118,7 @@ static rk_status walk_patches(rk_device *device, const rk_view *out, const rk_vi
     }
     const rk_view *images = backward ? out : in;
     const rk_view *patches = backward ? in : out;
-    const element_mover mover = open_mover(images, patches, backward);
+    const element_mover mover = mover_between(images, patches, backward);
     move_patches(&mover, images->shape, patches->shape, window);
     return RK_OK;
 }
@@ -131,7 +142,9 @@ static rk_status walk_rows(rk_device *device, const rk_view *out, const rk_view 
         return rk_narrow(
             &wide, walk_rows(device, &wide.views[0], &wide.views[1], indices, lookup, backward));
     }
-    const element_mover mover = backward ? open_mover(out, in, true) : open_mover(in, out, false);
+    const element_mover mover =
+        backward ? mover_between(out, in, true) : mover_between(in, out, false);
+    clear(&mover, 0, rk_shape_count(out->shape));
     const int64_t *index = rk_view_address(indices);
     const int64_t rows = mover.source && mover.picked ? 1 : 0; // NULL when empty
     for (int64_t i = 0; i < lookup->count; i++) {

@@ -13,15 +13,26 @@ typedef struct {
     rk_rounding_noise *noise;
 } noisy_state;
 
-// Each value takes one bit of a draw.
-RK_VECTORIZED static void shake(double *values, int count, double unit, rk_rng *rng) {
-    const double up = 1 + unit;
-    const double down = 1 - unit;
-    for (int first = 0; first < count; first += 64) {
-        const uint64_t bits = rk_random_bits(rng->key, rng->counter++);
-        RK_FOR_LANES(i, count - first < 64 ? count - first : 64)
-            values[first + i] *= bits >> i & 1 ? down : up;
+// Each of `count` values takes one bit of a draw.
+#define SHAKE(values)                                                                              \
+    for (int first = 0; first < count; first += 64) {                                              \
+        const uint64_t bits = rk_random_bits(rng->key, rng->counter++);                            \
+        RK_FOR_LANES(i, count - first < 64 ? count - first : 64)                                   \
+            (values)[first + i] = (__typeof__(*(values)))((values)[first + i] *                    \
+                                                          (bits >> i & 1 ? 1 - unit : 1 + unit));  \
     }
+
+RK_VECTORIZED static void shake(rk_cursor *cursor, int count, double unit, rk_rng *rng) {
+    float *own = rk_cursor_borrow_f32(cursor, count);
+    if (own) {
+        SHAKE(own)
+        return;
+    }
+    double values[RK_CHUNK];
+    rk_cursor writer = *cursor;
+    rk_cursor_load(cursor, values, count);
+    SHAKE(values)
+    rk_cursor_store(&writer, values, count);
 }
 
 static rk_status nudge(rk_device *device, const rk_view *result, rk_status status) {
@@ -29,24 +40,18 @@ static rk_status nudge(rk_device *device, const rk_view *result, rk_status statu
         return status;
     rk_rounding_noise *noise = ((noisy_state *)device->state)->noise;
     double unit = (noise->mirrored ? -1 : 1) * rk_dtype_epsilon(result->dtype);
-    rk_cursor reader;
-    rk_cursor_open(&reader, result);
-    rk_cursor writer = reader;
-
-    double values[RK_CHUNK];
-    for (int64_t left = rk_shape_count(result->shape); left > 0; left -= RK_CHUNK) {
-        int count = rk_chunk_of(left);
-        rk_cursor_load(&reader, values, count);
-        shake(values, count, unit, &noise->rng);
-        rk_cursor_store(&writer, values, count);
-    }
+    rk_cursor cursor;
+    rk_cursor_open(&cursor, result);
+    for (int64_t left = rk_shape_count(result->shape); left > 0; left -= RK_CHUNK)
+        shake(&cursor, rk_chunk_of(left), unit, &noise->rng);
     return RK_OK;
 }
 
 static rk_status map(rk_device *device, const rk_map_call *call) {
     rk_status status = rk_cpu_kernels.map(device, call);
-    bool narrows = rk_dtype_is_half(call->out.dtype) && call->in[0].dtype != call->out.dtype;
-    bool exact = (call->formula == RK_COPY && !narrows) || call->formula == RK_FILL;
+    bool exact = call->formula == RK_FILL ||
+                 (call->formula == RK_COPY &&
+                  (!rk_dtype_is_half(call->out.dtype) || call->in[0].dtype == call->out.dtype));
     return exact ? status : nudge(device, &call->out, status);
 }
 

@@ -50,6 +50,13 @@ RK_INLINED double reduce_long_run(rk_reduction how, rk_cursor *in, int64_t run) 
     start(how, lanes, LANES);
     for (int64_t left = run; left > 0; left -= RK_CHUNK) {
         const int count = rk_chunk_of(left);
+        const float *own = count % LANES == 0 ? rk_cursor_borrow_f32(in, count) : NULL;
+        if (own) {
+            for (int first = 0; first < count; first += LANES)
+                RK_FOR_LANES(i, LANES)
+                    lanes[i] = rk_reduction_step(how, lanes[i], own[first + i]);
+            continue;
+        }
         rk_cursor_load(in, values, count);
         start(how, values + count, LANES);
         for (int first = 0; first < count; first += LANES)

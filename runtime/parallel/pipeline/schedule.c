@@ -3,8 +3,6 @@
 // one that is ready. The most urgent of all is always ready, so no placement can stall.
 #include "runtime/parallel/pipeline/schedule.h"
 
-#include <stdlib.h>
-
 typedef struct {
     int forwards, backwards; // done so far
 } stage_progress;
@@ -70,10 +68,11 @@ rk_task_list rk_schedule_tasks(rk_context *ctx, rk_schedule_request request) {
         }
         for (int stage = 0; stage < request.stages; stage++) {
             const rk_task *choice = &choices[request.owners[stage]];
-            if (choice->tick == tick && choice->stage == stage && RK_APPEND(ctx, &tasks, *choice))
+            if (choice->tick == tick && choice->stage == stage &&
+                RK_APPEND_ON_HEAP(ctx, &tasks, *choice))
                 *(choice->backward ? &done[stage].backwards : &done[stage].forwards) += 1;
         }
     }
-    rk_own(ctx, tasks.items, free);
+    rk_own(ctx, tasks.items, rk_heap_give);
     return rk_failed(ctx) ? (rk_task_list){0} : tasks;
 }

@@ -3,8 +3,6 @@
 // slots that a short last round or a missing stage would fill stay idle.
 #include "runtime/parallel/pipeline/table.h"
 
-#include <stdlib.h>
-
 typedef struct {
     rk_table_request request;
     int chunks, slots;
@@ -51,7 +49,7 @@ static void add_task(rk_context *ctx, rk_table *table, const table_plan *plan, i
         .backward = backward,
     };
     if (task.microbatch < plan->request.microbatches && task.stage < plan->request.stages)
-        (void)RK_APPEND(ctx, &table->tasks, task);
+        (void)RK_APPEND_ON_HEAP(ctx, &table->tasks, task);
 }
 
 rk_table rk_table_for(rk_context *ctx, rk_table_request request, rk_warm_up_rule warm_up) {
@@ -68,6 +66,6 @@ rk_table rk_table_for(rk_context *ctx, rk_table_request request, rk_warm_up_rule
     table.cool_down = table.tasks.count;
     for (int i = 0; i < ahead; i++)
         add_task(ctx, &table, &plan, steady + i, true);
-    rk_own(ctx, table.tasks.items, free);
+    rk_own(ctx, table.tasks.items, rk_heap_give);
     return rk_failed(ctx) ? (rk_table){0} : table;
 }

@@ -1,7 +1,5 @@
 #include "runtime/parallel/pipeline/trace.h"
 
-#include <stdlib.h>
-
 void rk_release_ports(rk_tensor *ports[RK_MAX_PORTS]) {
     for (int i = 0; i < RK_MAX_PORTS; i++)
         rk_hold(&ports[i], NULL);
@@ -18,7 +16,7 @@ static void release_trace(void *object) {
         rk_release_ports(call->output_gradients);
         rk_release_ports(call->input_gradients);
     }
-    free(trace->calls.items);
+    rk_heap_give(trace->calls.items);
 }
 
 rk_trace *rk_trace_new(rk_context *ctx) {
@@ -55,7 +53,7 @@ int rk_trace_add(rk_context *ctx, rk_trace *trace, const rk_block *block, const 
         const rk_traced_call *previous = &trace->calls.items[trace->calls.count - 1];
         call.stage = previous->stage + (previous->block.owner != block->owner);
     }
-    if (rk_failed(ctx) || !RK_APPEND(ctx, &trace->calls, call))
+    if (rk_failed(ctx) || !RK_APPEND_ON_HEAP(ctx, &trace->calls, call))
         return 0;
     for (int i = 0; i < rk_values_count(inputs); i++) {
         rk_value value = inputs->items[i].value;

@@ -35,6 +35,7 @@ static rk_tensor *times_its_tanh(rk_context *ctx, rk_tensor *x) {
     X(mul,               S(n, m),       S(n, m),    rk_mul(ctx, a, b))                             \
     X(mul_both_widened,  S(m, 1),       S(n, 1, 2), rk_mul(ctx, a, b))                             \
     X(mul_by_itself,     S(n, m),       UNUSED,     rk_mul(ctx, a, a))                             \
+    X(mul_add,           S(n, m),       S(m),       rk_mul_add(ctx, a, b, rk_tanh(ctx, b)))        \
     X(scale,             S(n, m),       UNUSED,     rk_scale(ctx, a, -2.5))                        \
     X(rsqrt,             S(n, m),       UNUSED,     rk_rsqrt(ctx, a, 1.5))                         \
     X(relu,              S(n, m, 2),    UNUSED,     rk_relu(ctx, a))                               \
@@ -44,12 +45,15 @@ static rk_tensor *times_its_tanh(rk_context *ctx, rk_tensor *x) {
     X(sum_to_channels,   S(n, m, 2),    UNUSED,     rk_sum_to(ctx, a, S(m, 1)))                    \
     X(mean_to_rows,      S(n, m),       UNUSED,     rk_mean_to(ctx, a, S(n, 1)))                   \
     X(mean_to_channels,  S(n, m, 2),    UNUSED,     rk_mean_to(ctx, a, S(m, 1)))                   \
+    X(standardize,       S(n, m, 3),    UNUSED,     rk_standardize(ctx, a, S(m, 1), 0.1, &(rk_moments){0})) \
     X(softmax,           S(n, 2, m),    UNUSED,     rk_softmax(ctx, a))                            \
     X(log_softmax,       S(n, 2, m),    UNUSED,     rk_log_softmax(ctx, a))                        \
     X(matmul,            S(n, m),       S(m, 4),    rk_matmul(ctx, a, b))                          \
     X(matmul_batched,    S(n, 2, 4),    S(n, 4, m), rk_matmul(ctx, a, b))                          \
     X(transposed,        S(n, m),       S(4, m),    rk_matmul_transposed(ctx, a, b))               \
     X(transposed_batched, S(n, 2, 4),   S(n, m, 4), rk_matmul_transposed(ctx, a, b))               \
+    X(project,           S(n, 2, m),    S(4, m),    rk_project(ctx, a, b, NULL))                   \
+    X(project_with_bias, S(m, m),       S(m),       rk_project(ctx, a, a, b))                      \
     X(reshape,           S(n, m, 2),    UNUSED,     rk_reshape(ctx, a, S(2 * n, m)))               \
     X(permute,           S(n, m, 4),    UNUSED,     rk_permute(ctx, a, (int[]){1, 2, 0}))          \
     X(slice_rows,        S(n + 2, m),   UNUSED,     rk_slice(ctx, a, 0, 1, n))                     \

@@ -224,6 +224,7 @@ static void train_for_the_peak(rk_context *ctx, void *user) {
     int64_t dim = trial->input.extent[trial->input.axes - 1];
     rk_recipe recipe = rk_default_recipe();
     recipe.model = RK_SEQUENTIAL(ctx, rk_linear(ctx, dim, dim, true), rk_layernorm(ctx, dim, 1e-5),
+                                 rk_layernorm(ctx, dim, 1e-5), rk_layernorm(ctx, dim, 1e-5),
                                  rk_layernorm(ctx, dim, 1e-5), rk_linear(ctx, dim, dim, true),
                                  rk_relu_layer(ctx), rk_linear(ctx, dim, dim, true));
     rk_trainer *trainer = rk_trainer_new(ctx, &recipe, &trial->topology, 0);

@@ -1,0 +1,31 @@
+// Blocks of host memory that are used again.
+#include <string.h>
+
+#include "runtime/base/heap.h"
+#include "runtime/tests/testing.h"
+
+static void a_block_serves_again_and_has_room_for_its_request(void **state) {
+    (void)state;
+    rk_heap heap = {0};
+    for (size_t bytes = 0; bytes < 100000; bytes += 1 + bytes / 50) {
+        char *first = rk_heap_take(&heap, bytes);
+        char *second = rk_heap_take(&heap, bytes);
+        memset(first, 1, bytes);
+        memset(second, 2, bytes);
+        assert_null(memchr(first, 2, bytes));
+        rk_heap_give(second);
+        char *third = rk_heap_take(&heap, bytes);
+        assert_true(!RK_HEAP_KEEPS_BLOCKS || third == second);
+        rk_heap_give(third);
+        rk_heap_give(first);
+    }
+    assert_null(rk_heap_take(&heap, SIZE_MAX));
+    rk_heap_close(&heap);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_block_serves_again_and_has_room_for_its_request),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

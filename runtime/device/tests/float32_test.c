@@ -1,0 +1,104 @@
+// The CPU's own ways with float32, against the same work in float64.
+#include <math.h>
+
+#include "runtime/tests/testing.h"
+
+static rk_tensor *in_f64(rk_context *ctx, const rk_tensor *x) {
+    return x ? rk_expand(ctx, x, RK_F64, x->shape) : NULL;
+}
+
+// Small whole numbers, whose sums are exact in any order.
+static rk_tensor *whole_numbers(rk_context *ctx, rk_shape shape, rk_rng *rng) {
+    return rk_expand(ctx, rk_uniform(ctx, ctx->device, RK_I32, shape, rng, -9, 9), RK_F32, shape);
+}
+
+static void expect_within_one_unit(rk_context *ctx, rk_formula formula, const rk_tensor *x) {
+    const rk_tensor *wide = in_f64(ctx, x);
+    float *actual = RK_NEW(ctx, float, rk_count(x));
+    double *exact = RK_NEW(ctx, double, rk_count(x));
+    rk_read(ctx, rk_map(ctx, formula, (rk_operands){.a = x, .b = x}), actual);
+    rk_read(ctx, rk_map(ctx, formula, (rk_operands){.a = wide, .b = wide}), exact);
+    for (int64_t i = 0; i < rk_count(x) && !rk_failed(ctx); i++) {
+        const float nearest = (float)exact[i];
+        const float other = nextafterf(nearest, exact[i] > nearest ? INFINITY : -INFINITY);
+        if (isnan(nearest) ? !isnan(actual[i]) : actual[i] != nearest && actual[i] != other)
+            rk_fail(ctx, RK_ASSERTION, "%s gives %.9g for %.9g", rk_formula_label(formula),
+                    actual[i], exact[i]);
+    }
+}
+
+RANK_TEST(functions_give_a_neighbour_of_the_exact_value) {
+    rk_rng rng = rk_rng_for(0, "arguments");
+    const rk_formula formulas[] = {RK_EXP, RK_TANH, RK_GELU};
+    const double limits[] = {1e-30, 1e-3, 1, 16, 120, 1e30};
+    for (int i = 0; i < RK_LENGTH(formulas); i++) {
+        expect_within_one_unit(
+            ctx, formulas[i], TENSOR(ctx, RK_F32, RK_SHAPE(5), 0, NAN, INFINITY, -INFINITY, 1e-44));
+        for (const double *limit = limits; limit < limits + RK_LENGTH(limits); limit++)
+            expect_within_one_unit(
+                ctx, formulas[i],
+                rk_uniform(ctx, ctx->device, RK_F32, RK_SHAPE(20001), &rng, -*limit, *limit));
+    }
+}
+
+// Backward takes the products with one operand transposed.
+static void check_product(rk_context *ctx, int64_t m, int64_t n, int64_t k, rk_rng *rng) {
+    rk_scope scope = rk_scope_open(ctx);
+    rk_tensor *a[2] = {whole_numbers(ctx, RK_SHAPE(2, m, k), rng)};
+    rk_tensor *b[2] = {whole_numbers(ctx, RK_SHAPE(2, k, n), rng)};
+    rk_tensor *gradients[2] = {whole_numbers(ctx, RK_SHAPE(2, m, n), rng)};
+    rk_tensor *products[2] = {0};
+    a[1] = in_f64(ctx, a[0]);
+    b[1] = in_f64(ctx, b[0]);
+    gradients[1] = in_f64(ctx, gradients[0]);
+    for (int i = 0; i < 2 && !rk_failed(ctx); i++) {
+        a[i]->requires_grad = b[i]->requires_grad = true;
+        products[i] = rk_matmul(ctx, a[i], b[i]);
+    }
+    if (rk_backward_from(ctx, products, gradients, 2) == RK_OK) {
+        expect_close(ctx, products[0], products[1], 0);
+        expect_close(ctx, a[0]->grad, a[1]->grad, 0);
+        expect_close(ctx, b[0]->grad, b[1]->grad, 0);
+    }
+    rk_scope_close(ctx, scope);
+}
+
+RANK_TEST(products_are_exact_at_every_edge_of_a_tile_and_a_block) {
+    rk_rng rng = rk_rng_for(0, "matrices");
+    for (int size = 1; size <= 33; size++)
+        check_product(ctx, size, 34 - size, 1 + size % 11, &rng);
+    check_product(ctx, 517, 19, 50, &rng);
+    check_product(ctx, 50, 517, 19, &rng);
+    check_product(ctx, 19, 50, 517, &rng);
+    check_product(ctx, 257, 263, 270, &rng);
+}
+
+RANK_TEST(broadcasts_and_reductions_cover_every_element) {
+    rk_rng rng = rk_rng_for(0, "shapes");
+    for (int round = 0; round < 200; round++) {
+        rk_scope scope = rk_scope_open(ctx);
+        rk_shape whole = {.axes = 3};
+        rk_shape part = whole;
+        for (int axis = 0; axis < 3; axis++) {
+            whole.extent[axis] = 1 + rk_rng_below(&rng, axis == round % 3 ? 600 : 7);
+            part.extent[axis] = round >> axis & 1 ? whole.extent[axis] : 1;
+        }
+        rk_tensor *x = whole_numbers(ctx, whole, &rng);
+        rk_tensor *y = whole_numbers(ctx, part, &rng);
+        rk_tensor *difference = rk_sub(ctx, x, y);
+        expect_close(ctx, difference, rk_sub(ctx, in_f64(ctx, x), in_f64(ctx, y)), 0);
+        for (rk_reduction how = RK_SUM; how <= RK_SUM_OF_SQUARES; how++)
+            expect_close(ctx, rk_reduce_to(ctx, how, x, part),
+                         rk_reduce_to(ctx, how, in_f64(ctx, x), part), 0);
+        rk_scope_close(ctx, scope);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(functions_give_a_neighbour_of_the_exact_value),
+        cmocka_unit_test(products_are_exact_at_every_edge_of_a_tile_and_a_block),
+        cmocka_unit_test(broadcasts_and_reductions_cover_every_element),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
