@@ -24,9 +24,9 @@ enum { SYNC_BATCHNORM, PIPELINE, REPLICAS, RETRY, RING };
 
 static const workload workloads[] = {
     [SYNC_BATCHNORM] = {"SyncBatchNorm", {.dp = 2, .batch = 3}, .synchronized = true},
-    [PIPELINE] = {"pipeline", {.dp = 2, .pp = 2, .accum = 2, .batch = 4, .eager = 40}},
-    [REPLICAS] = {"replicas", {.dp = 2, .dev = 2, .batch = 4}},
-    [RETRY] = {"accum=auto", {.dp = 2, .auto_accum = true, .batch = 16, .mem = 1200}},
+    [PIPELINE] = {"pipeline", .topology = {.dp = 2, .pp = 2, .accum = 2, .batch = 4, .eager = 40}},
+    [REPLICAS] = {"replicas", .topology = {.dp = 2, .dev = 2, .batch = 4}},
+    [RETRY] = {"accum=auto", .topology = {.dp = 2, .auto_accum = true, .batch = 16, .mem = 1200}},
     [RING] = {"ring and scoring",
               {.pp = 2, .accum = 2, .batch = 3},
               .on_ring = true,

@@ -58,7 +58,8 @@ static void play(ledgers *job, int rank, const char *script) {
                 .group = letter == 't',
                 .sequence = sequences[peer < 0 ? letter == 't' : 2 + 2 * peer + (op == RK_SEND)]++,
                 .batch = ++ticket,
-                .signature = {op, RK_F32, RK_SHAPE(ELEMENTS + (letter == 'm')), RK_SUM, peer}};
+                .signature = {op, RK_F32, RK_SHAPE(ELEMENTS + (letter == 'm')), RK_SUM,
+                              .peer = peer}};
             tell(job, rank, RK_EVENT_POSTED, entry, sizeof *entry);
         }
     }

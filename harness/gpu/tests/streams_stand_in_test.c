@@ -138,16 +138,18 @@ enum {
 };
 
 static const rk_test_scenario scenarios[] = {
-    [COPY_AND_READ] = {"copy and read", {.main = copy_and_read, .world_size = 1, .devices = 2}},
+    [COPY_AND_READ] = {"copy and read",
+                       .job = {.main = copy_and_read, .world_size = 1, .devices = 2}},
     [COPY_AND_OVERWRITE] = {"copy and overwrite",
-                            {.main = copy_and_overwrite, .world_size = 1, .devices = 2}},
-    [SUM_AND_READ] = {"sum and read", {.main = sum_and_read, .world_size = 2}},
-    [SUM_AND_SEND] = {"sum and send", {.main = sum_and_send_eagerly, .world_size = 2, .eager = 4}},
+                            .job = {.main = copy_and_overwrite, .world_size = 1, .devices = 2}},
+    [SUM_AND_READ] = {"sum and read", .job = {.main = sum_and_read, .world_size = 2}},
+    [SUM_AND_SEND] = {"sum and send",
+                      .job = {.main = sum_and_send_eagerly, .world_size = 2, .eager = 4}},
     [RECEIVE_AND_SUM] = {"receive and sum",
-                         {.main = receive_eagerly_and_sum, .world_size = 2, .eager = 4}},
-    [MANY_GROUPS] = {"many groups", {.main = use_many_groups, .world_size = 4}},
-    [STEP] = {"step", {.main = step_without_waiting, .world_size = 2}},
-    [OUTGROW] = {"outgrow", {.main = outgrow_the_cache, .world_size = 1}},
+                         .job = {.main = receive_eagerly_and_sum, .world_size = 2, .eager = 4}},
+    [MANY_GROUPS] = {"many groups", .job = {.main = use_many_groups, .world_size = 4}},
+    [STEP] = {"step", .job = {.main = step_without_waiting, .world_size = 2}},
+    [OUTGROW] = {"outgrow", .job = {.main = outgrow_the_cache, .world_size = 1}},
 };
 
 static void play(rk_context *ctx, void *user) {

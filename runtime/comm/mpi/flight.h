@@ -13,11 +13,11 @@ typedef struct {
 typedef struct {
     rk_transfer *transfer;
     const rk_request *request;  // the transfer's
-    rk_note about;              // its group, sequence and signature, for the notes
     rk_flight_buffer part, all; // for the request's two tensors
     bool eager;                 // a send that does not wait, or the receive of one
     bool moving;                // whether `operation` has been started
     MPI_Request operation;
+    rk_note about; // its group, sequence and signature, for the notes
 } rk_flight;
 
 // Reads what the transfer gives, and tells its peers that it has begun. `tag` is unique among this
