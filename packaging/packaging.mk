@@ -9,7 +9,7 @@ ROOT = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(HOME)$(PREFIX:~%=%)
 PACKAGING_SCRIPTS := $(addprefix packaging/,install uninstall manual deb archive completion.bash) \
 	$(wildcard packaging/tests/*)
 BINARIES := $(BUILD)/rankle $(PLUGINS) $(GPU_PLUGINS)
-ARCHIVE := $(BUILD)/rankle-$(VERSION)-$(shell uname -m).tar.xz
+ARCHIVE := $(BUILD)/rankle-$(VERSION)-$(shell uname -m).tar.gz
 ARCHIVED_TESTS := $(if $(NVCC),$(GPU_TEST_PROGRAMS))
 DEB := $(BUILD)/rankle_$(VERSION)_$(shell dpkg --print-architecture 2>/dev/null).deb
 
@@ -27,7 +27,7 @@ deb:
 	@$(MAKE) $(JOBS) $(DEB)
 
 dist:
-	@ci/packages install build mpi dist
+	@ci/packages install build mpi $(if $(NVCC),dist)
 	@$(MAKE) $(JOBS) $(ARCHIVE)
 
 test-install:
