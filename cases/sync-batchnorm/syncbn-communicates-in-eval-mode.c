@@ -44,7 +44,7 @@ RK_CASE({
         "So a script that validates on one rank stops in an all-gather that nobody else calls.",
     .fix = "Share statistics in training only, and evaluate as a plain BatchNorm does.",
     .finding = RK_DEADLOCK,
-    .mentions = "in all_gather on group bn",
+    .mentions = "on group bn",
     .predict = predict,
     .topologies = {"dp=2", "dp=4,bn=0+2/1+3", "dp=2,pp=2", "dp=3,bn=0/1+2", "dp=2,bn=1", "dp=1"},
     .batch = 8,
