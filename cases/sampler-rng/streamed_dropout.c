@@ -7,16 +7,18 @@ typedef struct {
     rk_module plain; // a copy of it, for the reference
 } noise;
 
-// The reference has all the rows, and masks each rank's from that rank's stream.
+// The reference has all the rows, and masks each rank's from that rank's stream. It joins
+// the masks and not the rows, each of whose slices would have a gradient as large as the whole.
 static rk_tensor *drop_shard_by_shard(rk_context *ctx, rk_module *self, rk_tensor *x) {
     noise *own = self->state;
-    rk_tensor **shards = RK_NEW(ctx, rk_tensor *, own->ranks);
-    for (int rank = 0; shards && rank < own->ranks; rank++) {
+    rk_tensor **masks = RK_NEW(ctx, rk_tensor *, own->ranks);
+    rk_tensor *ones = x ? rk_full(ctx, x->device, x->dtype, x->shape, 1) : NULL;
+    for (int rank = 0; masks && rank < own->ranks; rank++) {
         rk_range rows = rk_cut((rk_range){0, rk_extent(x, 0)}, own->ranks, rank);
         own->plain.generator = &own->streams[rank];
-        shards[rank] = rk_call(ctx, &own->plain, rk_slice(ctx, x, 0, rows.first, rows.count));
+        masks[rank] = rk_call(ctx, &own->plain, rk_slice(ctx, ones, 0, rows.first, rows.count));
     }
-    return rk_concat(ctx, shards, own->ranks, 0);
+    return rk_mul(ctx, x, rk_concat(ctx, masks, own->ranks, 0));
 }
 
 static rk_status train_with_each_ranks_stream(rk_context *ctx, const rk_scenario *scenario) {
