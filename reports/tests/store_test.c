@@ -173,12 +173,12 @@ static void an_unwritable_database_is_refused(void **state) {
     path = rk_test_path(state, "a.db");
     store_a_run(path.text, NULL, 0, true);
     uint64_t before = rk_test_file_digest(path.text);
-    assert_true(chmod(path.text, 0444) == 0 && chmod(*state, 0755) == 0);
+    assert_true(chmod(path.text, 0444) == 0 && chmod(*state, 0777) == 0);
     uid_t user = geteuid();
-    assert_true(user != 0 || seteuid(NOBODY) == 0); // permissions do not bind root
+    assert_true(user != 0 || setresuid(NOBODY, NOBODY, 0) == 0); // permissions do not bind root
     rk_store store = try_to_begin_a_run(path.text);
-    assert_int_equal(seteuid(user), 0);
-    assert_mentions(store.problem, path.text, "readonly");
+    assert_int_equal(setresuid(user, user, user), 0);
+    assert_mentions(store.problem, path.text, "Permission denied");
     assert_int_equal(rk_test_file_digest(path.text), before);
 }
 
