@@ -36,7 +36,6 @@ rk_module *rk_linear(rk_context *ctx, int64_t in, int64_t out, bool bias) {
                         bias);
 }
 
-// A convolution is the product of its filters with the images' patches.
 static rk_tensor *conv2d_forward(rk_context *ctx, rk_module *self, rk_tensor *x) {
     rk_tensor *weight = rk_tensor_of(ctx, self, "weight"); // [out, in, height, width]
     if (!rk_require(ctx, x->shape.axes == 4 && rk_extent(x, 1) == rk_extent(weight, 1),
@@ -44,19 +43,7 @@ static rk_tensor *conv2d_forward(rk_context *ctx, rk_module *self, rk_tensor *x)
                     "needs images [batch, channels, height, width] with %s, but the input is %s",
                     rk_count_label(rk_extent(weight, 1), "channel").text, rk_tensor_label(x).text))
         return NULL;
-    rk_tensor *patches = rk_unfold(ctx, x, *(const rk_window *)self->state);
-    if (!patches)
-        return NULL;
-    rk_shape shape = patches->shape; // [patch, N, H', W']
-    const int64_t out = rk_extent(weight, 0);
-    rk_tensor *y = rk_matmul(
-        ctx, rk_reshape(ctx, weight, RK_SHAPE(out, shape.extent[0])),
-        rk_reshape(ctx, patches, RK_SHAPE(shape.extent[0], rk_shape_product(shape, 1, 4))));
-    rk_tensor *bias = bias_of(ctx, self);
-    if (bias)
-        y = rk_add(ctx, y, rk_reshape(ctx, bias, RK_SHAPE(out, 1)));
-    shape.extent[0] = out;
-    return rk_permute(ctx, rk_reshape(ctx, y, shape), (const int[]){1, 0, 2, 3});
+    return rk_convolve(ctx, x, weight, bias_of(ctx, self), *(const rk_window *)self->state);
 }
 
 rk_module *rk_conv2d(rk_context *ctx, int64_t in, int64_t out, rk_window window, bool bias) {

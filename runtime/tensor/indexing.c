@@ -2,6 +2,7 @@
 #include "runtime/tensor/access.h"
 #include "runtime/tensor/autograd.h"
 #include "runtime/tensor/ops.h"
+#include "runtime/tensor/patches.h"
 
 static rk_tensor *lookup_derivative(rk_context *ctx, const rk_node *node, rk_tensor *gradient,
                                     int input) {
@@ -73,15 +74,19 @@ rk_tensor *rk_pick(rk_context *ctx, rk_tensor *x, rk_tensor *indices) {
     return look_up(ctx, "pick", x, indices, lookup, leading);
 }
 
+rk_status rk_fold_into(rk_context *ctx, rk_tensor *images, const rk_tensor *patches,
+                       const rk_window *window) {
+    if (rk_count(images) == 0 || !rk_use(ctx, RK_READS, patches) || !rk_use(ctx, RK_WRITES, images))
+        return rk_status_of(ctx);
+    rk_device *device = images->device;
+    rk_view views[] = {rk_view_of(images), rk_view_of(patches)};
+    return rk_kernel_done(ctx, device, device->kernels->fold(device, &views[0], &views[1], window));
+}
+
 static rk_tensor *unfold_derivative(rk_context *ctx, const rk_node *node, rk_tensor *gradient,
                                     int input) {
-    rk_device *device = gradient->device;
-    rk_tensor *images = rk_empty(ctx, device, gradient->dtype, node->inputs[input].shape);
-    if (rk_count(images) > 0 && rk_use(ctx, RK_READS, gradient)) {
-        rk_view views[] = {rk_view_of(images), rk_view_of(gradient)};
-        rk_kernel_done(ctx, device,
-                       device->kernels->fold(device, &views[0], &views[1], node->settings));
-    }
+    rk_tensor *images = rk_empty(ctx, gradient->device, gradient->dtype, node->inputs[input].shape);
+    rk_fold_into(ctx, images, gradient, node->settings);
     return images;
 }
 
@@ -95,21 +100,28 @@ static int64_t window_places(const rk_tensor *images, const rk_window *window, i
     return room / window->stride[side] + 1;
 }
 
-rk_tensor *rk_unfold(rk_context *ctx, rk_tensor *images, rk_window window) {
-    int64_t down = window_places(images, &window, 0);
-    int64_t across = window_places(images, &window, 1);
-    rk_shape patch = RK_SHAPE(rk_extent(images, 1), window.kernel[0], window.kernel[1]);
+bool rk_find_patches(rk_context *ctx, const rk_tensor *images, const rk_window *window,
+                     rk_shape *patches) {
+    int64_t down = window_places(images, window, 0);
+    int64_t across = window_places(images, window, 1);
+    rk_shape patch = RK_SHAPE(rk_extent(images, 1), window->kernel[0], window->kernel[1]);
     if (!rk_given(ctx, images, "unfold") ||
         !rk_require(ctx,
                     images->shape.axes == 4 && rk_dtype_is_floating(images->dtype) && down &&
                         across && rk_shape_is_valid(patch),
-                    RK_BAD_SHAPE, "unfold: a %dx%d window cannot slide over %s", window.kernel[0],
-                    window.kernel[1], rk_tensor_label(images).text))
+                    RK_BAD_SHAPE, "unfold: a %dx%d window cannot slide over %s", window->kernel[0],
+                    window->kernel[1], rk_tensor_label(images).text))
+        return false;
+    *patches = RK_SHAPE(rk_shape_count(patch), rk_extent(images, 0), down, across);
+    return true;
+}
+
+rk_tensor *rk_unfold(rk_context *ctx, rk_tensor *images, rk_window window) {
+    rk_shape shape;
+    if (!rk_find_patches(ctx, images, &window, &shape))
         return NULL;
     rk_device *device = images->device;
-    rk_tensor *patches =
-        rk_empty(ctx, device, images->dtype,
-                 RK_SHAPE(rk_shape_count(patch), rk_extent(images, 0), down, across));
+    rk_tensor *patches = rk_empty(ctx, device, images->dtype, shape);
     if (rk_count(patches) > 0 && rk_use(ctx, RK_READS, images)) {
         rk_view views[] = {rk_view_of(patches), rk_view_of(images)};
         rk_kernel_done(ctx, device, device->kernels->unfold(device, &views[0], &views[1], &window));

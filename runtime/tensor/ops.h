@@ -73,3 +73,8 @@ rk_tensor *rk_pick(rk_context *ctx, rk_tensor *x, rk_tensor *indices);
 
 // images [N, C, H, W] give a column for each place of the window: [C * kernel area, N, H', W'].
 rk_tensor *rk_unfold(rk_context *ctx, rk_tensor *images, rk_window window);
+
+// The same images, filters [out, C, kernel height, kernel width] and a bias [out], which may be
+// NULL, give [N, out, H', W'].
+rk_tensor *rk_convolve(rk_context *ctx, rk_tensor *images, rk_tensor *filters, rk_tensor *bias,
+                       rk_window window);

@@ -23,6 +23,7 @@ static inline rk_context *rk_called_from(rk_context *ctx, const char *function, 
 #define rk_backward_from(...)     RK_TRACED(rk_backward_from, __VA_ARGS__)
 #define rk_cast(...)              RK_TRACED(rk_cast, __VA_ARGS__)
 #define rk_concat(...)            RK_TRACED(rk_concat, __VA_ARGS__)
+#define rk_convolve(...)          RK_TRACED(rk_convolve, __VA_ARGS__)
 #define rk_copy_into(...)         RK_TRACED(rk_copy_into, __VA_ARGS__)
 #define rk_copy_to(...)           RK_TRACED(rk_copy_to, __VA_ARGS__)
 #define rk_expand(...)            RK_TRACED(rk_expand, __VA_ARGS__)

@@ -31,30 +31,64 @@ typedef struct {
     int64_t picked_at, picked_row;
 } rectangle;
 
-#define MOVE(type, step)                                                                           \
+typedef float quad
+    __attribute__((vector_size(4 * sizeof(float)), aligned(sizeof(float)), may_alias));
+
+// Elements 0, `step`, 2 `step` and 3 `step`, for a step of 1 or 2.
+RK_INLINED quad load_quad(const float *values, int step) {
+    const quad low = *(const quad *)values;
+    if (step == 1)
+        return low;
+    const quad high = *(const quad *)(values + 3);
+    return (quad){low[0], low[2], high[1], high[3]};
+}
+
+// Rows are short, so a loop for their last few elements would take most of the time. Instead the
+// last four overlap those before them, and are worked out first.
+RK_INLINED void move_row(float *to, const float *from, int64_t count, int step, bool adds) {
+    const int64_t last = count - 4;
+    quad ending = load_quad(from + last * step, step);
+    if (adds)
+        ending += load_quad(to + last, 1);
+    for (int64_t i = 0; i < last; i += 4) {
+        quad moved = load_quad(from + i * step, step);
+        if (adds)
+            moved += load_quad(to + i, 1);
+        *(quad *)(to + i) = moved;
+    }
+    *(quad *)(to + last) = ending;
+}
+
+#define FOR_EACH_ROW(type, ...)                                                                    \
     for (int64_t row = 0; row < area.rows; row++) {                                                \
         __typeof__(type) *source =                                                                 \
-            (__typeof__(type) *)mover->source + area.source_at + row * area.source_row;            \
+            (__typeof__(type) *)mover.source + area.source_at + row * area.source_row;             \
         __typeof__(type) *picked =                                                                 \
-            (__typeof__(type) *)mover->picked + area.picked_at + row * area.picked_row;            \
-        if (backward)                                                                              \
-            RK_FOR_LANES(i, area.columns)                                                          \
-                source[i * (step)] += picked[i];                                                   \
-        else                                                                                       \
-            RK_FOR_LANES(i, area.columns)                                                          \
-                picked[i] = source[i * (step)];                                                    \
+            (__typeof__(type) *)mover.picked + area.picked_at + row * area.picked_row;             \
+        __VA_ARGS__;                                                                               \
     }
 
-RK_INLINED void move(const element_mover *mover, rectangle area) {
-    const bool backward = mover->backward;
-    if (mover->dtype == RK_F64)
-        MOVE(double, area.source_column)
-    else if (area.source_column == 1)
-        MOVE(float, 1)
-    else if (area.source_column == 2)
-        MOVE(float, 2)
-    else
-        MOVE(float, area.source_column)
+#define ONE_BY_ONE(type)                                                                           \
+    if (backward)                                                                                  \
+        FOR_EACH_ROW(type, for (int64_t i = 0; i < area.columns; i++)                              \
+                               source[i * area.source_column] += picked[i])                        \
+    else                                                                                           \
+        FOR_EACH_ROW(type, for (int64_t i = 0; i < area.columns; i++) picked[i] =                  \
+                               source[i * area.source_column])
+
+RK_INLINED void move(element_mover mover, rectangle area) {
+    const bool backward = mover.backward;
+    if (mover.dtype == RK_F64) {
+        ONE_BY_ONE(double)
+    } else if (area.columns < 4 || area.source_column > (backward ? 1 : 2)) {
+        ONE_BY_ONE(float)
+    } else if (backward) {
+        FOR_EACH_ROW(float, move_row(source, picked, area.columns, 1, true))
+    } else if (area.source_column == 1) {
+        FOR_EACH_ROW(float, move_row(picked, source, area.columns, 1, false))
+    } else {
+        FOR_EACH_ROW(float, move_row(picked, source, area.columns, 2, false))
+    }
 }
 
 // The places along one side at which cell `cell` of the window lies inside the image.
@@ -91,7 +125,7 @@ RK_VECTORIZED static void move_patches(const element_mover *mover, rk_shape imag
                                       // filled
                     clear(mover, line * batch * down * across, batch * down * across);
                 for (int64_t image = 0; image < batch && columns.count > 0; image++)
-                    move(mover,
+                    move(*mover,
                          (rectangle){
                              .rows = rows.count,
                              .columns = columns.count,
@@ -153,11 +187,11 @@ static rk_status walk_rows(rk_device *device, const rk_view *out, const rk_view 
         if (index[i] < 0 || index[i] >= lookup->range)
             return rk_bad_index(device, index[i], lookup->range);
         int64_t row = (lookup->table_each ? i * lookup->range : 0) + index[i];
-        move(&mover, (rectangle){.rows = rows,
-                                 .columns = lookup->width,
-                                 .source_at = row * lookup->width,
-                                 .source_column = 1,
-                                 .picked_at = i * lookup->width});
+        move(mover, (rectangle){.rows = rows,
+                                .columns = lookup->width,
+                                .source_at = row * lookup->width,
+                                .source_column = 1,
+                                .picked_at = i * lookup->width});
     }
     return RK_OK;
 }

@@ -1,5 +1,6 @@
-// The CPU's own ways with float32, against the same work in float64.
+// The CPU's own ways with float32, against the same work done plainly.
 #include <math.h>
+#include <string.h>
 
 #include "runtime/tests/testing.h"
 
@@ -94,11 +95,40 @@ RANK_TEST(broadcasts_and_reductions_cover_every_element) {
     }
 }
 
+// The batch is large enough to be cut into uneven pieces, and a single image is not.
+RANK_TEST(a_convolution_in_pieces_is_that_of_each_image) {
+    rk_rng rng = rk_rng_for(0, "images");
+    const rk_window window = {{3, 5}, {1, 2}, {1, 2}};
+    const rk_shape shapes[] = {RK_SHAPE(11, 5, 40, 40), RK_SHAPE(4, 5, 3, 5), RK_SHAPE(4)};
+    rk_tensor *cut[3];
+    rk_tensor *single[3];
+    for (int i = 0; i < 3; i++) {
+        cut[i] = whole_numbers(ctx, shapes[i], &rng);
+        single[i] = rk_detach(ctx, cut[i]);
+        if (rk_failed(ctx))
+            return;
+        cut[i]->requires_grad = single[i]->requires_grad = true;
+    }
+    rk_tensor *each[11];
+    for (int i = 0; i < RK_LENGTH(each); i++)
+        each[i] = rk_convolve(ctx, rk_slice(ctx, single[0], 0, i, 1), single[1], single[2], window);
+    rk_tensor *outputs[] = {rk_convolve(ctx, cut[0], cut[1], cut[2], window),
+                            rk_concat(ctx, each, RK_LENGTH(each), 0)};
+    rk_tensor *gradient = whole_numbers(ctx, RK_SHAPE(11, 4, 40, 20), &rng);
+    if (rk_backward_from(ctx, outputs, (rk_tensor *[]){gradient, gradient}, 2) != RK_OK)
+        return;
+    expect_true(ctx, strcmp(outputs[0]->node->name, "convolution") == 0);
+    expect_close(ctx, outputs[0], outputs[1], 0);
+    for (int i = 0; i < 3; i++)
+        expect_close(ctx, cut[i]->grad, single[i]->grad, 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(functions_give_a_neighbour_of_the_exact_value),
         cmocka_unit_test(products_are_exact_at_every_edge_of_a_tile_and_a_block),
         cmocka_unit_test(broadcasts_and_reductions_cover_every_element),
+        cmocka_unit_test(a_convolution_in_pieces_is_that_of_each_image),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
