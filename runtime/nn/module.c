@@ -1,7 +1,6 @@
 // Describing a module, and calling it.
 #include "runtime/nn/module.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "runtime/nn/recompute.h"
@@ -9,10 +8,10 @@
 void rk_module_clear(rk_module *module) {
     RK_EACH(slot, module->slots) {
         rk_release((*slot)->tensor);
-        free(*slot);
+        rk_heap_give(*slot);
     }
-    free(module->slots.items);
-    free(module->children.items);
+    rk_heap_give(module->slots.items);
+    rk_heap_give(module->children.items);
 }
 
 static void release_module(void *module) {
@@ -55,7 +54,7 @@ rk_module *rk_add_child(rk_context *ctx, rk_module *parent, const char *name, rk
                     "the child '%s' must be a module that has no parent yet", name) ||
         !rk_require(ctx, !rk_contains(child, parent), RK_INVALID,
                     "the child '%s' cannot hold its own parent", name) ||
-        !RK_APPEND(ctx, &parent->children, child))
+        !RK_APPEND_ON_HEAP(ctx, &parent->children, child))
         return NULL;
     rk_text_copy(child->name, sizeof child->name, name);
     child->parent = parent;
@@ -63,10 +62,11 @@ rk_module *rk_add_child(rk_context *ctx, rk_module *parent, const char *name, rk
 }
 
 rk_slot *rk_add_slot(rk_context *ctx, rk_module *module, const char *name, rk_slot slot) {
-    rk_slot *added =
-        can_take_name(ctx, module, name) ? rk_allocated(ctx, malloc(sizeof slot)) : NULL;
-    if (!added || !RK_APPEND(ctx, &module->slots, added)) {
-        free(added);
+    rk_slot *added = can_take_name(ctx, module, name)
+                         ? rk_allocated(ctx, rk_heap_take(ctx->heap, sizeof slot))
+                         : NULL;
+    if (!added || !RK_APPEND_ON_HEAP(ctx, &module->slots, added)) {
+        rk_heap_give(added);
         return NULL;
     }
     *added = slot;

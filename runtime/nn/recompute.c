@@ -1,6 +1,5 @@
 #include "runtime/nn/recompute.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 // A tensor that the second run reads.
@@ -39,7 +38,7 @@ typedef struct {
 
 static rk_tensor *keep_input(rk_context *ctx, block_call *call, const rk_tensor *x) {
     rk_tensor *kept = rk_detach(ctx, x);
-    if (!kept || !RK_APPEND(ctx, &call->inputs, (kept_input){kept, rk_version(x)}))
+    if (!kept || !RK_APPEND_ON_HEAP(ctx, &call->inputs, (kept_input){kept, rk_version(x)}))
         return NULL;
     kept->requires_grad = x->requires_grad;
     return rk_retain(kept);
@@ -62,11 +61,11 @@ static void free_snapshot(rk_module *module) {
     RK_EACH(child, module->children)
         free_snapshot(*child);
     rk_module_clear(module);
-    free(module);
+    rk_heap_give(module);
 }
 
 static rk_module *take_snapshot(rk_context *ctx, block_call *call, const rk_module *module) {
-    snapshot *taken = rk_allocated(ctx, malloc(sizeof *taken));
+    snapshot *taken = rk_allocated(ctx, rk_heap_take(ctx->heap, sizeof *taken));
     if (!taken)
         return NULL;
     *taken = (snapshot){*module, module->generator ? *module->generator : (rk_rng){0}};
@@ -92,9 +91,9 @@ static void destroy_call(rk_depot *depot) {
     RK_EACH(each, call->deposits)
         for (int i = 0; i < RK_MAX_SAVED; i++)
             rk_release(each->saved[i]);
-    free(call->inputs.items);
-    free(call->deposits.items);
-    free(call);
+    rk_heap_give(call->inputs.items);
+    rk_heap_give(call->deposits.items);
+    rk_heap_give(call);
 }
 
 // The two runs
@@ -130,7 +129,7 @@ static deposit outline_of(const rk_operation *operation) {
 
 static int note_deposit(rk_context *ctx, rk_depot *depot, const rk_operation *operation) {
     block_call *call = (block_call *)depot;
-    (void)RK_APPEND(ctx, &call->deposits, outline_of(operation));
+    (void)RK_APPEND_ON_HEAP(ctx, &call->deposits, outline_of(operation));
     return call->deposits.count - 1;
 }
 
@@ -202,7 +201,7 @@ static bool input_or_weight_needs_it(const rk_module *block, const rk_tensor *x)
 }
 
 static rk_tensor *keep_only_the_graph(rk_context *ctx, rk_module *block, rk_tensor *x) {
-    block_call *call = rk_allocated(ctx, malloc(sizeof *call));
+    block_call *call = rk_allocated(ctx, rk_heap_take(ctx->heap, sizeof *call));
     if (!call)
         return NULL;
     *call = (block_call){

@@ -20,8 +20,9 @@ static element_mover mover_between(const rk_view *source, const rk_view *picked,
 // Whichever side is written starts at zero: padding, ignored rows and unused elements stay so.
 static void clear(const element_mover *mover, int64_t first, int64_t count) {
     const size_t size = rk_dtype_size(mover->dtype);
-    memset((char *)(mover->backward ? mover->source : mover->picked) + first * size, 0,
-           count * size);
+    char *written = mover->backward ? mover->source : mover->picked;
+    if (written)
+        memset(written + first * size, 0, count * size);
 }
 
 // A rectangle of elements. Those that are picked lie side by side within a row.

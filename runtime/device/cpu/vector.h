@@ -13,5 +13,8 @@
 // A helper of such functions, which becomes part of each version.
 #define RK_INLINED static inline __attribute__((always_inline))
 
-// A loop whose rounds are independent.
+// A loop whose rounds are independent. One that calls the C library stays scalar, as it should.
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
 #define RK_FOR_LANES(i, count) _Pragma("omp simd") for (int64_t i = 0; i < (count); i++)
