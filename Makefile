@@ -164,8 +164,8 @@ $(call objects,$(wildcard runtime/device/cpu/*.c)): OWN_FLAGS := -fopenmp-simd -
 	-fno-trapping-math
 
 VERSION_FLAGS := -DRK_VERSION='"$(VERSION)"' -DRK_COMMIT='"$(COMMIT)"'
-$(call objects,harness/launch/environment.c): $(BUILD)/version
-$(call objects,harness/launch/environment.c): OWN_FLAGS := $(VERSION_FLAGS)
+$(call objects,harness/host/environment.c): $(BUILD)/version
+$(call objects,harness/host/environment.c): OWN_FLAGS := $(VERSION_FLAGS)
 
 # The report's page is built into the program. Its scripts are joined, with main.js last.
 PAGE_SCRIPTS := $(filter-out %/main.js,$(sort $(wildcard reports/html/*.js))) reports/html/main.js

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "harness/cli/command.h"
+#include "harness/host/environment.h"
 #include "harness/launch/cell.h"
-#include "harness/launch/environment.h"
 #include "harness/launch/probe.h"
 #include "harness/text/spelling.h"
 #include "harness/workload/training.h"

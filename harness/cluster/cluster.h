@@ -3,7 +3,7 @@
 #pragma once
 
 #include "harness/cluster/mpirun.h"
-#include "harness/launch/journal.h"
+#include "harness/journal/journal.h"
 #include "runtime/comm/job.h"
 
 // Set the first four fields, and leave the rest zero. Nothing starts before the first job, so

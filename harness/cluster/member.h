@@ -9,7 +9,7 @@
 #include <stdatomic.h>
 
 #include "harness/gpu/session.h"
-#include "harness/launch/journal.h"
+#include "harness/journal/journal.h"
 
 // A job's main function, under the name by which rk_portable_job asks for it. `user` is the
 // rk_portable_job.

@@ -4,7 +4,7 @@
 #include "harness/cluster/keeper.h"
 #include "harness/cluster/rendezvous.h"
 #include "harness/gpu/session.h"
-#include "harness/launch/plugins.h"
+#include "harness/host/plugins.h"
 
 // The first argument of a process that mpirun starts as a rank. It is not a command for people.
 #define RK_RANK_ARGUMENT "--be-a-rank"

@@ -6,7 +6,7 @@
 
 #include "harness/cluster/channel.h"
 #include "harness/cluster/member.h"
-#include "harness/launch/plugins.h"
+#include "harness/host/plugins.h"
 #include "runtime/comm/mpi/plugin.h"
 
 typedef struct {

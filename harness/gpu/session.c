@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "harness/launch/plugins.h"
+#include "harness/host/plugins.h"
 #include "runtime/device/cpu/cpu.h"
 
 void rk_add_distinct(rk_label *list, const char *name) {

@@ -2,7 +2,7 @@
 // worker, and nothing else.
 #pragma once
 
-#include "harness/launch/journal.h"
+#include "harness/journal/journal.h"
 
 typedef struct {
     int64_t task;

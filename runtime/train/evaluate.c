@@ -1,18 +1,6 @@
 // Running a trainer's model in evaluation mode.
 #include "runtime/train/trainer.h"
 
-void rk_trainer_set_training(rk_trainer *trainer, bool training) {
-    if (!trainer)
-        return;
-    if (trainer->replicas) {
-        rk_replicas_set_training(trainer->replicas, training);
-        return;
-    }
-    RK_EACH(block, trainer->recipe.graph->blocks)
-        if (block->replicas)
-            rk_replicas_set_training(block->replicas, training);
-}
-
 typedef struct {
     rk_module *module;
     bool training;

@@ -116,8 +116,6 @@ rk_batch rk_trainer_shard(rk_context *ctx, const rk_trainer *trainer, rk_batch g
 // One update. The gradients that it used stay on the masters until the next.
 rk_status rk_trainer_step(rk_context *ctx, rk_trainer *trainer, rk_batch shard);
 
-void rk_trainer_set_training(rk_trainer *trainer, bool training);
-
 // The model's output in evaluation mode; NULL on a pipeline rank that does not hold it. Afterwards
 // every module is in the mode that it had.
 rk_tensor *rk_trainer_evaluate(rk_context *ctx, rk_trainer *trainer, rk_tensor *x);

@@ -124,6 +124,11 @@ static void cap_the_memory(void) {
     setrlimit(RLIMIT_AS, &(struct rlimit){cap, cap});
 }
 
+static void leave_no_room_for_openblas(void) {
+    const rlim_t cap = 120 << 20;
+    setrlimit(RLIMIT_AS, &(struct rlimit){cap, cap});
+}
+
 static void many_workers_fit_under_a_memory_cap(void **state) {
 #ifdef __SANITIZE_ADDRESS__
     print_message("Skipped, since AddressSanitizer maps terabytes\n");
@@ -131,6 +136,8 @@ static void many_workers_fit_under_a_memory_cap(void **state) {
 #endif
     rk_test_process process;
     AFTER(cap_the_memory, 0, SOME_CELLS, "--seeds=16", "-j16");
+    AFTER(leave_no_room_for_openblas, 0, "doctor");
+    assert_mentions(process.out, "without OpenBLAS");
 }
 
 static void numbers_keep_their_point_in_a_locale_with_commas(void **state) {

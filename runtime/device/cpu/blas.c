@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "runtime/base/text.h"
 #include "runtime/device/cpu/cpu.h"
@@ -31,6 +32,13 @@ static void *open_without_threads(void) {
     return library;
 }
 
+// Its first product maps a buffer of 128 MiB, and if that fails it tries again for ever.
+static bool has_room_for_its_buffer(void) {
+    const size_t bytes = (size_t)129 << 20;
+    void *trial = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return trial != MAP_FAILED && munmap(trial, bytes) == 0;
+}
+
 #define FIND(library, function) ((__typeof__(function) *)dlsym(library, #function))
 
 static void load(void) {
@@ -47,6 +55,8 @@ static void load(void) {
                      FIND(library, openblas_get_config)};
     if (!blas.sgemm || !blas.dgemm || !blas.get_config)
         why_not = rk_label_of(LIBRARY " lacks the C interface");
+    else if (!has_room_for_its_buffer())
+        why_not = rk_label_of("the cap on memory leaves no room for its buffer of 128 MiB");
 }
 
 const rk_blas *rk_load_blas(rk_error *error) {
@@ -54,7 +64,7 @@ const rk_blas *rk_load_blas(rk_error *error) {
     pthread_once(&once, load);
     if (!why_not.text[0])
         return &blas;
-    rk_error_set(error, RK_SYSTEM, "this matrix product needs OpenBLAS, so install it: %s",
+    rk_error_set(error, RK_SYSTEM, "this matrix product needs OpenBLAS, which cannot be used: %s",
                  why_not.text);
     return NULL;
 }

@@ -221,7 +221,6 @@ RANK_TEST(a_trainer_needs_a_model_and_the_topologys_ranks, .world_size = 2) {
     expect_failure(ctx, RK_INVALID, "the recipe has no model");
 
     rk_trainer *trainer = local_trainer(ctx, &RK_ONE_RANK, false);
-    rk_trainer_set_training(trainer, false);
     rk_trainer_step(ctx, trainer, rk_trainer_shard(ctx, trainer, (rk_batch){0}));
     rk_trainer_evaluate(ctx, trainer, NULL);
     expect_failure(ctx, RK_INVALID, "the topology has world=1 and dev=1, but the job has 2 and 1");

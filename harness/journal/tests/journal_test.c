@@ -1,4 +1,4 @@
-#include "harness/launch/journal.h"
+#include "harness/journal/journal.h"
 
 #include "reports/tests/support.h"
 

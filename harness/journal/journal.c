@@ -1,4 +1,4 @@
-#include "harness/launch/journal.h"
+#include "harness/journal/journal.h"
 
 #include <errno.h>
 #include <stdatomic.h>

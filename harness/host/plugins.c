@@ -1,4 +1,4 @@
-#include "harness/launch/plugins.h"
+#include "harness/host/plugins.h"
 
 #include <dlfcn.h>
 #include <errno.h>
