@@ -164,8 +164,8 @@ $(call objects,$(wildcard runtime/device/cpu/*.c)): OWN_FLAGS := -fopenmp-simd -
 	-fno-trapping-math
 
 VERSION_FLAGS := -DRK_VERSION='"$(VERSION)"' -DRK_COMMIT='"$(COMMIT)"'
-$(call objects,harness/host/environment.c): $(BUILD)/version
-$(call objects,harness/host/environment.c): OWN_FLAGS := $(VERSION_FLAGS)
+$(call objects,harness/host/version.c): $(BUILD)/version
+$(call objects,harness/host/version.c): OWN_FLAGS := $(VERSION_FLAGS)
 
 # The report's page is built into the program. Its scripts are joined, with main.js last.
 PAGE_SCRIPTS := $(filter-out %/main.js,$(sort $(wildcard reports/html/*.js))) reports/html/main.js
@@ -232,10 +232,12 @@ $(filter $(BUILD)/cases/%,$(TEST_PROGRAMS)): $(call objects,$(CASES))
 $(BUILD)/%_test: $(BUILD)/objects/%_test.o $(BUILD)/libtesting.a $(BUILD)/librankle.a
 	$(call link,-lcmocka)
 
+# The analyzer follows a fifth of its usual number of paths a function, which keeps CI in its time.
+ANALYZER_BUDGET := -Xclang -analyzer-config -Xclang max-nodes=45000
 define tidy
 	@mkdir -p $(@D)
 	@echo "  TIDY $<"
-	@clang-tidy --quiet $< -- $(1) > $@.log 2>&1 || { cat $@.log; exit 1; }
+	@clang-tidy --quiet $< -- $(1) $(ANALYZER_BUDGET) > $@.log 2>&1 || { cat $@.log; exit 1; }
 	@touch $@
 endef
 

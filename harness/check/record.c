@@ -134,7 +134,7 @@ static bool is_sound(const rk_job_record *record, const rk_event *event) {
 static bool file_group(rk_job_record *record, const rk_event *event) {
     const rk_group_event *about = event->body;
     rk_group_record group = {about, event->tail, (int)(event->tail_size / sizeof(int))};
-    return rk_record_group(record, about->id) ||
+    return rk_interned_find(&record->group_ids, &about->id) >= 0 ||
            (RK_PUSH(&record->groups, group) && rk_intern(&record->group_ids, &about->id) >= 0);
 }
 

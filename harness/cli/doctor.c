@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "harness/cli/command.h"
-#include "harness/host/environment.h"
+#include "harness/host/version.h"
 #include "harness/launch/probe.h"
 #include "reports/result.h"
 #include "reports/terminal.h"

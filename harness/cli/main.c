@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "harness/cli/command.h"
-#include "harness/host/environment.h"
+#include "harness/host/version.h"
 #include "harness/launch/cell.h"
 #include "harness/launch/probe.h"
 #include "harness/text/spelling.h"

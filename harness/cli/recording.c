@@ -6,7 +6,7 @@
 
 #include "harness/cli/database.h"
 #include "harness/cli/result.h"
-#include "harness/host/environment.h"
+#include "harness/launch/environment.h"
 #include "harness/timeline/trace.h"
 #include "reports/store/write.h"
 #include "runtime/base/clock.h"

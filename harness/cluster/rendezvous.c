@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #include "harness/cluster/channel.h"
-#include "harness/host/environment.h"
+#include "harness/host/version.h"
 #include "runtime/base/clock.h"
 
 enum { MOST_ADDRESSES = 32, CALL_SECONDS = 60, INTRODUCTION_SECONDS = 5 };

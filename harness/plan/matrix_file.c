@@ -142,7 +142,7 @@ static rk_words extend(rk_matrix_file *file, rk_words before, rk_yaml_field axis
         rk_yaml_failed(yaml) ? NULL : allocate(file, (size_t)before.count * values, sizeof(char *)),
         0, 0};
     RK_EACH(start, before)
-        for (int i = 0; i < values && !rk_yaml_failed(yaml); i++) {
+        for (int i = 0; i < values && after.items && !rk_yaml_failed(yaml); i++) {
             rk_label pair = axis_pair(yaml, item_of(yaml, axis, i));
             size_t size = strlen(*start) + strlen(pair.text) + sizeof ",";
             char *text = allocate(file, size, 1);

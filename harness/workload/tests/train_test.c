@@ -1,8 +1,6 @@
 // `rankle train` on the workloads, against what PyTorch computes for them.
-#include <math.h>
-#include <string.h>
-
 #include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -17,6 +17,3 @@ typedef struct {
 // `jobs` is the number of cells at once that was asked for, or 0.
 void rk_describe_environment(rk_environment *environment, const rk_platform *platforms, int count,
                              int jobs);
-
-// "0.1.0 (commit 0123456789ab)".
-const char *rk_build_version(void);

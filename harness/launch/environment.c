@@ -1,4 +1,4 @@
-#include "harness/host/environment.h"
+#include "harness/launch/environment.h"
 
 #include <jansson.h>
 #include <sqlite3.h>
@@ -7,6 +7,7 @@
 #include <sys/utsname.h>
 #include <yaml.h>
 
+#include "harness/host/version.h"
 #include "harness/launch/pool.h"
 #include "runtime/device/cpu/cpu.h"
 
@@ -28,10 +29,6 @@ static rk_label processor_model(void) {
         continue;
     fclose(stream);
     return model;
-}
-
-const char *rk_build_version(void) {
-    return RK_VERSION " (commit " RK_COMMIT ")";
 }
 
 // An empty value is of something that the run does not use. Of two with one name, the first stays.
@@ -61,7 +58,8 @@ void rk_describe_environment(rk_environment *environment, const rk_platform *pla
                              int jobs) {
     struct utsname names = {0};
     uname(&names);
-    *environment = (rk_environment){.commit = RK_COMMIT, .host = rk_label_of("%s", names.nodename)};
+    *environment =
+        (rk_environment){.commit = rk_build_commit(), .host = rk_label_of("%s", names.nodename)};
     add_fact(environment, "system",
              rk_label_of("%s %s %s", names.sysname, names.release, names.machine).text);
     add_fact(environment, "processor", processor_model().text);
