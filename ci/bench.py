@@ -24,7 +24,12 @@ MLP = WORKLOADS / "mlp/workload.yaml"
 SMALL = ("mlp", "conv-localbn", "transformer", "unet")  # PyTorch's SyncBatchNorm needs a GPU
 LARGE = ("mlp-10m", "convnet-32x32", "transformer-256")
 ROUNDS = 3
-PEER_SETTINGS = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "PYTHONDONTWRITEBYTECODE": "1"}
+PEER_SETTINGS = {
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "PYTHONDONTWRITEBYTECODE": "1",
+}
 
 Command = list[object]
 
@@ -163,7 +168,7 @@ class Bench:
 
     def growth(self) -> None:
         jobs: dict[str, Callable[[int], Command]] = {
-            "Ranks: that cell on 1,000, and on 100": lambda n: self.sync_batchnorm(100 * n),
+            "Ranks: that cell on 3,000, and on 300": lambda n: self.sync_batchnorm(300 * n),
             "Steps: 10,000 of mlp at dp=4, and 1,000": lambda n: self.train(
                 MLP, "--topology", "dp=4", "--epochs", 250 * n
             ),

@@ -65,6 +65,7 @@ void rk_describe_environment(rk_environment *environment, const rk_platform *pla
     add_fact(environment, "processor", processor_model().text);
     add_fact(environment, "cores", rk_label_of("%d", rk_available_cores()).text);
     add_fact(environment, "compiler", COMPILER);
+    add_fact(environment, "products", rk_cpu_has_own_products() ? "own AVX2 kernel" : "OpenBLAS");
     add_fact(environment, "blas", rk_cpu_blas_version());
     add_fact(environment, "sqlite", sqlite3_libversion());
     add_fact(environment, "jansson", jansson_version_str());

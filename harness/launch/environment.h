@@ -4,7 +4,7 @@
 #include "harness/launch/platform.h"
 #include "reports/run.h"
 
-enum { RK_ENVIRONMENT_FACTS = 16 };
+enum { RK_ENVIRONMENT_FACTS = 20 };
 
 typedef struct {
     const char *commit; // that this program was built from, or "unknown"

@@ -30,6 +30,10 @@ void *rk_heap_take(rk_heap *heap, size_t bytes) {
         return block->memory;
     }
     block = malloc(sizeof *block + bytes);
+    if (!block && list) { // the spare blocks of other sizes may be what fills the memory
+        rk_heap_close(heap);
+        block = malloc(sizeof *block + bytes);
+    }
     if (!block)
         return NULL;
     block->list = list;

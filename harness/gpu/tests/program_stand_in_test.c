@@ -128,8 +128,9 @@ static void a_gpu_fault_costs_one_cell_and_its_processes(void **state) {
         assert_mentions(process.err, "] pass", "] error", "] pass");
     }
     assert_rows(DATABASE,
-                "SELECT DISTINCT verdict, message GLOB '*illegal*' FROM results ORDER BY 1",
-                "error|1\npass|NULL");
+                "SELECT DISTINCT verdict, iif(message GLOB '*illegal*', 'illegal', message) FROM "
+                "results ORDER BY 1",
+                "error|illegal\npass|NULL");
 }
 
 #define SOME_NCCL_CELLS "run", SYNCBN, "--backend=nccl", "--topology=dp=2", "--variant=fixed", "-j1"

@@ -23,9 +23,19 @@ static void a_block_serves_again_and_has_room_for_its_request(void **state) {
     rk_heap_close(&heap);
 }
 
+static void spare_blocks_are_freed_before_a_request_is_refused(void **state) {
+    (void)state;
+    rk_heap heap = {0};
+    rk_heap_give(rk_heap_take(&heap, 100));
+    assert_null(rk_heap_take(&heap, RK_HEAP_KEEPS_BLOCKS ? (size_t)1 << 51 : SIZE_MAX));
+    for (int size = 0; size < RK_HEAP_SIZES; size++)
+        assert_null(heap.spare[size]);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_block_serves_again_and_has_room_for_its_request),
+        cmocka_unit_test(spare_blocks_are_freed_before_a_request_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

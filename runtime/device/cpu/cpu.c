@@ -107,3 +107,7 @@ static rk_status open_cpu(rk_device *device, int rank, void *settings) {
 rk_driver rk_cpu_driver(void) {
     return (rk_driver){.open = open_cpu};
 }
+
+bool rk_cpu_has_own_products(void) {
+    return rk_can_multiply_in_tiles();
+}

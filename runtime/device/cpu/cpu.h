@@ -18,3 +18,6 @@ rk_driver rk_noisy_cpu_driver(rk_rounding_noise *noise);
 
 // The BLAS library's own account of its version and kernels. This loads it.
 const char *rk_cpu_blas_version(void);
+
+// Whether float32 products use the runtime's own kernel on this processor, and not that library.
+bool rk_cpu_has_own_products(void);
