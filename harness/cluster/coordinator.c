@@ -72,6 +72,11 @@ static void take_status(coordinator *self, int rank, int status) {
         interrupt(self, (rk_interruption){.how = RK_DIED, .rank = rank, .wait_status = status});
 }
 
+// NCCL's word for a peer that has aborted. That peer reports the cause, but may be heard second.
+static bool is_echo(const char *failure) {
+    return strstr(failure, "failed: remote") != NULL;
+}
+
 static void hear_from(coordinator *self, int rank) {
     rk_message message;
     self->ranks[rank].silent_for = 0;
@@ -94,7 +99,7 @@ static void hear_from(coordinator *self, int rank) {
         self->retiring = self->retiring || message.kind == RK_MESSAGE_RETIRED;
         self->sockets[rank].fd = -1;
         self->done++;
-        if (message.bytes[0] && self->failure.status == RK_OK)
+        if (message.bytes[0] && (self->failure.status == RK_OK || is_echo(self->failure.message)))
             rk_error_set(&self->failure, RK_SYSTEM, "rank %d: %s", rank, message.bytes);
     }
     free(message.bytes);
