@@ -53,7 +53,7 @@ static void predictions_hold_on_random_topologies(void **state) {
     (void)state;
     rk_case_list cases = all_cases();
     RK_EACH(subject, cases)
-        try_topologies(*subject, random_topology, rk_test_rounds(8));
+        try_topologies(*subject, random_topology, rk_test_rounds(RK_TEST_IS_SANITIZED ? 3 : 8));
     free(cases.items);
 }
 

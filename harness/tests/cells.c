@@ -155,11 +155,7 @@ int rk_test_rounds(int usual) {
 rk_shard rk_test_share(int parts) {
     if (parts == 1 || getenv("RANKLE_TEST_EFFORT") || getenv("RANKLE_ON_GPUS"))
         return RK_WHOLE;
-#ifdef __SANITIZE_ADDRESS__
-    return (rk_shard){2, parts};
-#else
-    return (rk_shard){1, parts};
-#endif
+    return (rk_shard){RK_TEST_IS_SANITIZED ? 2 : 1, parts};
 }
 
 rk_label rk_test_share_option(int parts) {

@@ -49,6 +49,12 @@ _Noreturn void rk_test_crash(void);
 // How many rounds a seeded test makes: `usual`, times RANKLE_TEST_EFFORT if that is set.
 int rk_test_rounds(int usual);
 
+#ifdef __SANITIZE_ADDRESS__
+#define RK_TEST_IS_SANITIZED true
+#else
+#define RK_TEST_IS_SANITIZED false
+#endif
+
 // Which of `parts` equal shares of a long list a test takes. The two builds take different ones.
 // It takes the whole list on real GPUs, and if RANKLE_TEST_EFFORT is set.
 rk_shard rk_test_share(int parts);

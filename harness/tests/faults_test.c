@@ -181,8 +181,10 @@ static void train_steadily(rk_context *ctx, void *user) {
 
 static void a_steady_step_allocates_nothing(void **state) {
     (void)state;
-    if (!RK_HEAP_KEEPS_BLOCKS)
+    if (!RK_HEAP_KEEPS_BLOCKS) {
+        print_message("Skipped, since under AddressSanitizer no block is used again\n");
         skip();
+    }
     for (const workload *work = workloads; work < workloads + RK_LENGTH(workloads); work++)
         rk_test_passes(job_for(work, train_steadily, work));
 }

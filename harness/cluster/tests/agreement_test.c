@@ -1,4 +1,5 @@
 // The `mpi` backend finds what `sim` finds.
+#include "harness/tests/cells.h"
 #include "harness/tests/program.h"
 
 #define DATABASE rk_test_path(state, "rankle.db").text
@@ -15,14 +16,16 @@ static void assert_same_cells(void **state, const char *column) {
              " AND sim.%s IS NOT mpi.%s",
              column, column, column, column);
     assert_rows(DATABASE, query, "");
-    assert_rows(DATABASE, "SELECT DISTINCT planned_cells FROM runs",
+    assert_rows(DATABASE, "SELECT DISTINCT count(*) FROM cells GROUP BY run_id",
                 rk_test_query(DATABASE, "SELECT count(*) FROM " PAIRS).text);
 }
 
 static void every_cell_of_the_default_matrix_agrees(void **state) {
     rk_test_process process;
-    rk_test_run(&process, 0, (rk_test_command){WORDS("run"), .folder = *state});
-    rk_test_run(&process, 0, (rk_test_command){WORDS("run", "--backend", "mpi"), .folder = *state});
+    rk_label share = rk_test_share_option(RK_TEST_IS_SANITIZED ? 4 : 1);
+    rk_test_run(&process, 0, (rk_test_command){WORDS("run", share.text), .folder = *state});
+    rk_test_run(&process, 0,
+                (rk_test_command){WORDS("run", share.text, "--backend", "mpi"), .folder = *state});
     assert_same_cells(state, "verdict");
     assert_same_cells(state, "finding_kind");
     assert_same_cells(state, "finding ->> 'ranks'");
