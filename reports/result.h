@@ -12,11 +12,15 @@ typedef struct {
     const char *case_name, *variant, *topology, *backend, *device;
     int64_t seed;
     const char *verdict;
-    const char *expected;    // the kind of finding that the case documents here; NULL for none
-    json_t *finding;         // an object with at least "kind" and "message"; NULL for none
-    const char *reason;      // why the verdict is not a pass; NULL if it is
-    const char *timeline;    // JSON, or NULL
-    const char *not_checked; // a command's checks that did not apply, and why; or NULL
+    const char *expected; // the kind of finding that the case documents here; NULL for none
+    json_t *finding;      // an object with at least "kind" and "message"; NULL for none
+    const char *reason;   // why the verdict is not a pass; NULL if it is
+    const char *timeline; // JSON, or NULL
+    // Of a command that ran to its end with no finding, and otherwise NULL. The first names the
+    // checks that applied, as "collectives,replicas", and is empty if none did. The second has a
+    // part "CHECK: reason" for each gap, with "; " between. A check that is in both applied in
+    // part.
+    const char *checked, *not_checked;
     double seconds;
     double compute_seconds, communication_seconds; // of the variant: means over its ranks
     int64_t bytes_moved;
