@@ -84,22 +84,69 @@ void rk_write_text(FILE *stream, rk_dialect dialect, const char *text) {
         write_characters(stream, text, strlen(text), dialect == RK_FOR_XML);
 }
 
-void rk_write_shell_word(FILE *stream, const char *word) {
+// A browser copies a no-break space as a plain one.
+static bool survives_copying(int32_t code) {
+    return is_harmless(code) && code != 0xa0;
+}
+
+static bool needs_escapes(const char *word) {
+    for (character next; *word; word += next.bytes)
+        if (!survives_copying((next = decode(word)).code))
+            return true;
+    return false;
+}
+
+// Octal, because it ends after three digits in every shell, whatever follows.
+static void write_with_escapes(FILE *stream, const char *word) {
+    static const char special[] = "\n\t\r\\'";
+    static const char letters[] = "ntr\\'";
+    fputs("$'", stream);
+    for (character next; *word; word += next.bytes) {
+        next = decode(word);
+        const char *found = strchr(special, *word);
+        if (found)
+            fprintf(stream, "\\%c", letters[found - special]);
+        else if (survives_copying(next.code))
+            fwrite(word, 1, next.bytes, stream);
+        else
+            for (int i = 0; i < next.bytes; i++)
+                fprintf(stream, "\\%03o", (unsigned char)word[i]);
+    }
+    fputc('\'', stream);
+}
+
+static void write_in_quotes(FILE *stream, const char *word) {
+    fputc('\'', stream);
+    for (; *word; word++)
+        if (*word == '\'')
+            fputs("'\\''", stream);
+        else
+            fputc(*word, stream);
+    fputc('\'', stream);
+}
+
+static void write_word(FILE *stream, const char *word, const char *plain_marks) {
     bool plain = *word;
     for (const char *letter = word; *letter; letter++)
-        plain = plain && (isalnum((unsigned char)*letter) || strchr("%+,-./:=@_", *letter));
-    fputs(plain ? "" : "'", stream);
-    for (size_t length = 0; *word; word += length + (word[length] == '\'')) {
-        length = strcspn(word, "'");
-        rk_write_plainly(stream, word, length);
-        fputs(word[length] ? "'\\''" : "", stream);
-    }
-    fputs(plain ? "" : "'", stream);
+        plain = plain && (isalnum((unsigned char)*letter) || strchr(plain_marks, *letter));
+    if (plain)
+        fputs(word, stream);
+    else if (needs_escapes(word))
+        write_with_escapes(stream, word);
+    else
+        write_in_quotes(stream, word);
+}
+
+void rk_write_shell_word(FILE *stream, const char *word) {
+    write_word(stream, word, "%+,-./:=@_");
 }
 
 void rk_write_shell_words(FILE *stream, const char *const *words) {
-    for (const char *const *word = words; *word; word++) {
-        fputs(word > words ? " " : "", stream);
-        rk_write_shell_word(stream, *word);
+    if (!*words)
+        return;
+    write_word(stream, *words, "%+,-./:@_"); // with a bare "=", it would be an assignment
+    while (*++words) {
+        fputc(' ', stream);
+        rk_write_shell_word(stream, *words);
     }
 }

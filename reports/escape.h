@@ -15,9 +15,10 @@ void rk_write_text(FILE *stream, rk_dialect dialect, const char *text);
 // The first `length` bytes, for a terminal. Returns how many characters that is.
 int rk_write_plainly(FILE *stream, const char *text, size_t length);
 
-// Quoted if a shell would change it.
+// Bash reads back exactly these bytes. What would not stay text is escaped inside $'...', so the
+// result is one line that rk_write_text leaves as it is.
 void rk_write_shell_word(FILE *stream, const char *word);
-// Each of them, up to a NULL, with spaces between.
+// A program and its arguments, up to a NULL, with spaces between.
 void rk_write_shell_words(FILE *stream, const char *const *words);
 
 // Replaces the bytes that are not UTF-8.

@@ -13,6 +13,10 @@ static void write_option(FILE *stream, const char *name, const char *value, cons
     rk_write_shell_word(stream, value);
 }
 
+static void write_program(FILE *stream, const char *program) {
+    rk_write_shell_words(stream, (const char *const[]){program, NULL});
+}
+
 static void write_timeout(FILE *stream, double timeout) {
     if (timeout > 0)
         fprintf(stream, " --timeout %g", timeout);
@@ -27,7 +31,7 @@ static void fill_in(FILE *stream, rk_invocation invocation, const char *line,
                     const char *topology) {
     const char *start = after_prefix(line, "rankle");
     if (start != line)
-        rk_write_shell_word(stream, invocation.program);
+        write_program(stream, invocation.program);
     const char *world = strstr(start, "{world}");
     if (!world) {
         fputs(start, stream);
@@ -50,7 +54,7 @@ void rk_write_replay(FILE *stream, rk_invocation invocation, const char *case_na
         return;
     }
     bool is_nccl = invocation.backend && strcmp(invocation.backend, "nccl") == 0;
-    rk_write_shell_word(stream, invocation.program);
+    write_program(stream, invocation.program);
     write_option(stream, "repro", case_name, NULL);
     write_option(stream, "--topology", topology, NULL);
     fprintf(stream, " --seed %" PRId64, seed);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "reports/replay.h"
+#include "reports/store/sql.h"
 
 static void write_outcome(FILE *out, const rk_stored_cell *cell) {
     if (cell->state == RK_CELL_FLAKY)
@@ -66,7 +67,13 @@ void rk_describe_entry(const rk_report *report, const rk_entry *entry, rk_change
         write_detail(out, report, entry, change);
         fclose(out);
     }
-    out = open_text(item->replay, sizeof item->replay);
+}
+
+char *rk_replay_of_entry(const rk_report *report, const rk_entry *entry) {
+    const rk_stored_cell *cell = rk_cell_of(entry);
+    char *line = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&line, &size);
     if (out) {
         rk_invocation invocation = {.program = "rankle",
                                     .timeout = report->run.timeout,
@@ -76,6 +83,7 @@ void rk_describe_entry(const rk_report *report, const rk_entry *entry, rk_change
                         cell->topology, cell->seed);
         fclose(out);
     }
+    return rk_sql_allocated(report->store, line);
 }
 
 bool rk_next_item(const rk_report *report, rk_change change, int *cursor, rk_report_item *item) {

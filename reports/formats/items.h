@@ -7,14 +7,17 @@
 typedef struct {
     const rk_entry *entry; // the first; an item takes in its series' other seeds that changed alike
     int cells;
-    char title[256];   // "case faulty dp=2 mpi seed 0"
-    char detail[768];  // empty if there is no more to say
-    char replay[6144]; // whole, whatever the topology
+    char title[256];  // "case faulty dp=2 mpi seed 0"
+    char detail[768]; // empty if there is no more to say
 } rk_report_item;
 
 // For one entry alone.
 void rk_describe_entry(const rk_report *report, const rk_entry *entry, rk_change change,
                        rk_report_item *item);
+
+// The command that replays the entry's cell. It is never cut off, since that would make it another
+// command. The caller frees it. NULL, with the store's problem set, if memory ran out.
+char *rk_replay_of_entry(const rk_report *report, const rk_entry *entry);
 
 // Moves `*cursor`, which starts at 0, past the section's next item. False at its end.
 bool rk_next_item(const rk_report *report, rk_change change, int *cursor, rk_report_item *item);

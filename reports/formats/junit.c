@@ -2,11 +2,13 @@
 // cell. A last suite has one test for the run as a whole, so that a reader who sees only this file
 // is never green where `report` is not.
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "reports/escape.h"
 #include "reports/formats/formats.h"
 #include "reports/formats/items.h"
+#include "reports/store/sql.h"
 
 typedef enum { PASSED, FAILURE, ERROR, SKIPPED, RESULTS } result;
 
@@ -78,7 +80,9 @@ static void write_test(FILE *out, const rk_report *report, int index) {
     write_xml(out, "", item.detail);
     fprintf(out, "\" type=\"%s\">", rk_change_name(change));
     write_xml(out, "", item.detail);
-    write_xml(out, "\n", item.replay);
+    char *replay = rk_replay_of_entry(report, entry);
+    write_xml(out, "\n", replay ? replay : "");
+    free(replay);
     fprintf(out, "</%s>\n    </testcase>\n", tags[ending]);
 }
 
@@ -117,5 +121,5 @@ bool rk_render_junit(FILE *stream, const rk_report *report) {
     }
     write_run_test(stream, report, run_fails);
     fputs("</testsuites>\n", stream);
-    return true;
+    return rk_sql_is_sound(report->store);
 }

@@ -1,9 +1,11 @@
 // For a pull request or a job summary. Whatever came from the database goes in code spans.
+#include <stdlib.h>
 #include <string.h>
 
 #include "reports/escape.h"
 #include "reports/formats/formats.h"
 #include "reports/formats/items.h"
+#include "reports/store/sql.h"
 
 // With these the whole stays under the 65,536 characters that GitHub allows a comment.
 enum { MOST_ITEMS = 10, SECTION_BYTES = 3500, LONGEST_REPLAY = 400, LONGEST_FACT = 200 };
@@ -12,6 +14,16 @@ static void write_code(FILE *out, const char *before, const char *text, const ch
     fputs(before, out);
     rk_write_text(out, RK_FOR_MARKDOWN, text);
     fputs(after, out);
+}
+
+// Returns its length, or 0 if it is too long to be written.
+static size_t write_replay(FILE *out, const rk_report *report, const rk_entry *entry) {
+    char *replay = rk_replay_of_entry(report, entry);
+    size_t length = replay && strlen(replay) <= LONGEST_REPLAY ? strlen(replay) : 0;
+    if (length)
+        write_code(out, "  - Replay: ", replay, "\n");
+    free(replay);
+    return length;
 }
 
 static void write_section(FILE *out, const rk_report *report, rk_change change) {
@@ -25,9 +37,9 @@ static void write_section(FILE *out, const rk_report *report, rk_change change) 
         write_code(out, "- **", item.title, "**\n");
         if (item.detail[0])
             write_code(out, "  - ", item.detail, "\n");
-        if (rk_is_in_trouble(item.entry->now) && strlen(item.replay) <= LONGEST_REPLAY)
-            write_code(out, "  - Replay: ", item.replay, "\n");
-        bytes += strlen(item.title) + strlen(item.detail) + strlen(item.replay);
+        bytes += strlen(item.title) + strlen(item.detail);
+        if (rk_is_in_trouble(item.entry->now))
+            bytes += write_replay(out, report, item.entry);
         left -= item.cells;
     }
     if (left > 0)
@@ -76,5 +88,5 @@ bool rk_render_markdown(FILE *stream, const rk_report *report) {
     if (report->timing[0])
         fprintf(stream, "\n%s\n", report->timing);
     write_environment(stream, report);
-    return true;
+    return rk_sql_is_sound(report->store);
 }

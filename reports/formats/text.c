@@ -1,9 +1,12 @@
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "reports/escape.h"
 #include "reports/formats/formats.h"
 #include "reports/formats/items.h"
+#include "reports/store/sql.h"
+
 enum { MOST_ITEMS = 10, LABEL_WIDTH = 13 };
 
 static void write_padded(FILE *out, const char *text, int width) {
@@ -37,6 +40,16 @@ static void print_verdict(const rk_terminal *terminal, const rk_report *report) 
         rk_print_paragraph(terminal, "", 0, report->notes[i]);
 }
 
+// It is not wrapped, so that it can be pasted.
+static void print_replay(const rk_terminal *terminal, const rk_report *report,
+                         const rk_entry *entry) {
+    char *replay = rk_replay_of_entry(report, entry);
+    fprintf(terminal->stream, "    %s", terminal->dim);
+    rk_write_text(terminal->stream, RK_FOR_TERMINAL, replay ? replay : "");
+    fprintf(terminal->stream, "%s\n", terminal->plain);
+    free(replay);
+}
+
 void rk_print_section(const rk_terminal *terminal, const rk_report *report, rk_change change) {
     FILE *out = terminal->stream;
     int left = report->comparison.counts[change];
@@ -50,7 +63,7 @@ void rk_print_section(const rk_terminal *terminal, const rk_report *report, rk_c
         if (item.detail[0])
             rk_print_paragraph(terminal, "", 4, item.detail);
         if (rk_is_in_trouble(item.entry->now))
-            fprintf(out, "    %s%s%s\n", terminal->dim, item.replay, terminal->plain);
+            print_replay(terminal, report, item.entry);
         left -= item.cells;
     }
     if (left > 0)
@@ -129,5 +142,5 @@ bool rk_render_text(FILE *stream, const rk_report *report) {
     if (!report->comparison.baseline && report->run.cell_count > 0)
         print_cases(&terminal, &report->run);
     print_environment(&terminal, report);
-    return true;
+    return rk_sql_is_sound(report->store);
 }

@@ -28,8 +28,13 @@ function rankList(ranks) {
     return `${ranks.length === 1 ? "rank" : "ranks"} ${spans.join(", ")}`;
 }
 
+// Control characters would not survive being shown and copied, so they are escaped.
 function shellWord(word) {
-    return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+    if (/^[\w@%+=:,./-]+$/.test(word)) return word;
+    if (/^[ -~]*$/.test(word)) return `'${word.replaceAll("'", "'\\''")}'`;
+    const octal = (byte) => `\\${byte.toString(8).padStart(3, "0")}`;
+    const escaped = (text) => [...new TextEncoder().encode(text)].map(octal).join("");
+    return `$'${word.replace(/[^ -~]|['\\]/gu, escaped)}'`;
 }
 
 // The timeout follows the world size, since the line may end in the user's own command.

@@ -259,6 +259,14 @@ static void a_command_is_replayed_by_its_own_line(void **state) {
     rk_test_visit(PAGE, "", DESKTOP);
     rk_test_click(".entry");
     assert_text(".replay code", "rankle exec --world 2 --timeout 9 -- a {world}");
+
+    rk_test_query(DATABASE, "UPDATE cases SET replay = replay || ' $''b\\n   --c''';"
+                            "UPDATE cells SET topology = 'dp=2' || char(10, 39)");
+    REPORT(0, "html");
+    rk_test_visit(PAGE, "", DESKTOP);
+    rk_test_click(".entry");
+    assert_value("document.querySelector('.replay code').textContent",
+                 "rankle exec --world $'2\\012\\047' --timeout 9 -- a {world} $'b\\n   --c'");
 }
 
 static void ten_thousand_cells_are_rendered_on_request(void **state) {
