@@ -32,9 +32,6 @@ static rk_prediction predict(const rk_case *subject, const rk_topology *topology
         return predict_command(subject->command, topology);
     if (topology->mem && !(subject->covers & RK_KEY_MEM))
         return rk_skip("the case makes no prediction under a memory budget");
-    if (topology->dtype == RK_F16 && topology->dp > 8 * topology->batch)
-        return rk_skip("in f16, the few ranks that have a row would overflow where the reference "
-                       "does not; give a larger batch");
     rk_prediction prediction = subject->predict(topology);
     if (prediction.skip)
         return prediction;

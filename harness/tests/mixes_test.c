@@ -117,18 +117,22 @@ static void every_mix_matches_or_is_refused_with_a_reason(void **state) {
     assert_in_range(trained, rounds / 2, rounds - 1);
 }
 
-static void float16_is_skipped_with_far_more_ranks_than_rows(void **state) {
+static void float16_matches_with_far_more_ranks_than_rows(void **state) {
     (void)state;
-    rk_test_cell cell = {&random_model, "dp=16,batch=2,dtype=f16", RK_FIXED, .seed = 0};
-    assert_true(rk_test_passes_unless_skipped(cell));
-    cell.topology = "dp=1024,batch=2,dtype=f16";
-    assert_false(rk_test_passes_unless_skipped(cell));
+    static const char *const topologies[] = {
+        "dp=16,batch=2,dtype=f16",
+        "dp=64,batch=1,zero=1,dtype=f16",
+        "dp=1024,batch=2,dtype=f16",
+    };
+    for (int i = 0; i < RK_LENGTH(topologies); i++)
+        assert_true(rk_test_passes_unless_skipped(
+            (rk_test_cell){&random_model, topologies[i], RK_FIXED, .seed = 0}));
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_mix_matches_or_is_refused_with_a_reason),
-        cmocka_unit_test(float16_is_skipped_with_far_more_ranks_than_rows),
+        cmocka_unit_test(float16_matches_with_far_more_ranks_than_rows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

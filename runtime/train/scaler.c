@@ -18,13 +18,34 @@ void rk_adjust_scale(rk_scaler *scaler, rk_scaling scaling, bool overflowed) {
         *scaler = (rk_scaler){.scale = scaler->scale * 2};
 }
 
+// Gradients add up in float32 over microbatches and ranks. A sum beyond float16 counts as an
+// overflow all the same, or cutting a batch would take a step that the whole batch skips.
+static bool fits_float16(rk_context *ctx, rk_slot_list parameters) {
+    const double rounds_to_infinity = 65520;
+    double norm = sqrt(rk_item(ctx, rk_gradient_squares(ctx, parameters)));
+    if (!isfinite(norm) || norm < rounds_to_infinity) // which spares most steps the search
+        return isfinite(norm);
+    rk_tensor *extreme = rk_empty(ctx, ctx->device, RK_F64, RK_SCALAR);
+    RK_EACH(slot, parameters) {
+        const rk_tensor *gradient = (*slot)->tensor->grad;
+        if (!gradient || rk_count(gradient) == 0)
+            continue;
+        rk_reduce_into(ctx, extreme, RK_MAX, gradient);
+        double largest = rk_item(ctx, extreme);
+        rk_reduce_into(ctx, extreme, RK_MIN, gradient);
+        if (fmax(largest, -rk_item(ctx, extreme)) >= rounds_to_infinity)
+            return false;
+    }
+    return true;
+}
+
 bool rk_unscale(rk_context *ctx, rk_scaler *scaler, rk_slot_list parameters, rk_group *group,
                 rk_scaling scaling, const rk_scaler_steps *steps) {
     rk_scope scope = rk_scope_open(ctx);
+    bool here = !fits_float16(ctx, parameters);
     RK_EACH(slot, parameters)
         if ((*slot)->tensor->grad)
             rk_scale_in_place(ctx, (*slot)->tensor->grad, 1 / scaler->scale);
-    bool here = !isfinite(rk_item(ctx, rk_gradient_squares(ctx, parameters)));
     bool overflowed = steps->agree(ctx, group, rk_full(ctx, ctx->device, RK_I32, RK_SCALAR, here));
     rk_adjust_scale(scaler, scaling, overflowed);
     if (overflowed)

@@ -1,5 +1,5 @@
 // Dynamic loss scaling, for float16. The loss is multiplied so that small gradients don't vanish.
-// A step whose gradients overflow is skipped, and the scale is halved.
+// A step whose scaled gradients do not fit float16 is skipped, and the scale is halved.
 #pragma once
 
 #include "runtime/comm/comm.h"

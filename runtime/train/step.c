@@ -9,6 +9,22 @@ static void attempt(rk_context *ctx, int microbatches, void *user) {
         passes->trainer->recipe.steps.run_passes(ctx, passes);
 }
 
+// Each rank's loss is weighted by `dp`, because the reduction later divides the gradients by it. In
+// float16 that factor would overflow a backward pass that fits on one rank. So the passes get a
+// loss scale that is `dp` times smaller, and the factor is applied after them, in float32.
+static void compute_gradients(rk_context *ctx, rk_passes *passes) {
+    rk_trainer *trainer = passes->trainer;
+    double scale = trainer->scaler.scale;
+    trainer->scaler.scale = scale / trainer->topology->dp;
+    if (trainer->retry)
+        rk_retry_run(ctx, trainer->retry, rk_extent(passes->shard.x, 0), attempt, passes);
+    else
+        attempt(ctx, trainer->topology->accum, passes);
+    trainer->scaler.scale = scale;
+    if (!passes->no_sync)
+        rk_reduce_now(ctx, passes);
+}
+
 rk_tensor *rk_trainer_norm_squared(rk_context *ctx, const rk_trainer *trainer) {
     rk_tensor *squares = rk_gradient_squares(ctx, trainer->counted);
     if (trainer->zero)
@@ -42,13 +58,21 @@ void rk_trainer_advance_rate(rk_trainer *trainer) {
                              rk_rate_factor(&recipe->rate, ++trainer->rate_position));
 }
 
+// False if the step must be skipped.
+static bool unscale(rk_context *ctx, rk_trainer *trainer) {
+    RK_EACH(master, trainer->masters)
+        if ((*master)->tensor->grad && trainer->topology->dp > 1)
+            rk_scale_in_place(ctx, (*master)->tensor->grad, trainer->topology->dp);
+    return rk_unscale(ctx, &trainer->scaler, trainer->masters, ctx->world, trainer->recipe.scaling,
+                      &trainer->recipe.steps.scaler);
+}
+
 static void update(rk_context *ctx, rk_trainer *trainer) {
     const rk_recipe *recipe = &trainer->recipe;
     rk_pass_gradients_to_masters(trainer);
     rk_sum_partial_gradients(ctx, trainer->grid.tp, trainer->parameters, trainer->masters);
     recipe->steps.sum_ties(ctx, trainer);
-    if (trainer->scales_loss && !rk_unscale(ctx, &trainer->scaler, trainer->masters, ctx->world,
-                                            recipe->scaling, &recipe->steps.scaler))
+    if (trainer->scales_loss && !unscale(ctx, trainer))
         return;
     recipe->steps.clip(ctx, trainer);
     rk_optimizer_step(ctx, trainer->optimizer);
@@ -72,13 +96,7 @@ rk_status rk_trainer_step(rk_context *ctx, rk_trainer *trainer, rk_batch shard) 
         .loss_weight =
             recipe->steps.accumulation.loss_weight(ctx, trainer->grid.dp, recipe->loss, shard.y),
     };
-    if (trainer->retry)
-        rk_retry_run(ctx, trainer->retry, rk_extent(shard.x, 0), attempt, &passes);
-    else
-        attempt(ctx, trainer->topology->accum, &passes);
-
-    if (!passes.no_sync)
-        rk_reduce_now(ctx, &passes);
+    compute_gradients(ctx, &passes);
     update(ctx, trainer);
 
     // Averaged like the gradients. In a pipeline, all ranks but one add zero.

@@ -100,8 +100,8 @@ struct rk_trainer {
     rk_tensor_parallel *tensor_parallel;
     rk_ties ties;
     rk_optimizer *optimizer;
-    bool scales_loss; // in float16
-    rk_scaler scaler;
+    bool scales_loss;  // in float16
+    rk_scaler scaler;  // while a step's passes run, its scale is divided by `dp`
     int rate_position; // in the learning rate's schedule
 };
 

@@ -1,4 +1,6 @@
 // Dynamic loss scaling, as the trainer uses it in float16.
+#include <math.h>
+
 #include "runtime/nn/layers.h"
 #include "runtime/nn/sequential.h"
 #include "runtime/train/masters.h"
@@ -60,6 +62,10 @@ RANK_TEST(the_scale_halves_at_an_overflow_and_doubles_after_a_run_without, .worl
 static void on_every_layout(void (*main)(rk_context *ctx, void *topology)) {
     static const rk_topology layouts[] = {
         {.dp = 2},
+        {.dp = 16},
+        {.accum = 4},
+        {.dp = 2, .accum = 1, .auto_accum = true},
+        {.dp = 3, .tp = 2},
         {.pp = 2, .accum = 2},
         {.dp = 3, .zero = 1},
         {.dp = 3, .accum = 2, .zero = 2},
@@ -135,12 +141,61 @@ RANK_TEST(scaling_saves_a_gradient_that_would_round_to_zero, .world_size = 1) {
     expect_true(ctx, gradient_at_scale(ctx, SCALE, 0x1p-14, 0x1p-14) == -0x1p-27);
 }
 
+// Every row has x = 1 and the same target, so the mean gradient of a zero weight is -2 y. At SCALE,
+// float16 holds it while y is below 32.
+static void step_toward(rk_context *ctx, const rk_topology *topology, int rows, double y) {
+    rk_recipe recipe = rk_default_recipe();
+    rk_module *layer = rk_linear(ctx, 1, 1, false);
+    if (layer)
+        rk_find_slot(layer, "weight")->spread = 0;
+    recipe.model = RK_SEQUENTIAL(ctx, rk_tanh_layer(ctx), layer);
+    rk_trainer *trainer = in_float16(ctx, recipe, *topology);
+    if (!trainer)
+        return;
+    rk_batch batch = {.x = rk_full(ctx, ctx->host, RK_F32, RK_SHAPE(rows, 1), 100), // tanh gives 1
+                      .y = rk_full(ctx, ctx->host, RK_F32, RK_SHAPE(rows, 1), y)};
+    rk_trainer_step(ctx, trainer, rk_trainer_shard(ctx, trainer, batch));
+    bool fits = fabs(y) < 32;
+    double norm = sqrt(rk_item(ctx, rk_trainer_norm_squared(ctx, trainer)));
+    expect_true(ctx, fabs(norm - (fits ? 2 * fabs(y) : 0)) < 1e-4);
+    expect_true(ctx, fabs(rk_item(ctx, trainer->loss) - y * y) < 1e-3);
+    expect_true(ctx, trainer->scaler.scale == (fits ? SCALE : SCALE / 2.0));
+    expect_true(ctx, trainer->rate_position == fits);
+}
+
+static void step_on_both_sides_of_the_limit(rk_context *ctx, void *topology) {
+    for (int rows = 1; rows <= 4; rows *= 2)
+        for (int sign = -1; sign <= 1; sign += 2) {
+            step_toward(ctx, topology, rows, sign * 31);
+            step_toward(ctx, topology, rows, sign * 33);
+        }
+}
+
+static void cutting_the_batch_does_not_change_which_steps_overflow(void **state) {
+    (void)state;
+    on_every_layout(step_on_both_sides_of_the_limit);
+}
+
+// Each of the three elements fits, though their norm does not.
+RANK_TEST(overflow_is_judged_by_element, .world_size = 1) {
+    rk_module *layer = rk_linear(ctx, 3, 1, false);
+    rk_materialize(ctx, layer, 0);
+    rk_slot_list parameters = rk_trainable_slots(ctx, layer);
+    rk_scaler scaler = {.scale = SCALE};
+    RK_EACH(slot, parameters)
+        rk_hold(&(*slot)->tensor->grad, rk_full(ctx, ctx->device, RK_F32, RK_SHAPE(1, 3), 65504));
+    expect_true(ctx, rk_unscale(ctx, &scaler, parameters, ctx->world, rk_default_recipe().scaling,
+                                &rk_default_scaler_steps));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_scale_halves_at_an_overflow_and_doubles_after_a_run_without),
         cmocka_unit_test(all_ranks_skip_together),
         cmocka_unit_test(a_skipped_step_leaves_no_trace),
         cmocka_unit_test(scaling_saves_a_gradient_that_would_round_to_zero),
+        cmocka_unit_test(cutting_the_batch_does_not_change_which_steps_overflow),
+        cmocka_unit_test(overflow_is_judged_by_element),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
