@@ -39,14 +39,20 @@ _rankle_values() {
 
 # _rankle_arguments: of the line's command.
 _rankle_arguments() {
-    local help option=${words[-2]} placeholder
+    local i help option=${words[-2]} placeholder
+    # What follows `doctor -- run` is a command line of `run`.
+    for ((i = 2; i < ${#words[@]} - 2; i++)); do
+        [[ ${words[1]}:${words[i]}:${words[i + 1]} != doctor:--:run ]] || words=("${words[0]}" "${words[@]:i+1}")
+    done
     help=$("$program" help "${words[1]}") || return
     if [[ $current == --*=* ]]; then
         option=${current%%=*}
         current=${current#*=}
     fi
     placeholder=$(awk -v option="$option" '/^  -/ && $1 == option && $2 ~ /^[A-Z\/]+$/ { print $2 }' <<<"$help")
-    if [[ " ${words[*]} " == *" -- "* ]]; then
+    if [[ ${words[1]}:${words[-2]} == doctor:-- ]]; then
+        choices=run
+    elif [[ " ${words[*]} " == *" -- "* ]]; then
         paths=default
     elif [[ $placeholder ]]; then
         _rankle_values "$option" "$placeholder"

@@ -1,5 +1,7 @@
+#include <stdlib.h>
 #include <string.h>
 
+#include "harness/cli/choice.h"
 #include "harness/cli/command.h"
 #include "harness/host/version.h"
 #include "harness/launch/probe.h"
@@ -56,10 +58,8 @@ static rk_label version_of(const component *part, const rk_platform *platform) {
 }
 
 // Fails only on bad input, or when interrupted.
-static rk_status examine(const rk_options *options, const component *part, rk_error *error) {
-    rk_platform_choice choice = {.backend = part->backend, .device = part->device};
-    if (part->on_processes)
-        choice.placement = rk_platform_choice_of(options).placement;
+static rk_status try_on(const rk_options *options, const component *part, rk_platform_choice choice,
+                        bool *works, rk_error *error) {
     rk_label version = {""};
     rk_platform platform;
     rk_status status = rk_find_platform(choice, RK_PROBE_RANKS, &platform, error);
@@ -69,15 +69,93 @@ static rk_status examine(const rk_options *options, const component *part, rk_er
     }
     if (status != RK_OK && status != RK_SYSTEM)
         return status;
+    *works = status == RK_OK;
     print_state(options, part, version.text[0] ? version.text : NULL,
                 status == RK_OK ? NULL : error->message);
     return RK_OK;
 }
 
+static rk_platform_choice choice_for(const component *part, const rk_options *options) {
+    rk_platform_choice choice = {.backend = part->backend, .device = part->device};
+    if (part->on_processes)
+        choice.placement = rk_platform_choice_of(options).placement;
+    if (strcmp(part->name, "cuda") == 0 || strcmp(part->name, "nccl") == 0)
+        choice.gpus = options->gpus;
+    return choice;
+}
+
+static rk_status examine(const rk_options *options, const component *part, rk_error *error) {
+    bool works;
+    return try_on(options, part, choice_for(part, options), &works, error);
+}
+
+// The first that uses the component, or NULL.
+static const rk_plan *plan_with(const rk_matrix *matrix, const component *part) {
+    RK_EACH(plan, matrix->plans)
+        if (strcmp(part->name, part->backend ? plan->backend : plan->device) == 0)
+            return plan;
+    return NULL;
+}
+
+static rk_status examine_needs(const rk_options *options, const rk_options *run,
+                               const rk_matrix *matrix, rk_exit_code *code, rk_error *error) {
+    RK_EACH(plan, matrix->plans) {
+        rk_platform_choice names = {.backend = plan->backend, .device = plan->device};
+        if (!rk_plan_has_commands(plan) && rk_check_platform_choice(names, error) != RK_OK)
+            return error->status;
+    }
+    for (const component *part = components; part < components + RK_LENGTH(components); part++) {
+        const rk_plan *plan = plan_with(matrix, part);
+        if (!plan)
+            continue;
+        rk_platform_choice choice = choice_for(part, run);
+        // The GPUs of ranks that mpirun places need not be on this host.
+        if (strcmp(part->name, "cuda") == 0 && strcmp(plan->backend, "sim") != 0 &&
+            (run->given & RK_PLACEMENT_OPTIONS)) {
+            choice.backend = "mpi";
+            choice.placement = rk_platform_choice_of(run).placement;
+        }
+        bool works = false;
+        if (try_on(options, part, choice, &works, error) != RK_OK)
+            return error->status;
+        if (!works)
+            *code = RK_EXIT_UNAVAILABLE;
+    }
+    return RK_OK;
+}
+
+// The operands are a command line of `run`. Reading it as `run` does gives the same cells.
+static rk_status examine_run(const rk_options *options, rk_exit_code *code, rk_error *error) {
+    if (options->given & RK_PLACEMENT_OPTIONS)
+        return rk_error_set(error, RK_INVALID, "give %s among the arguments of run",
+                            rk_option_name(options->given & RK_PLACEMENT_OPTIONS));
+    char **arguments = calloc(options->operands.count + 2, sizeof *arguments);
+    if (!arguments)
+        return rk_error_no_memory(error);
+    arguments[0] = options->arguments[0];
+    memcpy(arguments + 1, options->operands.items, options->operands.count * sizeof *arguments);
+    rk_options run;
+    rk_cell_choice cells = {0};
+    rk_status status = rk_parse_options(&run, arguments, rk_run_command.options, error);
+    if (status != RK_OK)
+        rk_error_prefix(error, "run");
+    else
+        status = rk_choose_cells(&cells, &run, error);
+    if (status == RK_OK)
+        status = examine_needs(options, &run, &cells.matrix, code, error);
+    rk_cell_choice_close(&cells);
+    rk_options_close(&run);
+    free(arguments);
+    return status;
+}
+
 static rk_status doctor(const rk_options *options, rk_exit_code *code, rk_error *error) {
     *code = RK_EXIT_AS_EXPECTED;
+    if (options->operands.count > 0 && strcmp(options->operands.items[0], "run") == 0)
+        return examine_run(options, code, error);
     if (options->operands.count > 0)
-        return rk_error_set(error, RK_INVALID, "doctor takes only options, not '%s'",
+        return rk_error_set(error, RK_INVALID,
+                            "doctor takes only options, and `-- run ARGUMENT...`, not '%s'",
                             options->operands.items[0]);
     for (int i = 0; i < RK_LENGTH(components); i++)
         if (examine(options, &components[i], error) != RK_OK)
@@ -87,11 +165,15 @@ static rk_status doctor(const rk_options *options, rk_exit_code *code, rk_error 
 
 const rk_command rk_doctor_command = {
     .name = "doctor",
+    .operands = "[OPTION...] [-- run ARGUMENT...]",
     .summary = "Say what this machine can run, and how to get the rest",
     .description = "Tries each backend and device with a job of two ranks, and prints its version "
-                   "or its problem.",
+                   "or its problem.\n"
+                   "Given the arguments of a run, it tries only what that run needs, and exits 3 "
+                   "if any of it does not work.",
     .examples = "  rankle doctor\n"
-                "  rankle doctor --hostfile hosts --json\n",
+                "  rankle doctor --hostfile hosts --json\n"
+                "  rankle doctor -- run --matrix ci/gpu.yaml --backend nccl\n",
     .options = RK_PLACEMENT_OPTIONS | RK_OPTION_JSON,
     .run = doctor,
 };

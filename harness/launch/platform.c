@@ -18,7 +18,7 @@ static bool is(const char *given, const char *name) {
     return given && strcmp(given, name) == 0;
 }
 
-static rk_status check_names(rk_platform_choice choice, rk_error *error) {
+rk_status rk_check_platform_choice(rk_platform_choice choice, rk_error *error) {
     bool on_processes = is(choice.backend, "mpi") || is(choice.backend, "nccl");
     if (choice.backend && !on_processes && !is(choice.backend, "sim"))
         return rk_error_set(error, RK_INVALID,
@@ -55,7 +55,7 @@ rk_status rk_find_platform(rk_platform_choice choice, int most_ranks, rk_platfor
                            rk_error *error) {
     *platform = rk_default_platform();
     rk_mpirun *launch = &platform->cluster.mpirun;
-    if (check_names(choice, error) != RK_OK ||
+    if (rk_check_platform_choice(choice, error) != RK_OK ||
         (choice.gpus && rk_parse_gpu_list(choice.gpus, &launch->gpus.gpus, error) != RK_OK))
         return error->status;
     platform->backend = is(choice.backend, "nccl")  ? "nccl"

@@ -23,6 +23,9 @@ typedef struct {
 // `sim` and `cpu`.
 rk_platform rk_default_platform(void);
 
+// RK_INVALID for an unknown name, or for options that do not go together. It tries nothing.
+rk_status rk_check_platform_choice(rk_platform_choice choice, rk_error *error);
+
 // For jobs of at most this many ranks. RK_INVALID for an unknown name, and RK_SYSTEM, with the
 // remedy, for one that cannot be had here.
 rk_status rk_find_platform(rk_platform_choice choice, int most_ranks, rk_platform *platform,

@@ -159,6 +159,60 @@ static void missing_mpi_is_red_without_a_baseline(void **state) {
                "Shard 1 of 2 ended with status 3");
 }
 
+#define WITHOUT_GPUS_OR_MPI                                                                        \
+    "RANKLE=$RANKLE_BUILD/stand-in/rankle; export RANKLE_STAND_IN_GPUS=no-driver\n"                \
+    "ln -sf /bin/false \"$top/mpirun\"\n"
+
+static void a_need_is_found_however_the_matrix_spells_it(void **state) {
+    static const struct {
+        int status;
+        const char *writes;
+    } matrices[] = {
+        {1, "echo 'backends: [sim, NCCL]'"},
+        {1, "echo 'devices: [cpu, \"\\u0063uda\"]'"},
+        {1, "echo '{\"devices\": [\"cpu\", \"Cuda\"]}'"},
+        {1, "echo 'devices: [cpu, cuda]' | iconv -t UTF-16"},
+        {3, "echo 'backends: [sim, MPI]'"},
+        {3, "echo 'include: [{backends: &both [sim, \"Mpi\"]}, {backends: *both}]'"},
+        {3, "echo 'backends: [sim, mpi]' | iconv -t UTF-16"},
+        // These only mention a backend, and a skip of theirs is no failure.
+        {0, "echo 'topologies: &nccl [own, mem=1K]'"},
+        {0, "echo 'topologies: &mpi [own, mem=1K]'"},
+        {0, "echo '{backends: [sim, mpi, nccl], exclude: [{backends: [mpi, nccl]}]}'"},
+    };
+    for (int i = 0; i < RK_LENGTH(matrices); i++) {
+        char line[512];
+        snprintf(line, sizeof line, WITHOUT_GPUS_OR_MPI "%s >\"$matrix\"; shard 1/1 " A_CASE,
+                 matrices[i].writes);
+        shell(state, matrices[i].status, line);
+    }
+}
+
+static void the_arguments_decide_the_needs_too(void **state) {
+    assert_mentions(shell(state, 1,
+                          "RANKLE=$RANKLE_BUILD/stand-in/rankle; export RANKLE_STAND_IN_GPUS=1\n"
+                          "shard 1/1 --backend nccl --json")
+                        ->out,
+                    "--fail-on-skip forbids");
+    assert_mentions(shell(state, 3, "shard 1/1 --backend mpi --mpirun-arg --no-such-option")->err,
+                    "no-such-option", "does not work here");
+    shell(state, 0,
+          WITHOUT_GPUS_OR_MPI "echo 'backends: [sim, mpi, nccl]' >>\"$matrix\"\n"
+                              "echo 'topologies: [own, mem=1K]' >>\"$matrix\"\n"
+                              "shard 1/1 --backend sim --label nccl");
+}
+
+static void a_bad_matrix_gets_the_error_of_run(void **state) {
+    shell(state, 0, "echo 'backends: [mpi, gloo]' >>\"$matrix\"");
+    assert_mentions(shell(state, 2,
+                          "\"$RANKLE\" run --matrix \"$matrix\" 2>&1 | tee \"$top/said\"\n"
+                          "shard 1/1 2>\"$top/said too\"")
+                        ->out,
+                    "gloo");
+    shell(state, 0, "cmp \"$top/said\" \"$top/said too\"");
+    assert_red(state, "judge", "ended with status 2");
+}
+
 static void a_damaged_history_is_red(void **state) {
     assert_red(state, "mkdir \"$history\"; echo damage >\"$history/run-1.db\"; night; judge",
                "The history could not be read");
@@ -252,6 +306,9 @@ int main(void) {
         RECIPE_TEST(a_run_of_nothing_but_skips_is_red),
         RECIPE_TEST(missing_gpus_are_red_without_a_baseline),
         RECIPE_TEST(missing_mpi_is_red_without_a_baseline),
+        RECIPE_TEST(a_need_is_found_however_the_matrix_spells_it),
+        RECIPE_TEST(the_arguments_decide_the_needs_too),
+        RECIPE_TEST(a_bad_matrix_gets_the_error_of_run),
         RECIPE_TEST(a_damaged_history_is_red),
         RECIPE_TEST(the_history_keeps_its_latest_runs),
         RECIPE_TEST(slurm_runs_an_array_and_then_judges_it),

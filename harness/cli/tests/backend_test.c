@@ -115,6 +115,24 @@ static void doctor_tries_everything_and_gives_versions(void **state) {
     assert_mentions(process.out, "\"mpi\", \"works\": false", "Open MPI ", "no-such-option");
 }
 
+static void doctor_tries_only_what_a_run_needs(void **state) {
+    rk_test_process process;
+    rk_test_command command = {WORDS("doctor", "--json", "--", "run", A_HANG),
+                               .variables = ONLY_THE_FOLDER_ON_PATH, .folder = *state};
+    rk_test_run(&process, 0, command);
+    assert_mentions(process.out, "\"sim\", \"works\": true", "\"cpu\", \"works\": true");
+    assert_int_equal(rk_test_occurrences(process.out, "\n"), 2);
+    command.arguments = WORDS("doctor", "--", "run", "--backend=mpi");
+    rk_test_run(&process, 3, command);
+    assert_mentions(process.out, "mpi     unavailable", "cpu     works");
+    assert_int_equal(rk_test_files_in(state), 0);
+
+    rk_test_refuses(2, WORDS("doctor", "--", "run", "--backend=gloo"), WORDS("is no backend"));
+    rk_test_refuses(2, WORDS("doctor", "--", "run", "--epochs=1"), WORDS("run: ", "--epochs"));
+    rk_test_refuses(2, WORDS("doctor", "--", "train"), WORDS("not 'train'"));
+    rk_test_refuses(2, WORDS("doctor", "--hostfile=hosts", "--", "run"), WORDS("arguments of run"));
+}
+
 static void a_launch_that_cannot_work_says_why(void **state) {
     rk_label absent = rk_test_path(state, "absent");
     rk_test_refuses(2, WORDS("repro", A_HANG, "--backend=mpi", "--hostfile", absent.text),
@@ -160,6 +178,7 @@ int main(void) {
         FOLDER_TEST(without_a_sound_plugin_only_sim_works),
         FOLDER_TEST(without_a_visible_gpu_nothing_falls_back_to_the_cpu),
         cmocka_unit_test(doctor_tries_everything_and_gives_versions),
+        FOLDER_TEST(doctor_tries_only_what_a_run_needs),
         FOLDER_TEST(a_launch_that_cannot_work_says_why),
         FOLDER_TEST(the_replay_line_keeps_the_backend_and_quotes_its_arguments),
     };
