@@ -13,10 +13,12 @@ static const struct {
     [RK_FAILING] = {"failing", "Failing"},
     [RK_FLAKY] = {"flaky", "Flaky"},
     [RK_CHANGED_FINDING] = {"changed_finding", "Changed finding"},
+    [RK_NEWLY_UNCHECKED] = {"newly_unchecked", "No longer checked"},
     [RK_NEWLY_SKIPPED] = {"newly_skipped", "Newly skipped"},
     [RK_MISSING] = {"missing", "Missing"},
     [RK_GOT_SLOWER] = {"slower", "Slower"},
     [RK_STILL_FAILING] = {"still_failing", "Still failing"},
+    [RK_NEWLY_PARTIAL] = {"newly_partial", "Now checked in part"},
     [RK_NEWLY_FIXED] = {"newly_fixed", "Newly fixed"},
     [RK_GOT_FASTER] = {"faster", "Faster"},
     [RK_ADDED] = {"added", "Added"},
@@ -79,6 +81,24 @@ static bool is_regression(const rk_entry *entry) {
                                                : entry->change <= RK_MISSING;
 }
 
+bool rk_next_changed_check(const rk_entry *entry, const char **list, rk_substring *check) {
+    const rk_coverage *before = &entry->before->coverage;
+    const rk_coverage *now = &entry->now->coverage;
+    while (rk_next_check(list, check))
+        if (entry->change == RK_NEWLY_UNCHECKED ? rk_check_is_lost(before, now, *check)
+                                                : rk_check_became_partial(before, now, *check))
+            return true;
+    return false;
+}
+
+static bool has_changed_check(rk_entry entry, rk_change change) {
+    if (!entry.before || !entry.now)
+        return false;
+    entry.change = change;
+    const char *list = entry.before->coverage.ever_checked;
+    return rk_next_changed_check(&entry, &list, &(rk_substring){0});
+}
+
 static void add_entry(rk_comparison *self, const rk_stored_cell *before,
                       const rk_stored_cell *now) {
     if (!now && (!rk_has_run(before) || self->run->is_rerun))
@@ -86,6 +106,11 @@ static void add_entry(rk_comparison *self, const rk_stored_cell *before,
     rk_entry *entry = &self->entries[self->entry_count];
     *entry = (rk_entry){
         .now = now, .before = before, .change = change_between(before, now, self->baseline)};
+    // A lost check must not hide behind a change that is no regression, such as a fix.
+    if (!is_regression(entry) && has_changed_check(*entry, RK_NEWLY_UNCHECKED))
+        entry->change = RK_NEWLY_UNCHECKED;
+    else if (entry->change == RK_UNCHANGED && has_changed_check(*entry, RK_NEWLY_PARTIAL))
+        entry->change = RK_NEWLY_PARTIAL;
     entry->is_regression = is_regression(entry);
     self->counts[entry->change]++;
     self->regressions[entry->change] += entry->is_regression;

@@ -9,10 +9,12 @@ typedef enum {
     RK_FAILING, // without a baseline
     RK_FLAKY,
     RK_CHANGED_FINDING,
+    RK_NEWLY_UNCHECKED,
     RK_NEWLY_SKIPPED,
     RK_MISSING,
     RK_GOT_SLOWER, // like RK_GOT_FASTER, it is told on one entry for its whole series
     RK_STILL_FAILING,
+    RK_NEWLY_PARTIAL,
     RK_NEWLY_FIXED,
     RK_GOT_FASTER,
     RK_ADDED,
@@ -55,6 +57,14 @@ static inline const rk_stored_cell *rk_cell_of(const rk_entry *entry) {
 
 // Whether the entry is told under this heading.
 bool rk_is_told_as(const rk_comparison *comparison, int entry, rk_change change);
+
+// Gives the checks that make an entry RK_NEWLY_UNCHECKED or RK_NEWLY_PARTIAL, one at a time. Start
+// `*list` as the baseline cell's `ever_checked`.
+bool rk_next_changed_check(const rk_entry *entry, const char **list, rk_substring *check);
+
+static inline bool rk_is_change_of_checks(rk_change change) {
+    return change == RK_NEWLY_UNCHECKED || change == RK_NEWLY_PARTIAL;
+}
 
 // One change for the entry: that of its series' speed, if it is told on it and matters more.
 rk_change rk_foremost_change(const rk_comparison *comparison, int entry);

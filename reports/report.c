@@ -116,6 +116,12 @@ static void add_notes(rk_report *report, int64_t baseline_id) {
         say(report->notes[report->note_count++],
             "There is no earlier complete run to compare with.");
     note_idle_platforms(report);
+    for (int i = 0; i < report->run.cell_count; i++)
+        report->unchecked += rk_passed_unchecked(&report->run.cells[i]);
+    if (report->unchecked)
+        say(report->notes[report->note_count++], "%d %s passed although no check applied to %s.",
+            report->unchecked, report->unchecked == 1 ? "cell" : "cells",
+            report->unchecked == 1 ? "it" : "them");
     int stand_ins = 0;
     for (int i = 0; i < report->run.cell_count; i++)
         stand_ins +=

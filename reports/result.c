@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "reports/checks.h"
 #include "reports/escape.h"
 
 const char *rk_result_finding_kind(const rk_result *result) {
@@ -24,6 +25,13 @@ json_t *rk_json_text(const char *text) {
     string = json_string(plain);
     free(plain);
     return string;
+}
+
+json_t *rk_checks_json(const char *checked) {
+    json_t *names = json_array();
+    for (rk_substring check; rk_next_check(&checked, &check);)
+        json_array_append_new(names, json_stringn(check.start, check.length));
+    return names;
 }
 
 json_t *rk_result_json(const rk_result *result) {
@@ -52,6 +60,8 @@ json_t *rk_result_json(const rk_result *result) {
     json_t *object = json_object();
     for (size_t i = 0; i < sizeof fields / sizeof fields[0]; i++)
         json_object_set_new(object, fields[i].key, fields[i].value);
+    if (result->checked)
+        json_object_set_new(object, "checked", rk_checks_json(result->checked));
     if (result->not_checked)
         json_object_set_new(object, "not_checked", rk_json_text(result->not_checked));
     return object;

@@ -36,6 +36,9 @@ const char *rk_result_finding_message(const rk_result *result);
 // The cell as `--json` prints it. The caller owns it.
 json_t *rk_result_json(const rk_result *result);
 
+// An array of the names in a `checked`. The caller owns it.
+json_t *rk_checks_json(const char *checked);
+
 // A JSON string of any text: bytes that are not UTF-8 become question marks. NULL gives null.
 json_t *rk_json_text(const char *text);
 

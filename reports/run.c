@@ -72,6 +72,8 @@ const char *rk_state_word(const rk_stored_cell *cell) {
                                                       [RK_CELL_FAILED] = "failed"};
     if (cell->state != RK_CELL_PASSED)
         return words[cell->state];
+    if (rk_passed_unchecked(cell))
+        return "unchecked";
     return strcmp(cell->variant, "faulty") != 0 ? "clean" : cell->expected ? "shown" : "hidden";
 }
 

@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "reports/coverage.h"
+
 typedef struct {
     const char *name, *value;
     int shard; // of a run that has been loaded
@@ -34,6 +36,7 @@ typedef struct {
     double *seconds; // [samples], ascending
     double
         *variant_seconds; // [samples]: the part without reference and checks; 0 if it is not known
+    rk_coverage coverage;
 
     // Of its first worst sample. Each is NULL, or 0, if there is none.
     const char *expected, *reason, *finding_kind, *message;
@@ -41,7 +44,7 @@ typedef struct {
     int64_t timeline_id;
 } rk_stored_cell;
 
-typedef struct {
+typedef struct rk_run {
     int64_t id, planned_cells, sample_count;
     const char *started_at, *commit, *command, *hosts, *label;
     bool is_rerun; // of another run's failures
@@ -82,7 +85,12 @@ static inline bool rk_has_run(const rk_stored_cell *cell) {
     return cell && cell->state != RK_CELL_SKIPPED;
 }
 
-// For a pass "shown", "hidden" or "clean"; otherwise "skipped", "flaky", "error" or "failed".
+static inline bool rk_passed_unchecked(const rk_stored_cell *cell) {
+    return cell && cell->state == RK_CELL_PASSED && rk_no_check_applied(cell->coverage.checked);
+}
+
+// For a pass "shown", "hidden", "clean" or "unchecked"; otherwise "skipped", "flaky", "error" or
+// "failed".
 const char *rk_state_word(const rk_stored_cell *cell);
 
 bool rk_ran_on_stand_ins(const rk_stored_cell *cell);

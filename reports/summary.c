@@ -3,11 +3,15 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "reports/coverage.h"
+
 enum { NO_TROUBLE, SKIPPED, WENT_WRONG };
 enum { FAULTY_COLUMN = 30, WIDEST_TOPOLOGY = 48 };
 
 void rk_tally_add(rk_tally *tally, const rk_result *result) {
-    tally->passed += strcmp(result->verdict, "pass") == 0;
+    bool passed = strcmp(result->verdict, "pass") == 0;
+    tally->passed += passed;
+    tally->unchecked += passed && rk_no_check_applied(result->checked);
     tally->failed += strcmp(result->verdict, "fail") == 0;
     tally->skipped += strcmp(result->verdict, "skip") == 0;
     tally->errors += strcmp(result->verdict, "error") == 0;
@@ -46,11 +50,12 @@ static void print_entry(const rk_terminal *terminal, const rk_tally *tally, cons
                  rk_tally_total(tally));
     else
         snprintf(text, sizeof text, "%s",
-                 wrong            ? word
-                 : tally->passed  ? if_passed
-                 : tally->skipped ? "skipped"
-                                  : "-");
-    color = wrong ? terminal->red : tally->passed ? color : terminal->yellow;
+                 wrong              ? word
+                 : tally->unchecked ? "unchecked"
+                 : tally->passed    ? if_passed
+                 : tally->skipped   ? "skipped"
+                                    : "-");
+    color = wrong ? terminal->red : tally->passed && !tally->unchecked ? color : terminal->yellow;
     fprintf(terminal->stream, "%s%-*s%s", color, width, text, terminal->plain);
 }
 
@@ -144,11 +149,15 @@ void rk_print_tally(const rk_terminal *terminal, const rk_tally *tally, const ch
     bool red = tally->failed || tally->errors || !tally->passed;
     int64_t total = rk_tally_total(tally);
     fprintf(out, "%s%" PRId64 " %s%s: %" PRId64 " pass, %" PRId64 " fail",
-            red ? terminal->red : terminal->green, total, noun, total == 1 ? "" : "s",
-            tally->passed, tally->failed);
+            red                ? terminal->red
+            : tally->unchecked ? terminal->yellow
+                               : terminal->green,
+            total, noun, total == 1 ? "" : "s", tally->passed, tally->failed);
     if (tally->errors)
         fprintf(out, ", %" PRId64 " error", tally->errors);
     if (tally->skipped)
         fprintf(out, ", %" PRId64 " skip", tally->skipped);
+    if (tally->unchecked)
+        fprintf(out, " (%" PRId64 " passed unchecked)", tally->unchecked);
     fputs(terminal->plain, out);
 }

@@ -7,6 +7,7 @@
 
 typedef struct {
     int64_t passed, failed, skipped, errors;
+    int64_t unchecked; // of those that passed: no check applied to them
 } rk_tally;
 
 void rk_tally_add(rk_tally *tally, const rk_result *result);

@@ -13,6 +13,7 @@ typedef struct {
     rk_summary_row *rows; // one a pairing, plan after plan
     rk_terminal progress;
     bool json;
+    bool has_coverage; // whether any result says which checks applied
 } run_state;
 
 static void erase_progress(const run_state *run) {
@@ -61,6 +62,7 @@ static void announce(void *user, const rk_plan *plan, rk_cell cell, const rk_res
     int64_t done = rk_tally_total(&run->recording.tally);
     rk_summary_add(&run->rows[first_row_of(matrix, plan) + (cell.pairing - plan->pairings.items)],
                    result);
+    run->has_coverage = run->has_coverage || result->checked || result->not_checked;
     if (run->json)
         rk_print_json_line(stdout, rk_result_json(result));
     else if (run->progress.interactive)
@@ -70,12 +72,14 @@ static void announce(void *user, const rk_plan *plan, rk_cell cell, const rk_res
 }
 
 // The samples of a cell come together only in the database.
-static rk_status print_flaky_cells(const rk_terminal *terminal, const rk_recording *recording,
-                                   rk_error *error) {
+static rk_status print_stored_cells(const rk_terminal *terminal, const rk_recording *recording,
+                                    rk_error *error) {
     rk_store store;
     rk_report report = {0};
     bool loaded = rk_store_open(&store, recording->database, RK_STORE_READ) &&
                   rk_report_open(&report, &store, recording->run_id, RK_NO_BASELINE);
+    if (loaded && rk_print_coverage(terminal, &report, ""))
+        fputc('\n', terminal->stream);
     if (loaded && report.comparison.counts[RK_FLAKY]) {
         rk_print_section(terminal, &report, RK_FLAKY);
         fputc('\n', terminal->stream);
@@ -97,7 +101,8 @@ static rk_status print_ending(const run_state *run, double seconds, rk_error *er
         rk_print_summary(&terminal, run->rows + first_row_of(matrix, plan), plan->pairings.count,
                          rk_invocation_of(recording->options, plan));
     }
-    if (matrix->repeats > 1 && print_flaky_cells(&terminal, recording, error) != RK_OK)
+    if ((matrix->repeats > 1 || run->has_coverage) &&
+        print_stored_cells(&terminal, recording, error) != RK_OK)
         return error->status;
     rk_print_tally(&terminal, &recording->tally, matrix->repeats > 1 ? "sample" : "cell");
     fprintf(terminal.stream, "%s in %.2f s, stored as %srun %" PRId64 " of %s\n",

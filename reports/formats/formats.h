@@ -14,6 +14,9 @@ bool rk_render_html(FILE *stream, const rk_report *report);
 // One section of the text.
 void rk_print_section(const rk_terminal *terminal, const rk_report *report, rk_change change);
 
+// The section on which checks applied to commands, after `before`. False if there is none.
+bool rk_print_coverage(const rk_terminal *terminal, const rk_report *report, const char *before);
+
 // A run's line in a list of runs, and the same as JSON, which the caller owns.
 void rk_print_run_line(FILE *stream, const rk_run *run);
 json_t *rk_run_json(const rk_run *run);

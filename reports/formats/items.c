@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "reports/formats/coverage_text.h"
 #include "reports/replay.h"
 #include "reports/store/sql.h"
 
@@ -25,6 +26,8 @@ static void write_detail(FILE *out, const rk_report *report, const rk_entry *ent
                 "%.3g times as long: %.4g ms, and before %.4g ms (medians of %d and %d samples)",
                 timing->after / timing->before, 1e3 * timing->after, 1e3 * timing->before,
                 timing->samples_after, timing->samples_before);
+    } else if (rk_is_change_of_checks(change)) {
+        rk_write_changed_checks(out, entry);
     } else if (change == RK_NEWLY_FIXED) {
         fputs("before: ", out);
         write_outcome(out, entry->before);

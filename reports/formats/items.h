@@ -19,6 +19,10 @@ void rk_describe_entry(const rk_report *report, const rk_entry *entry, rk_change
 // command. The caller frees it. NULL, with the store's problem set, if memory ran out.
 char *rk_replay_of_entry(const rk_report *report, const rk_entry *entry);
 
+static inline bool rk_is_worth_replaying(const rk_entry *entry) {
+    return rk_is_in_trouble(entry->now) || entry->change == RK_NEWLY_UNCHECKED;
+}
+
 // Moves `*cursor`, which starts at 0, past the section's next item. False at its end.
 bool rk_next_item(const rk_report *report, rk_change change, int *cursor, rk_report_item *item);
 

@@ -40,7 +40,19 @@ static json_t *whole_outcome(const rk_stored_cell *cell) {
     json_t *finding = cell->finding ? json_loads(cell->finding, 0, NULL) : NULL;
     json_object_update_missing_new(
         object, json_pack("{s:n, s:n, s:o?}", "expected", "reason", "finding", finding));
+    if (cell->coverage.checked)
+        json_object_set_new(object, "checked", rk_checks_json(cell->coverage.checked));
+    if (cell->coverage.not_checked)
+        json_object_set_new(object, "not_checked", rk_json_text(cell->coverage.not_checked));
     return object;
+}
+
+static json_t *changed_checks(const rk_entry *entry) {
+    json_t *names = json_array();
+    const char *list = entry->before->coverage.ever_checked;
+    for (rk_substring check; rk_next_changed_check(entry, &list, &check);)
+        json_array_append_new(names, json_stringn(check.start, check.length));
+    return names;
 }
 
 static json_t *cells_json(const rk_comparison *comparison) {
@@ -53,6 +65,8 @@ static json_t *cells_json(const rk_comparison *comparison) {
             cell, json_pack("{s:s, s:b, s:o, s:o}", "change", rk_change_name(change), "regression",
                             entry->is_regression || change == RK_GOT_SLOWER, "now",
                             whole_outcome(entry->now), "before", whole_outcome(entry->before)));
+        if (rk_is_change_of_checks(entry->change))
+            json_object_set_new(cell, "changed_checks", changed_checks(entry));
         json_array_append_new(cells, cell);
     }
     return cells;

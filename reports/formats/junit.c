@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "reports/escape.h"
+#include "reports/formats/coverage_text.h"
 #include "reports/formats/formats.h"
 #include "reports/formats/items.h"
 #include "reports/store/sql.h"
@@ -24,7 +25,8 @@ static result result_of(const rk_comparison *comparison, int index) {
     if (entry->is_regression || rk_is_in_trouble(entry->now) ||
         rk_foremost_change(comparison, index) == RK_GOT_SLOWER)
         return FAILURE;
-    return rk_has_run(entry->now) ? PASSED : SKIPPED;
+    // Most readers hide the output of a test that passed, so an unchecked one would look checked.
+    return rk_has_run(entry->now) && !rk_passed_unchecked(entry->now) ? PASSED : SKIPPED;
 }
 
 static double seconds_of(const rk_entry *entry) {
@@ -51,29 +53,19 @@ static void open_suite(FILE *out, const char *name, totals sum) {
             sum.tests, sum.of[FAILURE], sum.of[ERROR], sum.of[SKIPPED], sum.seconds);
 }
 
-static void write_test(FILE *out, const rk_report *report, int index) {
+static void write_ending(FILE *out, const rk_report *report, int index, result ending) {
     static const char *const tags[] = {
         [FAILURE] = "failure", [ERROR] = "error", [SKIPPED] = "skipped"};
     const rk_entry *entry = &report->comparison.entries[index];
-    const rk_stored_cell *cell = rk_cell_of(entry);
-    write_xml(out, "    <testcase classname=\"", cell->case_name);
-    write_xml(out, "\" name=\"", cell->variant);
-    write_xml(out, " ", cell->topology);
-    write_xml(out, " ", cell->backend);
-    write_xml(out, "/", cell->device);
-    fprintf(out, " seed %" PRId64 "\" time=\"%.3f\"", cell->seed, seconds_of(entry));
-    result ending = result_of(&report->comparison, index);
-    if (ending == PASSED) {
-        fputs("/>\n", out);
-        return;
-    }
     rk_change change = rk_foremost_change(&report->comparison, index);
     rk_report_item item;
     rk_describe_entry(report, entry, change, &item);
-    fprintf(out, ">\n      <%s message=\"", tags[ending]);
+    fprintf(out, "      <%s message=\"", tags[ending]);
     if (ending == SKIPPED) {
-        write_xml(out, "", item.detail);
-        fputs("\"/>\n    </testcase>\n", out);
+        write_xml(out, "",
+                  rk_passed_unchecked(entry->now) ? "It passed, but no check applied"
+                                                  : item.detail);
+        fputs("\"/>\n", out);
         return;
     }
     write_xml(out, rk_change_title(change), item.detail[0] ? ": " : "");
@@ -83,7 +75,45 @@ static void write_test(FILE *out, const rk_report *report, int index) {
     char *replay = rk_replay_of_entry(report, entry);
     write_xml(out, "\n", replay ? replay : "");
     free(replay);
-    fprintf(out, "</%s>\n    </testcase>\n", tags[ending]);
+    fprintf(out, "</%s>\n", tags[ending]);
+}
+
+static void write_coverage(FILE *out, const rk_entry *entry, const json_t *coverage) {
+    const char *checked = json_string_value(json_object_get(coverage, "checked"));
+    const json_t *reasons = json_object_get(coverage, "reasons");
+    fputs("      <system-out>", out);
+    if (checked)
+        write_xml(out, checked[0] ? "Checked: " : "No check applied", checked);
+    for (size_t i = 0; i < json_array_size(reasons); i++)
+        write_xml(out, checked || i ? "\nNot checked: " : "Not checked: ",
+                  json_string_value(json_array_get(reasons, i)));
+    if (entry->change == RK_NEWLY_PARTIAL)
+        fprintf(out, "\n%s, unlike in the baseline", rk_change_title(entry->change));
+    fputs("</system-out>\n", out);
+}
+
+static void write_test(FILE *out, const rk_report *report, int index) {
+    const rk_entry *entry = &report->comparison.entries[index];
+    const rk_stored_cell *cell = rk_cell_of(entry);
+    write_xml(out, "    <testcase classname=\"", cell->case_name);
+    write_xml(out, "\" name=\"", cell->variant);
+    write_xml(out, " ", cell->topology);
+    write_xml(out, " ", cell->backend);
+    write_xml(out, "/", cell->device);
+    fprintf(out, " seed %" PRId64 "\" time=\"%.3f\"", cell->seed, seconds_of(entry));
+    result ending = result_of(&report->comparison, index);
+    json_t *coverage = entry->now ? rk_describe_coverage(&entry->now->coverage) : NULL;
+    if (ending == PASSED && !coverage) {
+        fputs("/>\n", out);
+        return;
+    }
+    fputs(">\n", out);
+    if (ending != PASSED)
+        write_ending(out, report, index, ending);
+    if (coverage)
+        write_coverage(out, entry, coverage);
+    fputs("    </testcase>\n", out);
+    json_decref(coverage);
 }
 
 static void write_run_test(FILE *out, const rk_report *report, bool fails) {

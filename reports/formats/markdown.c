@@ -1,14 +1,17 @@
 // For a pull request or a job summary. Whatever came from the database goes in code spans.
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "reports/escape.h"
+#include "reports/formats/coverage_text.h"
 #include "reports/formats/formats.h"
 #include "reports/formats/items.h"
 #include "reports/store/sql.h"
 
 // With these the whole stays under the 65,536 characters that GitHub allows a comment.
-enum { MOST_ITEMS = 10, SECTION_BYTES = 3500, LONGEST_REPLAY = 400, LONGEST_FACT = 200 };
+enum { MOST_ITEMS = 10, SECTION_BYTES = 2800, LONGEST_REPLAY = 400, LONGEST_FACT = 200 };
+enum { COVERAGE_BYTES = 5000, LONGEST_REASON = 600 };
 
 static void write_code(FILE *out, const char *before, const char *text, const char *after) {
     fputs(before, out);
@@ -38,12 +41,51 @@ static void write_section(FILE *out, const rk_report *report, rk_change change) 
         if (item.detail[0])
             write_code(out, "  - ", item.detail, "\n");
         bytes += strlen(item.title) + strlen(item.detail);
-        if (rk_is_in_trouble(item.entry->now))
+        if (rk_is_worth_replaying(item.entry))
             bytes += write_replay(out, report, item.entry);
         left -= item.cells;
     }
     if (left > 0)
         fprintf(out, "- and %d more\n", left);
+}
+
+// Returns about how many bytes it wrote.
+static size_t write_clipped(FILE *out, const char *before, const json_t *string,
+                            const char *after) {
+    char clipped[LONGEST_REASON + sizeof "..."];
+    snprintf(clipped, sizeof clipped, "%.*s%s", LONGEST_REASON, json_string_value(string),
+             json_string_length(string) > LONGEST_REASON ? "..." : "");
+    write_code(out, before, clipped, after);
+    return strlen(before) + strlen(clipped) + strlen(after);
+}
+
+static void write_coverage_of(FILE *out, const json_t *group, size_t *bytes) {
+    const json_t *checked = json_object_get(group, "checked");
+    const json_t *reasons = json_object_get(group, "reasons");
+    *bytes += write_clipped(out, "- **", json_object_get(group, "title"), "**\n");
+    if (rk_no_check_applied(json_string_value(checked)))
+        fputs("  - **No check applied**\n", out);
+    else if (checked)
+        *bytes += write_clipped(out, "  - Checked: ", checked, "\n");
+    size_t shown = 0;
+    for (; shown < json_array_size(reasons) && *bytes < COVERAGE_BYTES; shown++)
+        *bytes += write_clipped(out, "  - Not checked: ", json_array_get(reasons, shown), "\n");
+    if (shown < json_array_size(reasons))
+        fprintf(out, "  - Not checked: %zu more\n", json_array_size(reasons) - shown);
+}
+
+static void write_coverage(FILE *out, const rk_report *report) {
+    json_t *groups = rk_fold_coverage(report);
+    fputs(json_array_size(groups) ? "\n### What was checked\n\n" : "", out);
+    int64_t left = 0;
+    for (size_t i = 0, bytes = 0; i < json_array_size(groups); i++)
+        if (i < MOST_ITEMS && bytes < COVERAGE_BYTES)
+            write_coverage_of(out, json_array_get(groups, i), &bytes);
+        else
+            left += json_integer_value(json_object_get(json_array_get(groups, i), "cells"));
+    if (left > 0)
+        fprintf(out, "- and %" PRId64 " more\n", left);
+    json_decref(groups);
 }
 
 static void write_fact(FILE *out, const char *before, const json_t *fact, const char *key) {
@@ -71,9 +113,9 @@ static void write_environment(FILE *out, const rk_report *report) {
 }
 
 bool rk_render_markdown(FILE *stream, const rk_report *report) {
-    const char *mark = report->standing == RK_ALL_IS_WELL ? "\u2705"
-                       : report->standing == RK_NO_WORSE  ? "\u26a0\ufe0f"
-                                                          : "\u274c";
+    const char *mark = rk_is_warning(report)                ? "\u26a0\ufe0f"
+                       : report->standing == RK_ALL_IS_WELL ? "\u2705"
+                                                            : "\u274c";
     fprintf(stream, "## %s %s\n\n%s, at commit ", mark, report->headline, report->tally);
     write_code(stream, "", report->run.commit, ".\n");
     char changes[RK_SENTENCE_SIZE];
@@ -85,6 +127,7 @@ bool rk_render_markdown(FILE *stream, const rk_report *report) {
     for (rk_change change = 0; change < RK_UNCHANGED; change++)
         if (report->comparison.counts[change])
             write_section(stream, report, change);
+    write_coverage(stream, report);
     if (report->timing[0])
         fprintf(stream, "\n%s\n", report->timing);
     write_environment(stream, report);

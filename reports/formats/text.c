@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "reports/escape.h"
+#include "reports/formats/coverage_text.h"
 #include "reports/formats/formats.h"
 #include "reports/formats/items.h"
 #include "reports/store/sql.h"
@@ -27,9 +28,9 @@ void rk_print_run_line(FILE *stream, const rk_run *run) {
 }
 
 static void print_verdict(const rk_terminal *terminal, const rk_report *report) {
-    const char *color = report->standing == RK_ALL_IS_WELL ? terminal->green
-                        : report->standing == RK_NO_WORSE  ? terminal->yellow
-                                                           : terminal->red;
+    const char *color = rk_is_warning(report)                ? terminal->yellow
+                        : report->standing == RK_ALL_IS_WELL ? terminal->green
+                                                             : terminal->red;
     fprintf(terminal->stream, "%s%s%s%s\n%s\n", terminal->bold, color, report->headline,
             terminal->plain, report->tally);
     char changes[RK_SENTENCE_SIZE];
@@ -62,7 +63,7 @@ void rk_print_section(const rk_terminal *terminal, const rk_report *report, rk_c
         rk_print_paragraph(terminal, "", 2, item.title);
         if (item.detail[0])
             rk_print_paragraph(terminal, "", 4, item.detail);
-        if (rk_is_in_trouble(item.entry->now))
+        if (rk_is_worth_replaying(item.entry))
             print_replay(terminal, report, item.entry);
         left -= item.cells;
     }
@@ -70,14 +71,64 @@ void rk_print_section(const rk_terminal *terminal, const rk_report *report, rk_c
         fprintf(out, "  and %d more, which --format html or json has\n", left);
 }
 
-static void print_cases(const rk_terminal *terminal, const rk_run *run) {
-    static const char *const columns[] = {"shown", "hidden", "clean",  "failed",
-                                          "error", "flaky",  "skipped"};
+static void print_coverage_of(const rk_terminal *terminal, const json_t *group) {
+    enum { INDENT = sizeof "    Not checked " };
+    const char *checked = json_string_value(json_object_get(group, "checked"));
+    const json_t *reasons = json_object_get(group, "reasons");
+    rk_print_paragraph(terminal, "", 2, json_string_value(json_object_get(group, "title")));
+    if (rk_no_check_applied(checked))
+        fprintf(terminal->stream, "    %sNo check applied%s\n", terminal->yellow, terminal->plain);
+    else if (checked)
+        rk_print_paragraph(terminal, "    Checked", INDENT, checked);
+    for (size_t i = 0; i < json_array_size(reasons); i++)
+        rk_print_paragraph(terminal, i ? "" : "    Not checked", INDENT,
+                           json_string_value(json_array_get(reasons, i)));
+}
+
+static void print_groups(const rk_terminal *terminal, const json_t *groups) {
+    fprintf(terminal->stream, "%sWhat was checked%s\n", terminal->bold, terminal->plain);
+    int64_t left = 0;
+    for (size_t i = 0; i < json_array_size(groups); i++)
+        if (i < MOST_ITEMS)
+            print_coverage_of(terminal, json_array_get(groups, i));
+        else
+            left += json_integer_value(json_object_get(json_array_get(groups, i), "cells"));
+    if (left > 0)
+        fprintf(terminal->stream, "  and %" PRId64 " more, which a report as html or json has\n",
+                left);
+}
+
+bool rk_print_coverage(const rk_terminal *terminal, const rk_report *report, const char *before) {
+    json_t *groups = rk_fold_coverage(report);
+    bool any = json_array_size(groups) > 0;
+    if (any) {
+        fputs(before, terminal->stream);
+        print_groups(terminal, groups);
+    }
+    json_decref(groups);
+    return any;
+}
+
+static int width_of_column(const char *heading) {
+    enum { NARROWEST = 7 };
+    return strlen(heading) > NARROWEST ? (int)strlen(heading) : NARROWEST;
+}
+
+static void print_cases(const rk_terminal *terminal, const rk_report *report) {
+    static const char *const columns[] = {"shown", "hidden", "clean",   "failed",
+                                          "error", "flaky",  "skipped", "unchecked"};
     enum { COLUMNS = sizeof columns / sizeof columns[0], NAME_WIDTH = 42 };
+    const rk_run *run = &report->run;
+    int shown = report->unchecked ? COLUMNS : COLUMNS - 1;
+    // The last column takes its room from the names, if they can spare it.
+    int name_width = report->unchecked ? NAME_WIDTH - (int)sizeof "unchecked" : NAME_WIDTH;
+    for (int i = 0; i < run->cell_count; i++)
+        if ((int)strlen(run->cells[i].case_name) > name_width)
+            name_width = NAME_WIDTH;
     FILE *out = terminal->stream;
-    fprintf(out, "\n%s%-*s", terminal->dim, NAME_WIDTH, "case");
-    for (int column = 0; column < COLUMNS; column++)
-        fprintf(out, " %7s", columns[column]);
+    fprintf(out, "\n%s%-*s", terminal->dim, name_width, "case");
+    for (int column = 0; column < shown; column++)
+        fprintf(out, " %*s", width_of_column(columns[column]), columns[column]);
     fprintf(out, "%s\n", terminal->plain);
     for (int first = 0, end = 0; first < run->cell_count; first = end) {
         int counts[COLUMNS] = {0};
@@ -86,12 +137,13 @@ static void print_cases(const rk_terminal *terminal, const rk_run *run) {
              end++)
             for (int column = 0; column < COLUMNS; column++)
                 counts[column] += strcmp(rk_state_word(&run->cells[end]), columns[column]) == 0;
-        write_padded(out, run->cells[first].case_name, NAME_WIDTH);
-        for (int column = 0; column < COLUMNS; column++)
+        write_padded(out, run->cells[first].case_name, name_width);
+        for (int column = 0; column < shown; column++)
             if (counts[column])
-                fprintf(out, " %7d", counts[column]);
+                fprintf(out, " %*d", width_of_column(columns[column]), counts[column]);
             else
-                fprintf(out, " %s%7s%s", terminal->dim, "-", terminal->plain);
+                fprintf(out, " %s%*s%s", terminal->dim, width_of_column(columns[column]), "-",
+                        terminal->plain);
         fputc('\n', out);
     }
 }
@@ -135,12 +187,13 @@ bool rk_render_text(FILE *stream, const rk_report *report) {
             fputc('\n', stream);
             rk_print_section(&terminal, report, change);
         }
+    rk_print_coverage(&terminal, report, "\n");
     if (report->timing[0]) {
         fputc('\n', stream);
         rk_print_paragraph(&terminal, "", 0, report->timing);
     }
     if (!report->comparison.baseline && report->run.cell_count > 0)
-        print_cases(&terminal, &report->run);
+        print_cases(&terminal, report);
     print_environment(&terminal, report);
     return rk_sql_is_sound(report->store);
 }

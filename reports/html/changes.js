@@ -3,6 +3,7 @@
 function renderChanges() {
     fill(byId("changes"),
         report.sections.map(changeSection),
+        coverageSection(),
         environmentChanges(),
         report.timing && html("p", { class: "aside timing" }, report.timing));
 }
@@ -63,7 +64,8 @@ function transition({ before, now }) {
 
 const arrow = () => html("span", { class: "aside", "aria-hidden": true }, "→");
 
-function changeText({ before, now }) {
+function changeText({ before, now, changed_checks }) {
+    if (changed_checks) return changed_checks;
     if (!now) return "Not in this run";
     if (now.state === "flaky") return `${now.passed} of ${count(now.samples, "sample")} passed`;
     const [was, is] = [findingOf(before), findingOf(now)];

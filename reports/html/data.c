@@ -1,11 +1,14 @@
-// Cells refer to findings and timelines by index, since many share one. The page has to stay small,
-// so those are added in order of interest, and past a budget are shortened or left out.
+// Cells refer to findings, coverages and timelines by index, since many share one. The page has to
+// stay small, so those are added in order of interest, and past a budget are shortened or left out.
 #include "reports/html/data.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "reports/formats/coverage_text.h"
 #include "reports/formats/formats.h"
+#include "reports/formats/items.h"
 #include "reports/html/history.h"
 #include "reports/result.h"
 #include "reports/store/load.h"
@@ -21,8 +24,12 @@ typedef struct {
 
 typedef struct {
     const rk_report *report;
-    shared_list findings, timelines;
+    shared_list findings, coverages, timelines;
 } page;
+
+static shared_list new_list(void) {
+    return (shared_list){.items = json_array(), .index_of = json_object()};
+}
 
 static json_t *add_to(shared_list *list, const char *key, json_t *item, size_t bytes) {
     if (!item)
@@ -41,7 +48,7 @@ static json_t *shortened(const char *text) {
     return rk_json_text(start);
 }
 
-// These two give a borrowed index, or NULL.
+// These three give a borrowed index, or NULL.
 
 static json_t *finding_of(page *self, const rk_stored_cell *cell) {
     json_t *index = json_object_get(self->findings.index_of, cell->finding);
@@ -53,6 +60,22 @@ static json_t *finding_of(page *self, const rk_stored_cell *cell) {
         json_object_del(finding, "locations");
     }
     return add_to(&self->findings, cell->finding, finding, strlen(cell->finding));
+}
+
+static json_t *coverage_of(page *self, const rk_stored_cell *cell) {
+    json_t *coverage = rk_describe_coverage(&cell->coverage);
+    char *key = coverage ? json_dumps(coverage, JSON_COMPACT) : NULL;
+    json_t *index = key ? json_object_get(self->coverages.index_of, key) : NULL;
+    if (key && !index) {
+        json_t *reasons = json_object_get(coverage, "reasons");
+        for (size_t i = 0; self->coverages.bytes > TEXT_BYTES && i < json_array_size(reasons); i++)
+            json_array_set_new(reasons, i,
+                               shortened(json_string_value(json_array_get(reasons, i))));
+        index = add_to(&self->coverages, key, json_incref(coverage), strlen(key));
+    }
+    free(key);
+    json_decref(coverage);
+    return index;
 }
 
 static json_t *timeline_of(page *self, const rk_stored_cell *cell, size_t budget) {
@@ -75,6 +98,7 @@ static json_t *outcome_of(page *self, const rk_stored_cell *cell, size_t timelin
         json_object_set_new(outcome, "reason", shortened(cell->reason));
     if (cell->finding)
         json_object_set(outcome, "finding", finding_of(self, cell));
+    json_object_set(outcome, "coverage", coverage_of(self, cell));
     if (cell->timeline_id)
         json_object_set(outcome, "timeline", timeline_of(self, cell, timeline_budget));
     return outcome;
@@ -104,6 +128,11 @@ static json_t *cells_of(page *self) {
             if (comparison->baseline && entry->change != RK_UNCHANGED)
                 json_object_set_new(cell, "before",
                                     outcome_of(self, entry->before, TIMELINE_BYTES / 8));
+            if (rk_is_change_of_checks(entry->change)) {
+                rk_report_item item;
+                rk_describe_entry(self->report, entry, entry->change, &item);
+                json_object_set_new(cell, "changed_checks", rk_json_text(item.detail));
+            }
         }
     return cells;
 }
@@ -160,16 +189,17 @@ static json_t *verdict_of(const rk_report *report) {
     json_t *notes = json_array();
     for (int i = 0; i < report->note_count; i++)
         json_array_append_new(notes, json_string(report->notes[i]));
-    const char *state = report->standing == RK_ALL_IS_WELL ? "good"
-                        : report->standing == RK_NO_WORSE  ? "warning"
-                                                           : "bad";
+    const char *state = rk_is_warning(report)                ? "warning"
+                        : report->standing == RK_ALL_IS_WELL ? "good"
+                                                             : "bad";
     return json_pack("{s:s, s:s, s:s, s:o}", "state", state, "headline", report->headline, "tally",
                      report->tally, "notes", notes);
 }
 
 json_t *rk_page_data(const rk_report *report) {
     const rk_comparison *comparison = &report->comparison;
-    page self = {report, {json_array(), json_object(), 0}, {json_array(), json_object(), 0}};
+    page self = {
+        .report = report, .findings = new_list(), .coverages = new_list(), .timelines = new_list()};
     json_t *cases = json_object();
     add_cases_of(cases, &report->baseline);
     add_cases_of(cases, &report->run);
@@ -193,6 +223,7 @@ json_t *rk_page_data(const rk_report *report) {
         {"cases", cases},
         {"cells", cells},
         {"findings", self.findings.items},
+        {"coverages", self.coverages.items},
         {"timelines", self.timelines.items},
         {"series", series},
         {"history_runs", history_runs},
@@ -202,6 +233,7 @@ json_t *rk_page_data(const rk_report *report) {
         if (json_object_set_new(data, fields[i].key, fields[i].value) != 0)
             rk_sql_refuse(report->store, "out of memory");
     json_decref(self.findings.index_of);
+    json_decref(self.coverages.index_of);
     json_decref(self.timelines.index_of);
     if (rk_sql_is_sound(report->store))
         return data;

@@ -114,6 +114,7 @@ function outcomeOf(outcome, prefix = "") {
             muted(phrases(capitalized(reason), tally))),
         finding && html("p", { class: "finding" },
             html("b", {}, `${finding.kind} in step ${finding.step}: `), finding.message),
+        coverageFacts(coverageOf(outcome)),
     ];
 }
 

@@ -51,6 +51,7 @@ function searchableText(cell) {
     return [
         cell.case, caseOf(cell).family, cell.topology, cell.variant, platformOf(cell),
         stateOf(cell.now), cell.now?.reason, finding?.kind, finding?.message,
+        coverageOf(cell.now)?.reasons,
     ].join("\n").toLowerCase();
 }
 

@@ -23,6 +23,10 @@ const STATES = {
         meaning: "The baseline has this cell, and this run does not",
         line: "M2 5V2h3m4 0h3v3m0 4v3H9m-4 0H2V9",
     },
+    unchecked: {
+        meaning: "The command ended well, but no check applied to it",
+        line: "M4.3 4.6a2.7 2.7 0 1 1 4.1 2.3C7.5 7.4 7 7.9 7 9m0 3v.2",
+    },
     skipped: { meaning: "The cell did not run", line: "M3 7h8" },
     shown: { meaning: "The bug shows, as documented", solid: DISC },
     hidden: { meaning: "The bug hides on this topology, as documented", line: DISC },

@@ -132,7 +132,9 @@ enum {
     MESSAGE,
     FINDING,
     TIMELINE,
-    VARIANT_SECONDS
+    VARIANT_SECONDS,
+    CHECKED,
+    NOT_CHECKED
 };
 
 static rk_cell_state state_of(const char *verdict) {
@@ -144,6 +146,7 @@ static rk_cell_state state_of(const char *verdict) {
 
 static rk_stored_cell read_sample(const loader *self, const rk_stored_cell *last) {
     rk_cell_state state = state_of(rk_sql_text(self->query, VERDICT));
+    const char *checked = keep_optional(self, CHECKED, last->coverage.checked);
     return (rk_stored_cell){
         .case_name = keep(self, CASE_NAME, last->case_name),
         .variant = keep(self, VARIANT, last->variant),
@@ -161,11 +164,15 @@ static rk_stored_cell read_sample(const loader *self, const rk_stored_cell *last
         .message = keep_optional(self, MESSAGE, last->message),
         .finding = keep_optional(self, FINDING, last->finding),
         .timeline_id = sqlite3_column_int64(self->query, TIMELINE),
+        .coverage = {.checked = checked,
+                     .ever_checked = checked,
+                     .not_checked = keep_optional(self, NOT_CHECKED, last->coverage.not_checked)},
     };
 }
 
 // `worst` is the state of the sample whose details the cell has.
-static void add_sample(rk_stored_cell *cell, rk_cell_state *worst, rk_stored_cell sample) {
+static void add_sample(const loader *self, rk_stored_cell *cell, rk_cell_state *worst,
+                       rk_stored_cell sample) {
     bool differs =
         sample.state != cell->state || strcmp(sample.finding_kind ? sample.finding_kind : "",
                                               cell->finding_kind ? cell->finding_kind : "") != 0;
@@ -177,6 +184,9 @@ static void add_sample(rk_stored_cell *cell, rk_cell_state *worst, rk_stored_cel
     joined.passed = cell->passed + sample.passed;
     joined.seconds = cell->seconds;
     joined.variant_seconds = cell->variant_seconds;
+    joined.coverage = cell->coverage;
+    if (!rk_join_coverage(self->run, &joined.coverage, &sample.coverage))
+        rk_sql_refuse(self->store, "out of memory");
     *cell = joined;
 }
 
@@ -190,7 +200,7 @@ static void load_cells(loader *self) {
     start(self, "SELECT case_name, variant, topology, backend, device, seed, shard, verdict, "
                 "seconds, expected, reason, "
                 "finding_kind, message, finding, timeline_id, compute_seconds + "
-                "communication_seconds FROM cells WHERE run_id = ? "
+                "communication_seconds, checked, not_checked FROM cells WHERE run_id = ? "
                 "ORDER BY case_name, variant, topology, backend, device, seed, sample");
     rk_stored_cell sample = {0};
     rk_cell_state worst = RK_CELL_PASSED;
@@ -201,7 +211,7 @@ static void load_cells(loader *self) {
         *sample.seconds = sqlite3_column_double(self->query, SECONDS);
         *sample.variant_seconds = sqlite3_column_double(self->query, VARIANT_SECONDS);
         if (run->cell_count > 0 && rk_order_cells(&sample, &run->cells[run->cell_count - 1]) == 0) {
-            add_sample(&run->cells[run->cell_count - 1], &worst, sample);
+            add_sample(self, &run->cells[run->cell_count - 1], &worst, sample);
         } else {
             run->cells[run->cell_count++] = sample;
             worst = sample.state;

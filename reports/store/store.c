@@ -17,6 +17,22 @@ enum { APPLICATION_ID = 0x524e4b4c /* "RNKL" */, BUSY_MILLISECONDS = 60000 };
 // Checking takes about a second for each 200 MB. In a larger file, damage shows where it is met.
 enum { LARGEST_CHECKED_BYTES = 64 << 20 };
 
+// clang-format off
+// Version 1 has only `not_checked`, with at most one part for each of its three checks, in the order
+// below. A check applied unless it has a part, or the text was cut off before its turn. The reference
+// applied in part if it stopped at some step. On one rank there was nothing to check.
+#define HAS_PART(start) "('; ' || ifnull(not_checked, '') GLOB '*; " start "*')"
+#define IS_WHOLE "ifnull(length(CAST(not_checked AS BLOB)), 0) < 639"
+#define CHECKED_IN_VERSION_1 \
+    "CASE WHEN backend != 'exec' OR verdict != 'pass' OR finding_kind NOT NULL THEN NULL " \
+    "WHEN topology = 'dp=1' THEN '' ELSE ltrim(" \
+    "CASE WHEN NOT " HAS_PART("collectives: ") " THEN ',collectives' ELSE '' END || " \
+    "CASE WHEN NOT " HAS_PART("replicas: ") " AND (" IS_WHOLE " OR " HAS_PART("reference: ") ") " \
+    "     THEN ',replicas' ELSE '' END || " \
+    "CASE WHEN NOT " HAS_PART("reference: ") " AND " IS_WHOLE \
+    "     OR " HAS_PART("reference: from step [0-9]* on, ") " THEN ',reference' ELSE '' END, ',') END"
+// clang-format on
+
 // Entry N takes a database from version N to N + 1. A released entry never changes.
 static const char *const migrations[] = {
     "CREATE TABLE runs (\n"
@@ -90,9 +106,20 @@ static const char *const migrations[] = {
     "           finding_kind, coalesce(reason || ': ' || message, message, reason) AS message,\n"
     "           seconds, sample\n"
     "    FROM cells;\n",
+
+    "ALTER TABLE cells ADD COLUMN checked TEXT;\n"
+    "UPDATE cells SET checked = " CHECKED_IN_VERSION_1 " WHERE backend = 'exec';\n",
 };
 
 enum { SCHEMA_VERSION = sizeof migrations / sizeof migrations[0] };
+
+// Entry N shows a reader a file of version N as if it had today's schema. The file stays as it is,
+// since it may be read-only or still in use by the release that wrote it. SQLite looks a name up
+// among the temporary views first.
+static const char *const views_for_readers[] = {
+    [1] = "CREATE TEMP VIEW cells AS SELECT *, " CHECKED_IN_VERSION_1 " AS checked FROM main.cells",
+};
+_Static_assert(sizeof views_for_readers == sizeof migrations, "each earlier version needs views");
 
 static const char foreign[] = "it belongs to another program";
 
@@ -187,11 +214,14 @@ bool rk_store_open(rk_store *store, const char *path, rk_store_access access) {
     check_integrity(store);
     if (!rk_sql_end(store))
         return false;
-    store->is_blank = version == 0 && access == RK_STORE_READ;
-    if (access == RK_STORE_WRITE) // in case somebody has changed it
-        rk_sql_execute(store, "PRAGMA journal_mode = DELETE");
-    return rk_sql_is_sound(store) &&
-           (version == SCHEMA_VERSION || store->is_blank || migrate(store));
+    if (access == RK_STORE_READ) {
+        store->is_blank = version == 0;
+        if (version > 0 && version < SCHEMA_VERSION)
+            rk_sql_execute(store, views_for_readers[version]);
+        return rk_sql_is_sound(store);
+    }
+    rk_sql_execute(store, "PRAGMA journal_mode = DELETE"); // in case somebody has changed it
+    return rk_sql_is_sound(store) && (version == SCHEMA_VERSION || migrate(store));
 }
 
 void rk_store_close(rk_store *store) {

@@ -14,7 +14,8 @@ typedef struct {
     char problem[512]; // why the last call returned false; it names the file
 } rk_store;
 
-// For writing, it creates the file if there is none. One that is not Rankle's, is corrupt, or is
+// For writing, it creates the file if there is none, and migrates one of an earlier version. For
+// reading, it does neither. A file that is not Rankle's, is corrupt, or is
 // from a later version is refused and left as it was. Close the store whether or not this succeeds.
 bool rk_store_open(rk_store *store, const char *path, rk_store_access access);
 void rk_store_close(rk_store *store);

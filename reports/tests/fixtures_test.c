@@ -2,8 +2,13 @@
 // written. Neither file ever changes.
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+
+#include <linux/capability.h>
 
 #include "harness/tests/program.h"
+#include "reports/tests/command_runs.h"
 #include "runtime/base/file.h"
 
 static char *contents_of(const char *path, size_t *size) {
@@ -34,6 +39,14 @@ static void assert_has_the_results(const char *database, int version) {
     free(written);
 }
 
+static void copy_fixture(void **state, int version) {
+    size_t size = 0;
+    char *bytes =
+        contents_of(rk_label_of("reports/tests/fixtures/version-%d.db", version).text, &size);
+    rk_test_write_file(FOLDERS_DATABASE, bytes, size);
+    free(bytes);
+}
+
 static void every_version_opens_whole_and_takes_new_runs(void **state) {
     rk_test_process process;
     TROUBLES_IN_FOLDER(0, "run", "chatters", "--db=new.db");
@@ -41,11 +54,8 @@ static void every_version_opens_whole_and_takes_new_runs(void **state) {
         rk_test_query(rk_test_path(state, "new.db").text, "PRAGMA user_version").text, NULL, 10);
     assert_true(newest >= 1);
     for (int version = 1; version <= newest; version++) {
-        size_t size = 0;
-        char *bytes =
-            contents_of(rk_label_of("reports/tests/fixtures/version-%d.db", version).text, &size);
-        rk_test_write_file(FOLDERS_DATABASE, bytes, size);
-        free(bytes);
+        copy_fixture(state, version);
+        uint64_t as_written = rk_test_file_digest(FOLDERS_DATABASE);
         TROUBLES_IN_FOLDER(1, "report", "--run=2", "--baseline=1");
         assert_mentions(process.out, "Run 2 has regressed against run 1",
                         "3 newly failing, 1 flaky, 4 missing");
@@ -56,12 +66,91 @@ static void every_version_opens_whole_and_takes_new_runs(void **state) {
         remove(rk_test_path(state, "copy.db").text);
         TROUBLES_IN_FOLDER(0, "merge", "rankle.db", "--db=copy.db");
         assert_has_the_results(rk_test_path(state, "copy.db").text, version);
+        assert_int_equal(rk_test_file_digest(FOLDERS_DATABASE), as_written);
+
+        rk_test_rows next =
+            rk_test_query(FOLDERS_DATABASE, "SELECT 'stored as run ' || (max(id) + 1) FROM runs");
         TROUBLES_IN_FOLDER(0, "run", "chatters");
-        assert_mentions(process.out, "stored as run 5");
+        assert_mentions(process.out, next.text);
+        assert_rows(FOLDERS_DATABASE, "PRAGMA user_version", rk_label_of("%d", newest).text);
+        rk_test_query(FOLDERS_DATABASE,
+                      "DELETE FROM cells WHERE run_id = (SELECT max(id) FROM runs)");
+        assert_has_the_results(FOLDERS_DATABASE, version);
     }
 }
 
+// Run 5, with command cells as version 1 has them.
+static void add_commands_of_version_1(void **state) {
+    copy_fixture(state, 1);
+    rk_test_query(
+        FOLDERS_DATABASE,
+        "WITH own(name, topology, verdict, kind, not_checked) AS (VALUES"
+        " ('a', 'dp=2', 'pass', NULL, NULL),"
+        " ('b', 'dp=2', 'pass', NULL, 'reference: it has dropout; replicas are fine'),"
+        " ('c', 'dp=2', 'pass', NULL, 'replicas: off; reference: from step 12 on, rows differ'),"
+        " ('d', 'dp=2', 'pass', NULL, 'collectives: no job; replicas: no job; reference: no job'),"
+        " ('e', 'dp=2', 'pass', NULL, 'collectives: not like reference: this'),"
+        " ('f', 'dp=1', 'pass', NULL, 'replicas: one rank; reference: one rank'),"
+        " ('g', 'dp=2', 'pass', NULL, 'collectives: ' || printf('%626s', 'cut of')),"
+        " ('h', 'dp=2', 'pass', 'deadlock', NULL),"
+        " ('i', 'dp=2', 'skip', NULL, NULL)) "
+        "INSERT INTO cells (run_id, shard, case_name, variant, topology, backend, device, seed,"
+        "                   sample, verdict, unchecked, finding_kind, seconds, not_checked) "
+        "SELECT 5, 1, name, 'fixed', topology, 'exec', 'own', 0, 1, verdict, 0, kind, 1, "
+        "not_checked "
+        "FROM own;"
+        "INSERT INTO runs VALUES (5, 'abc', 'one', '', 9, 1, NULL, 0);"
+        "INSERT INTO shards VALUES (5, 1, 'x', 'rankle run', 'here', '2027-01-01', '2027-01-01')");
+}
+
+static void assert_has_the_checks(const char *database) {
+    assert_rows(
+        database, "SELECT case_name, checked FROM cells WHERE backend = 'exec' ORDER BY 1",
+        "a|collectives,replicas,reference\nb|collectives,replicas\nc|collectives,reference\n"
+        "d|\ne|replicas,reference\nf|\ng|\nh|NULL\ni|NULL");
+    assert_rows(database, "SELECT count(checked) FROM cells WHERE backend != 'exec'", "0");
+}
+
+static void the_checks_of_version_1_follow_from_its_reasons(void **state) {
+    add_commands_of_version_1(state);
+    rk_test_process process;
+    TROUBLES_IN_FOLDER(0, "merge", "rankle.db", "--db=copy.db");
+    assert_has_the_checks(rk_test_path(state, "copy.db").text);
+    assert_rows(FOLDERS_DATABASE, "PRAGMA user_version", "1");
+    TROUBLES_IN_FOLDER(0, "run", "chatters");
+    assert_has_the_checks(FOLDERS_DATABASE);
+
+    // Of these two, only the first has lost a check.
+    rk_result results[] = {rk_test_command_cell("a", "replicas,reference", "collectives: off"),
+                           rk_test_command_cell("f", "", "collectives: one rank")};
+    results[1].topology = "dp=1";
+    rk_test_store_run(FOLDERS_DATABASE, results, 2, NULL);
+    TROUBLES_IN_FOLDER(1, "report", "--run=7", "--baseline=5");
+    assert_mentions(process.out, "No longer checked (1)\n  a fixed");
+}
+
+// Without this, root may write anywhere. It changes nothing for anyone else.
+static void obey_permissions(void) {
+    prctl(PR_CAPBSET_DROP, CAP_DAC_OVERRIDE);
+}
+
+static void version_1_is_read_where_nothing_can_be_written(void **state) {
+    add_commands_of_version_1(state);
+    assert_true(chmod(FOLDERS_DATABASE, 0444) == 0 && chmod(*state, 0555) == 0);
+    rk_test_process process;
+    rk_test_run(&process, 0,
+                (rk_test_command){WORDS("report", "--run=5"), .folder = *state,
+                                  .prepare = obey_permissions});
+    assert_int_equal(chmod(*state, 0700), 0);
+    assert_mentions(process.out, "3 cells passed although no check applied", "c fixed dp=2\n",
+                    "collectives, reference (in part)\n");
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {FOLDER_TEST(every_version_opens_whole_and_takes_new_runs)};
+    const struct CMUnitTest tests[] = {
+        FOLDER_TEST(every_version_opens_whole_and_takes_new_runs),
+        FOLDER_TEST(the_checks_of_version_1_follow_from_its_reasons),
+        FOLDER_TEST(version_1_is_read_where_nothing_can_be_written),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

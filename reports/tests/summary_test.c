@@ -38,6 +38,16 @@ static void a_row_says_shown_or_hidden(void **state) {
     assert_mentions(summary_of(results, 1).text, "dp=2", "hidden", "-\n", "1 cell: 1 pass");
 }
 
+static void a_pass_without_a_check_is_neither_clean_nor_hidden(void **state) {
+    (void)state;
+    rk_result results[] = {{.variant = "faulty", .verdict = "pass", .checked = ""},
+                           {.variant = "fixed", .verdict = "pass", .checked = "replicas"},
+                           {.variant = "fixed", .verdict = "pass", .checked = ""}};
+    assert_mentions(summary_of(results, 2).text, "dp=2", "unchecked", "clean\n",
+                    "2 cells: 2 pass, 0 fail (1 passed unchecked)");
+    assert_mentions(summary_of(results, 3).text, "dp=2", "unchecked", "unchecked\n");
+}
+
 static void the_failure_told_is_the_same_in_any_order_of_arrival(void **state) {
     (void)state;
     enum { COUNT = 5 };
@@ -86,6 +96,7 @@ static void json_takes_text_that_is_not_utf8(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_row_says_shown_or_hidden),
+        cmocka_unit_test(a_pass_without_a_check_is_neither_clean_nor_hidden),
         cmocka_unit_test(the_failure_told_is_the_same_in_any_order_of_arrival),
         cmocka_unit_test(a_paragraph_wraps_beside_its_label),
         cmocka_unit_test(json_takes_text_that_is_not_utf8),

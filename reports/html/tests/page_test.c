@@ -1,6 +1,7 @@
 // The page as its reader meets it: real reports, in a real browser.
 #include "harness/tests/program.h"
 #include "reports/html/tests/browser.h"
+#include "reports/tests/command_runs.h"
 
 enum { PHONE = 390, DESKTOP = 1400 };
 
@@ -87,7 +88,7 @@ static void a_regression_is_told_on_the_first_screen(void **state) {
 static void every_state_has_a_shape_of_its_own(void **state) {
     report_a_regression(state);
     rk_test_visit(PAGE, "", DESKTOP);
-    assert_value("new Set(STATE_NAMES.map((state) => mark(state).innerHTML)).size", "8");
+    assert_value("new Set(STATE_NAMES.map((state) => mark(state).innerHTML)).size", "9");
     assert_count(ENTRY(UNSORTED, "pp=2") " [data-state=shown] + [data-state=failed]", 1);
     assert_count(".entry[aria-label='dp=4: faulty skipped, fixed clean']", 1);
 }
@@ -269,6 +270,35 @@ static void a_command_is_replayed_by_its_own_line(void **state) {
                  "rankle exec --world $'2\\012\\047' --timeout 9 -- a {world} $'b\\n   --c'");
 }
 
+static void what_was_not_checked_is_told_and_never_clean(void **state) {
+    rk_result results[] = {rk_test_command_cell("a", "one,two", NULL),
+                           rk_test_command_cell("b", "one,two", NULL),
+                           rk_test_command_cell("c", "one,two", NULL)};
+    rk_test_store_run(DATABASE, results, 3, NULL);
+    results[0] = rk_test_command_cell("a", "one,two", "two: only some");
+    results[1] = rk_test_command_cell("b", "", "one: <img src=x>; two: <img src=x>");
+    results[2] = rk_test_command_cell("c", "", results[1].not_checked);
+    rk_test_store_run(DATABASE, results, 3, NULL);
+    REPORT(0, "html");
+    rk_test_visit(PAGE, "", PHONE);
+    assert_text(".warning .note", "2 cells passed although no check applied to them.");
+    assert_text("#coverage :is(a, .coverage b, dd)",
+                "b dp=2 fixed\nc dp=2 fixed\nNo check applied\none, two: <img src=x>\n"
+                "a dp=2 fixed\none, two (in part)\ntwo: only some");
+    assert_count(".entry[data-state=unchecked]", 2);
+    assert_count(".entry[data-state=clean]", 1);
+    assert_nothing_overflows();
+
+    REPORT(1, "html", "--baseline", "1");
+    rk_test_visit(PAGE, "", DESKTOP);
+    assert_mentions(rk_test_text_of("#newly_unchecked.regression .what"), "was clean, now",
+                    "unchecked:", "one: <img src=x>; two: <img src=x>");
+    assert_count("#newly_partial:not(.regression)", 1);
+    rk_test_click("#coverage a");
+    assert_text(".outcome dd", "one, two: <img src=x>\none, two");
+    assert_value("document.querySelectorAll('img').length", "0");
+}
+
 static void ten_thousand_cells_are_rendered_on_request(void **state) {
     RUN(A_HANG, "--topology", "pp=2");
     rk_test_query(DATABASE,
@@ -305,6 +335,7 @@ int main(void) {
         FOLDER_TEST(a_slowdown_is_told_with_its_history),
         FOLDER_TEST(hostile_text_stays_text),
         FOLDER_TEST(a_command_is_replayed_by_its_own_line),
+        FOLDER_TEST(what_was_not_checked_is_told_and_never_clean),
         FOLDER_TEST(ten_thousand_cells_are_rendered_on_request),
     };
     return cmocka_run_group_tests(tests, rk_test_browser_open, rk_test_browser_close);
