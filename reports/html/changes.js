@@ -48,7 +48,11 @@ function changeRow(section, cells) {
     const isTiming = section.kind === "slower" || section.kind === "faster";
     const seeds = cells.length > 1 ? count(cells.length, "seed") : `seed ${cell.seed}`;
     const which = phrases(seriesName(cell), HAS_SEEDS && !isTiming && seeds);
-    const what = isTiming ? timingChange(seriesOf(cell)) : [transition(cell), changeText(cell)];
+    // Beside the name of a lost check, an unchanged mark would seem to be that check's.
+    const hasMark = !cell.changed_checks || cell.before.state !== cell.now.state;
+    const what = isTiming
+        ? timingChange(seriesOf(cell))
+        : [hasMark && transition(cell), changeText(cell)];
     return cellLink(cell, { class: "change" },
         html("span", {}, topologyCode(cell.topology), " ", muted(which)),
         html("span", { class: "what" }, what));

@@ -77,15 +77,15 @@ static void every_format_says_what_was_checked_and_folds_like_cells(void **state
                     "-       -       -       -       -       -       -         1\n");
 
     TROUBLES_IN_FOLDER(0, "report", "--format=markdown");
-    assert_mentions(process.out, "## \u26a0", "### What was checked\n",
-                    "and 1 more`**\n  - **No check applied**\n"
-                    "  - Not checked: `one, two: no job`\n",
+    assert_mentions(process.out, "## \u26a0", "### What was checked\n", "and 1 more`**\n",
+                    "  - **No check applied**\n", "  - Not checked: `one, two: no job`\n",
                     "  - Checked: `one (in part)`\n");
 
     TROUBLES_IN_FOLDER(0, "report", "--json");
     assert_mentions(process.out, "\"verdict\": \"passed\"", "\"case\": \"a\"",
                     "\"state\": \"clean\"", "\"checked\": [\"one\", \"two\"]}", "\"case\": \"c\"",
-                    "\"state\": \"unchecked\"", "\"checked\": [], \"not_checked\": \"" NO_JOB "\"");
+                    "\"state\": \"unchecked\"",
+                    "\"checked\": [], \"not_checked\": \"one: no job; two: no job\"");
     assert_int_equal(rk_test_occurrences(process.out, "clean"), 2);
 
     TROUBLES_IN_FOLDER(0, "report", "--out=out.xml");
