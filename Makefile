@@ -175,9 +175,13 @@ $(BUILD)/page.js: $(PAGE_SCRIPTS) reports/html
 $(call objects,reports/html/html.c): reports/html/page.html reports/html/page.css $(BUILD)/page.js
 $(call objects,reports/html/html.c): OWN_FLAGS := -Ireports/html -I$(BUILD) -Wa,-Ireports/html,-I$(BUILD)
 
-# So is the probe.
-PROBE := $(wildcard harness/exec/probe/*.py)
-$(call objects,harness/exec/probe_files.c): $(PROBE)
+# So is the probe, without its tests.
+PROBE := $(sort $(shell find harness/pytorch/probe -name '*.py' -not -path '*/tests/*'))
+PROBE_FLAGS := -DRK_PROBE_FILES='"$(patsubst harness/pytorch/probe/%,%,$(PROBE))"'
+$(BUILD)/probe: FORCE
+	$(call record,$(PROBE))
+$(call objects,harness/pytorch/exec/probe_files.c): $(PROBE) $(BUILD)/probe
+$(call objects,harness/pytorch/exec/probe_files.c): OWN_FLAGS := $(PROBE_FLAGS)
 
 # A step's mistake is often that it ignores an argument.
 $(call objects,$(CASES)) $(patsubst %.c,$(BUILD)/tidy/%.ok,$(CASES)): WARNINGS += -Wno-unused-parameter
@@ -242,6 +246,7 @@ define tidy
 endef
 
 $(BUILD)/tidy/%.ok: %.c $(filter %.h,$(FILES)) .clang-tidy
-	$(call tidy,$(LANGUAGE) $(MPI_INCLUDES) $(STAND_IN_FLAGS) $(VERSION_FLAGS) $(WARNINGS))
+	$(call tidy,$(LANGUAGE) $(MPI_INCLUDES) $(STAND_IN_FLAGS) $(VERSION_FLAGS) $(PROBE_FLAGS) \
+		$(WARNINGS))
 
 -include $(patsubst %.o,%.d,$(call objects,$(SOURCES)))

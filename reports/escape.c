@@ -150,3 +150,14 @@ void rk_write_shell_words(FILE *stream, const char *const *words) {
         rk_write_shell_word(stream, *words);
     }
 }
+
+char *rk_shell_line(const char *const *words) {
+    char *line = NULL;
+    size_t size = 0;
+    FILE *stream = open_memstream(&line, &size);
+    if (!stream)
+        return NULL;
+    rk_write_shell_words(stream, words);
+    fclose(stream);
+    return line;
+}

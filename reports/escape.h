@@ -20,6 +20,8 @@ int rk_write_plainly(FILE *stream, const char *text, size_t length);
 void rk_write_shell_word(FILE *stream, const char *word);
 // A program and its arguments, up to a NULL, with spaces between.
 void rk_write_shell_words(FILE *stream, const char *const *words);
+// The same as a string, which the caller frees. NULL if memory ran out.
+char *rk_shell_line(const char *const *words);
 
 // Replaces the bytes that are not UTF-8.
 void rk_mend_utf8(char *text);

@@ -9,15 +9,26 @@
 
 enum { RK_MAX_COMMAND_WORLD = 64 };
 
-// The checks of a command that can be switched off.
+// The checks of a command, which can be switched off or demanded.
 typedef enum {
     RK_CHECK_COLLECTIVES = 1 << 0, // mismatches and deadlocks
     RK_CHECK_REPLICAS = 1 << 1,
     RK_CHECK_REFERENCE = 1 << 2,
 } rk_command_check;
 
+enum { RK_COMMAND_CHECKS = 3, RK_ALL_CHECKS = (1 << RK_COMMAND_CHECKS) - 1 };
+
 // In the order of the bits, up to a NULL.
 #define RK_COMMAND_CHECK_NAMES ((const char *const[]){"collectives", "replicas", "reference", NULL})
+
+// 0 if there is no such check.
+unsigned rk_check_named(const char *name);
+
+// "collectives,replicas".
+rk_label rk_checks_list(unsigned checks);
+
+// "collectives, replicas (in part) and reference".
+rk_label rk_checks_label(unsigned checks, unsigned partial);
 
 typedef struct rk_case_command {
     // Whole command lines, each up to a NULL. A plain regression test has no faulty one.
@@ -26,10 +37,11 @@ typedef struct rk_case_command {
     // Python modules, up to a NULL; or NULL. Unless the command's first word is a Python that has
     // them all, its cells are skipped.
     const char *const *modules;
-    unsigned checks_off; // of rk_command_check
-    int shows_from;      // the smallest world at which the faulty one's bug shows
-    const char *file;    // that describes it, or NULL
+    unsigned checks_off, must_check; // sets of rk_command_check
+    bool is_launcher; // it starts its own ranks, so it runs once, on whatever world it makes
+    int shows_from;   // the smallest world at which the faulty one's bug shows
+    const char *file; // that describes it, or NULL
     // A shell line that starts with "rankle", and whose first "{world}" stands for the world size.
-    // A --timeout goes right after that.
+    // A --timeout goes right after that. A launcher's has no such place.
     const char *replay;
 } rk_case_command;

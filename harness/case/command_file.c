@@ -124,10 +124,19 @@ static void read_requirements(rk_command_file *file, rk_yaml_field modules) {
     file->command.modules = join(file, modules, (rk_yaml_field){0});
 }
 
+static unsigned read_checks(rk_yaml *yaml, rk_yaml_field list) {
+    unsigned checks = 0;
+    for (int i = 0; i < rk_yaml_length(yaml, list); i++) {
+        rk_yaml_field check = {rk_yaml_item(yaml, list, i).node, "check"};
+        checks |= 1U << rk_yaml_choice(yaml, check, RK_COMMAND_CHECK_NAMES);
+    }
+    return checks;
+}
+
 static void read_case(rk_command_file *file, const char *path) {
-    static const char *const keys[] = {"summary",  "source",   "command",  "faulty",
-                                       "fixed",    "worlds",   "finding",  "shows_from",
-                                       "mentions", "requires", "no_check", NULL};
+    static const char *const keys[] = {
+        "summary",    "source",   "command",  "faulty",   "fixed",      "worlds", "finding",
+        "shows_from", "mentions", "requires", "no_check", "must_check", NULL};
     rk_yaml *yaml = &file->yaml;
     const yaml_node_t *root = rk_yaml_open(yaml, path);
     if (!root || !rk_yaml_is_mapping(yaml, root, "a case", keys))
@@ -141,11 +150,13 @@ static void read_case(rk_command_file *file, const char *path) {
     else
         refuse_a_bug(yaml, root);
     read_requirements(file, rk_yaml_optional(yaml, root, "requires"));
-    rk_yaml_field checks = rk_yaml_optional(yaml, root, "no_check");
-    for (int i = 0; i < rk_yaml_length(yaml, checks); i++) {
-        rk_yaml_field check = {rk_yaml_item(yaml, checks, i).node, "check"};
-        file->command.checks_off |= 1U << rk_yaml_choice(yaml, check, RK_COMMAND_CHECK_NAMES);
-    }
+    file->command.checks_off = read_checks(yaml, rk_yaml_optional(yaml, root, "no_check"));
+    rk_yaml_field demanded = rk_yaml_optional(yaml, root, "must_check");
+    file->command.must_check = read_checks(yaml, demanded);
+    unsigned both = file->command.must_check & file->command.checks_off;
+    if (both)
+        rk_yaml_fail(yaml, demanded.node, "'must_check' and 'no_check' both list %s",
+                     rk_checks_label(both, 0).text);
 }
 
 static char *make_replay(const rk_command_file *file, const char *folder) {

@@ -16,5 +16,8 @@ rk_status rk_examine(const rk_evidence *evidence, rk_examination *result, rk_err
     if (rk_check_deadlock(&evidence->job, &result->finding, error) != RK_OK)
         return error->status;
     rk_check_leaks(&evidence->job, &result->finding);
-    return rk_check_tensors(evidence, result, error);
+    if (rk_check_tensors(evidence, result, error) != RK_OK)
+        return error->status;
+    rk_check_launcher(&evidence->job, &result->finding);
+    return RK_OK;
 }

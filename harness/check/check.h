@@ -41,3 +41,6 @@ void rk_check_leaks(const rk_job_record *job, rk_finding *finding);
 rk_status rk_check_deadlock(const rk_job_record *job, rk_finding *finding, rk_error *error);
 rk_status rk_check_mismatch(const rk_job_record *job, rk_finding *finding, rk_error *error);
 rk_status rk_check_tensors(const rk_evidence *evidence, rk_examination *result, rk_error *error);
+
+// Comes last. A launcher's failure is the finding if nothing explains it, and says more of a crash.
+void rk_check_launcher(const rk_job_record *job, rk_finding *finding);

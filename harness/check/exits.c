@@ -38,6 +38,12 @@ static void check_interruption(const rk_job_record *job, rk_finding *finding) {
     if (cut->how == RK_RAN_TO_THE_END || is_echo ||
         !rk_finding_claim(finding, kind, job->ranks[cut->rank].step))
         return;
+    if (cut->how == RK_LAUNCHER_RAN_OUT_OF_TIME) {
+        rk_finding_say(finding,
+                       "the command was still running after %g s, and none of its ranks was",
+                       cut->seconds);
+        return;
+    }
     rk_finding_add_rank(finding, cut->rank);
     rk_finding_say(finding, "rank %d ", cut->rank);
     describe_ending(cut, finding);
@@ -74,4 +80,14 @@ void rk_check_exits(const rk_job_record *job, rk_finding *finding) {
     check_interruption(job, finding);
     for (int rank = 0; rank < job->world_size; rank++)
         check_failure(job, rank, finding);
+}
+
+void rk_check_launcher(const rk_job_record *job, rk_finding *finding) {
+    if (!job->launcher_failure)
+        return;
+    if (finding->kind == RK_CRASH)
+        rk_finding_say(finding, "; %s", job->launcher_failure);
+    else if (finding->kind == RK_NO_FINDING &&
+             rk_finding_claim(finding, RK_ERROR, job->ranks[0].step))
+        rk_finding_say(finding, "%s", job->launcher_failure);
 }

@@ -51,12 +51,13 @@ typedef struct {
 
 typedef enum {
     RK_RAN_TO_THE_END,
-    RK_DIED,            // with `wait_status`
-    RK_VANISHED,        // its connection closed, and nothing said why
-    RK_RAN_OUT_OF_TIME, // it was busy at the limit of `seconds`
-    RK_WAS_STOPPED,     // a signal held it at that limit, with `wait_status`
-    RK_GOT_NO_DATA,     // it waited at that limit, for an operation that all had come to
-    RK_FELL_SILENT,     // for `seconds`
+    RK_DIED,                     // with `wait_status`
+    RK_VANISHED,                 // its connection closed, and nothing said why
+    RK_RAN_OUT_OF_TIME,          // it was busy at the limit of `seconds`
+    RK_WAS_STOPPED,              // a signal held it at that limit, with `wait_status`
+    RK_GOT_NO_DATA,              // it waited at that limit, for an operation that all had come to
+    RK_FELL_SILENT,              // for `seconds`
+    RK_LAUNCHER_RAN_OUT_OF_TIME, // before its ranks began, or after they ended
 } rk_ending;
 
 // Why a job was cut short, and by which rank.
@@ -74,6 +75,7 @@ typedef struct {
     rk_interned group_ids;                 // numbered as `groups`
     RK_ARRAY(rk_observation) observations; // in the order that they were made
     rk_interruption interruption;
+    const char *launcher_failure; // how the program that started the ranks failed, or NULL
     // Another framework's job. Its operations move as soon as they are posted, in no one queue, and
     // its ledgers may lack their beginnings.
     bool is_foreign;

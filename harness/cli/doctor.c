@@ -5,6 +5,7 @@
 #include "harness/cli/command.h"
 #include "harness/host/version.h"
 #include "harness/launch/probe.h"
+#include "harness/pytorch/exec/reaper.h"
 #include "reports/result.h"
 #include "reports/terminal.h"
 #include "runtime/device/cpu/cpu.h"
@@ -27,17 +28,17 @@ static const component components[] = {
 
 // `version` and `problem` may each be NULL.
 static void print_state(const rk_options *options, const component *part, const char *version,
-                        const char *problem) {
+                        bool works, const char *problem) {
     if (options->given & RK_OPTION_JSON) {
         rk_print_json_line(stdout,
                            json_pack("{s:s, s:s, s:b, s:o, s:o}", "kind", part->kind, "name",
-                                     part->name, "works", !problem, "version",
-                                     rk_json_text(version), "problem", rk_json_text(problem)));
+                                     part->name, "works", works, "version", rk_json_text(version),
+                                     "problem", rk_json_text(problem)));
         return;
     }
     rk_terminal terminal = rk_terminal_for(stdout);
-    printf("%-8s%s%-8s%s%s%s%s%s%s\n", part->kind, terminal.bold, part->name, terminal.plain,
-           problem ? terminal.yellow : terminal.green, problem ? "unavailable" : "works",
+    printf("%-8s%s%-7s%s %s%s%s%s%s\n", part->kind, terminal.bold, part->name, terminal.plain,
+           works ? terminal.green : terminal.yellow, works ? "works" : "unavailable",
            terminal.plain, version ? ": " : "", version ? version : "");
     if (problem)
         rk_print_paragraph(&terminal, "", INDENT, problem);
@@ -70,7 +71,7 @@ static rk_status try_on(const rk_options *options, const component *part, rk_pla
     if (status != RK_OK && status != RK_SYSTEM)
         return status;
     *works = status == RK_OK;
-    print_state(options, part, version.text[0] ? version.text : NULL,
+    print_state(options, part, version.text[0] ? version.text : NULL, *works,
                 status == RK_OK ? NULL : error->message);
     return RK_OK;
 }
@@ -149,6 +150,31 @@ static rk_status examine_run(const rk_options *options, rk_exit_code *code, rk_e
     return status;
 }
 
+// Tries what an extra run of `exec` would, from this folder.
+static void examine_confinement(const rk_options *options) {
+    rk_error error;
+    rk_reaper reaper = {0};
+    rk_confinement confinement = {0};
+    rk_status status = rk_reaper_open(&reaper, &error);
+    rk_path scratch = rk_path_of("%s/scratch", reaper.folder.text);
+    if (status == RK_OK)
+        status = rk_confinement_open(&confinement,
+                                     &(rk_confinement_request){.scratch = scratch.text}, &error);
+    char note[2 * RK_MESSAGE_SIZE] = "";
+    if (status != RK_OK)
+        rk_text_append(note, sizeof note,
+                       "%s, so `exec` makes no extra run without --allow-unconfined",
+                       error.message);
+    else if (confinement.entry.kind == RK_LANDLOCK)
+        rk_text_append(note, sizeof note, "%s, so an extra run of `exec` ends where it first saves",
+                       confinement.why_no_overlay);
+    const char *kind = status == RK_OK ? rk_confinement_name(confinement.entry.kind) : NULL;
+    print_state(options, &(component){.kind = "exec", .name = "confinement"}, kind, status == RK_OK,
+                note[0] ? note : NULL);
+    rk_confinement_close(&confinement);
+    rk_reaper_close(&reaper);
+}
+
 static rk_status doctor(const rk_options *options, rk_exit_code *code, rk_error *error) {
     *code = RK_EXIT_AS_EXPECTED;
     if (options->operands.count > 0 && strcmp(options->operands.items[0], "run") == 0)
@@ -160,6 +186,7 @@ static rk_status doctor(const rk_options *options, rk_exit_code *code, rk_error 
     for (int i = 0; i < RK_LENGTH(components); i++)
         if (examine(options, &components[i], error) != RK_OK)
             return error->status;
+    examine_confinement(options);
     return RK_OK;
 }
 
@@ -169,6 +196,7 @@ const rk_command rk_doctor_command = {
     .summary = "Say what this machine can run, and how to get the rest",
     .description = "Tries each backend and device with a job of two ranks, and prints its version "
                    "or its problem.\n"
+                   "It also says what confines the extra runs of exec.\n"
                    "Given the arguments of a run, it tries only what that run needs, and exits 3 "
                    "if any of it does not work.",
     .examples = "  rankle doctor\n"

@@ -8,8 +8,8 @@
 #include "harness/cli/database.h"
 #include "harness/cli/explain.h"
 #include "harness/cli/recording.h"
-#include "harness/exec/warm.h"
 #include "harness/plan/topology_text.h"
+#include "harness/pytorch/exec/fork_server.h"
 #include "harness/text/number.h"
 #include "reports/escape.h"
 
@@ -22,7 +22,8 @@ typedef struct {
     rk_words words;      // up to a NULL
     char *line, *replay; // as a shell takes them
     rk_matrix matrix;
-    const rk_pairing *smallest; // that had a finding
+    int smallest; // the world that first had a finding, or 0
+    int lacking;  // cells in which a check that must apply did not
 } exec_state;
 
 // After its script, or else its program: "train.py" for `python -u tools/train.py`.
@@ -41,20 +42,25 @@ static rk_label name_for(const char *const *words) {
     return name;
 }
 
-// With `options`, as the command that runs it again. NULL if memory ran out.
-static char *shell_line_of(const char *const *words, const rk_options *options) {
+// The command that runs it again. NULL if memory ran out.
+static char *replay_of(const char *const *words, const rk_options *options) {
     char *text = NULL;
     size_t size = 0;
     FILE *stream = open_memstream(&text, &size);
     if (!stream)
         return NULL;
-    if (options) {
-        fputs("rankle exec --world {world}", stream);
-        for (int i = 0; RK_COMMAND_CHECK_NAMES[i]; i++)
-            if (options->checks_off & 1U << i)
-                fprintf(stream, " --no-check %s", RK_COMMAND_CHECK_NAMES[i]);
-        fputs(options->given & RK_OPTION_WARM ? " --warm -- " : " -- ", stream);
-    }
+    bool is_launcher = options->given & RK_OPTION_LAUNCHER;
+    fputs(is_launcher ? "rankle exec --launcher" : "rankle exec --world {world}", stream);
+    if (is_launcher && options->timeout > 0)
+        fprintf(stream, " --timeout %g", options->timeout);
+    for (int i = 0; i < RK_COMMAND_CHECKS; i++)
+        if (options->checks_off & 1U << i)
+            fprintf(stream, " --no-check %s", RK_COMMAND_CHECK_NAMES[i]);
+    if (options->must_check)
+        fprintf(stream, " --must-check %s", rk_checks_list(options->must_check).text);
+    if (options->given & RK_OPTION_ALLOW_UNCONFINED)
+        fputs(" --allow-unconfined", stream);
+    fputs(options->given & RK_OPTION_WARM ? " --warm -- " : " -- ", stream);
     rk_write_shell_words(stream, words);
     fclose(stream);
     return text;
@@ -62,9 +68,21 @@ static char *shell_line_of(const char *const *words, const rk_options *options) 
 
 static rk_status check_command(const rk_options *options, const char *const *words,
                                rk_error *error) {
-    if (strcmp(basename(words[0]), "torchrun") == 0)
+    bool is_launcher = options->given & RK_OPTION_LAUNCHER;
+    rk_option per_rank = options->given & (RK_OPTION_WORLD | RK_OPTION_WARM);
+    unsigned both = options->must_check & options->checks_off;
+    if (is_launcher && per_rank)
+        return rk_error_set(
+            error, RK_INVALID,
+            "with --launcher the command starts its own ranks, so %s does not apply",
+            rk_option_name(per_rank));
+    if (both)
+        return rk_error_set(error, RK_INVALID, "--must-check and --no-check both name %s",
+                            rk_checks_label(both, 0).text);
+    if (!is_launcher && strcmp(basename(words[0]), "torchrun") == 0)
         return rk_error_set(error, RK_INVALID,
-                            "exec starts the ranks itself; give it `python SCRIPT`, not torchrun");
+                            "exec starts the ranks itself; give it `python SCRIPT`, or add "
+                            "--launcher to let torchrun start them");
     if (!rk_is_runnable(words[0]))
         return rk_error_set(error, RK_INVALID, "cannot run '%s': there is no such program%s",
                             words[0], strchr(words[0], '/') ? "" : " on the PATH");
@@ -89,10 +107,13 @@ static rk_status make_case(exec_state *self, rk_error *error) {
     if (check_command(options, self->words.items, error) != RK_OK)
         return error->status;
     self->name = name_for(self->words.items);
-    self->line = shell_line_of(self->words.items, NULL);
-    self->replay = shell_line_of(self->words.items, options);
-    self->command = (rk_case_command){
-        .fixed = self->words.items, .checks_off = options->checks_off, .replay = self->replay};
+    self->line = rk_shell_line(self->words.items);
+    self->replay = replay_of(self->words.items, options);
+    self->command = (rk_case_command){.fixed = self->words.items,
+                                      .checks_off = options->checks_off,
+                                      .must_check = options->must_check,
+                                      .is_launcher = options->given & RK_OPTION_LAUNCHER,
+                                      .replay = self->replay};
     self->subject = (rk_case){.name = self->name.text,
                               .family = "exec",
                               .summary = self->line,
@@ -138,22 +159,18 @@ static rk_status make_matrix(exec_state *self, rk_error *error) {
     return RK_OK;
 }
 
-static void tell(void *user, rk_cell cell, const rk_evidence *evidence, const rk_outcome *outcome) {
-    exec_state *self = user;
+static void print_cell(const exec_state *self, rk_cell cell, const rk_evidence *evidence,
+                       const rk_outcome *outcome) {
     const rk_terminal *terminal = &self->terminal;
     const rk_finding *finding = &outcome->examination.finding;
-    bool has_run = outcome->verdict != RK_VERDICT_ERROR;
-    printf("%s%s: ", terminal->bold, rk_count_label(cell.pairing->topology.dp, "rank").text);
-    if (finding->kind != RK_NO_FINDING)
-        printf("%s%s in step %d", terminal->red, rk_finding_kind_name(finding->kind),
-               finding->step);
-    else
-        printf("%s%s", has_run ? terminal->green : terminal->yellow,
-               has_run ? "clean" : "could not be run");
+    bool has_world = !self->command.is_launcher || outcome->pytorch.text[0];
+    printf("%s%s: ", terminal->bold,
+           has_world ? rk_count_label(cell.pairing->topology.dp, "rank").text : "The command");
+    rk_print_headline(terminal, outcome, "clean");
     printf("%s (%.1f s)\n", terminal->plain, outcome->seconds);
-    if (has_run)
+    if (outcome->verdict != RK_VERDICT_ERROR)
         rk_explain(terminal, &evidence->job, &outcome->examination);
-    else
+    else if (!outcome->coverage.lacking)
         rk_print_paragraph(terminal, "", 2, outcome->reason);
     if (finding->kind == RK_REPLICA_DIVERGENCE)
         puts("\n  If the copies are meant to drift, add --no-check replicas.");
@@ -162,16 +179,26 @@ static void tell(void *user, rk_cell cell, const rk_evidence *evidence, const rk
     rk_explain_command(terminal, outcome);
     putchar('\n');
     fflush(stdout);
-    if (finding->kind != RK_NO_FINDING && !self->smallest)
-        self->smallest = cell.pairing;
+}
+
+static void inspect(void *user, rk_cell cell, const rk_evidence *evidence,
+                    const rk_outcome *outcome) {
+    exec_state *self = user;
+    if (!(self->options->given & RK_OPTION_JSON))
+        print_cell(self, cell, evidence, outcome);
+    if (outcome->examination.finding.kind != RK_NO_FINDING && !self->smallest)
+        self->smallest = cell.pairing->topology.dp;
+    self->lacking += outcome->coverage.lacking != 0;
 }
 
 static void print_ending(const exec_state *self, const rk_recording *recording) {
     if (self->smallest) {
-        printf("The smallest world size that shows it is %d. Rerun it with:\n  ",
-               self->smallest->topology.dp);
+        if (!self->command.is_launcher)
+            printf("The smallest world size that shows it is %d. ", self->smallest);
+        fputs("Rerun it with:\n  ", stdout);
         rk_write_replay(stdout, rk_invocation_of(self->options, self->matrix.plans.items),
-                        self->name.text, self->replay, self->smallest->topology_text, 0);
+                        self->name.text, self->replay, rk_label_of("dp=%d", self->smallest).text,
+                        0);
         putchar('\n');
     }
     printf("Stored as run %" PRId64 " of %s\n", recording->run_id, recording->database);
@@ -186,15 +213,17 @@ static rk_status run_once(exec_state *self, rk_exec_session *session, rk_exit_co
         .database = rk_database_of(self->options),
         .is_untimed = true,
         .exec = session,
-        .inspect = json ? NULL : tell,
+        .inspect = inspect,
         .announce = json ? rk_announce_as_json : NULL,
         .user = self,
     };
-    self->smallest = NULL;
+    self->smallest = self->lacking = 0;
     rk_status status = rk_record_run(&recording, error);
     if (status == RK_OK && !json)
         print_ending(self, &recording);
-    *code = rk_exit_code_of(&recording.tally);
+    const rk_tally *tally = &recording.tally;
+    bool only_lacks = self->lacking > 0 && tally->failed + tally->errors == self->lacking;
+    *code = only_lacks ? RK_EXIT_UNAVAILABLE : rk_exit_code_of(tally);
     return status;
 }
 
@@ -236,10 +265,12 @@ const rk_command rk_exec_command = {
     .description = "Runs the command on each number of ranks, with torchrun's environment. It "
                    "explains a hang,\ncompares replicas with each other and with a run on one "
                    "rank, and exits 1 on a finding.\nFor that, the first 16 steps are run up to "
-                   "five more times.",
-    .examples = "  rankle exec --world 2,4 -- python train.py\n"
-                "  rankle exec --warm --no-check reference -- python train.py --steps 20\n",
-    .options = RK_OPTION_WORLD | RK_OPTION_NO_CHECK | RK_OPTION_WARM | RK_OPTION_LOGS |
-               RK_OPTION_TIMEOUT | RK_OPTION_DB | RK_OPTION_JSON,
+                   "five more times, confined so that they change no file.",
+    .examples =
+        "  rankle exec --world 2,4 -- python train.py\n"
+        "  rankle exec --warm --no-check reference -- python train.py --steps 20\n"
+        "  rankle exec --launcher --must-check replicas -- torchrun --nproc-per-node 2 train.py\n",
+    .options = RK_OPTION_WORLD | RK_OPTION_LAUNCHER | RK_OPTION_MUST_CHECK | RK_OPTION_NO_CHECK |
+               RK_PROGRAM_OPTIONS | RK_OPTION_TIMEOUT | RK_OPTION_DB | RK_OPTION_JSON,
     .run = exec,
 };

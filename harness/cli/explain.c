@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "harness/case/command.h"
 #include "reports/escape.h"
 
 enum { INDENT = 2, MOST_ROWS = 16 };
@@ -203,7 +204,7 @@ void rk_explain(const rk_terminal *terminal, const rk_job_record *job,
         rk_print_paragraph(terminal, "  at", 5, finding->locations[0].text);
     if (finding->error > 0)
         print_distance(terminal, finding);
-    if (finding->kind == RK_ERROR || finding->kind == RK_LEAK)
+    if ((finding->kind == RK_ERROR || finding->kind == RK_LEAK) && finding->rank_count > 0)
         print_retries(terminal, job, finding);
     bool explains_waits = finding->kind == RK_DEADLOCK || finding->kind == RK_COLLECTIVE_MISMATCH ||
                           finding->kind == RK_ERROR ||
@@ -214,12 +215,45 @@ void rk_explain(const rk_terminal *terminal, const rk_job_record *job,
         print_cycle(terminal, finding);
 }
 
+void rk_print_headline(const rk_terminal *terminal, const rk_outcome *outcome, const char *clean) {
+    FILE *out = terminal->stream;
+    const rk_finding *finding = &outcome->examination.finding;
+    const rk_job_coverage *coverage = &outcome->coverage;
+    if (coverage->lacking)
+        fprintf(out, "%s%s must apply, and did not", terminal->yellow,
+                rk_checks_label(coverage->lacking, 0).text);
+    else if (outcome->verdict == RK_VERDICT_ERROR)
+        fprintf(out, "%scould not be run", terminal->yellow);
+    else if (finding->kind != RK_NO_FINDING)
+        fprintf(out, "%s%s in step %d", terminal->red, rk_finding_kind_name(finding->kind),
+                finding->step);
+    else if (!coverage->is_known)
+        fprintf(out, "%s%s", terminal->green, clean);
+    else if (coverage->applied)
+        fprintf(out, "%s%s under %s", terminal->green, clean,
+                rk_checks_label(coverage->applied, coverage->partial).text);
+    else
+        fprintf(out, "%sit ran, but no check applied", terminal->yellow);
+}
+
 void rk_explain_command(const rk_terminal *terminal, const rk_outcome *outcome) {
     enum { NOTE_WIDTH = 15 };
+    const rk_job_coverage *coverage = &outcome->coverage;
     if (outcome->logs[0] && outcome->examination.finding.kind != RK_NO_FINDING)
         fputc('\n', terminal->stream);
-    if (outcome->not_checked[0])
-        rk_print_paragraph(terminal, "  Not checked", NOTE_WIDTH, outcome->not_checked);
+    if (coverage->compared_steps > 0 && coverage->compared_steps < coverage->steps)
+        rk_print_paragraph(terminal, "", INDENT,
+                           rk_label_of("That covers the first %d of the job's %d steps.",
+                                       coverage->compared_steps, coverage->steps)
+                               .text);
+    for (const char *gap = coverage->gaps; *gap; gap += strspn(gap, "; ")) {
+        char line[sizeof coverage->gaps];
+        int length = (int)strcspn(gap, ";");
+        snprintf(line, sizeof line, "%.*s", length, gap);
+        rk_print_paragraph(terminal, gap == coverage->gaps ? "  Not checked" : "", NOTE_WIDTH,
+                           line);
+        gap += length;
+    }
     if (outcome->logs[0])
         rk_print_paragraph(terminal, "  Logs", NOTE_WIDTH, outcome->logs);
 }

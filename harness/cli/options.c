@@ -15,7 +15,8 @@
 #define LARGEST_SEED (((int64_t)1 << 53) - 1) // the last that every JSON reader keeps exact
 
 #define REPEATABLE                                                                                 \
-    (RK_OPTION_TOPOLOGIES | RK_OPTION_MPIRUN_ARG | RK_OPTION_CASES | RK_OPTION_NO_CHECK)
+    (RK_OPTION_TOPOLOGIES | RK_OPTION_MPIRUN_ARG | RK_OPTION_CASES | RK_OPTION_NO_CHECK |          \
+     RK_OPTION_MUST_CHECK)
 
 typedef struct {
     rk_option option;
@@ -38,6 +39,10 @@ static const option_entry entries[] = {
      .help = "use T instead of each case's own topologies; repeatable"},
     {RK_OPTION_WORLD, "--world", "LIST", "the world sizes to try, such as 2,4 (default 2)",
      TEXT(world)},
+    {RK_OPTION_LAUNCHER, "--launcher",
+     .help = "the command starts its own ranks, as torchrun and mp.spawn do"},
+    {RK_OPTION_MUST_CHECK, "--must-check", "LIST",
+     .help = "exit 3 unless these checks apply, such as replicas,reference"},
     {RK_OPTION_NO_CHECK, "--no-check", "NAME",
      .help = "leave out a check: collectives, replicas or reference; repeatable"},
     {RK_OPTION_CASES, "--cases", "DIR",
@@ -94,6 +99,8 @@ static const option_entry entries[] = {
     {RK_OPTION_TIMEOUT, "--timeout", "SECONDS",
      .help = "the limit for a cell (default 30; 300 in a command case; else none)"},
     {RK_OPTION_WARM, "--warm", .help = "fork a command's ranks from a Python that has imported torch"},
+    {RK_OPTION_ALLOW_UNCONFINED, "--allow-unconfined",
+     .help = "rerun a command even where nothing can keep it from your files"},
     {RK_OPTION_LOGS, "--logs", "DIR", "where the output of a command's ranks goes (default rankle-logs)",
      TEXT(logs)},
     {RK_OPTION_TRACE, "--trace", "FILE", "write the ranks' timelines, for Perfetto", TEXT(trace)},
@@ -157,15 +164,21 @@ static rk_status read_integer(const char *name, const char *text, int64_t least,
                         least, most, text);
 }
 
-static rk_status switch_check_off(rk_options *options, const char *name, rk_error *error) {
-    const char *const *names = RK_COMMAND_CHECK_NAMES;
-    for (int i = 0; names[i]; i++)
-        if (strcmp(name, names[i]) == 0) {
-            options->checks_off |= 1U << i;
+static rk_status read_checks(const char *option, const char *list, unsigned *checks,
+                             rk_error *error) {
+    for (const char *item = list;; item++) {
+        item += strspn(item, " ");
+        rk_label name = rk_label_of("%.*s", (int)strcspn(item, ", "), item);
+        unsigned check = rk_check_named(name.text);
+        item += strlen(name.text);
+        item += strspn(item, " ");
+        if (!check || (*item && *item != ','))
+            return rk_error_set(error, RK_INVALID, "%s takes the checks %s, and not '%s'", option,
+                                rk_checks_label(RK_ALL_CHECKS, 0).text, list);
+        *checks |= check;
+        if (!*item)
             return RK_OK;
-        }
-    return rk_error_set(error, RK_INVALID,
-                        "--no-check must be collectives, replicas or reference, not '%s'", name);
+    }
 }
 
 static rk_status read_value(rk_options *options, const option_entry *entry, const char *value,
@@ -180,7 +193,9 @@ static rk_status read_value(rk_options *options, const option_entry *entry, cons
     case RK_OPTION_CASES:
         return RK_PUSH(&options->case_folders, value) ? RK_OK : rk_error_no_memory(error);
     case RK_OPTION_NO_CHECK:
-        return switch_check_off(options, value, error);
+        return read_checks(entry->name, value, &options->checks_off, error);
+    case RK_OPTION_MUST_CHECK:
+        return read_checks(entry->name, value, &options->must_check, error);
     case RK_OPTION_TIMEOUT:
         if (rk_parse_real(value, &options->timeout) && options->timeout > 0)
             return RK_OK;

@@ -51,8 +51,14 @@ typedef uint64_t rk_option;
 #define RK_OPTION_CHECKPOINT ((rk_option)1 << 38)
 #define RK_OPTION_SAVE_EVERY ((rk_option)1 << 39)
 #define RK_OPTION_RESUME ((rk_option)1 << 40)
+#define RK_OPTION_LAUNCHER ((rk_option)1 << 41)
+#define RK_OPTION_MUST_CHECK ((rk_option)1 << 42)
+#define RK_OPTION_ALLOW_UNCONFINED ((rk_option)1 << 43)
 
 #define RK_PLACEMENT_OPTIONS (RK_OPTION_HOSTFILE | RK_OPTION_MPIRUN_ARG)
+
+// What every command that can run a user's own program takes.
+#define RK_PROGRAM_OPTIONS (RK_OPTION_WARM | RK_OPTION_LOGS | RK_OPTION_ALLOW_UNCONFINED)
 
 // What every command that runs a model takes.
 #define RK_JOB_OPTIONS                                                                             \
@@ -68,7 +74,7 @@ typedef struct {
     const char *family, *symptom, *finding, *checkpoint, *resume;
     int64_t epochs, seed, seeds, jobs, repeat, run, stop_after, save_every;
     double timeout;
-    unsigned checks_off; // of rk_command_check
+    unsigned checks_off, must_check; // sets of rk_command_check
     rk_option given;
 } rk_options;
 

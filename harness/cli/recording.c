@@ -8,6 +8,7 @@
 #include "harness/cli/result.h"
 #include "harness/launch/environment.h"
 #include "harness/timeline/trace.h"
+#include "reports/escape.h"
 #include "reports/store/write.h"
 #include "runtime/base/clock.h"
 
@@ -157,14 +158,12 @@ static rk_status open_store(recording_state *state, rk_error *error) {
 static rk_status begin_run(recording_state *state, rk_error *error) {
     rk_recording *recording = state->recording;
     const rk_matrix *matrix = recording->matrix;
-    char command[4096] = "";
-    for (char **word = recording->options->arguments; *word; word++)
-        rk_text_append(command, sizeof command, "%s%s", command[0] ? " " : "", *word);
+    char *command = rk_shell_line((const char *const *)recording->options->arguments);
     rk_environment environment;
     rk_describe_environment(&environment, state->platforms, matrix->plans.count,
                             (int)recording->options->jobs);
     RK_ARRAY(rk_case_note) cases = {0};
-    bool has_room = true;
+    bool has_room = command;
     RK_EACH(plan, matrix->plans)
         RK_EACH(pairing, plan->pairings) {
             const rk_case *subject = pairing->subject;
@@ -192,6 +191,7 @@ static rk_status begin_run(recording_state *state, rk_error *error) {
     };
     bool begun = has_room && rk_store_begin_run(&state->store, &header, &state->key);
     free(cases.items);
+    free(command);
     recording->run_id = begun ? state->key.run_id : 0;
     return begun      ? RK_OK
            : has_room ? rk_store_problem(&state->store, error)
@@ -296,7 +296,8 @@ rk_invocation rk_invocation_of(const rk_options *options, const rk_plan *plan) {
 
 rk_exec_settings rk_exec_settings_of(const rk_options *options) {
     return (rk_exec_settings){.logs = options->logs ? options->logs : RK_DEFAULT_LOGS,
-                              .warm = options->given & RK_OPTION_WARM};
+                              .warm = options->given & RK_OPTION_WARM,
+                              .allows_unconfined = options->given & RK_OPTION_ALLOW_UNCONFINED};
 }
 
 void rk_announce_as_json(void *user, const rk_plan *plan, rk_cell cell, const rk_result *result) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "harness/cli/command.h"
-#include "harness/exec/exec.h"
+#include "harness/pytorch/exec/exec.h"
 #include "reports/summary.h"
 
 typedef struct {

@@ -17,14 +17,11 @@ static void print_model(const rk_terminal *terminal, const rk_case *subject) {
     rk_print_paragraph(terminal, "Fix", LABEL_WIDTH, subject->fix);
 }
 
+// On one line, so that it can be pasted.
 static void print_words(const rk_terminal *terminal, const char *label, const char *const *words) {
-    char line[2048] = "";
-    FILE *stream = fmemopen(line, sizeof line - 1, "w");
-    if (!stream)
-        return;
-    rk_write_shell_words(stream, words);
-    fclose(stream);
-    rk_print_paragraph(terminal, label, LABEL_WIDTH, line);
+    fprintf(terminal->stream, "%-*s", LABEL_WIDTH, label);
+    rk_write_shell_words(terminal->stream, words);
+    fputc('\n', terminal->stream);
 }
 
 static void print_commands(const rk_terminal *terminal, const rk_case_command *command) {
@@ -49,22 +46,17 @@ static void print_background(const rk_terminal *terminal, const rk_case *subject
 }
 
 static void print_headline(const rk_terminal *terminal, rk_cell cell, const rk_outcome *outcome) {
-    const rk_finding *finding = &outcome->examination.finding;
     rk_label what = rk_has_faulty_variant(cell.pairing->subject)
                         ? rk_label_of("%s variant", rk_variant_name(cell.variant))
                         : (rk_label){"command"};
     printf("\n%sThe %s on %s: ", terminal->bold, what.text, cell.pairing->topology_text);
-    if (outcome->verdict == RK_VERDICT_SKIP || outcome->verdict == RK_VERDICT_ERROR)
-        printf("%s%s", terminal->yellow,
-               outcome->verdict == RK_VERDICT_SKIP ? "skipped" : "could not be run");
-    else if (finding->kind != RK_NO_FINDING)
-        printf("%s%s in step %d", terminal->red, rk_finding_kind_name(finding->kind),
-               finding->step);
+    if (outcome->verdict == RK_VERDICT_SKIP)
+        printf("%sskipped", terminal->yellow);
     else
-        printf("%s%s", terminal->green,
-               cell.variant == RK_FAULTY && outcome->verdict == RK_VERDICT_PASS
-                   ? "the bug stays hidden"
-                   : "clean");
+        rk_print_headline(terminal, outcome,
+                          cell.variant == RK_FAULTY && outcome->verdict == RK_VERDICT_PASS
+                              ? "the bug stays hidden"
+                              : "clean");
     fputs(terminal->plain, stdout);
     if (outcome->verdict == RK_VERDICT_FAIL)
         printf(", %sNOT as documented%s", terminal->red, terminal->plain);
@@ -76,7 +68,7 @@ static void tell(void *user, rk_cell cell, const rk_evidence *evidence, const rk
     if (cell.variant == RK_FAULTY || !rk_has_faulty_variant(cell.pairing->subject))
         print_background(terminal, cell.pairing->subject);
     print_headline(terminal, cell, outcome);
-    if (outcome->verdict != RK_VERDICT_PASS)
+    if (outcome->verdict != RK_VERDICT_PASS && !outcome->coverage.lacking)
         rk_print_paragraph(terminal, "", 2, outcome->reason);
     if (outcome->verdict == RK_VERDICT_PASS || outcome->verdict == RK_VERDICT_FAIL)
         rk_explain(terminal, &evidence->job, &outcome->examination);
@@ -142,7 +134,7 @@ const rk_command rk_repro_command = {
                    "Without --topology it takes one on which the bug shows.",
     .examples = "  rankle repro pipeline-receive-before-drain\n"
                 "  rankle repro syncbn-gathers-on-default-group --topology dp=2\n",
-    .options = RK_JOB_OPTIONS | RK_OPTION_TOPOLOGY | RK_OPTION_DB | RK_OPTION_CASES |
-               RK_OPTION_WARM | RK_OPTION_LOGS,
+    .options =
+        RK_JOB_OPTIONS | RK_OPTION_TOPOLOGY | RK_OPTION_DB | RK_OPTION_CASES | RK_PROGRAM_OPTIONS,
     .run = repro,
 };

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "harness/case/command.h"
 #include "harness/timeline/timeline.h"
 
 json_t *rk_finding_json(const rk_finding *finding) {
@@ -38,6 +39,7 @@ bool rk_make_result(rk_result *result, rk_cell cell, const char *backend, const 
                     const rk_evidence *evidence, const rk_outcome *outcome) {
     rk_finding_kind expected = rk_documented_finding(cell);
     bool passed = outcome->verdict == RK_VERDICT_PASS;
+    const rk_job_coverage *coverage = &outcome->coverage;
     *result = (rk_result){
         .case_name = cell.pairing->subject->name,
         .variant = rk_variant_name(cell.variant),
@@ -57,14 +59,17 @@ bool rk_make_result(rk_result *result, rk_cell cell, const char *backend, const 
         .communication_seconds = outcome->cost.communication_seconds,
         .bytes_moved = outcome->cost.bytes,
         .unchecked = outcome->examination.unchecked,
-        .not_checked = outcome->not_checked[0] ? strdup(outcome->not_checked) : NULL,
+        .checked = coverage->is_known ? strdup(rk_checks_list(coverage->applied).text) : NULL,
+        .not_checked = coverage->gaps[0] ? strdup(coverage->gaps) : NULL,
     };
-    return (passed || result->reason) && (!outcome->not_checked[0] || result->not_checked);
+    return (passed || result->reason) && (!coverage->is_known || result->checked) &&
+           (!coverage->gaps[0] || result->not_checked);
 }
 
 void rk_release_result(rk_result *result) {
     json_decref(result->finding);
     free((char *)result->reason);
     free((char *)result->timeline);
+    free((char *)result->checked);
     free((char *)result->not_checked);
 }

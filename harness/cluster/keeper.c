@@ -1,7 +1,5 @@
 #include "harness/cluster/keeper.h"
 
-#include <ctype.h>
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -17,6 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "harness/host/descendants.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/path.h"
 #include "runtime/base/text.h"
@@ -32,33 +31,11 @@ static bool ends_within(pid_t process, double seconds, int *status) {
     return true;
 }
 
-static pid_t parent_of(const char *process) {
-    char line[512] = "";
-    FILE *stream = isdigit((unsigned char)process[0])
-                       ? fopen(rk_label_of("/proc/%s/stat", process).text, "r")
-                       : NULL;
-    if (!stream)
-        return 0;
-    const char *after_name = fgets(line, sizeof line, stream) ? strrchr(line, ')') : NULL;
-    fclose(stream);
-    int parent = 0;
-    return after_name && sscanf(after_name, ") %*c %d", &parent) == 1 ? parent : 0;
-}
-
-// The keeper adopts orphans, so killing its children round after round reaches every descendant,
-// whatever session or process group it has moved to.
-static void kill_descendants(void) {
-    for (double start = rk_now(); waitpid(-1, NULL, WNOHANG) >= 0; poll(NULL, 0, 1)) {
-        if (rk_now() - start < SECONDS_FOR_STRAGGLERS)
-            continue;
-        DIR *processes = opendir("/proc");
-        if (!processes)
-            return;
-        for (const struct dirent *entry; (entry = readdir(processes));)
-            if (parent_of(entry->d_name) == getpid())
-                kill((pid_t)strtol(entry->d_name, NULL, 10), SIGKILL);
-        closedir(processes);
-    }
+static void end_stragglers(void) {
+    for (double start = rk_now();
+         waitpid(-1, NULL, WNOHANG) >= 0 && rk_now() - start < SECONDS_FOR_STRAGGLERS;)
+        poll(NULL, 0, 1);
+    rk_end_descendants(NULL, 0);
 }
 
 _Noreturn static void become_command(const rk_kept_command *command, const char *folder, int log) {
@@ -110,7 +87,7 @@ _Noreturn static void keep(const rk_kept_command *command, int lifeline, int log
     if (process == 0)
         become_command(command, folder, log);
     int fatal_signal = process > 0 ? see_it_out(process, lifeline, command->seconds_to_end) : 0;
-    kill_descendants();
+    end_stragglers();
     rk_remove_folder(folder);
     _exit(fatal_signal);
 }

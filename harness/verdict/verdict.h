@@ -14,6 +14,15 @@ typedef enum {
 
 const char *rk_verdict_name(rk_verdict verdict);
 
+// What a command's verdict rests on. The sets are of rk_command_check.
+typedef struct {
+    bool is_known;             // once it has run to its end with no finding
+    unsigned applied, partial; // the second is within the first
+    unsigned lacking;          // that had to apply, and did not
+    char gaps[4096];           // "CHECK: reason" for each, with "; " between
+    int steps, compared_steps; // that it took, and that were held against the reference
+} rk_job_coverage;
+
 typedef struct {
     rk_verdict verdict;
     char reason[RK_MESSAGE_SIZE]; // for any verdict but a pass
@@ -22,10 +31,9 @@ typedef struct {
     rk_job_cost cost; // of the variant alone
 
     // Of a command. Each is empty if there is nothing to say.
-    char
-        not_checked[RK_MESSAGE_SIZE]; // "CHECK: why" for each that did not apply, with "; " between
-    rk_label pytorch;                 // the version that it imported
-    char logs[512];                   // the folder that has its ranks' output
+    rk_job_coverage coverage;
+    rk_label pytorch; // the version that it imported
+    char logs[512];   // the folder that has its ranks' output
 } rk_outcome;
 
 // RK_NO_FINDING for a fixed variant, and for a faulty one where its bug hides.

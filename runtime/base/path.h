@@ -1,4 +1,4 @@
-// Paths that travel by value, and removing a folder.
+// Paths that travel by value, and making and removing folders.
 #pragma once
 
 #include <limits.h>
@@ -15,3 +15,6 @@ rk_path rk_path_of(const char *format, ...) RK_PRINTF(1, 2);
 
 // Removes all of it that it can, and follows no link. False unless it was there, and is gone.
 bool rk_remove_folder(const char *folder);
+
+// Makes the folder, and those above it that are missing.
+rk_status rk_make_folders(const char *folder, rk_error *error);

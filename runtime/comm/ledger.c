@@ -60,8 +60,10 @@ static bool differ(const char *a, const char *b) {
 
 const char *rk_signature_conflict(const rk_signature *a, const rk_signature *b) {
     bool collective = rk_is_collective(a->op);
+    // Another framework may not tell its reduction.
+    bool are_reductions_known = reduction_of(a)[0] && reduction_of(b)[0];
     if (collective && (differ(rk_signature_op(a), rk_signature_op(b)) ||
-                       differ(reduction_of(a), reduction_of(b))))
+                       (are_reductions_known && differ(reduction_of(a), reduction_of(b)))))
         return "operation";
     if (a->roster.digest != b->roster.digest)
         return "members";

@@ -1,0 +1,37 @@
+// One run of a command: started on several ranks as torchrun would, or once if it is a launcher,
+// and watched until it ends or shows a finding.
+#pragma once
+
+#include "harness/pytorch/exec/fork_server.h"
+#include "harness/pytorch/exec/job_log.h"
+
+// What all the runs of a session share.
+typedef struct {
+    rk_reaper reaper;
+    rk_path probe; // where it is unpacked
+    rk_fork_servers fork_servers;
+    int signals; // a run fails with RK_ABORTED once this is readable
+    bool allows_unconfined;
+} rk_job_host;
+
+typedef struct {
+    rk_job_host *host;
+    const char *const *words;
+    const char *folder; // NULL for ours
+    int world_size;     // 0 if the command starts its own ranks
+    bool is_warm;       // whether the fork servers are ready for it
+    unsigned checks_off;
+    double timeout;  // 0 for none
+    rk_path outputs; // the folder for what it prints, as an absolute path; it is made
+
+    // Above 0 in an extra run, which is confined, and is ended after so many steps. It has rounding
+    // noise if its seed for that is above 0.
+    int extra_steps, noise_seed;
+} rk_command_job;
+
+// No process of the job outlives the call. Close the log whether or not it succeeds. RK_UNSUPPORTED
+// if an extra run cannot be confined, and then nothing has run.
+rk_status rk_run_command_job(const rk_command_job *job, rk_job_log *log, rk_error *error);
+
+// Whether an extra run of it could be made. Fails as rk_run_command_job would.
+rk_status rk_try_confinement(const rk_command_job *job, rk_error *error);

@@ -1,0 +1,135 @@
+#include "harness/pytorch/exec/job_log.h"
+
+#include <stdlib.h>
+
+rk_status rk_job_log_open(rk_job_log *log, int world_size, rk_error *error) {
+    *log = (rk_job_log){.ranks = calloc(world_size, sizeof(rk_rank_log))};
+    if (!log->ranks)
+        return rk_error_no_memory(error);
+    log->world_size = world_size;
+    return RK_OK;
+}
+
+void rk_job_log_close(rk_job_log *log) {
+    for (int rank = 0; rank < log->world_size; rank++)
+        rk_rank_log_close(&log->ranks[rank]);
+    free(log->ranks);
+    *log = (rk_job_log){0};
+}
+
+// The first failure stays in `error`, and later events are dropped.
+typedef struct {
+    rk_job_record *record;
+    const rk_rank_log *log;
+    int rank;
+    rk_error *error;
+} writer;
+
+static void write_event(const writer *self, rk_event event, double time) {
+    event.rank = self->rank;
+    if (self->error->status == RK_OK)
+        rk_record_add(self->record, &event, time, self->error);
+}
+
+#define BODY(value) .body = &(value), .body_size = sizeof(value)
+
+static double last_time(const writer *self) {
+    return self->record->ranks[self->rank].last_time;
+}
+
+static void write_ledger(const writer *self, const rk_logged_entry *awaited) {
+    RK_EACH(group, self->log->groups)
+        write_event(self,
+                    (rk_event){RK_EVENT_GROUP, BODY(group->about), .tail = group->members,
+                               .tail_size = group->size * sizeof(int)},
+                    0);
+    for (int index = 0; index < self->log->ledger.count; index++) {
+        const rk_logged_entry *logged = &self->log->ledger.items[index];
+        write_event(self, (rk_event){RK_EVENT_POSTED, .step = logged->step, BODY(logged->entry)},
+                    logged->start);
+        if (logged->end > 0 && logged != awaited)
+            write_event(self, (rk_event){RK_EVENT_COMPLETED, BODY(index)}, logged->end);
+    }
+}
+
+static void write_tensor(const writer *self, const rk_logged_tensor *logged, int step) {
+    size_t size = rk_shape_count(logged->about.shape) * rk_dtype_size(logged->about.dtype);
+    write_event(self,
+                (rk_event){RK_EVENT_TENSOR, .step = step, BODY(logged->about),
+                           .tail = logged->values, .tail_size = size},
+                last_time(self));
+}
+
+static void write_tensors(const writer *self, const rk_logged_tensors *tensors, int steps) {
+    RK_EACH(logged, *tensors)
+        if (logged->step < steps)
+            write_tensor(self, logged, logged->step);
+}
+
+// The last norms stand in the first step that some rank did not take, once all have ended well.
+static void write_norms(const writer *self, const rk_job_log *log) {
+    write_tensors(self, &self->log->norms, INT32_MAX);
+    int step = INT32_MAX;
+    for (int rank = 0; rank < log->world_size; rank++) {
+        const rk_rank_log *peer = &log->ranks[rank];
+        if (!peer->has_exited || peer->exit.status != RK_OK)
+            return;
+        step = peer->step < step ? peer->step : step;
+    }
+    RK_EACH(logged, self->log->last_norms)
+        write_tensor(self, logged, step);
+}
+
+// A rank that waits is written as if the job were stopped now.
+static void write_ending(const writer *self, const rk_logged_entry *awaited, bool is_cut_off) {
+    static const rk_exit_event left_waiting = {.status = RK_ABORTED};
+    const rk_rank_log *own = self->log;
+    int step = own->step;
+    double time = last_time(self);
+    self->record->ranks[self->rank].step = step;
+    if (awaited) {
+        write_event(self, (rk_event){RK_EVENT_WAITING, BODY(awaited->entry.batch)}, time);
+        write_event(self, (rk_event){RK_EVENT_EXIT, .step = step, BODY(left_waiting)}, time);
+        return;
+    }
+    bool has_failed = own->exit.status != RK_OK;
+    if (has_failed && !is_cut_off)
+        write_event(self, (rk_event){RK_EVENT_FAILING, .step = step, BODY(own->exit)}, time);
+    if (has_failed || own->has_exited)
+        write_event(self, (rk_event){RK_EVENT_EXIT, .step = step, BODY(own->exit)}, time);
+}
+
+static const rk_logged_entry *awaited_by(const rk_rank_log *own, bool is_cut_off) {
+    if (is_cut_off)
+        return rk_rank_log_entry(own, own->cut_off_in);
+    const rk_logged_entry *entry = rk_rank_log_entry(own, own->awaited);
+    bool is_alive = !own->has_exited && own->exit.status == RK_OK;
+    return is_alive && entry && entry->end == 0 ? entry : NULL;
+}
+
+rk_status rk_job_log_to_record(const rk_job_log *log, int sampled_steps, rk_job_record *record,
+                               rk_error *error) {
+    *error = (rk_error){0};
+    if (rk_record_open(record, log->world_size, error) != RK_OK)
+        return error->status;
+    record->is_foreign = true;
+    record->interruption = log->interruption;
+    record->launcher_failure = log->launcher_failure[0] ? log->launcher_failure : NULL;
+    unsigned checks = rk_applied_checks(&log->gaps) & ~log->checks_off;
+    bool has_ledgers = checks & RK_CHECK_COLLECTIVES;
+    bool has_replicas = checks & RK_CHECK_REPLICAS;
+    for (int rank = 0; rank < log->world_size; rank++) {
+        const rk_rank_log *own = &log->ranks[rank];
+        writer self = {record, own, rank, error};
+        bool is_cut_off = own->cut_off_in && !log->blames_the_cut_off;
+        const rk_logged_entry *awaited = has_ledgers ? awaited_by(own, is_cut_off) : NULL;
+        if (has_ledgers)
+            write_ledger(&self, awaited);
+        if (sampled_steps > 0)
+            write_tensors(&self, &own->samples, sampled_steps);
+        else if (has_replicas)
+            write_norms(&self, log);
+        write_ending(&self, awaited, is_cut_off);
+    }
+    return error->status;
+}

@@ -1,0 +1,76 @@
+// What one rank's probe has sent, and how the rank ended. Of a long run it keeps only the latest.
+#pragma once
+
+#include <jansson.h>
+
+#include "harness/check/record.h"
+#include "harness/pytorch/exec/output.h"
+
+enum { RK_SAMPLED_STEPS = 16 };
+
+typedef struct {
+    rk_group_event about;
+    int *members; // owned
+    int size;
+} rk_logged_group;
+
+typedef struct {
+    rk_ledger_entry entry; // its batch is the probe's ticket
+    int step;
+    double start, end; // the second is 0 until it has ended
+} rk_logged_entry;
+
+typedef struct {
+    rk_tensor_event about;
+    int step;
+    void *values; // owned
+} rk_logged_tensor;
+
+typedef RK_ARRAY(rk_logged_tensor) rk_logged_tensors;
+
+// Zeroed, nothing has been sent.
+typedef struct {
+    rk_label pytorch; // its version; empty until a probe speaks
+    int step, worlds;
+    RK_ARRAY(rk_logged_group) groups;
+    RK_ARRAY(rk_logged_entry) ledger; // by ticket
+    rk_ticket awaited;
+    rk_ticket failed_wait; // the last one that raised
+    bool has_communicated; // beyond making its groups
+
+    rk_logged_tensors norms;      // of its replicas
+    rk_logged_tensors last_norms; // the same, sent again as it exits
+    rk_logged_tensors samples;    // of its parameters, in the first steps
+    // Under which each of those steps was taken: "inputs", "targets", "random", "settings",
+    // "origins" and "values", as the probe's checks/reference.py describes.
+    json_t *conditions[RK_SAMPLED_STEPS];
+
+    bool is_connected;
+    bool is_paused; // between two steps, as we asked
+    bool has_exited;
+    rk_exit_event exit;   // its status is RK_OK unless it failed
+    rk_ticket cut_off_in; // if it failed only for losing a peer
+
+    // All that tells how a launcher's rank ended, since it is not our child.
+    double disconnected_at;
+    bool has_run_exit_handlers;
+    rk_excerpt exit_code; // that it gave to sys.exit: a number or a message; empty for success
+} rk_rank_log;
+
+void rk_rank_log_close(rk_rank_log *log);
+
+// A rank may be a script that runs several programs in turn. Each numbers its tickets from 1.
+void rk_rank_log_begin_program(rk_rank_log *log, const char *pytorch);
+
+// False if it is not what a probe sends, or if memory ran out.
+bool rk_rank_log_add(rk_rank_log *log, json_t *fields, double time);
+
+// Notes that it has failed. If the message tells of a lost peer, the rank counts as cut off.
+void rk_rank_log_fail(rk_rank_log *log, const char *message, const char *location);
+
+// NULL if it has none.
+const rk_logged_entry *rk_rank_log_entry(const rk_rank_log *log, rk_ticket ticket);
+
+// Once it is full, examine it, and then have it forget the older half.
+bool rk_rank_log_is_full(const rk_rank_log *log);
+void rk_rank_log_forget(rk_rank_log *log);

@@ -1,0 +1,280 @@
+#include "harness/pytorch/exec/watch.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <string.h>
+
+#include "harness/check/check.h"
+#include "harness/pytorch/exec/exits.h"
+#include "harness/pytorch/exec/ranks.h"
+#include "harness/pytorch/exec/worlds.h"
+#include "runtime/base/clock.h"
+
+#define OWN_LAUNCHER "the command starts its own ranks, so check it with `rankle exec --launcher`"
+
+enum { TICK_MILLISECONDS = 10 };
+
+// Between two, at least. They also take at most a twentieth of a core.
+#define EXAMINATION_SECONDS 0.1
+#define SECONDS_AFTER_A_FAILURE 3.0
+#define SECONDS_FOR_A_LAUNCHER 5.0 // to notice that a rank has ended, and to say how
+#define SECONDS_TO_PAUSE 60.0
+
+typedef struct {
+    const rk_command_job *job;
+    const pid_t *processes;
+    rk_channel *channel;
+    rk_worlds worlds;
+    rk_launcher_end launcher; // if the command is one
+    double started_at, next_examination;
+    double pause_asked_at; // or 0
+} watch;
+
+static bool is_launcher(const watch *self) {
+    return self->job->world_size == 0;
+}
+
+// All that a process has sent is read before its exit counts.
+static rk_status take_exit(watch *self, rk_process_exit exit, rk_error *error) {
+    for (int rank = 0; rank < rk_process_count(self->job); rank++) {
+        if (self->processes[rank] != exit.process)
+            continue;
+        if (rk_channel_read(self->channel, rk_worlds_receive, &self->worlds, error) != RK_OK)
+            return error->status;
+        if (is_launcher(self))
+            self->launcher = (rk_launcher_end){.has_exited = true, .wait_status = exit.wait_status};
+        else
+            rk_note_rank_exit(&self->worlds.list.items[0].log, rank, exit.wait_status,
+                              rk_output_of(self->job, rank).text);
+    }
+    return RK_OK;
+}
+
+static rk_status take_news(watch *self, rk_error *error) {
+    rk_job_host *host = self->job->host;
+    struct pollfd watched[] = {{host->signals, POLLIN, 0},
+                               {host->reaper.exits, POLLIN, 0},
+                               {self->channel->events, POLLIN, 0}};
+    if (poll(watched, RK_LENGTH(watched), TICK_MILLISECONDS) < 0 && errno != EINTR)
+        return rk_error_set(error, RK_SYSTEM, "cannot wait for the ranks: %s", strerror(errno));
+    if (watched[0].revents)
+        return rk_error_set(error, RK_ABORTED, "interrupted");
+    rk_process_exit exit = {0};
+    if (watched[1].revents && rk_reaper_take_exit(&host->reaper, &exit, error) != RK_OK)
+        return error->status;
+    if (exit.process && take_exit(self, exit, error) != RK_OK)
+        return error->status;
+    if (watched[2].revents &&
+        rk_channel_read(self->channel, rk_worlds_receive, &self->worlds, error) != RK_OK)
+        return error->status;
+    // Several copies of it would fight over one port, and write the same files.
+    if (self->worlds.has_own_launcher && self->job->world_size > 1)
+        return rk_error_set(error, RK_INVALID, OWN_LAUNCHER);
+    return RK_OK;
+}
+
+static rk_status examine(rk_world *world, rk_error *error) {
+    rk_evidence evidence = {0};
+    rk_examination examination;
+    rk_status status = rk_job_log_to_record(&world->log, 0, &evidence.job, error);
+    if (status == RK_OK)
+        status = rk_examine(&evidence, &examination, error);
+    rk_evidence_close(&evidence);
+    if (status != RK_OK)
+        return status;
+    if (examination.finding.kind != world->found)
+        world->found_at = rk_now();
+    world->found = examination.finding.kind;
+    return RK_OK;
+}
+
+typedef struct {
+    int running; // a rank that has not exited, and neither waits nor pauses; or -1
+    int waiting; // one that waits, or -1
+    int exited, paused, connected;
+    bool has_any_failed, is_any_full;
+} rank_states;
+
+static rank_states states_of(const rk_job_log *log) {
+    rank_states ranks = {.running = -1, .waiting = -1};
+    for (int rank = log->world_size - 1; rank >= 0; rank--) {
+        const rk_rank_log *own = &log->ranks[rank];
+        if (!own->has_exited && !own->is_paused)
+            *(own->awaited ? &ranks.waiting : &ranks.running) = rank;
+        ranks.exited += own->has_exited;
+        ranks.paused += own->is_paused && !own->has_exited;
+        ranks.connected += own->is_connected;
+        ranks.has_any_failed = ranks.has_any_failed || own->exit.status != RK_OK;
+        ranks.is_any_full = ranks.is_any_full || rk_rank_log_is_full(own);
+    }
+    return ranks;
+}
+
+// How long a job may go on after a finding. A wait must be confirmed by the probes' next messages;
+// replicas may turn out to drift by design; and otherwise the other ranks get time to come to rest,
+// so that the explanation shows where each one stands.
+static double grace_after(const watch *self, rk_finding_kind kind, rank_states ranks) {
+    if (kind == RK_REPLICA_DIVERGENCE)
+        return 5;
+    if (kind == RK_DEADLOCK && is_launcher(self) && ranks.exited > 0)
+        return SECONDS_FOR_A_LAUNCHER;
+    if (kind == RK_DEADLOCK)
+        return ranks.running < 0 ? 0.3 : 1;
+    return ranks.running < 0 ? 0 : 2;
+}
+
+// Replicas that differ do not stop a job, so it may be in the middle of saving. It is ended between
+// two steps.
+static bool has_come_to_rest(watch *self, rank_states ranks) {
+    if (self->pause_asked_at == 0) {
+        self->pause_asked_at = rk_now();
+        rk_channel_set_paused(self->channel, true);
+    }
+    return ranks.running < 0 || rk_now() - self->pause_asked_at >= SECONDS_TO_PAUSE;
+}
+
+static bool must_be_ended(watch *self, rk_world *world) {
+    rank_states ranks = states_of(&world->log);
+    double now = rk_now();
+    if (!ranks.has_any_failed)
+        world->failed_at = 0;
+    else if (world->failed_at == 0)
+        world->failed_at = now;
+    double patience = is_launcher(self) ? SECONDS_FOR_A_LAUNCHER : SECONDS_AFTER_A_FAILURE;
+    if (ranks.has_any_failed && now - world->failed_at >= patience)
+        return true;
+    if (world->found == RK_NO_FINDING)
+        return false;
+    if (!ranks.is_any_full && now - world->found_at < grace_after(self, world->found, ranks))
+        return false;
+    // A launcher whose ranks have all ended may still be storing what they made.
+    if (is_launcher(self) && ranks.connected == 0 && world->found == RK_REPLICA_DIVERGENCE)
+        return false;
+    return world->found != RK_REPLICA_DIVERGENCE || has_come_to_rest(self, ranks);
+}
+
+// A launcher that succeeds may have left its ranks running.
+static bool has_ended(const watch *self) {
+    if (!is_launcher(self)) {
+        rank_states ranks = states_of(&self->worlds.list.items[0].log);
+        return ranks.exited + (self->job->extra_steps ? ranks.paused : 0) == self->job->world_size;
+    }
+    int connected = 0;
+    RK_EACH(world, self->worlds.list)
+        connected += states_of(&world->log).connected;
+    return self->launcher.has_exited && (self->launcher.wait_status != 0 || connected == 0);
+}
+
+static bool is_out_of_time(const watch *self) {
+    return self->job->timeout > 0 && rk_now() - self->started_at >= self->job->timeout;
+}
+
+static bool is_examination_due(const watch *self) {
+    RK_EACH(world, self->worlds.list)
+        if (world->found == RK_NO_FINDING && states_of(&world->log).is_any_full)
+            return true;
+    return has_ended(self) || rk_now() >= self->next_examination;
+}
+
+// The job never ends on an examination that later messages may have outdated.
+static rk_status examine_all(watch *self, bool *is_over, rk_error *error) {
+    double start = rk_now();
+    *is_over = has_ended(self) || is_out_of_time(self);
+    bool has_finding = false;
+    RK_EACH(world, self->worlds.list) {
+        if (examine(world, error) != RK_OK)
+            return error->status;
+        *is_over = *is_over || must_be_ended(self, world);
+        has_finding = has_finding || world->found != RK_NO_FINDING;
+        // The evidence of a finding must not be forgotten.
+        for (int rank = 0; world->found == RK_NO_FINDING && rank < world->log.world_size; rank++)
+            rk_rank_log_forget(&world->log.ranks[rank]);
+    }
+    if (self->pause_asked_at > 0 && !has_finding) { // the check has turned out not to apply
+        self->pause_asked_at = 0;
+        rk_channel_set_paused(self->channel, false);
+    }
+    self->next_examination = start + EXAMINATION_SECONDS + 20 * (rk_now() - start);
+    return RK_OK;
+}
+
+static bool is_troubled(const rk_world *world) {
+    return world->found != RK_NO_FINDING || states_of(&world->log).has_any_failed;
+}
+
+static int64_t steps_of(const rk_world *world) {
+    int64_t steps = 0;
+    for (int rank = 0; rank < world->log.world_size; rank++)
+        steps += world->log.ranks[rank].step;
+    return world->log.world_size > 1 ? steps + 1 : 0;
+}
+
+// The first with a finding. If the command has failed or is still running, the last. Otherwise the
+// one that trained the most.
+static rk_world *choose_world(const watch *self) {
+    bool has_succeeded = self->launcher.has_exited && self->launcher.wait_status == 0;
+    rk_world *chosen = self->worlds.list.items;
+    RK_EACH(world, self->worlds.list) {
+        if (is_troubled(world))
+            return world;
+        if (!has_succeeded || steps_of(world) > steps_of(chosen))
+            chosen = world;
+    }
+    return chosen;
+}
+
+static void note_timeout(const watch *self, rk_job_log *log) {
+    rank_states ranks = states_of(log);
+    rk_interruption *cut = &log->interruption;
+    if (is_launcher(self) && ranks.connected == 0)
+        *cut = (rk_interruption){.how = RK_LAUNCHER_RAN_OUT_OF_TIME};
+    else if (ranks.running < 0 && ranks.waiting >= 0)
+        *cut = (rk_interruption){.how = RK_GOT_NO_DATA, .rank = ranks.waiting};
+    else
+        *cut = (rk_interruption){.how = RK_RAN_OUT_OF_TIME,
+                                 .rank = ranks.running < 0 ? 0 : ranks.running};
+    cut->seconds = self->job->timeout;
+}
+
+static rk_status conclude(watch *self, rk_job_log *log, rk_error *error) {
+    if (self->worlds.list.count == 0 && rk_worlds_add(&self->worlds, 1, "", error) != RK_OK)
+        return error->status;
+    rk_world *world = choose_world(self);
+    if (!has_ended(self) && !is_troubled(world))
+        note_timeout(self, &world->log);
+    if (is_launcher(self)) {
+        rk_path output = rk_output_of(self->job, 0);
+        self->launcher.output = output.text;
+        self->launcher.exception = self->worlds.exception.text;
+        rk_note_launcher_end(&world->log, self->launcher);
+        if (examine(world, error) != RK_OK)
+            return error->status;
+    }
+    if (self->worlds.has_own_launcher) {
+        self->worlds.lost_checks = RK_ALL_CHECKS;
+        rk_rule_out(&self->worlds.gaps, RK_ALL_CHECKS, OWN_LAUNCHER);
+    }
+    world->log.blames_the_cut_off = world->found == RK_NO_FINDING;
+    *log = rk_worlds_take_log(&self->worlds, world);
+    for (int rank = 0; self->job->extra_steps && rank < log->world_size; rank++)
+        log->ranks[rank].has_exited = log->ranks[rank].has_exited || log->ranks[rank].is_paused;
+    log->seconds = rk_now() - self->started_at;
+    return RK_OK;
+}
+
+rk_status rk_watch_job(const rk_command_job *job, const pid_t *processes, rk_channel *channel,
+                       rk_job_log *log, rk_error *error) {
+    watch self = {job, processes, channel, .started_at = rk_now(),
+                  .worlds = {job->world_size ? processes : NULL, job->checks_off}};
+    rk_status status =
+        is_launcher(&self) ? RK_OK : rk_worlds_add(&self.worlds, job->world_size, "", error);
+    for (bool is_over = false; status == RK_OK && !is_over;) {
+        status = take_news(&self, error);
+        if (status == RK_OK && is_examination_due(&self))
+            status = examine_all(&self, &is_over, error);
+    }
+    if (status == RK_OK)
+        status = conclude(&self, log, error);
+    rk_worlds_close(&self.worlds);
+    return status;
+}

@@ -1,0 +1,40 @@
+"""Rankle's probe. It tells what a rank of a PyTorch job does, and judges nothing.
+
+This module, `channel` and `imports` also run on Python 3.7 and without a usable torch, in order to
+say that the job cannot be checked. The rest needs Python 3.8 and PyTorch 2.4.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+
+from .imports import after_import
+
+OLDEST_PYTORCH = (2, 4)
+
+
+def arm() -> None:
+    """Installs the probe once torch is imported, if Rankle has started this process."""
+    if "RANKLE_CHANNEL" in os.environ:
+        after_import("torch", install)
+
+
+def install() -> None:
+    from .channel import Channel, Settings
+
+    version = str(getattr(sys.modules["torch"], "__version__", ""))
+    channel = Channel(os.environ["RANKLE_CHANNEL"], Settings.from_environment(), version)
+    release = tuple(int(number) for number in re.findall(r"\d+", version)[:2])
+    if release < OLDEST_PYTORCH:
+        found = f"PyTorch {version}" if version else "a torch that has no version"
+        needed = "{}.{}".format(*OLDEST_PYTORCH)
+        channel.give_up(f"the probe cannot check {found}, as it needs {needed} or later")
+        return
+    try:
+        from .probe import Probe
+
+        Probe(channel).install()
+    except Exception as error:
+        channel.give_up(f"the probe could not start on PyTorch {version}: {error!r}")

@@ -1,0 +1,86 @@
+"""How a process ends: with which exception, or with which call of sys.exit."""
+
+from __future__ import annotations
+
+import atexit
+import multiprocessing.process
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from .channel import Channel
+from .guard import Call, Guard
+from .locations import users_line
+
+# Rankle shortens a message to fit. This only keeps a huge one off the channel.
+LONGEST_HALF = 2000
+
+
+def describe(error: BaseException) -> str:
+    kind = type(error)
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    if len(text) > 2 * LONGEST_HALF:
+        text = f"{text[:LONGEST_HALF]} ... {text[-LONGEST_HALF:]}"
+    return f"{kind.__name__}: {text}" if text else kind.__name__
+
+
+def is_whole_process(run: Call) -> bool:
+    """A program may also call a Process's `run` as a plain function."""
+    return run.argument(0, "self") is multiprocessing.current_process()
+
+
+class Exits:
+    def __init__(self, channel: Channel, before_exit: Callable[[], None]) -> None:
+        self.channel = channel
+        self.guard = Guard(channel, [])  # Rankle has the exit status and the output without it
+        self.before_exit = before_exit
+        self.exit_code: object = None  # that sys.exit was last given
+
+    def install(self) -> None:
+        self.guard.observe(sys, "excepthook", after=self.after_excepthook)
+        atexit.register(self.guard.run, self.at_exit)
+        if self.channel.settings.rank is None:
+            # A launcher's ranks are not Rankle's children, so it cannot have their exit status.
+            self.guard.observe(sys, "exit", before=self.before_sys_exit)
+            process = multiprocessing.process.BaseProcess
+            self.guard.observe(
+                process, "run", before=is_whole_process, after=self.after_run, failed=self.after_raise
+            )
+
+    def after_excepthook(self, call: Call, *_outcome: Any) -> None:
+        self.tell_failure(call.positional[1])
+
+    def before_sys_exit(self, call: Call) -> None:
+        self.exit_code = call.argument(0, "status")
+
+    def after_run(self, _call: Call, is_ending: bool, _result: None) -> None:
+        """A process of multiprocessing's calls no excepthook, and if forked no exit handler."""
+        if is_ending:
+            self.at_exit()
+
+    def after_raise(self, is_ending: bool, error: BaseException) -> None:
+        if not is_ending:
+            return
+        if not isinstance(error, SystemExit):
+            self.tell_failure(error)
+        elif error.code and error.__context__:  # as mp.spawn ends a rank that has raised
+            self.tell_failure(error.__context__)
+        else:
+            self.exit_code = error.code
+        self.at_exit()
+
+    def tell_failure(self, error: BaseException) -> None:
+        if not self.channel.is_silent:
+            calls = reversed(list(traceback.walk_tb(error.__traceback__)))
+            send = self.channel.send if self.channel.connection else self.channel.send_as_no_rank
+            send("failure", message=describe(error), at=users_line(calls))
+
+    def at_exit(self) -> None:
+        if self.channel.connection:
+            self.before_exit()
+            self.channel.send("exit", code=str(self.exit_code or "")[-LONGEST_HALF:])
+        self.channel.fall_silent()

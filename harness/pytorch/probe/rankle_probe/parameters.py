@@ -1,0 +1,112 @@
+"""The parameters that a rank trains: their names, and which ranks hold copies of them."""
+
+from __future__ import annotations
+
+import collections
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.weak import WeakIdKeyDictionary
+
+from .channel import Channel
+from .guard import Call, Guard
+from .tensors import is_plain, memory_of
+
+MOST_PARAMETERS = 2048  # of one optimizer
+MOST_SUMS = 4 * MOST_PARAMETERS
+LONGEST_NAME = 72
+
+
+@dataclass
+class Parameter:
+    name: str = ""
+    holders: tuple[int, ...] = ()  # the ranks whose copies must be equal
+    updates: int = 0
+
+
+class Parameters:
+    """Serves the checks that look at values, so its gaps and its failure are theirs."""
+
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self.guard = Guard(channel, ("replicas", "reference"))
+        self.known = WeakIdKeyDictionary()  # of Parameter, by tensor
+        self.uses_of_name: collections.Counter[str] = collections.Counter()
+        self.summed: dict[Any, tuple[int, ...]] = {}  # since the last step, by memory
+
+    def install(self) -> None:
+        observe = self.guard.observe
+        observe(DistributedDataParallel, "__init__", after=self.learn_model)
+        observe(DistributedDataParallel, "__setstate__", after=self.learn_model)
+        observe(DistributedDataParallel, "register_comm_hook", after=self.learn_hook)
+        observe(dist.algorithms.Join, "__enter__", before=self.learn_join)
+
+    def of(self, tensor: torch.Tensor) -> Parameter:
+        parameter: Parameter = self.known.setdefault(tensor, Parameter())
+        return parameter
+
+    def learn_names(self, module: torch.nn.Module) -> None:
+        for name, tensor in module.named_parameters():
+            parameter = self.of(tensor)
+            parameter.name = parameter.name or name[-LONGEST_NAME:]
+
+    def learn_model(self, call: Call, *_outcome: Any) -> None:
+        ddp = call.argument(0, "self")
+        self.learn_names(ddp.module)
+        holders = tuple(dist.get_process_group_ranks(ddp.process_group))
+        for name, tensor in ddp.module.named_parameters():
+            if name not in ddp.parameters_to_ignore:
+                self.of(tensor).holders = holders
+
+    def learn_hook(self, call: Call, *_outcome: Any) -> None:
+        if "localSGD" in getattr(call.argument(2, "hook"), "__name__", ""):
+            self.channel.note_gap("local SGD lets them drift", ["replicas"])
+        self.channel.note_gap("a communication hook may change the gradients", ["reference"])
+
+    def learn_join(self, _call: Call) -> None:
+        self.channel.note_gap("under Join, ranks take unequal steps", self.guard.checks)
+
+    def note_sum(self, tensors: list[torch.Tensor], members: tuple[int, ...]) -> None:
+        if len(self.summed) > MOST_SUMS:
+            self.summed.clear()
+        self.summed.update((memory_of(t), members) for t in tensors if is_plain(t))
+
+    def choose(self, optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+        """The optimizer's tensors that can be observed. It says which it leaves out."""
+        everything = [tensor for group in optimizer.param_groups for tensor in group["params"]]
+        if not all(map(is_plain, everything)):
+            self.channel.note_gap("the parameters are sharded", ["reference"])
+            self.channel.note_gap("sharded parameters are left out", ["replicas"], "part")
+        if any(tensor.is_complex() for tensor in everything):
+            reason = "complex parameters are left out"
+            self.channel.note_gap(reason, self.guard.checks, "part")
+        tensors = [t for t in everything if is_plain(t) and t.is_floating_point() and t.numel()]
+        if len(tensors) > MOST_PARAMETERS:
+            reason = f"only the first {MOST_PARAMETERS:,} of {len(tensors):,} parameters are compared"
+            self.channel.note_gap(reason, self.guard.checks, "part")
+        return tensors[:MOST_PARAMETERS]
+
+    def before_step(self, optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+        """The tensors to observe. One whose gradient was all-reduced is a replica, as in DDP."""
+        tensors = self.choose(optimizer)
+        for index, tensor in enumerate(tensors):
+            parameter = self.of(tensor)
+            if parameter.updates == 0:
+                name = parameter.name or f"parameter {index}"
+                self.uses_of_name[name] += 1
+                uses = self.uses_of_name[name]
+                parameter.name = f"{name} #{uses}" if uses > 1 else name
+            elif memory_of(tensor) in self.summed:
+                reason = "the program averages the parameters themselves"
+                self.channel.note_gap(reason, self.guard.checks)
+            if not parameter.holders and tensor.grad is not None and is_plain(tensor.grad):
+                parameter.holders = self.summed.get(memory_of(tensor.grad), ())
+        self.summed.clear()
+        return tensors
+
+    def after_step(self, tensors: list[torch.Tensor]) -> None:
+        for tensor in tensors:
+            self.of(tensor).updates += 1

@@ -1,0 +1,83 @@
+"""Ties the checks to a rank's life: joining the job, each optimizer step, and the end."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+
+from . import internals
+from .channel import Channel
+from .checks import CHECKS
+from .checks.check import Check
+from .exits import Exits
+from .guard import Guard
+from .launch import Launch
+from .parameters import Parameters
+
+
+class Probe:
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self.guard = Guard(channel, [check.name for check in CHECKS])
+        self.parameters = Parameters(channel)
+        self.checks: list[Check] = []
+        self.steps = 0
+        self.tensors: list[torch.Tensor] = []  # of the step that is being taken
+
+    def install(self) -> None:
+        self.parameters.guard.run(self.parameters.install)
+        for kind in CHECKS:
+            guard = Guard(self.channel, [kind.name])
+            check = guard.run(kind, guard, self.parameters)
+            if check:
+                guard.run(check.install)
+                self.checks.append(check)
+        # After the checks, so that its wrappers are outermost and a rank is known before it posts.
+        # Only under a launcher does anything rest on that.
+        guard = self.guard if self.channel.settings.rank is None else Guard(self.channel, [])
+        guard.run(Launch(guard, self.begin_rank).install)
+        Exits(self.channel, lambda: self.tell_checks("before_exit")).install()
+        self.parameters.guard.run(self.hook_steps)
+
+    def tell_checks(self, event: str, *arguments: Any) -> None:
+        for check in self.checks:
+            check.guard.run(getattr(check, event), *arguments)
+
+    def begin_rank(self) -> None:
+        self.steps = 0
+        self.tell_checks("begin_rank")
+
+    def hook_steps(self) -> None:
+        def before(optimizer: torch.optim.Optimizer, *_call: Any) -> None:
+            self.guard.run(self.before_step, optimizer)
+
+        def after(*_call: Any) -> None:
+            self.guard.run(self.after_step)
+
+        register_optimizer_step_pre_hook(internals.uncompiled(before))
+        register_optimizer_step_post_hook(internals.uncompiled(after))
+
+    def before_step(self, optimizer: torch.optim.Optimizer) -> None:
+        if self.channel.is_silent or internals.is_within_another_step():
+            return
+        if self.channel.is_asked_to_pause():
+            self.channel.pause()
+        self.tensors = self.parameters.guard.run(self.parameters.before_step, optimizer) or []
+        self.tell_checks("before_step", self.steps, optimizer, self.tensors)
+
+    def after_step(self) -> None:
+        if self.channel.is_silent or internals.is_within_another_step():
+            return
+        tensors, self.tensors = self.tensors, []
+        self.tell_checks("after_step", self.steps, tensors)
+        self.parameters.guard.run(self.parameters.after_step, tensors)
+        self.channel.send("step")
+        self.steps += 1
+        settings = self.channel.settings
+        if settings.noise_seed is not None and self.steps == settings.sampled_steps:
+            self.channel.pause()  # an extra run has no more to show
