@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from typing import Literal
 
-    # A check leaves a part of the job out, does not apply to the job, or has been lost by the probe.
+    # A check leaves a part of the job out, does not apply to it, or is lost by a fault of ours.
     Extent = Literal["part", "whole", "lost"]
 
 PROTOCOL = 1

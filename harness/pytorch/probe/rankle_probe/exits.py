@@ -48,7 +48,11 @@ class Exits:
             self.guard.observe(sys, "exit", before=self.before_sys_exit)
             process = multiprocessing.process.BaseProcess
             self.guard.observe(
-                process, "run", before=is_whole_process, after=self.after_run, failed=self.after_raise
+                process,
+                "run",
+                before=is_whole_process,
+                after=self.after_run,
+                failed=self.after_raise,
             )
 
     def after_excepthook(self, call: Call, *_outcome: Any) -> None:

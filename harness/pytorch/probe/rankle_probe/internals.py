@@ -11,14 +11,15 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 
 from .guard import Call, Guard
 
-Function = Callable[..., Any]
+if TYPE_CHECKING:
+    Function = Callable[..., Any]
 
 # In the order of c10d's enumeration.
 REDUCTIONS = ("sum", "avg", "product", "min", "max", "band", "bor", "bxor", "premul_sum")

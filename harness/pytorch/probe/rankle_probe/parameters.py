@@ -85,7 +85,9 @@ class Parameters:
             self.channel.note_gap(reason, self.guard.checks, "part")
         tensors = [t for t in everything if is_plain(t) and t.is_floating_point() and t.numel()]
         if len(tensors) > MOST_PARAMETERS:
-            reason = f"only the first {MOST_PARAMETERS:,} of {len(tensors):,} parameters are compared"
+            reason = (
+                f"only the first {MOST_PARAMETERS:,} of {len(tensors):,} parameters are compared"
+            )
             self.channel.note_gap(reason, self.guard.checks, "part")
         return tensors[:MOST_PARAMETERS]
 

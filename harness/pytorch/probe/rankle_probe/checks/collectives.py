@@ -100,11 +100,15 @@ class Collectives(Check):
                 self.observe(operator, names)
             elif "process_group" in names:
                 self.observe_unknown(operator)
-        waits = {"after": self.after_setup, "failed": self.after_failure}
+        waits: dict[str, Any] = {"after": self.after_setup, "failed": self.after_failure}
         internals.observe_rendezvous(self.guard, before=self.before_rendezvous, **waits)
         internals.observe_new_groups(self.guard, before=self.before_new_group, **waits)
         self.guard.observe(
-            dist.Work, "wait", before=self.before_wait, after=self.after_wait, failed=self.after_failure
+            dist.Work,
+            "wait",
+            before=self.before_wait,
+            after=self.after_wait,
+            failed=self.after_failure,
         )
 
     def begin_rank(self) -> None:
@@ -129,7 +133,7 @@ class Collectives(Check):
                 self.ledger.end_wait()
             self.follow(operator, dict(zip(names, call.positional)), ticket, result)
 
-        hooks = {"before": before, "after": after, "failed": self.after_failure}
+        hooks: dict[str, Any] = {"before": before, "after": after, "failed": self.after_failure}
         internals.observe_operator(self.library, operator, self.guard, **hooks)
 
     def observe_unknown(self, operator: str) -> None:

@@ -22,7 +22,9 @@ class Noise:
         torch.nn.modules.module.register_module_forward_hook(self.after_forward)
 
     def after_forward(self, _module: torch.nn.Module, _arguments: Any, output: Any) -> Any:
-        return None if torch.compiler.is_compiling() else self.guard.run(self.disturb_output, output)
+        return (
+            None if torch.compiler.is_compiling() else self.guard.run(self.disturb_output, output)
+        )
 
     def like(self, tensor: torch.Tensor) -> torch.Tensor:
         draws = torch.rand(tensor.shape, generator=self.generator, device="cpu").to(tensor)
