@@ -1,0 +1,57 @@
+#include "harness/pytorch/confinement/tests/restrictions.h"
+
+#include <errno.h>
+#include <grp.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { LANDLOCK_CREATE_RULESET = 444, NOBODY = 65534 };
+
+static void refuse(int call, int cause) {
+    struct sock_filter code[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ, call, 0, 1),
+        BPF_STMT(BPF_RET, SECCOMP_RET_ERRNO | cause),
+        BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
+    };
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){RK_LENGTH(code), code}) !=
+            0)
+        abort();
+}
+
+void rk_test_forbid_namespaces(void) {
+    refuse(SYS_unshare, EPERM);
+    refuse(SYS_mount, EPERM);
+}
+
+void rk_test_forbid_all_confinement(void) {
+    rk_test_forbid_namespaces();
+    refuse(LANDLOCK_CREATE_RULESET, ENOSYS);
+}
+
+void rk_test_become_ordinary_user(void) {
+    if (geteuid() == 0 && (chown(".", NOBODY, NOBODY) != 0 || setgroups(0, NULL) != 0 ||
+                           setgid(NOBODY) != 0 || setuid(NOBODY) != 0))
+        abort();
+}
+
+rk_label rk_test_confinement(rk_test_command command) {
+    rk_test_process process;
+    command.arguments = WORDS("doctor", "--json");
+    command.variables = WORDS("PATH=/nonexistent"); // so that no mpirun is tried
+    rk_test_run(&process, 0, command);
+    json_t *lines = rk_test_json_lines(process.out);
+    const json_t *last = json_array_get(lines, json_array_size(lines) - 1);
+    assert_string_equal(json_string_value(json_object_get(last, "name")), "confinement");
+    const char *kind = json_string_value(json_object_get(last, "version"));
+    assert_int_equal(json_is_true(json_object_get(last, "works")), kind != NULL);
+    rk_label label = rk_label_of("%s", kind ? kind : "none");
+    json_decref(lines);
+    return label;
+}
