@@ -113,6 +113,8 @@ static void a_bad_file_gets_its_line_and_cause(void **state) {
         {PLAIN "faulty: []\nfinding: leak\n", ":5:", "no known finding"},
         {PLAIN "faulty: []\nfinding: error\nshows_from: 4\n", ":6:", "would never show"},
         {PLAIN "requires: [torch>=2]\n", ":4:", "Python could import"},
+        {PLAIN "must_check: [replica]\n", ":4:", "did you mean 'replicas'"},
+        {PLAIN "no_check: [replicas]\nmust_check: [Replicas]\n", ":5:", "both list replicas"},
         {PLAIN "no_check: [replica]\n", ":4:", "did you mean 'replicas'"},
     };
     for (int i = 0; i < RK_LENGTH(files); i++) {

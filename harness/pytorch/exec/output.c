@@ -30,14 +30,15 @@ void rk_copy_keeping_end(char *buffer, size_t size, const char *text) {
     snprintf(buffer, size, "%.*s" ELLIPSIS "%s", (int)head, text, tail);
 }
 
-// Drops the sequences that colour text and move the cursor, and NUL. Returns the new size.
+// Drops the sequences that colour text and move the cursor, NUL, and the CR of CRLF. Returns the
+// new size.
 static size_t drop_escapes(char *text, size_t size) {
     size_t kept = 0;
     for (size_t i = 0; i < size; i++)
         if (text[i] == '\033' && i + 1 < size && text[i + 1] == '[') {
             for (i += 2; i < size && text[i] >= ' ' && text[i] < '@';)
                 i++;
-        } else if (text[i]) {
+        } else if (text[i] && (text[i] != '\r' || i + 1 == size || text[i + 1] != '\n')) {
             text[kept++] = text[i];
         }
     return kept;
@@ -52,12 +53,13 @@ static bool has_words(const char *text) {
 // Cuts the last piece that has words off the first `*size` bytes. Pieces end at '\n' or '\r'.
 static const char *cut_last_piece(char *text, size_t *size, bool *is_redrawn) {
     while (*size > 0) {
-        while (*size > 0 && isspace((unsigned char)text[*size - 1]))
-            --*size;
+        *is_redrawn = false;
+        for (; *size > 0 && isspace((unsigned char)text[*size - 1]); --*size)
+            *is_redrawn = text[*size - 1] == '\r' || (*is_redrawn && text[*size - 1] != '\n');
         text[*size] = '\0';
         while (*size > 0 && text[*size - 1] != '\n' && text[*size - 1] != '\r')
             --*size;
-        *is_redrawn = *size > 0 && text[*size - 1] == '\r';
+        *is_redrawn = *is_redrawn || (*size > 0 && text[*size - 1] == '\r');
         if (has_words(text + *size))
             return text + *size + strspn(text + *size, " \t");
     }
@@ -81,7 +83,7 @@ rk_excerpt rk_last_words_of(const char *output) {
     const char *before = "";
     while (is_redrawn && size > 0)
         before = cut_last_piece(tail, &size, &is_redrawn);
-    if (!before[0])
+    if (!before[0] || is_redrawn)
         return last;
     rk_excerpt both;
     size_t half = sizeof both.text / 2;

@@ -10,6 +10,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "harness/pytorch/exec/tests/scripted.h"
+
 enum { LANDLOCK_CREATE_RULESET = 444, NOBODY = 65534 };
 
 static void refuse(int call, int cause) {
@@ -54,4 +56,40 @@ rk_label rk_test_confinement(rk_test_command command) {
     rk_label label = rk_label_of("%s", kind ? kind : "none");
     json_decref(lines);
     return label;
+}
+
+static void become_user_in_container(void) {
+    rk_test_become_ordinary_user();
+    rk_test_forbid_namespaces();
+}
+
+void rk_test_in_all_surroundings(void (*test)(void **state, rk_test_command command,
+                                              bool is_overlay)) {
+    static const struct {
+        const char *name;
+        void (*prepare)(void);
+    } all[] = {{"here", NULL},
+               {"as an ordinary user", rk_test_become_ordinary_user},
+               {"in a container", rk_test_forbid_namespaces},
+               {"as an ordinary user in a container", become_user_in_container}};
+    int tried = 0;
+    for (int i = 0; i < RK_LENGTH(all); i++) {
+        void *folder = NULL;
+        assert_int_equal(rk_test_folder_open(&folder), 0);
+        rk_test_install_job(&folder);
+        rk_test_command command = {
+            .folder = folder, .program = "./rankle", .prepare = all[i].prepare};
+        rk_label kind = rk_test_confinement(command);
+        bool has_none = strcmp(kind.text, "none") == 0;
+        print_message("%s%s, the confinement is %s\n", has_none ? "Left out, since " : "",
+                      all[i].name, kind.text);
+        if (!has_none)
+            test(&folder, command, strcmp(kind.text, "overlay") == 0);
+        tried += !has_none;
+        assert_int_equal(rk_test_folder_close(&folder), 0);
+    }
+    if (tried == 0) {
+        print_message("Skipped, since this machine offers no confinement\n");
+        skip();
+    }
 }

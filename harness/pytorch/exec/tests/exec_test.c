@@ -1,18 +1,15 @@
 // `rankle exec`, with commands that need no Python.
-#include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "harness/pytorch/exec/process.h"
+#include "harness/pytorch/exec/output.h"
 #include "harness/tests/program.h"
 
 #define EXEC(status, ...)                                                                          \
     rk_test_run(&process, status, (rk_test_command){WORDS("exec", __VA_ARGS__), .folder = *state})
 
-static rk_log_line last_line(void **state, const char *file) {
-    return rk_last_line_of(rk_test_path(state, file).text);
+static rk_excerpt last_line(void **state, const char *file) {
+    return rk_last_words_of(rk_test_path(state, file).text);
 }
 
 static void each_rank_gets_torchruns_variables_and_its_own_log(void **state) {
@@ -20,8 +17,10 @@ static void each_rank_gets_torchruns_variables_and_its_own_log(void **state) {
     EXEC(0, "--world", "3,1", "--", "sh", "-c",
          "echo $RANK $LOCAL_RANK $WORLD_SIZE $MASTER_ADDR $GLOO_SOCKET_IFNAME \"$0\" >&2",
          "* $HOME");
-    assert_mentions(process.out, "1 rank: clean", "the probe saw no PyTorch job", "3 ranks: clean",
-                    "rankle-logs/sh/world-3", "Stored as run 1");
+    assert_mentions(process.out, "1 rank: it ran, but no check applied",
+                    "the probe saw no PyTorch job", "3 ranks: it ran", "rankle-logs/sh/world-3",
+                    "Stored as run 1");
+    assert_null(strstr(process.out, "clean"));
     assert_string_equal(last_line(state, "rankle-logs/sh/world-3/rank-2.log").text,
                         "2 2 3 127.0.0.1 lo * $HOME");
     assert_rows(FOLDERS_DATABASE, "SELECT case_name, topology, backend, verdict FROM results",
@@ -32,7 +31,7 @@ static void the_smallest_world_that_fails_is_named_with_its_command(void **state
     rk_test_process process;
     EXEC(1, "--world=2,3,4", "--no-check", "replicas", "--", "sh", "-c",
          "[ $RANK != 2 ] || { echo no room; exit 7; }");
-    assert_mentions(process.out, "2 ranks: clean", "3 ranks: error in step 0",
+    assert_mentions(process.out, "2 ranks: it ran", "3 ranks: error in step 0",
                     "rank 2: exited with status 7, after printing: no room", "4 ranks: error",
                     "The smallest world size that shows it is 3",
                     "exec --world 3 --no-check replicas -- sh -c '[ $RANK");
@@ -50,32 +49,37 @@ static void a_timeout_names_the_busy_rank(void **state) {
     assert_mentions(process.out, "timeout in step 0", "rank 1 was still busy after 1 s");
 }
 
-static void an_interruption_leaves_no_process_and_no_probe(void **state) {
-    static const char script[] =
-        "echo $RANKLE_CHANNEL >channel; sleep 1000 & echo $! >id; kill -INT $PPID; wait";
-    rk_test_process process;
-    rk_test_start(&process,
-                  (rk_test_command){WORDS("exec", "--world", "1", "--", "sh", "-c", script),
-                                    .folder = *state});
-    rk_test_finish(&process, -SIGINT);
-    long grandchild = strtol(last_line(state, "id").text, NULL, 10);
-    assert_true(grandchild > 1);
-    assert_int_equal(kill((pid_t)grandchild, 0), -1);
-    assert_mentions(last_line(state, "channel").text, "rankle-probe-");
-    assert_int_equal(access(last_line(state, "channel").text, F_OK), -1);
-}
-
-static void what_no_probe_would_send_is_an_error_of_the_cell(void **state) {
-    rk_test_process process;
-    EXEC(1, "--world", "1", "--", "sh", "-c", "echo '{\"is\": \"post\"}' >$RANKLE_CHANNEL");
-    assert_mentions(process.out, "could not be run", "rank 0: a message of the probe's is damaged");
+static void a_message_keeps_the_cause_whatever_was_printed_before(void **state) {
+    static const char *const samples[][2] = {
+        {"seq 9999 | sed 's/$/%|###|/' | tr '\\n' '\\r'; echo loss is NaN",
+         "printing: loss is NaN"},
+        {"printf '\\033[31mloss is NaN\\033[0m\\r\\n\\n======\\n'", "printing: loss is NaN\""},
+        {"printf 'loss is NaN\\n\\r10%%|#|\\r20%%|##|\\n'", "printing: loss is NaN ... 20%|##|"},
+        {"printf 'Error: '; seq -s \u00e9 9999 | tr -d '\\n'; echo ' is NaN'", "\u00e99999 is NaN"},
+    };
+    for (int i = 0; i < RK_LENGTH(samples); i++) {
+        rk_test_process process;
+        EXEC(1, "--world=1", "--json", "--", "sh", "-c", "eval \"$0\"; exit 1", samples[i][0]);
+        assert_mentions(process.out, samples[i][1]);
+        assert_null(strchr(process.out, '?')); // of a character that was cut in two
+    }
 }
 
 static void bad_input_is_refused_before_anything_runs(void **state) {
     (void)state;
     rk_test_refuses(2, WORDS("exec"), WORDS("needs a command"));
     rk_test_refuses(2, WORDS("exec", "--", "no-such-program"), WORDS("'no-such-program'", "PATH"));
-    rk_test_refuses(2, WORDS("exec", "--", "torchrun", "x.py"), WORDS("starts the ranks itself"));
+    rk_test_refuses(2, WORDS("exec", "--", "torchrun", "x.py"),
+                    WORDS("starts the ranks itself", "--launcher"));
+    rk_test_refuses(2, WORDS("exec", "--launcher", "--world=2", "--", "true"), WORDS("--world"));
+    rk_test_refuses(2, WORDS("exec", "--launcher", "--warm", "--", "python3", "x"),
+                    WORDS("--warm"));
+    rk_test_refuses(2, WORDS("exec", "--must-check=replicas", "--no-check=replicas", "--", "true"),
+                    WORDS("both name replicas"));
+    static const char *const lists[] = {"replica", "replicas,", ",", "replicas reference"};
+    for (int i = 0; i < RK_LENGTH(lists); i++)
+        rk_test_refuses(2, WORDS("exec", "--must-check", lists[i], "--", "true"),
+                        WORDS("--must-check", "collectives", lists[i]));
     rk_test_refuses(2, WORDS("exec", "--warm", "--", "true"), WORDS("python SCRIPT"));
     rk_test_refuses(2, WORDS("exec", "--no-check", "all", "--", "true"), WORDS("reference"));
     static const char *const worlds[] = {"0", "2,", "2,x", "65", "-1"};
@@ -98,8 +102,7 @@ int main(void) {
         FOLDER_TEST(the_smallest_world_that_fails_is_named_with_its_command),
         FOLDER_TEST(a_crash_ends_the_ranks_that_are_left),
         FOLDER_TEST(a_timeout_names_the_busy_rank),
-        FOLDER_TEST(an_interruption_leaves_no_process_and_no_probe),
-        FOLDER_TEST(what_no_probe_would_send_is_an_error_of_the_cell),
+        FOLDER_TEST(a_message_keeps_the_cause_whatever_was_printed_before),
         cmocka_unit_test(bad_input_is_refused_before_anything_runs),
         FOLDER_TEST(a_case_is_skipped_without_what_it_requires),
     };

@@ -1,4 +1,4 @@
-// From a probe's words to a finding.
+// From a probe's messages to a finding.
 #include <stdio.h>
 #include <string.h>
 
@@ -10,14 +10,13 @@ static void RK_PRINTF(3, 4) say(rk_job_log *job, int rank, const char *format, .
     char line[512];
     va_list arguments;
     va_start(arguments, format);
-    size_t size = vsnprintf(line, sizeof line - 1, format, arguments);
+    vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
     for (char *quote = line; (quote = strchr(quote, '\''));)
         *quote = '"';
-    line[size++] = '\n';
-    rk_error error; // in two parts, as a pipe may deliver it
-    assert_int_equal(rk_rank_log_hear(&job->ranks[rank], line, 7, 1, &error), RK_OK);
-    assert_int_equal(rk_rank_log_hear(&job->ranks[rank], line + 7, size - 7, 1, &error), RK_OK);
+    json_t *message = json_loads(line, 0, NULL);
+    assert_true(rk_rank_log_add(&job->ranks[rank], message, 1));
+    json_decref(message);
 }
 
 // Two ranks, which are both in the groups "a" and "b".
@@ -26,7 +25,7 @@ static rk_job_log begin(void) {
     rk_error error;
     assert_int_equal(rk_job_log_open(&job, 2, &error), RK_OK);
     for (int rank = 0; rank < 2; rank++) {
-        say(&job, rank, "{'is': 'hello', 'version': '2'}");
+        rk_rank_log_begin_program(&job.ranks[rank], "2");
         say(&job, rank, "{'is': 'group', 'key': 'a', 'name': 'a', 'members': [0, 1]}");
         say(&job, rank, "{'is': 'group', 'key': 'b', 'name': 'b', 'members': [0, 1]}");
     }
@@ -78,7 +77,7 @@ static void the_loss_of_a_peer_is_a_wait_until_nothing_explains_it(void **state)
     (void)state;
     rk_job_log job = begin();
     post(&job, (sum){0, 1, "a", 0, 4});
-    say(&job, 0, "{'is': 'failure', 'message': 'closed', 'ticket': 1, 'ended': [1]}");
+    say(&job, 0, "{'is': 'failure', 'message': 'Connection closed by peer', 'ended': [1]}");
     assert_int_equal(finding_in(&job), RK_NO_FINDING);
     job.ranks[1].has_exited = true;
     assert_int_equal(finding_in(&job), RK_DEADLOCK);
@@ -112,10 +111,27 @@ static void a_long_run_stays_small_and_its_end_is_still_checked(void **state) {
     rk_job_log_close(&job);
 }
 
+static void a_reduction_that_is_not_told_agrees_with_any(void **state) {
+    (void)state;
+    static const char *const reductions[][2] = {{"sum", ""}, {"sum", "max"}};
+    for (int i = 0; i < RK_LENGTH(reductions); i++) {
+        rk_job_log job = begin();
+        for (int rank = 0; rank < 2; rank++)
+            say(&job, rank,
+                "{'is': 'post', 'ticket': 1, 'group': 'a', 'op': 'all_reduce', 'like': "
+                "'all_reduce', "
+                "'reduction': '%s'}",
+                reductions[i][rank]);
+        assert_int_equal(finding_in(&job), i == 0 ? RK_NO_FINDING : RK_COLLECTIVE_MISMATCH);
+        rk_job_log_close(&job);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_deadlock_needs_both_to_wait_and_ends_with_a_wait),
         cmocka_unit_test(the_loss_of_a_peer_is_a_wait_until_nothing_explains_it),
+        cmocka_unit_test(a_reduction_that_is_not_told_agrees_with_any),
         cmocka_unit_test(a_long_run_stays_small_and_its_end_is_still_checked),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
