@@ -26,7 +26,10 @@ _rankle_values() {
             reference-divergence leak'
         ;;
     --format:*) choices='text markdown json junit html' ;;
-    --no-check:*) choices='collectives replicas reference' ;;
+    --no-check:* | --must-check:*)
+        current=${current##*,}
+        choices='collectives replicas reference'
+        ;;
     --symptom:*) choices='hang error silent' ;;
     --topology:*)
         current=${current##*,}

@@ -173,8 +173,9 @@ static rk_status read_checks(const char *option, const char *list, unsigned *che
         item += strlen(name.text);
         item += strspn(item, " ");
         if (!check || (*item && *item != ','))
-            return rk_error_set(error, RK_INVALID, "%s takes the checks %s, and not '%s'", option,
-                                rk_checks_label(RK_ALL_CHECKS, 0).text, list);
+            return rk_error_set(error, RK_INVALID,
+                                "%s must be collectives, replicas or reference, not '%s'", option,
+                                list);
         *checks |= check;
         if (!*item)
             return RK_OK;

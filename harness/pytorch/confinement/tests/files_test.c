@@ -58,12 +58,19 @@ static void run_child(const char *script, const char *first, const char *second)
 }
 
 // Most fail, as when the name is missing, and that is part of the test. An overlay parts hard links
-// that were made before it, and lets an ordinary user rename an older folder only as mv does.
+// that were made before it, and lets an ordinary user rename an older folder only as mv does. What
+// cp makes of a folder that is copied into itself depends on the order of its entries.
 static void operate(rk_rng *rng, bool may_link) {
     static const char *const scripts[] = {
-        "echo more >>$0", "cp -a $0 $1",      "[ -e $1 ] || mv -T $0 $1",
-        "rm -rf $0",      "ln -sfn ../c $0",  "touch $0",
-        "mkdir -p $0",    "sed -i s/a/b/ $0", "chmod -R g+w $0"};
+        "echo more >>$0",
+        "case $(realpath -m $1)/ in $(realpath -m $0)/*) ;; *) cp -a $0 $1 ;; esac",
+        "[ -e $1 ] || mv -T $0 $1",
+        "rm -rf $0",
+        "ln -sfn c $0",
+        "touch $0",
+        "mkdir -p $0",
+        "sed -i s/a/b/ $0",
+        "chmod -R g+w $0"};
     rk_label one = random_path(rng);
     rk_label other = random_path(rng);
     const char *path = one.text;
