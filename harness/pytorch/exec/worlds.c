@@ -153,14 +153,18 @@ static void note_exception(rk_worlds *self, const rk_connection *connection,
 
 static void receive_from_no_rank(rk_worlds *self, const rk_connection *connection,
                                  const json_t *message) {
-    if (is_a(message, "failure"))
+    // Processes that one rank has started may all take their rank from its environment.
+    bool joins_again = connection->world == SECOND_OF_ITS_RANK &&
+                       json_object_get(message, "is_setup") &&
+                       self->list.items[0].log.world_size > 1;
+    if (is_a(message, "launcher") || joins_again)
+        self->has_own_launcher = true;
+    else if (is_a(message, "failure"))
         note_exception(self, connection, message);
     else if (connection->world == SECOND_OF_ITS_RANK)
         rk_leave_out(&self->gaps, RK_ALL_CHECKS, "a second process of one rank is left out");
     else if (is_a(message, "gap"))
         note_gap(&self->gaps, &self->lost_checks, message);
-    else if (is_a(message, "launcher"))
-        self->has_own_launcher = true;
 }
 
 rk_status rk_worlds_receive(void *user, rk_connection *connection, json_t *message,

@@ -76,6 +76,12 @@ static void without_the_option_the_user_is_told_of_it(void **state) {
     rk_test_process process;
     rk_test_run(&process, 1, EXEC_COMMAND("--", "sh", "-c", script, "1000"));
     assert_mentions(process.out, "could not be run", "starts its own ranks", "--launcher");
+    static const char twins[] =
+        "./job --job rank $RANK 2 touch $RANK await never & until [ -e $RANK ]; do sleep 0.01; "
+        "done;"
+        "./job --job rank $RANK 2 \"{'is': 'post', 'is_setup': true}\"; wait";
+    rk_test_run(&process, 1, EXEC_COMMAND("--", "sh", "-c", twins));
+    assert_mentions(process.out, "could not be run", "starts its own ranks", "--launcher");
     rk_test_run(&process, 0, EXEC_COMMAND("--world=1", "--", "sh", "-c", script, "0"));
     assert_mentions(process.out, "no check applied", "starts its own ranks", "--launcher");
 }
