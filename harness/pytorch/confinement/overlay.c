@@ -24,7 +24,8 @@ typedef RK_ARRAY(char *) path_list; // absolute, without links
 
 typedef struct {
     path_list mounts;
-    path_list outputs; // where the run is likely to write; the first is its working folder
+    rk_path folder;    // that the run starts in
+    path_list outputs; // where it is likely to write
     bool as_user;
     int overlays;
     rk_error *error;
@@ -161,7 +162,7 @@ static rk_status mirror_folder(builder *self, const char *folder, const struct s
         return rebuild(self, folder);
     if (mount_overlay(self, folder, facts))
         return RK_OK;
-    if (is_within(folder, self->outputs.items[0]) || strcmp(folder, "/tmp") == 0)
+    if (is_within(folder, self->folder.text) || strcmp(folder, "/tmp") == 0)
         return fail(self, "lay an overlay over", folder);
     return bind_read_only(self, folder);
 }
@@ -221,8 +222,9 @@ static void note_output(builder *self, const char *word) {
 
 static rk_status find_outputs(builder *self, const rk_confinement_request *request) {
     const char *folder = request->folder ? request->folder : ".";
-    if (chdir(folder) != 0 || !add_path(&self->outputs, realpath(".", NULL)))
+    if (chdir(folder) != 0 || !realpath(".", self->folder.text))
         return fail(self, "enter", folder);
+    note_output(self, ".");
     note_output(self, getenv("HOME"));
     note_output(self, getenv("TMPDIR"));
     note_output(self, "/var/tmp");
@@ -252,7 +254,7 @@ static rk_status build(builder *self, const rk_confinement_request *request, boo
     if (chdir("root") != 0 || syscall(SYS_pivot_root, ".", ".") != 0 ||
         umount2(".", MNT_DETACH) != 0)
         return fail(self, "change the root to", scratch);
-    return chdir(self->outputs.items[0]) == 0 ? RK_OK : fail(self, "show", self->outputs.items[0]);
+    return chdir(self->folder.text) == 0 ? RK_OK : fail(self, "show", self->folder.text);
 }
 
 static void close_list(path_list list) {

@@ -264,8 +264,9 @@ static rk_status conclude(watch *self, rk_job_log *log, rk_error *error) {
 
 rk_status rk_watch_job(const rk_command_job *job, const pid_t *processes, rk_channel *channel,
                        rk_job_log *log, rk_error *error) {
-    watch self = {job, processes, channel, .started_at = rk_now(),
-                  .worlds = {job->world_size ? processes : NULL, job->checks_off}};
+    watch self = {
+        job, processes, channel, .started_at = rk_now(),
+        .worlds = {.started = job->world_size ? processes : NULL, .checks_off = job->checks_off}};
     rk_status status =
         is_launcher(&self) ? RK_OK : rk_worlds_add(&self.worlds, job->world_size, "", error);
     for (bool is_over = false; status == RK_OK && !is_over;) {

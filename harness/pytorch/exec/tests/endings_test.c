@@ -10,9 +10,9 @@
 
 // Leaves a process that has its own session, no parent and an empty environment, and then goes on
 // with its argument.
-#define SCRIPT                                                                                     \
-    "(setsid env -i sh -c 'echo $$ >new; mv new daemon; exec sleep 1000' &);"                      \
-    "until [ -e daemon ]; do sleep 0.01; done; echo $PPID >new; mv new reaper; eval \"$0\""
+static const char leave_daemon[] =
+    "(setsid env -i sh -c 'echo $$ >new; mv new daemon; exec sleep 1000' &);"
+    "until [ -e daemon ]; do sleep 0.01; done; echo $PPID >new; mv new reaper; eval \"$0\"";
 
 static pid_t await_process(void **state, const char *file) {
     for (int i = 0; i < 3000 && access(rk_test_path(state, file).text, F_OK) != 0; i++)
@@ -41,9 +41,10 @@ static void assert_nothing_remains(void **state, rk_test_process *process, int s
 
 static void after_the_job(void **state) {
     rk_test_process process;
-    start(state, &process, WORDS("exec", "--world=1", "--", "sh", "-c", SCRIPT, "true"));
+    start(state, &process, WORDS("exec", "--world=1", "--", "sh", "-c", leave_daemon, "true"));
     assert_nothing_remains(state, &process, 0);
-    start(state, &process, WORDS("exec", "--launcher", "--", "sh", "-c", SCRIPT, "kill -KILL $$"));
+    start(state, &process,
+          WORDS("exec", "--launcher", "--", "sh", "-c", leave_daemon, "kill -KILL $$"));
     assert_nothing_remains(state, &process, 1);
 }
 
@@ -52,7 +53,7 @@ static void after_a_signal_to_rankles_whole_group(void **state) {
     for (int i = 0; i < RK_LENGTH(signals); i++) {
         rk_test_process process;
         start(state, &process,
-              WORDS("exec", i % 2 ? "--launcher" : "--world=1", "--", "sh", "-c", SCRIPT,
+              WORDS("exec", i % 2 ? "--launcher" : "--world=1", "--", "sh", "-c", leave_daemon,
                     "sleep 1000"));
         await_process(state, "reaper");
         kill(-process.id, signals[i]);
@@ -62,7 +63,8 @@ static void after_a_signal_to_rankles_whole_group(void **state) {
 
 static void after_the_reaper_is_killed(void **state) {
     rk_test_process process;
-    start(state, &process, WORDS("exec", "--world=1", "--", "sh", "-c", SCRIPT, "sleep 1000"));
+    start(state, &process,
+          WORDS("exec", "--world=1", "--", "sh", "-c", leave_daemon, "sleep 1000"));
     pid_t reaper = await_process(state, "reaper");
     // No pattern that is meant for Rankle or the job fits it.
     assert_string_equal(rk_last_words_of(rk_label_of("/proc/%d/cmdline", reaper).text).text,

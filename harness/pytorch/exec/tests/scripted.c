@@ -24,7 +24,8 @@ static void RK_PRINTF(2, 3) say(int connection, const char *format, ...) {
 }
 
 static int number_in(const char *variable, int fallback) {
-    return getenv(variable) ? (int)strtol(getenv(variable), NULL, 10) : fallback;
+    const char *text = getenv(variable);
+    return text ? (int)strtol(text, NULL, 10) : fallback;
 }
 
 static int connect_to_rankle(void) {
