@@ -26,14 +26,15 @@ static const component components[] = {
     {"device", "cuda", .device = "cuda"},
 };
 
-// `version` and `problem` may each be NULL.
+// `version` and `problem` may each be NULL. What works may have a lesser problem, for people to
+// read.
 static void print_state(const rk_options *options, const component *part, const char *version,
                         bool works, const char *problem) {
     if (options->given & RK_OPTION_JSON) {
         rk_print_json_line(stdout,
                            json_pack("{s:s, s:s, s:b, s:o, s:o}", "kind", part->kind, "name",
                                      part->name, "works", works, "version", rk_json_text(version),
-                                     "problem", rk_json_text(problem)));
+                                     "problem", rk_json_text(works ? NULL : problem)));
         return;
     }
     rk_terminal terminal = rk_terminal_for(stdout);

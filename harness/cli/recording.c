@@ -85,6 +85,12 @@ static rk_status on_cell(void *user, rk_cell cell, const rk_evidence *evidence,
     if (outcome.verdict == RK_VERDICT_SKIP && (recording->options->given & RK_OPTION_FAIL_ON_SKIP))
         rk_set_verdict(&outcome, RK_VERDICT_FAIL, "skipped, which --fail-on-skip forbids: %s",
                        judged->reason);
+    if (outcome.left_running.text[0]) {
+        fprintf(stderr,
+                "rankle: warning: killed what %s left running: ", cell.pairing->subject->name);
+        rk_write_text(stderr, RK_FOR_TERMINAL, outcome.left_running.text);
+        fputc('\n', stderr);
+    }
     if (recording->inspect)
         recording->inspect(recording->user, cell, evidence, &outcome);
     if (!note_pytorch(state, &outcome))

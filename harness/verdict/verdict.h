@@ -19,7 +19,7 @@ typedef struct {
     bool is_known;             // once it has run to its end with no finding
     unsigned applied, partial; // the second is within the first
     unsigned lacking;          // that had to apply, and did not
-    char gaps[4096];           // "CHECK: reason" for each, with "; " between
+    char gaps[8192];           // "CHECK: reason" for each, with "; " between
     int steps, compared_steps; // that it took, and that were held against the reference
 } rk_job_coverage;
 
@@ -32,8 +32,9 @@ typedef struct {
 
     // Of a command. Each is empty if there is nothing to say.
     rk_job_coverage coverage;
-    rk_label pytorch; // the version that it imported
-    char logs[512];   // the folder that has its ranks' output
+    rk_label pytorch;      // the version that it imported
+    rk_label left_running; // its processes that had to be killed after it had ended
+    char logs[512];        // the folder that has its ranks' output
 } rk_outcome;
 
 // RK_NO_FINDING for a fixed variant, and for a faulty one where its bug hides.

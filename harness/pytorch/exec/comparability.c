@@ -1,5 +1,7 @@
 #include "harness/pytorch/exec/comparability.h"
 
+#include <float.h>
+
 #define INPUT_BITS (((uint64_t)1 << 48) - 1)
 
 static bool is_sampled(const rk_job_log *log, int step) {
@@ -116,4 +118,16 @@ int rk_comparable_steps(const rk_job_log *job, const rk_job_log *one_rank, rk_ga
             return 0;
         }
     return steps;
+}
+
+bool rk_has_moved(const rk_job_log *log, int steps) {
+    enum { ROUNDING_UNITS = 160 };
+    for (int rank = 0; rank < log->world_size; rank++)
+        for (int step = 0; step < steps; step++) {
+            double unit =
+                json_is_true(condition(log, rank, step, "is_double")) ? DBL_EPSILON : FLT_EPSILON;
+            if (json_number_value(condition(log, rank, step, "movement")) > ROUNDING_UNITS * unit)
+                return true;
+        }
+    return false;
 }

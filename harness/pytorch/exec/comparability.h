@@ -9,3 +9,7 @@ int rk_sampled_steps(const rk_job_log *log);
 // How many steps, from the first on, the two both sampled and took under the same conditions. All
 // that differs in the next is added to `differences`, which starts empty.
 int rk_comparable_steps(const rk_job_log *job, const rk_job_log *one_rank, rk_gaps *differences);
+
+// Whether these first steps have moved some parameter by many times the least tolerance. At a
+// learning rate of 0, any two runs agree.
+bool rk_has_moved(const rk_job_log *log, int steps);

@@ -103,7 +103,9 @@ rk_gaps rk_gaps_of(const rk_job_log *log) {
     // What a failed probe did not send says nothing of the job.
     unsigned seen = on & ~log->lost_checks;
     if (count_ranks(log, has_spoken) == 0) {
-        rk_rule_out(&gaps, seen, "the probe saw no PyTorch job");
+        rk_rule_out(
+            &gaps, seen,
+            "the probe saw no PyTorch job (it is not loaded if the command replaces PYTHONPATH)");
         return gaps;
     }
     for (int i = 0; i < RK_LENGTH(checks); i++)

@@ -187,6 +187,7 @@ static rk_status play(trial *self, rk_error *error) {
         status = judge(self, error);
     rk_outcome *outcome = &self->outcome;
     outcome->seconds = rk_now() - start;
+    outcome->left_running = self->log.left_running;
     rk_text_copy(outcome->logs, sizeof outcome->logs,
                  logs_of(self, session->settings.logs, run.text).text);
     for (int rank = 0; rank < self->log.world_size && !outcome->pytorch.text[0]; rank++)

@@ -92,11 +92,16 @@ void rk_note_launcher_end(rk_job_log *log, rk_launcher_end launcher) {
         has_all_ranks = has_all_ranks && log->ranks[rank].pytorch.text[0];
     // A process that failed before it joined is the cause, and the ranks' ends are its echoes.
     bool failed_early = !has_all_ranks && launcher.exception[0];
-    if (!has_anyone_failed_first(log) && !failed_early &&
+    for (int rank = 0; rank < log->world_size; rank++)
+        has_all_ranks = has_all_ranks || log->ranks[rank].has_communicated; // with another host
+    if (!has_anyone_failed_first(log) && has_all_ranks &&
         (has_failed || is_anyone_left_waiting(log)))
         find_failed_rank(log);
     if (has_failed) {
-        rk_excerpt last_words = rk_last_words_of(launcher.output);
+        // Only the launcher knows by which signal a rank has vanished.
+        bool is_crash = log->interruption.how == RK_VANISHED;
+        rk_excerpt last_words =
+            (is_crash ? rk_last_words_of : rk_last_words_of_ranks)(launcher.output);
         rk_text_copy(log->launcher_failure, sizeof log->launcher_failure,
                      describe("the command ", launcher.wait_status,
                               failed_early ? "one of its processes raised" : "printing",

@@ -14,8 +14,8 @@ enum { LONGEST_REASON = 560 };
 static void add_reason(rk_reasons *reasons, const char *text) {
     int length = 0;
     EACH_REASON(reason, length, reasons)
-    if (length == (int)strlen(text) && strncmp(reason, text, length) == 0)
-        return;
+        if (length == (int)strlen(text) && strncmp(reason, text, length) == 0)
+            return;
     if (strlen(reasons->text) + strlen(text) + 1 < sizeof reasons->text)
         rk_text_append(reasons->text, sizeof reasons->text, "%s\n", text);
 }
@@ -52,12 +52,12 @@ void rk_add_gaps(rk_gaps *gaps, unsigned checks, const rk_gaps *more, const char
     for (int i = 0; i < RK_COMMAND_CHECKS; i++) {
         unsigned check = checks & 1U << i;
         EACH_REASON(reason, length, &more->whole[i])
-        if (context)
-            rk_leave_out(gaps, check, "%s, %.*s", context, length, reason);
-        else
-            rk_rule_out(gaps, check, "%.*s", length, reason);
+            if (context)
+                rk_leave_out(gaps, check, "%s, %.*s", context, length, reason);
+            else
+                rk_rule_out(gaps, check, "%.*s", length, reason);
         EACH_REASON(reason, length, &more->partial[i])
-        rk_leave_out(gaps, check, "%.*s", length, reason);
+            rk_leave_out(gaps, check, "%.*s", length, reason);
     }
 }
 
@@ -76,13 +76,18 @@ unsigned rk_partial_checks(const rk_gaps *gaps) {
     return rk_applied_checks(gaps) & checks_with(gaps->partial);
 }
 
-void rk_describe_gaps(const rk_gaps *gaps, unsigned checks, char *text, size_t size) {
+static void describe(const rk_reasons *reasons, int check, char *text, size_t size) {
     int length = 0;
+    EACH_REASON(reason, length, reasons)
+        rk_text_append(text, size, "%s%s: %.*s", text[0] ? "; " : "", RK_COMMAND_CHECK_NAMES[check],
+                       length, reason);
+}
+
+void rk_describe_gaps(const rk_gaps *gaps, unsigned checks, char *text, size_t size) {
     text[0] = '\0';
     for (int i = 0; i < RK_COMMAND_CHECKS; i++)
-        if (checks & 1U << i)
-            EACH_REASON(reason, length,
-                        gaps->whole[i].text[0] ? &gaps->whole[i] : &gaps->partial[i])
-    rk_text_append(text, size, "%s%s: %.*s", text[0] ? "; " : "", RK_COMMAND_CHECK_NAMES[i], length,
-                   reason);
+        if (checks & 1U << i) {
+            describe(&gaps->whole[i], i, text, size);
+            describe(&gaps->partial[i], i, text, size);
+        }
 }

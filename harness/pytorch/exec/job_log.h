@@ -18,6 +18,8 @@ typedef struct {
     // nothing, this makes it a failure like any other.
     bool blames_the_cut_off;
     bool could_not_write; // an extra run under Landlock
+    bool has_ended_by_itself;
+    rk_label left_running; // what had to be killed after the command had ended; or empty
     double seconds;
 } rk_job_log;
 

@@ -66,7 +66,23 @@ static const char *cut_last_piece(char *text, size_t *size, bool *is_redrawn) {
     return "";
 }
 
-rk_excerpt rk_last_words_of(const char *output) {
+// The size without the report. That begins with lines of torchrun's log, the last of which has the
+// exit code.
+static size_t drop_torchruns_report(char *text, size_t size) {
+    text[size] = '\0';
+    const char *end = text + size;
+    for (const char *at = text; (at = strstr(at, "failed (exitcode: ")); at++)
+        end = at;
+    for (bool is_of_report = end < text + size; is_of_report && end > text;) {
+        const char *newline = memrchr(text, '\n', end - 1 - text);
+        const char *line = newline ? newline + 1 : text;
+        is_of_report = end[-1] != '\n' || memmem(line, end - line, "elastic", strlen("elastic"));
+        end = is_of_report ? line : end;
+    }
+    return end > text ? (size_t)(end - text) : size;
+}
+
+static rk_excerpt last_words(const char *output, bool before_report) {
     char tail[TAIL_BYTES + 1];
     size_t size = 0;
     FILE *stream = fopen(output, "re");
@@ -76,6 +92,8 @@ rk_excerpt rk_last_words_of(const char *output) {
         size = drop_escapes(tail, fread(tail, 1, TAIL_BYTES, stream));
         fclose(stream);
     }
+    if (before_report)
+        size = drop_torchruns_report(tail, size);
     rk_excerpt last;
     bool is_redrawn = false;
     rk_copy_keeping_end(last.text, sizeof last.text, cut_last_piece(tail, &size, &is_redrawn));
@@ -92,4 +110,12 @@ rk_excerpt rk_last_words_of(const char *output) {
     rk_copy_keeping_end(both.text + strlen(both.text), sizeof both.text - strlen(both.text),
                         last.text);
     return both;
+}
+
+rk_excerpt rk_last_words_of(const char *output) {
+    return last_words(output, false);
+}
+
+rk_excerpt rk_last_words_of_ranks(const char *output) {
+    return last_words(output, true);
 }

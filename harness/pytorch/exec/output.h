@@ -11,5 +11,8 @@ typedef struct {
 // a progress bar's, the last plain line before it is quoted too.
 rk_excerpt rk_last_words_of(const char *output);
 
+// The same, from before the report with which torchrun ends, if there is one.
+rk_excerpt rk_last_words_of_ranks(const char *output);
+
 // As rk_text_copy, but what does not fit is left out after the first few words.
 void rk_copy_keeping_end(char *buffer, size_t size, const char *text);

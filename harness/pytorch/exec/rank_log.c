@@ -60,7 +60,10 @@ const rk_logged_entry *rk_rank_log_entry(const rk_rank_log *log, rk_ticket ticke
 }
 
 void rk_rank_log_begin_program(rk_rank_log *log, const char *pytorch) {
-    log->ledger.count = 0;
+    if (log->ledger.count > 0)
+        log->earlier_tickets = log->ledger.items[log->ledger.count - 1].entry.batch;
+    log->earlier_trainings += log->is_training;
+    log->is_training = false;
     log->exit = (rk_exit_event){0};
     log->awaited = log->failed_wait = log->cut_off_in = 0;
     log->pytorch = rk_label_of("%s", pytorch);
@@ -101,6 +104,16 @@ static const char *text_in(const message *received, const char *key) {
 
 static int64_t number_in(const message *received, const char *key) {
     return json_integer_value(json_object_get(received->fields, key));
+}
+
+// 0 stays 0, which is none.
+static rk_ticket ticket_of(const rk_rank_log *log, const json_t *number) {
+    json_int_t own = json_integer_value(number);
+    return own > 0 && own < INT64_MAX - log->earlier_tickets ? log->earlier_tickets + own : 0;
+}
+
+static rk_ticket ticket_in(const message *received) {
+    return ticket_of(received->log, json_object_get(received->fields, "ticket"));
 }
 
 #define COPY_TEXT(array, received, key) rk_text_copy(array, sizeof(array), text_in(received, key))
@@ -148,7 +161,7 @@ static bool read_signature(const message *received, rk_signature *signature) {
 static bool parse_post(const message *received) {
     rk_logged_entry posted = {.entry = {.group = group_in(received, "group"),
                                         .sequence = number_in(received, "sequence"),
-                                        .batch = number_in(received, "ticket")},
+                                        .batch = ticket_in(received)},
                               .step = received->log->step,
                               .start = received->time};
     COPY_TEXT(posted.entry.location, received, "at");
@@ -159,7 +172,7 @@ static bool parse_post(const message *received) {
 }
 
 static bool parse_wait(const message *received) {
-    received->log->awaited = number_in(received, "ticket");
+    received->log->awaited = ticket_in(received);
     return true;
 }
 
@@ -203,12 +216,16 @@ static bool read_norms(const message *received, rk_logged_tensors *tensors) {
     const json_t *names = json_object_get(received->fields, "names");
     const json_t *steps = json_object_get(received->fields, "steps");
     const char *norms = text_in(received, "norms");
+    int earlier = received->log->earlier_trainings;
     bool is_sound = strlen(norms) == json_array_size(names) * DIGITS;
     for (size_t i = 0; is_sound && i < json_array_size(names); i++) {
         const char *name = json_string_value(json_array_get(names, i));
         int step = (int)json_integer_value(json_array_get(steps, i));
-        is_sound = name && add_tensor(tensors, name, step, RK_F64, norms + i * DIGITS, 1);
+        rk_label program = earlier ? rk_label_of("in program %d, ", earlier + 1) : (rk_label){""};
+        is_sound = name && add_tensor(tensors, rk_label_of("%s%s", program.text, name).text, step,
+                                      RK_F64, norms + i * DIGITS, 1);
     }
+    received->log->is_training = true;
     return is_sound;
 }
 
@@ -240,7 +257,7 @@ static bool parse_samples(const message *received) {
 }
 
 static bool parse_failed_wait(const message *received) {
-    received->log->failed_wait = number_in(received, "ticket");
+    received->log->failed_wait = ticket_in(received);
     return true;
 }
 
@@ -283,7 +300,7 @@ bool rk_rank_log_add(rk_rank_log *log, json_t *fields, double time) {
     // Any message may carry the tickets that have ended, and shows that the rank has moved on.
     const json_t *ended = json_object_get(received->fields, "ended");
     for (size_t i = 0; i < json_array_size(ended); i++) {
-        rk_ticket ticket = json_integer_value(json_array_get(ended, i));
+        rk_ticket ticket = ticket_of(log, json_array_get(ended, i));
         rk_logged_entry *entry = (rk_logged_entry *)rk_rank_log_entry(received->log, ticket);
         if (entry)
             entry->end = received->time;

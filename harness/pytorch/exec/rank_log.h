@@ -32,6 +32,11 @@ typedef RK_ARRAY(rk_logged_tensor) rk_logged_tensors;
 typedef struct {
     rk_label pytorch; // its version; empty until a probe speaks
     int step, worlds;
+    // Of the rank's earlier programs, whose evidence stays.
+    rk_ticket earlier_tickets;
+    int earlier_trainings;
+    bool is_training; // whether this program has sent norms
+
     RK_ARRAY(rk_logged_group) groups;
     RK_ARRAY(rk_logged_entry) ledger; // by ticket
     rk_ticket awaited;
@@ -42,7 +47,7 @@ typedef struct {
     rk_logged_tensors last_norms; // the same, sent again as it exits
     rk_logged_tensors samples;    // of its parameters, in the first steps
     // Under which each of those steps was taken: "inputs", "targets", "random", "settings",
-    // "origins" and "values", as the probe's checks/reference.py describes.
+    // "origins", "movement" and "values", as the probe's checks/reference.py describes.
     json_t *conditions[RK_SAMPLED_STEPS];
 
     bool is_connected;
@@ -59,7 +64,8 @@ typedef struct {
 
 void rk_rank_log_close(rk_rank_log *log);
 
-// A rank may be a script that runs several programs in turn. Each numbers its tickets from 1.
+// A rank may be a script that runs several programs in turn. Each numbers its tickets from 1,
+// and has replicas of its own.
 void rk_rank_log_begin_program(rk_rank_log *log, const char *pytorch);
 
 // False if it is not what a probe sends, or if memory ran out.

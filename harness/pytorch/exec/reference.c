@@ -1,6 +1,7 @@
 #include "harness/pytorch/exec/reference.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "harness/pytorch/exec/comparability.h"
 
@@ -44,7 +45,9 @@ static void explain_early_end(const rk_job_log *run, rk_gaps *gaps) {
     rk_add_gaps(gaps, RK_CHECK_REFERENCE, &run->gaps, NULL);
     if (trouble.kind != RK_NO_FINDING)
         rk_rule_out(gaps, RK_CHECK_REFERENCE, "the command fails on one rank%s (%s)",
-                    run->could_not_write ? ", where Landlock lets it write nothing" : "",
+                    run->could_not_write && strstr(trouble.message, "ermission")
+                        ? ", where Landlock lets it write nothing"
+                        : "",
                     trouble.message);
     else if (!run->lost_checks)
         rk_rule_out(gaps, RK_CHECK_REFERENCE, "one rank takes fewer steps");
@@ -106,6 +109,22 @@ static bool try_comparing(const rk_comparison_request *request, int steps, rk_ev
     return false;
 }
 
+// Agreement says little where an error could not have shown.
+static void weigh_agreement(const rk_comparison_request *request, int steps,
+                            const rk_examination *examination, rk_gaps *gaps) {
+    if (examination->compared == 0)
+        rk_rule_out(gaps, RK_CHECK_REFERENCE,
+                    "rounding noise would hide an error of 0.1%% in every parameter");
+    else if (examination->compared < examination->unchecked)
+        rk_leave_out(gaps, RK_CHECK_REFERENCE,
+                     "rounding noise would hide an error of 0.1%% in most parameters");
+    if (!rk_has_moved(request->log, steps)) {
+        rk_rule_out(gaps, RK_CHECK_REFERENCE,
+                    "the parameters barely move in the %s that could be compared",
+                    rk_count_label(steps, "step").text);
+    }
+}
+
 // Noise only widens a tolerance, so it is measured only while a difference still stands.
 static rk_status compare(const rk_comparison_request *request, int steps, rk_evidence *evidence,
                          rk_gaps *gaps, rk_error *error) {
@@ -119,9 +138,8 @@ static rk_status compare(const rk_comparison_request *request, int steps, rk_evi
         }
         if (examination.finding.kind == RK_NO_FINDING || count > RK_NOISY_COMMAND_RUNS ||
             (count > 1 && examination.worst_ratio > HOPELESS_RATIO)) {
-            if (examination.compared == 0 && examination.finding.kind == RK_NO_FINDING)
-                rk_rule_out(gaps, RK_CHECK_REFERENCE,
-                            "rounding noise would hide an error of 0.1%% in every parameter");
+            if (examination.finding.kind == RK_NO_FINDING)
+                weigh_agreement(request, steps, &examination, gaps);
             rk_evidence_close(evidence);
             *evidence = fuller;
             return RK_OK;

@@ -17,8 +17,8 @@ enum { TICK_MILLISECONDS = 10 };
 // Between two, at least. They also take at most a twentieth of a core.
 #define EXAMINATION_SECONDS 0.1
 #define SECONDS_AFTER_A_FAILURE 3.0
-#define SECONDS_FOR_A_LAUNCHER 5.0 // to notice that a rank has ended, and to say how
-#define SECONDS_TO_PAUSE 60.0
+#define SECONDS_FOR_A_LAUNCHER 5.0   // to notice that a rank has ended, and to say how
+#define SECONDS_TO_COME_TO_REST 30.0 // as long as torchrun gives a rank to end
 
 typedef struct {
     const rk_command_job *job;
@@ -92,6 +92,7 @@ typedef struct {
     int running; // a rank that has not exited, and neither waits nor pauses; or -1
     int waiting; // one that waits, or -1
     int exited, paused, connected;
+    bool is_any_busy; // running, and with a probe that can pause it
     bool has_any_failed, is_any_full;
 } rank_states;
 
@@ -101,6 +102,7 @@ static rank_states states_of(const rk_job_log *log) {
         const rk_rank_log *own = &log->ranks[rank];
         if (!own->has_exited && !own->is_paused)
             *(own->awaited ? &ranks.waiting : &ranks.running) = rank;
+        ranks.is_any_busy = ranks.is_any_busy || (own->is_connected && ranks.running == rank);
         ranks.exited += own->has_exited;
         ranks.paused += own->is_paused && !own->has_exited;
         ranks.connected += own->is_connected;
@@ -116,21 +118,21 @@ static rank_states states_of(const rk_job_log *log) {
 static double grace_after(const watch *self, rk_finding_kind kind, rank_states ranks) {
     if (kind == RK_REPLICA_DIVERGENCE)
         return 5;
-    if (kind == RK_DEADLOCK && is_launcher(self) && ranks.exited > 0)
+    if (is_launcher(self) && (ranks.exited > 0 || ranks.has_any_failed))
         return SECONDS_FOR_A_LAUNCHER;
     if (kind == RK_DEADLOCK)
         return ranks.running < 0 ? 0.3 : 1;
     return ranks.running < 0 ? 0 : 2;
 }
 
-// Replicas that differ do not stop a job, so it may be in the middle of saving. It is ended between
-// two steps.
+// A rank that still runs may be saving, in its loop or in an exit handler. So it is ended only once
+// it waits, or has paused between two steps.
 static bool has_come_to_rest(watch *self, rank_states ranks) {
     if (self->pause_asked_at == 0) {
         self->pause_asked_at = rk_now();
         rk_channel_set_paused(self->channel, true);
     }
-    return ranks.running < 0 || rk_now() - self->pause_asked_at >= SECONDS_TO_PAUSE;
+    return !ranks.is_any_busy || rk_now() - self->pause_asked_at >= SECONDS_TO_COME_TO_REST;
 }
 
 static bool must_be_ended(watch *self, rk_world *world) {
@@ -140,17 +142,15 @@ static bool must_be_ended(watch *self, rk_world *world) {
         world->failed_at = 0;
     else if (world->failed_at == 0)
         world->failed_at = now;
+    // A launcher whose ranks have all ended may be storing what they made, or about to try again.
+    if (is_launcher(self) && ranks.connected == 0)
+        return false;
     double patience = is_launcher(self) ? SECONDS_FOR_A_LAUNCHER : SECONDS_AFTER_A_FAILURE;
-    if (ranks.has_any_failed && now - world->failed_at >= patience)
-        return true;
-    if (world->found == RK_NO_FINDING)
-        return false;
-    if (!ranks.is_any_full && now - world->found_at < grace_after(self, world->found, ranks))
-        return false;
-    // A launcher whose ranks have all ended may still be storing what they made.
-    if (is_launcher(self) && ranks.connected == 0 && world->found == RK_REPLICA_DIVERGENCE)
-        return false;
-    return world->found != RK_REPLICA_DIVERGENCE || has_come_to_rest(self, ranks);
+    bool has_failed = ranks.has_any_failed && now - world->failed_at >= patience;
+    bool has_finding =
+        world->found != RK_NO_FINDING &&
+        (ranks.is_any_full || now - world->found_at >= grace_after(self, world->found, ranks));
+    return (has_failed || has_finding) && has_come_to_rest(self, ranks);
 }
 
 // A launcher that succeeds may have left its ranks running.
@@ -176,30 +176,30 @@ static bool is_examination_due(const watch *self) {
     return has_ended(self) || rk_now() >= self->next_examination;
 }
 
+static bool is_troubled(const rk_world *world) {
+    return world->found != RK_NO_FINDING || states_of(&world->log).has_any_failed;
+}
+
 // The job never ends on an examination that later messages may have outdated.
 static rk_status examine_all(watch *self, bool *is_over, rk_error *error) {
     double start = rk_now();
     *is_over = has_ended(self) || is_out_of_time(self);
-    bool has_finding = false;
+    bool must_rest = false;
     RK_EACH(world, self->worlds.list) {
         if (examine(world, error) != RK_OK)
             return error->status;
-        *is_over = *is_over || must_be_ended(self, world);
-        has_finding = has_finding || world->found != RK_NO_FINDING;
+        *is_over = must_be_ended(self, world) || *is_over;
+        must_rest = must_rest || (is_troubled(world) && states_of(&world->log).connected > 0);
         // The evidence of a finding must not be forgotten.
         for (int rank = 0; world->found == RK_NO_FINDING && rank < world->log.world_size; rank++)
             rk_rank_log_forget(&world->log.ranks[rank]);
     }
-    if (self->pause_asked_at > 0 && !has_finding) { // the check has turned out not to apply
+    if (self->pause_asked_at > 0 && !must_rest) { // the finding is gone, or its ranks are
         self->pause_asked_at = 0;
         rk_channel_set_paused(self->channel, false);
     }
     self->next_examination = start + EXAMINATION_SECONDS + 20 * (rk_now() - start);
     return RK_OK;
-}
-
-static bool is_troubled(const rk_world *world) {
-    return world->found != RK_NO_FINDING || states_of(&world->log).has_any_failed;
 }
 
 static int64_t steps_of(const rk_world *world) {
@@ -209,18 +209,35 @@ static int64_t steps_of(const rk_world *world) {
     return world->log.world_size > 1 ? steps + 1 : 0;
 }
 
+// A rank's failure is the command's own business if that succeeds after all, with a later job.
+static bool is_made_good(const watch *self, const rk_world *world) {
+    const rk_world *last = &self->worlds.list.items[self->worlds.list.count - 1];
+    return self->launcher.has_exited && self->launcher.wait_status == 0 && !is_troubled(last) &&
+           steps_of(last) > 0 && world->failed_at > 0 &&
+           (world->found == RK_NO_FINDING || world->found == RK_ERROR);
+}
+
 // The first with a finding. If the command has failed or is still running, the last. Otherwise the
 // one that trained the most.
 static rk_world *choose_world(const watch *self) {
     bool has_succeeded = self->launcher.has_exited && self->launcher.wait_status == 0;
-    rk_world *chosen = self->worlds.list.items;
+    rk_world *chosen = &self->worlds.list.items[self->worlds.list.count - 1];
     RK_EACH(world, self->worlds.list) {
+        if (is_made_good(self, world))
+            continue;
         if (is_troubled(world))
             return world;
-        if (!has_succeeded || steps_of(world) > steps_of(chosen))
+        if (has_succeeded && steps_of(world) > steps_of(chosen))
             chosen = world;
     }
     return chosen;
+}
+
+static bool has_failed_on_a_port(const rk_job_log *log) {
+    for (int rank = 0; rank < log->world_size; rank++)
+        if (strstr(log->ranks[rank].exit.message, "ddress already in use"))
+            return true;
+    return false;
 }
 
 static void note_timeout(const watch *self, rk_job_log *log) {
@@ -240,6 +257,9 @@ static rk_status conclude(watch *self, rk_job_log *log, rk_error *error) {
     if (self->worlds.list.count == 0 && rk_worlds_add(&self->worlds, 1, "", error) != RK_OK)
         return error->status;
     rk_world *world = choose_world(self);
+    if (self->worlds.has_own_rank && has_failed_on_a_port(&world->log))
+        return rk_error_set(error, RK_INVALID, OWN_LAUNCHER);
+    world->log.has_ended_by_itself = has_ended(self);
     if (!has_ended(self) && !is_troubled(world))
         note_timeout(self, &world->log);
     if (is_launcher(self)) {

@@ -15,6 +15,8 @@ enum { NO_RANK = -1, SECOND_OF_ITS_RANK = -2 };
 // them 30 seconds.
 #define SECONDS_OF_ONE_FAILURE 35.0
 
+#define TORCHRUNS_EXCEPTION "ChildFailedError" // which names no cause
+
 rk_status rk_worlds_add(rk_worlds *worlds, int size, const char *key, rk_error *error) {
     if (!RK_PUSH(&worlds->list, (rk_world){.key = rk_label_of("%s", key)}))
         return rk_error_no_memory(error);
@@ -65,8 +67,7 @@ static void admit(rk_worlds *self, rk_connection *connection, int world, const j
     rk_job_log *log = &self->list.items[world].log;
     rk_rank_log *rank = &log->ranks[connection->rank];
     if (rank->step > 0)
-        rk_rule_out(&log->gaps, RK_CHECK_REPLICAS | RK_CHECK_REFERENCE,
-                    "the command runs several programs");
+        rk_rule_out(&log->gaps, RK_CHECK_REFERENCE, "the command runs several programs");
     rk_rank_log_begin_program(rank, text_in(hello, "pytorch"));
     connection->world = world;
 }
@@ -81,7 +82,9 @@ static void greet_started_rank(rk_worlds *self, rk_connection *connection, const
             admit(self, connection, 0, hello);
         return;
     }
-    if (size > 1 && connection->process != self->started[connection->rank]) {
+    bool is_descendant = connection->process != self->started[connection->rank];
+    self->has_own_rank = self->has_own_rank || is_descendant;
+    if (size > 1 && is_descendant) {
         self->has_own_launcher = true;
         return;
     }
@@ -142,6 +145,8 @@ static rk_status greet(rk_worlds *self, rk_connection *connection, const json_t 
 static void note_exception(rk_worlds *self, const rk_connection *connection,
                            const json_t *message) {
     const char *text = text_in(message, "message");
+    if (strncmp(text, TORCHRUNS_EXCEPTION, strlen(TORCHRUNS_EXCEPTION)) == 0)
+        return;
     if (self->started && connection->process == self->started[connection->rank]) {
         rk_rank_log_fail(&self->list.items[0].log.ranks[connection->rank], text,
                          text_in(message, "at"));
@@ -199,6 +204,8 @@ rk_job_log rk_worlds_take_log(rk_worlds *worlds, rk_world *world) {
     RK_EACH(other, worlds->list)
         if (other != world && other->log.world_size > 1) {
             rk_gaps gaps = rk_gaps_of(&other->log);
+            if (other->failed_at > 0)
+                rk_rule_out(&gaps, RK_ALL_CHECKS, "a rank failed, and the command went on");
             rk_add_gaps(&log.gaps, RK_ALL_CHECKS, &gaps, "in another of the command's jobs");
         }
     world->log = (rk_job_log){0};

@@ -31,7 +31,8 @@ typedef struct {
     unsigned lost_checks;
     rk_excerpt exception; // the first of the latest few; or empty
     double exception_at;
-    bool has_own_launcher; // although Rankle has started the ranks
+    // Although Rankle has started the ranks, the command starts ranks of its own; or just one.
+    bool has_own_launcher, has_own_rank;
 } rk_worlds;
 
 rk_status rk_worlds_add(rk_worlds *worlds, int size, const char *key, rk_error *error);

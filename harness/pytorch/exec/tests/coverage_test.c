@@ -30,14 +30,35 @@ static void a_check_does_not_apply_without_something_to_compare(void **state) {
         {"./job --job rank $RANK 2 sum 4", "\"collectives\"",
          "reference: no optimizer took a step"},
         {"[ $RANK = 1 ] || ./job --job train", "", "replicas: no two ranks were seen to update"},
+        {"MOVEMENT=0 ./job --job train", "\"collectives\", \"replicas\"",
+         "reference: the parameters barely move"},
         {"./job --job rank 0 1 sum 4 step 1", "", "does not take its rank and world size"},
     };
     rk_test_install_job(state);
     for (int i = 0; i < RK_LENGTH(samples); i++) {
         rk_test_process process;
-        rk_test_run(&process, 0, EXEC_COMMAND("--json", "--", "sh", "-c", samples[i][0]));
+        rk_test_run(&process, 0,
+                    EXEC_COMMAND("--json", "--allow-unconfined", "--", "sh", "-c", samples[i][0]));
         assert_mentions(process.out, rk_label_of("\"checked\": [%s]", samples[i][1]).text);
         assert_mentions(process.out, samples[i][2]);
+    }
+}
+
+static void a_later_program_erases_no_finding(void **state) {
+    static const char *const samples[][2] = {
+        {"r sum 1$RANK step 1; r sum 4 step 1", "collective-mismatch"},
+        {"r sum 4 step $RANK; r sum 4 step 1", "replica-divergence"},
+        {"r sum 4 step 1; r sum 4 step $RANK", "in program 2, w differs"},
+        {"r sum 4 step 1; r sum 5 step 2", "clean under collectives and replicas ("},
+    };
+    rk_test_install_job(state);
+    for (int i = 0; i < RK_LENGTH(samples); i++) {
+        rk_test_process process;
+        rk_test_run(&process, i < 3,
+                    EXEC_COMMAND("--", "sh", "-c",
+                                 "r() { ./job --job rank $RANK 2 \"$@\"; }; eval \"$0\"",
+                                 samples[i][0]));
+        assert_mentions(process.out, samples[i][1]);
     }
 }
 
@@ -74,7 +95,8 @@ static void a_case_with_such_a_check_is_an_error(void **state) {
     rk_test_process process;
     rk_test_run(&process, 1, (rk_test_command){WORDS("run", "--cases", "."), .folder = *state});
     assert_rows(FOLDERS_DATABASE, "SELECT verdict, reason FROM cells",
-                "error|replicas must apply, and did not (replicas: the probe saw no PyTorch job)");
+                "error|replicas must apply, and did not (replicas: the probe saw no PyTorch job "
+                "(it is not loaded if the command replaces PYTHONPATH))");
 }
 
 static void a_check_that_no_longer_applies_is_a_regression(void **state) {
@@ -105,6 +127,7 @@ int main(int count, char **arguments) {
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(the_headline_names_the_checks_that_applied),
         FOLDER_TEST(a_check_does_not_apply_without_something_to_compare),
+        FOLDER_TEST(a_later_program_erases_no_finding),
         FOLDER_TEST(a_rank_without_a_probe_is_named),
         FOLDER_TEST(a_check_that_must_apply_and_does_not_exits_3),
         FOLDER_TEST(a_case_with_such_a_check_is_an_error),

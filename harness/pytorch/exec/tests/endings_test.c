@@ -41,8 +41,11 @@ static void assert_nothing_remains(void **state, rk_test_process *process, int s
 
 static void after_the_job(void **state) {
     rk_test_process process;
-    start(state, &process, WORDS("exec", "--world=1", "--", "sh", "-c", leave_daemon, "true"));
+    start(state, &process,
+          WORDS("exec", "--world=1", "--", "sh", "-c", leave_daemon, "(sleep 1; touch backup) &"));
     assert_nothing_remains(state, &process, 0);
+    assert_int_equal(access(rk_test_path(state, "backup").text, F_OK), 0);
+    assert_mentions(process.err, "warning: killed what sh left running: sleep\n");
     start(state, &process,
           WORDS("exec", "--launcher", "--", "sh", "-c", leave_daemon, "kill -KILL $$"));
     assert_nothing_remains(state, &process, 1);
@@ -59,6 +62,19 @@ static void after_a_signal_to_rankles_whole_group(void **state) {
         kill(-process.id, signals[i]);
         assert_nothing_remains(state, &process, -signals[i]);
     }
+}
+
+// As Python's resource tracker does.
+static void a_process_that_ignores_sigterm_may_clean_up(void **state) {
+    static const char script[] =
+        "{ until [ -e lock ]; do sleep 0.01; done; echo $$ >new; mv new ready; exec sleep 1000; } |"
+        "(trap '' TERM; touch lock; cat; rm lock; exec sleep 1000)";
+    rk_test_process process;
+    start(state, &process, WORDS("exec", "--world=1", "--", "sh", "-c", script));
+    await_process(state, "ready");
+    kill(process.id, SIGKILL);
+    rk_test_finish(&process, -SIGKILL);
+    assert_int_equal(access(rk_test_path(state, "lock").text, F_OK), -1);
 }
 
 static void after_the_reaper_is_killed(void **state) {
@@ -108,6 +124,7 @@ int main(int count, char **arguments) {
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(after_the_job),
         FOLDER_TEST(after_a_signal_to_rankles_whole_group),
+        FOLDER_TEST(a_process_that_ignores_sigterm_may_clean_up),
         FOLDER_TEST(after_the_reaper_is_killed),
         FOLDER_TEST(after_sigkill_during_an_extra_run),
         FOLDER_TEST(a_job_whose_replicas_differ_is_not_ended_while_it_saves),

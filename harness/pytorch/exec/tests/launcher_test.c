@@ -50,6 +50,9 @@ static void a_failure_is_laid_at_its_cause(void **state) {
          "data'}\";"
          "r 0 2 die; exit 1",
          "error|one of its processes raised: no data"},
+        {"r 0 2 die; printf '%s\\n' 'need --data' 'W elastic/api.py] Sending SIGTERM'"
+         " 'E elastic/api.py] failed (exitcode: 2)' Traceback ChildFailedError; exit 1",
+         "error|after printing: need --data"},
     };
     rk_test_install_job(state);
     for (int i = 0; i < RK_LENGTH(samples); i++) {
@@ -60,6 +63,15 @@ static void a_failure_is_laid_at_its_cause(void **state) {
                         rk_label_of("ranks: %.*s", (int)(bar - samples[i][1]), samples[i][1]).text,
                         bar + 1);
     }
+}
+
+static void a_command_may_try_again_after_a_failure(void **state) {
+    rk_test_install_job(state);
+    rk_test_process process;
+    launch(state, &process, 0,
+           "r 0 2 \"{'is': 'failure', 'message': 'out of memory'}\"; r 1 2; sleep 0.5;"
+           "r 0 2 sum 4 step 1 & r 1 2 sum 4 step 1; wait");
+    assert_mentions(process.out, "clean under collectives (in part)", "a rank failed, and the");
 }
 
 static void a_timeout_without_ranks_blames_none(void **state) {
@@ -93,6 +105,7 @@ int main(int count, char **arguments) {
         FOLDER_TEST(the_world_is_whatever_the_command_makes),
         FOLDER_TEST(jobs_in_turn_are_checked_apart),
         FOLDER_TEST(a_failure_is_laid_at_its_cause),
+        FOLDER_TEST(a_command_may_try_again_after_a_failure),
         FOLDER_TEST(a_timeout_without_ranks_blames_none),
         FOLDER_TEST(without_the_option_the_user_is_told_of_it),
     };

@@ -42,6 +42,7 @@ static void greet_as(int connection, int rank, int size) {
     say(connection,
         "{'is': 'hello', 'protocol': 1, 'pytorch': '2.0', 'slot': %d, 'rank': %d, 'size': %d}",
         number_in("RANK", 0), rank, size);
+    say(connection, "{'is': 'world'}");
     rk_label members = {"0"};
     for (int member = 1; member < size; member++)
         rk_text_append(members.text, sizeof members.text, ",%d", member);
@@ -83,8 +84,8 @@ void rk_test_train(int connection) {
     all_reduce(connection, 1, "4");
     say(connection,
         "{'is': 'samples', 'values': {'w': '000000000000f03f'}, 'origins': {'w': 1}, 'inputs': %d, "
-        "'targets': 0, 'random': 0, 'settings': 0, 'ended': [1]}",
-        12 / number_in("WORLD_SIZE", 1));
+        "'targets': 0, 'random': 0, 'settings': 0, 'movement': %d, 'ended': [1]}",
+        12 / number_in("WORLD_SIZE", 1), number_in("MOVEMENT", 1));
     step(connection, 0, 1);
     if (rk_test_is_extra_run())
         pause_for_good(connection);

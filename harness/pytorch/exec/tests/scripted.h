@@ -4,12 +4,13 @@
 #include "harness/tests/program.h"
 #include "runtime/base/path.h"
 
-// If the arguments ask for it, acts as a process of a job and exits. They are "--job" and then any
-// of:
+// If the first argument is "--job", acts as a process of a job and exits. The rest are any of:
 //   JSON     sent as a message, with ' for "
 //   rank R N the hello of rank R of N, and its group "world"
-//   train    the hello of the rank that Rankle has started, and one step that every check applies
-//   to sum N    an all-reduce of N elements step X   a step, after which a replica has the norm X
+//   train    the hello of the rank that Rankle has started, and a step that every check applies to
+//            unless the variable MOVEMENT is 0
+//   sum N    an all-reduce of N elements
+//   step X   a step, after which a replica has the norm X
 //   obey     steps on, with the same norm, until it is asked to pause
 //   await F  waits until the file F exists; `touch F` makes it
 //   exit N   says that it exits with this status, and does
