@@ -1,7 +1,7 @@
 """Rankle's probe. It tells what a rank of a PyTorch job does, and judges nothing.
 
-This module, `channel` and `imports` also run on Python 3.7 and without a usable torch, in order to
-say that the job cannot be checked. The rest needs Python 3.8 and PyTorch 2.4.
+This module, `channel`, `imports` and `signals` also run on Python 3.7 and without a usable torch,
+to say that the job cannot be checked. The rest needs Python 3.8 and PyTorch 2.4.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import re
 import sys
 
 from .imports import after_import
+from .signals import is_the_programs
 
 OLDEST_PYTORCH = (2, 4)
 
@@ -38,3 +39,5 @@ def install() -> None:
         Probe(channel).install()
     except Exception as error:
         channel.give_up(f"the probe could not start on PyTorch {version}: {error!r}")
+        if is_the_programs(error):
+            raise

@@ -10,6 +10,8 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .signals import is_the_programs, suppress_own
+
 if TYPE_CHECKING:
     from typing import Literal
 
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
 PROTOCOL = 1
 PAUSE = b"p"
+INTERRUPTED = "a signal handler raised an exception within the probe"
 
 
 class Settings(NamedTuple):
@@ -125,13 +128,16 @@ class Channel:
                     self.connection = connect(self.path)
                     data = self.hello(**self.identity._asdict()) + b"".join(self.gaps) + data
                 self.connection.sendall(data, socket.MSG_NOSIGNAL)
-            except OSError as error:
-                self.fall_silent()  # the program may have closed its number, and used it again
+            except BaseException as error:
+                self.fall_silent()  # half a message may have gone
+                if is_the_programs(error):
+                    self.give_up(INTERRUPTED)
+                    raise
                 self.give_up(f"the probe lost its connection to Rankle: {error}")
 
     def send_as_no_rank(self, kind: str, **fields: Any) -> None:
         """For a process that is no rank, or none yet."""
-        with contextlib.suppress(OSError), connect(self.path) as connection:
+        with suppress_own(OSError), connect(self.path) as connection:
             connection.sendall(self.hello() + encode(kind, **fields), socket.MSG_NOSIGNAL)
 
     def note_gap(self, reason: str, checks: Sequence[str], extent: Extent = "whole") -> None:
@@ -149,10 +155,9 @@ class Channel:
 
     def next_request(self, flags: int = 0) -> bytes:
         """Rankle's latest, or nothing."""
-        try:
+        with suppress_own(OSError):
             return self.connection.recv(64, flags)[-1:] if self.connection else b""
-        except (BlockingIOError, ConnectionError):
-            return b""
+        return b""
 
     def is_asked_to_pause(self) -> bool:
         return self.next_request(socket.MSG_DONTWAIT) == PAUSE

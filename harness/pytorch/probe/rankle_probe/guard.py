@@ -6,12 +6,11 @@ A fault of the probe's then costs the guard's checks, and never the job.
 from __future__ import annotations
 
 import functools
-import signal
-import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from .channel import Channel
+from .channel import INTERRUPTED, Channel
+from .signals import is_the_programs
 
 
 class Call(NamedTuple):
@@ -23,13 +22,6 @@ class Call(NamedTuple):
     def argument(self, index: int, name: str) -> Any:
         """None if it was left out."""
         return self.positional[index] if index < len(self.positional) else self.named.get(name)
-
-
-def is_from_a_signal_handler(error: Exception) -> bool:
-    """The program's handler runs in whatever code the signal finds, which may be ours."""
-    handlers = (signal.getsignal(number) for number in signal.valid_signals())
-    codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}
-    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 class Guard:
@@ -46,10 +38,11 @@ class Guard:
             return None
         try:
             return hook(*arguments)
-        except Exception as error:
-            if is_from_a_signal_handler(error):
-                raise
+        except BaseException as error:
             self.has_failed = True
+            if is_the_programs(error):  # a hook that is half done would leave false evidence
+                self.channel.note_gap(INTERRUPTED, self.checks, "lost")
+                raise
             self.channel.note_gap(f"the probe failed with {error!r}", self.checks, "lost")
             return None
 

@@ -10,6 +10,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from .signals import suppress_own
+
 
 class Finder:
     """Finds a module where the other finders do, and has its loader call back."""
@@ -42,7 +44,7 @@ class Finder:
             load(module)
             if module.__name__ == self.name and not self.has_called:
                 self.has_called = True
-                with contextlib.suppress(Exception):
+                with suppress_own(Exception):
                     self.callback()
 
         loader.exec_module = load_and_call
