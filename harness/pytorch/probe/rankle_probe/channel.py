@@ -47,7 +47,7 @@ class Identity(NamedTuple):
 def encode(kind: str, **fields: Any) -> bytes:
     """Lone surrogates and NUL are replaced, since Rankle's strings can hold neither."""
     line = json.dumps({"is": kind, **fields}, ensure_ascii=False) + "\n"
-    return line.replace("\\u0000", "\\u0020").encode(errors="replace")
+    return line.replace(r"\\", r"\u005c").replace(r"\u0000", " ").encode(errors="replace")
 
 
 def connect(path: str) -> socket.socket:
@@ -62,6 +62,11 @@ def connect(path: str) -> socket.socket:
     return connection
 
 
+def file_of(connection: socket.socket) -> tuple[int, int]:
+    facts = os.fstat(connection.fileno())
+    return facts.st_dev, facts.st_ino
+
+
 class Channel:
     """Connects with its first message, so a process that does not train takes no rank's place."""
 
@@ -71,6 +76,7 @@ class Channel:
         self.pytorch = pytorch
         self.identity = Identity(settings.rank or 0, settings.world_size)
         self.connection: socket.socket | None = None
+        self.file = (0, 0)  # of the connection
         self.is_silent = False
         self.is_fork = False
         self.gaps: dict[bytes, None] = {}  # in order; every connection is told of them all
@@ -90,12 +96,16 @@ class Channel:
             self.connection.detach()
         self.connection = None
 
+    def own_connection(self) -> socket.socket:
+        """Raises if there is none. The program may have closed its number, and used it again."""
+        if not self.connection or file_of(self.connection) != self.file:
+            raise OSError("the program has closed it")
+        return self.connection
+
     def close(self) -> None:
-        self.is_silent = True
-        if self.connection:
-            with contextlib.suppress(OSError):
-                self.connection.close()
-        self.connection = None
+        with suppress_own(OSError):
+            self.own_connection().close()
+        self.fall_silent()
 
     def identify(self, identity: Identity) -> bool:
         """Speaks as this rank from now on. False if it did so already."""
@@ -126,8 +136,9 @@ class Channel:
             try:
                 if not self.connection:
                     self.connection = connect(self.path)
+                    self.file = file_of(self.connection)
                     data = self.hello(**self.identity._asdict()) + b"".join(self.gaps) + data
-                self.connection.sendall(data, socket.MSG_NOSIGNAL)
+                self.own_connection().sendall(data, socket.MSG_NOSIGNAL)
             except BaseException as error:
                 self.fall_silent()  # half a message may have gone
                 if is_the_programs(error):
@@ -156,7 +167,9 @@ class Channel:
     def next_request(self, flags: int = 0) -> bytes:
         """Rankle's latest, or nothing."""
         with suppress_own(OSError):
-            return self.connection.recv(64, flags)[-1:] if self.connection else b""
+            connection = self.own_connection()
+            with contextlib.suppress(BlockingIOError):  # the usual answer, so it is kept cheap
+                return connection.recv(64, flags)[-1:]
         return b""
 
     def is_asked_to_pause(self) -> bool:
