@@ -43,6 +43,21 @@ def uncompiled(function: Function) -> Function:
 # The dispatcher
 
 
+def outside_modes(function: Function) -> Function:
+    """Hides a function's operations from the program's dispatch modes.
+
+    Selective checkpointing would otherwise replay their results as the program's own.
+    """
+
+    def hidden(*arguments: Any) -> Any:
+        if torch._C._len_torch_dispatch_stack() == 0:
+            return function(*arguments)
+        with torch.utils._python_dispatch._disable_current_modes():
+            return function(*arguments)
+
+    return hidden
+
+
 def operators_of(namespace: str) -> list[str]:
     qualified = (name.partition("::") for name in torch._C._dispatch_get_all_op_names())
     return [name for prefix, _, name in qualified if prefix == namespace]
@@ -219,6 +234,11 @@ def tensors_in(tree: Any) -> list[torch.Tensor]:
 
 def float64_norms(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     return list(torch._foreach_norm(tensors, 2, dtype=torch.float64))
+
+
+def has_compiled() -> bool:
+    frames = sys.modules.get("torch._dynamo.convert_frame")
+    return frames is not None and frames.FRAME_COUNTER > 0
 
 
 def import_compiler() -> None:

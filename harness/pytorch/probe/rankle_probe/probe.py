@@ -23,8 +23,8 @@ from .parameters import Parameters
 class Probe:
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
-        self.guard = Guard(channel, [check.name for check in CHECKS])
         self.parameters = Parameters(channel)
+        self.step_guard = Guard(channel, self.parameters.guard.checks)
         self.checks: list[Check] = []
         self.steps = 0
         self.tensors: list[torch.Tensor] = []  # of the step that is being taken
@@ -39,10 +39,11 @@ class Probe:
                 self.checks.append(check)
         # After the checks, so that its wrappers are outermost and a rank is known before it posts.
         # Only under a launcher does anything rest on that.
-        guard = self.guard if self.channel.settings.rank is None else Guard(self.channel, [])
+        is_launched = self.channel.settings.rank is None
+        guard = Guard(self.channel, [kind.name for kind in CHECKS] if is_launched else [])
         guard.run(Launch(guard, self.begin_rank).install)
         Exits(self.channel, lambda: self.tell_checks("before_exit")).install()
-        self.parameters.guard.run(self.hook_steps)
+        self.step_guard.run(self.hook_steps)
 
     def tell_checks(self, event: str, *arguments: Any) -> None:
         for check in self.checks:
@@ -54,10 +55,10 @@ class Probe:
 
     def hook_steps(self) -> None:
         def before(optimizer: torch.optim.Optimizer, *_call: Any) -> None:
-            self.guard.run(self.before_step, optimizer)
+            self.step_guard.run(internals.outside_modes(self.before_step), optimizer)
 
         def after(*_call: Any) -> None:
-            self.guard.run(self.after_step)
+            self.step_guard.run(internals.outside_modes(self.after_step))
 
         register_optimizer_step_pre_hook(internals.uncompiled(before))
         register_optimizer_step_post_hook(internals.uncompiled(after))

@@ -5,9 +5,9 @@ Beside samples of the parameters go the conditions that two runs must share for 
 
 from __future__ import annotations
 
-import functools
 import math
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -92,24 +92,29 @@ class Reference(Check):
         self.random_at_last_step: int | None = None
         self.conditions: dict[str, Any] = {}
         self.obstacles: set[str] = set()  # they count once a step follows
+        self.is_sampling = False
         self.hooks: list[Any] = []
         self.library = torch.library.Library("aten", "IMPL")
 
     def install(self) -> None:
         if self.sampled_steps == 0:
             return
-        run = self.guard.run
-        self.hooks = internals.hook_modules(
-            functools.partial(run, self.enter), functools.partial(run, self.leave)
-        )
+        self.hooks = internals.hook_modules(self.as_hook(self.enter), self.as_hook(self.leave))
         for loss in LOSSES:
             internals.observe_operator(self.library, loss, self.guard, before=self.note_target)
         if self.noise:
             self.noise.install()
+        self.is_sampling = True
+
+    def as_hook(self, method: Callable[..., None]) -> Callable[..., None]:
+        hidden = internals.outside_modes(method)
+        return lambda *arguments: self.guard.run(hidden, *arguments) if self.is_sampling else None
 
     def uninstall(self) -> None:
+        self.is_sampling = False
         internals.destroy_library(self.library)
-        while self.hooks:
+        # Compiled code depends on the hooks, and without them it would be compiled again.
+        while self.hooks and not internals.has_compiled():
             self.hooks.pop().remove()
 
     def note_target(self, call: Call) -> None:
@@ -143,7 +148,7 @@ class Reference(Check):
     def before_step(
         self, step: int, optimizer: torch.optim.Optimizer, tensors: list[torch.Tensor]
     ) -> None:
-        if not self.hooks:
+        if not self.is_sampling:
             return
         state = random_state()
         if self.random_at_start not in (None, state):
@@ -169,7 +174,7 @@ class Reference(Check):
             self.noise.disturb_gradients(tensors)
 
     def after_step(self, step: int, tensors: list[torch.Tensor]) -> None:
-        if not self.hooks:
+        if not self.is_sampling:
             return
         self.channel.send(
             "samples",
