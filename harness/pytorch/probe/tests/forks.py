@@ -3,6 +3,7 @@
 import atexit
 import os
 import pickle
+import re
 import signal
 import socket
 import sys
@@ -13,6 +14,9 @@ from typing import NamedTuple
 
 import rankle_probe
 from fake_rankle import FakeRankle
+
+# The time and the process or thread, with which PyTorch begins a line of its log.
+LOG_STAMP = re.compile(r"\d+ \d\d:\d\d:\d\d\.\d+ \d*")
 
 
 class Run(NamedTuple):
@@ -88,7 +92,7 @@ def run(job, size=1, *, probed=True, launched=False, prepare=None, answer=None, 
                 os.kill(process, signal.SIGKILL)
                 os.waitpid(process, 0)
         results = [pickle.loads(file.read_bytes()) if file.exists() else None for file in files]
-        outputs = [file.with_suffix(".output").read_text() for file in files]
+        outputs = [LOG_STAMP.sub("", file.with_suffix(".output").read_text()) for file in files]
         return Run(results, outputs, statuses, rankle)
 
 
