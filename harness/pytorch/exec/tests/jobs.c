@@ -4,13 +4,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/base/path.h"
-
-static void write_case(void **state, int index, const rk_test_job *job, const char *worlds) {
+rk_path rk_test_job_path(const char *name) {
     rk_path folder;
     assert_non_null(realpath("harness/pytorch/exec/tests/jobs", folder.text));
-    rk_path text = rk_path_of("summary: x\ncommand: [python3, '%s/%s.py', %s]\nworlds: [%s]\n",
-                              folder.text, job->script, job->argument ? job->argument : "", worlds);
+    return rk_path_of("%s/%s", folder.text, name);
+}
+
+static void write_case(void **state, int index, const rk_test_job *job, const char *worlds) {
+    rk_path text =
+        rk_path_of("summary: x\ncommand: [python3, '%s.py', %s]\nworlds: [%s]\n",
+                   rk_test_job_path(job->script).text, job->argument ? job->argument : "", worlds);
     rk_test_write_file(rk_test_path(state, rk_label_of("%d.yaml", index).text).text, text.text,
                        strlen(text.text));
 }

@@ -2,6 +2,10 @@
 #pragma once
 
 #include "harness/tests/program.h"
+#include "runtime/base/path.h"
+
+// The absolute path of a file in jobs/.
+rk_path rk_test_job_path(const char *name);
 
 typedef struct {
     const char *script, *argument; // the second is optional
