@@ -4,6 +4,7 @@
 # make soak   runs every case on 100 seeds, and on 56 random topologies
 # make test-gpu  runs the GPU tests on this machine's GPUs; `make test` runs them on stand-ins
 # make test-torch  sets up PyTorch in build/torch, and runs the tests that need it
+# make test-torch-versions  tries the probe on each PyTorch of TORCH_VERSIONS, in build/torch-VERSION
 # make install, make uninstall  put Rankle under PREFIX (/usr/local) and DESTDIR, and remove it
 # make deb, make dist  pack it as a Debian package, and as an archive with its libraries
 # make test-install  tries all three
@@ -55,8 +56,8 @@ objects = $(patsubst %,$(BUILD)/objects/%.o,$(basename $(1)))
 TORCH_TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(filter %_torch_test.c,$(TESTS)))
 TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(filter-out %_torch_test.c,$(TESTS)))
 
-.PHONY: all run test soak test-torch bench-torch test-programs lint format catalogue check-catalogue \
-	bench bench-tools clean check-packages FORCE
+.PHONY: all run test soak test-torch test-torch-versions bench-torch test-programs lint format \
+	catalogue check-catalogue bench bench-tools clean check-packages FORCE
 .SECONDARY:
 
 all: $(BUILD)/rankle $(PLUGINS)
@@ -80,7 +81,25 @@ test-torch:
 	@ci/packages install build test
 	@ci/python-env torch build/torch
 	@$(MAKE) $(JOBS) all $(TORCH_TEST_PROGRAMS)
+	@build/torch/bin/python3 -m pytest --quiet
 	@$(WITH_TORCH) ci/run-tests $(BUILD) $(TORCH_TEST_PROGRAMS)
+
+# One at a time, and all of them even if one fails.
+TORCH_VERSIONS ?= 2.4 2.6 2.8 2.13 newest
+test-torch-versions:
+	$(if $(strip $(TORCH_VERSIONS)),,$(error TORCH_VERSIONS names no version))
+	@ci/packages install build
+	@$(MAKE) $(JOBS) all
+	@failed=; for version in $(TORCH_VERSIONS); do \
+		$(MAKE) test-on-torch-$$version || failed="$$failed $$version"; done; \
+		[ -z "$$failed" ] || { echo "These versions of PyTorch failed:$$failed" >&2; exit 1; }
+
+test-on-torch-%: FORCE
+	@ci/python-env torch-$* build/torch-$*
+	@build/torch-$*/bin/python3 -m pytest
+	@rm -f $(BUILD)/torch-$*.db
+	PATH="$(CURDIR)/build/torch-$*/bin:$$PATH" $(BUILD)/rankle run pytorch --warm --fail-on-skip \
+		--db $(BUILD)/torch-$*.db --logs $(BUILD)/torch-$*-logs
 
 soak:
 	@ci/packages install build test
