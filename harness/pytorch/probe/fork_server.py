@@ -85,6 +85,7 @@ def run_program(words: list[str]) -> NoReturn:
         print(stop.code, file=sys.stderr)
         leave(1)
     except BaseException as error:
+        sys.last_value = error
         sys.excepthook(type(error), error, error.__traceback__)
         leave(1)
     leave(0)

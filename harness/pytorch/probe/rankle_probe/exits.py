@@ -56,7 +56,10 @@ class Exits:
             )
 
     def after_excepthook(self, call: Call, *_outcome: Any) -> None:
-        self.tell_failure(call.positional[1])
+        """A program may call the hook just to log. Python sets last_value before it does so."""
+        error = getattr(sys, "last_value", None)
+        if error is not None and error is call.positional[1]:
+            self.tell_failure(error)
 
     def before_sys_exit(self, call: Call) -> None:
         self.exit_code = call.argument(0, "status")

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import multiprocessing
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -127,6 +128,7 @@ class NewGroup(NamedTuple):
     size: int
     members: Sequence[int]  # empty for the default group
     name: str
+    store: Any
 
 
 def observe_new_groups(guard: Guard, **hooks: Function) -> None:
@@ -140,6 +142,7 @@ def new_group_of(call: Call) -> NewGroup:
         size=call.argument(0, "group_size"),
         members=call.argument(2, "global_ranks_in_group"),
         name=call.argument(5, "group_name"),
+        store=call.argument(4, "store"),
     )
 
 
@@ -187,6 +190,10 @@ def is_within_another_step() -> bool:
     wrapper = "wrapper", torch.optim.Optimizer.__init__.__code__.co_filename
     codes = [frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())]
     return [(code.co_name, code.co_filename) for code in codes].count(wrapper) > 1
+
+
+def is_in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() >= 0)
 
 
 def hook_modules(enter: Function, leave: Function) -> list[Any]:
@@ -244,3 +251,12 @@ def has_compiled() -> bool:
 def import_compiler() -> None:
     """The first optimizer would, and it takes a second."""
     __import__("torch._dynamo")
+
+
+# Python's own
+
+
+def choose_multiprocessing_folder(folder: str) -> None:
+    """For its sockets, in place of a "pymp-" folder that it would make. Children inherit it."""
+    process: Any = multiprocessing.current_process()
+    process._config.setdefault("tempdir", folder)

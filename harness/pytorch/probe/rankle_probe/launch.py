@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import socket
 import sys
+import zlib
 from collections.abc import Callable
+from typing import Any
 
 from . import internals
 from .channel import Identity
@@ -23,6 +25,15 @@ def loopback_listener(port: int) -> int | None:
             return listener.detach()
     except OSError:
         return None
+
+
+def place_of(store: Any) -> object:
+    """Tells apart the stores of jobs that run side by side: a port, a file's digest, or None."""
+    while hasattr(store, "underlying_store"):
+        store = store.underlying_store
+    if hasattr(store, "path"):
+        return zlib.crc32(os.fsencode(os.path.realpath(store.path)))
+    return getattr(store, "port", None)
 
 
 class Launch:
@@ -51,9 +62,9 @@ class Launch:
 
         guard.observe(sys.modules[ELASTIC_LAUNCHER], "launch_agent", before=before)
 
-    def identify(self, rank: int, size: int, port: int | None = None) -> None:
+    def identify(self, rank: int, size: int, place: object) -> None:
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "")
-        if self.channel.identify(Identity(int(rank), int(size), f"{port} {attempt}")):
+        if self.channel.identify(Identity(int(rank), int(size), f"{place} {attempt}")):
             self.begin_rank()
             self.channel.write(b"")  # the hello, before the call can fail or block
 
@@ -65,4 +76,4 @@ class Launch:
     def before_new_group(self, call: Call) -> None:
         group = internals.new_group_of(call)
         if not group.members and group.rank is not None and 0 <= group.rank < group.size:
-            self.identify(group.rank, group.size)
+            self.identify(group.rank, group.size, place_of(group.store))

@@ -26,7 +26,7 @@ def place_of(file: str) -> tuple[int, str]:
         return 3, file
     if file.startswith(TORCH):
         return 2, file
-    if file.startswith(STANDARD_LIBRARY) or "-packages" + os.sep in file:
+    if file.startswith((STANDARD_LIBRARY, "<string>")) or "-packages" + os.sep in file:
         return 1, file
     return 0, file[len(FIRST_FOLDER) :] if file.startswith(FIRST_FOLDER) else file
 

@@ -18,6 +18,7 @@ from .exits import Exits
 from .guard import Guard
 from .launch import Launch
 from .parameters import Parameters
+from .temporary import redirect_temporary_folders
 
 
 class Probe:
@@ -44,6 +45,8 @@ class Probe:
         guard.run(Launch(guard, self.begin_rank).install)
         Exits(self.channel, lambda: self.tell_checks("before_exit")).install()
         self.step_guard.run(self.hook_steps)
+        optional = Guard(self.channel, [])
+        optional.run(redirect_temporary_folders, optional)
 
     def tell_checks(self, event: str, *arguments: Any) -> None:
         for check in self.checks:

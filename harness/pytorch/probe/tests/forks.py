@@ -50,7 +50,8 @@ def be_rank(job, variables, prepare, files):
         status = 0
     except SystemExit as stop:
         status = stop.code
-    except BaseException:
+    except BaseException as error:
+        sys.last_value = error
         sys.excepthook(*sys.exc_info())
     finally:
         try:

@@ -166,3 +166,46 @@ def test_the_store_listens_on_loopback_only():
         "rendezvous",
         "init_process_group",
     ]
+
+
+@pytest.mark.parametrize("rate", [0.0, 0.1, float("inf")])
+def test_samples_tell_whether_the_weights_have_moved(rate):
+    def job():
+        model = new_model()
+        train(model, torch.optim.SGD(model.parameters(), lr=rate))
+
+    movements = [sample["movement"] for sample in run_well(job).rankle.messages("samples")]
+    assert len(movements) == STEPS
+    assert all(0.001 < movement <= 2 if rate else movement == 0 for movement in movements)
+
+
+def test_an_exception_that_is_only_logged_is_no_failure():
+    def job():
+        join()
+        sys.excepthook(ValueError, ValueError("handled"), None)
+
+    assert run_well(job).rankle.messages("failure") == []
+
+
+def test_jobs_with_other_stores_have_other_keys():
+    keys = [
+        [hello["job"] for hello in run_well(join, 2, launched=True).rankle.messages("hello")]
+        for _ in range(2)
+    ]
+    assert keys[0][0] == keys[0][1] != keys[1][0] == keys[1][1]
+
+
+def test_temporary_folders_go_into_rankles_unless_they_hold_logs():
+    def job():
+        from multiprocessing.util import get_temp_dir
+
+        from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, Std
+
+        logged = DefaultLogsSpecs(tee=Std.ALL).root_log_dir
+        os.rmdir(logged)
+        return get_temp_dir(), DefaultLogsSpecs().root_log_dir, logged
+
+    outcome = run_well(job)
+    sockets, unwanted, logged = outcome.results[0]
+    assert sockets == unwanted == os.path.dirname(outcome.rankle.path)
+    assert "torchelastic_" in logged

@@ -215,7 +215,7 @@ class Collectives(Check):
         return self.begin_setup("rendezvous", Group("store", "world", tuple(range(size))))
 
     def before_new_group(self, call: Call) -> int:
-        rank, size, members, name = internals.new_group_of(call)
+        rank, size, members, name, _ = internals.new_group_of(call)
         if rank is None or not 0 <= rank < size:
             return 0
         op = "new_group"

@@ -33,13 +33,20 @@ LOSSES = (
 INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-def sample_of(tensor: torch.Tensor) -> str:
+def sample_of(tensor: torch.Tensor) -> list[float]:
     count = tensor.numel()
     stride = max(count // SAMPLES, 1)
     while math.gcd(stride, count) > 1:  # or it would stay in a few columns
         stride += 1
     places = torch.arange(min(count, SAMPLES), device=tensor.device) * stride % count
-    return as_hex(tensor.detach().take(places).tolist())
+    return list(tensor.detach().take(places).tolist())
+
+
+def movement_of(now: list[float], origin: list[float]) -> float:
+    """The largest change, as a share of the largest element. JSON has no NaN."""
+    change = max(abs(after - before) for after, before in zip(now, origin))
+    share = change / (max(map(abs, now + origin)) or 1.0)
+    return share if math.isfinite(share) else 1.0
 
 
 def sum_of_bits(tensor: torch.Tensor) -> int:
@@ -49,7 +56,9 @@ def sum_of_bits(tensor: torch.Tensor) -> int:
 
 
 def is_training() -> bool:
-    return bool(torch.is_grad_enabled() and not torch.jit.is_tracing())
+    """A checkpoint's recomputation, in the backward pass, gives the model no new data."""
+    is_eager = not torch.jit.is_tracing() and not internals.is_in_backward()
+    return bool(torch.is_grad_enabled() and is_eager)
 
 
 def random_state() -> int:
@@ -91,6 +100,7 @@ class Reference(Check):
         self.random_at_start: int | None = None  # of this step's first forward pass
         self.random_at_last_step: int | None = None
         self.conditions: dict[str, Any] = {}
+        self.origins: dict[str, list[float]] = {}  # each parameter's sample before its first step
         self.obstacles: set[str] = set()  # they count once a step follows
         self.is_sampling = False
         self.hooks: list[Any] = []
@@ -112,6 +122,7 @@ class Reference(Check):
 
     def uninstall(self) -> None:
         self.is_sampling = False
+        self.origins.clear()
         internals.destroy_library(self.library)
         # Compiled code depends on the hooks, and without them it would be compiled again.
         while self.hooks and not internals.has_compiled():
@@ -157,15 +168,17 @@ class Reference(Check):
             self.obstacles.add("it computes in less than single precision")
         for obstacle in sorted(self.obstacles):
             self.note_gap(obstacle)
+        known = [(tensor, self.parameters.of(tensor)) for tensor in tensors]
+        new = [(tensor, about.name) for tensor, about in known if about.updates == 0]
+        self.origins.update((name, sample_of(tensor)) for tensor, name in new)
         self.conditions = {
             "inputs": None if self.inputs is None else self.inputs % 2**48,
             "targets": self.targets % 2**48,
             "random": 0 if self.random_at_last_step in (None, state) else state,
             "settings": zlib.crc32(settings_of(optimizer).encode()),
             "origins": {
-                self.parameters.of(t).name: zlib.crc32(f"{t.shape} {sample_of(t)}".encode())
-                for t in tensors
-                if self.parameters.of(t).updates == 0
+                name: zlib.crc32(f"{tensor.shape} {as_hex(self.origins[name])}".encode())
+                for tensor, name in new
             },
         }
         self.inputs, self.targets = None, 0
@@ -176,9 +189,12 @@ class Reference(Check):
     def after_step(self, step: int, tensors: list[torch.Tensor]) -> None:
         if not self.is_sampling:
             return
+        samples = {self.parameters.of(tensor).name: sample_of(tensor) for tensor in tensors}
+        movements = (movement_of(now, self.origins.get(name, now)) for name, now in samples.items())
         self.channel.send(
             "samples",
-            values={self.parameters.of(tensor).name: sample_of(tensor) for tensor in tensors},
+            values={name: as_hex(sample) for name, sample in samples.items()},
+            movement=max(movements, default=0.0),
             is_double=all(tensor.element_size() == 8 for tensor in tensors),
             **self.conditions,
         )
