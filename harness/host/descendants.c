@@ -105,10 +105,17 @@ static int signal_all(process_list list, int signal, bool is_patient) {
     return count;
 }
 
+pid_t rk_reap_child(int *wait_status) {
+    pid_t child = waitpid(-1, wait_status, WNOHANG);
+    if (child > 0)
+        unlink(rk_label_of("/dev/shm/__KMP_REGISTERED_LIB_%d_%u", child, getuid()).text);
+    return child;
+}
+
 // False if no child is left.
 static bool reap_children(void) {
     pid_t child = 0;
-    while ((child = waitpid(-1, NULL, WNOHANG)) > 0)
+    while ((child = rk_reap_child(NULL)) > 0)
         continue;
     return child == 0;
 }

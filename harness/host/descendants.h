@@ -14,6 +14,10 @@ typedef struct {
 // All but those in `spared`.
 rk_descendants rk_descendants_of(pid_t ancestor, const pid_t *spared, int spared_count);
 
+// As waitpid for any child, without waiting. It also removes the file by which the OpenMP runtime
+// notes that it is loaded in a process, which only an orderly exit would.
+pid_t rk_reap_child(int *wait_status);
+
 // The caller must be a subreaper, so that orphans stay below it. All are stopped before any is
 // killed, or the last would see the first die. Those in `spared` live on, but not their children.
 //

@@ -100,6 +100,10 @@ static void note_coverage(trial *self, const rk_gaps *gaps, int compared_steps) 
                                   .steps = self->log.ranks[0].step,
                                   .compared_steps = compared_steps};
     rk_describe_gaps(gaps, RK_ALL_CHECKS, coverage->gaps, sizeof coverage->gaps);
+    if (!(coverage->applied & RK_CHECK_REFERENCE)) { // then its agreement says nothing
+        coverage->compared_steps = 0;
+        self->outcome.examination.compared = 0;
+    }
     coverage->lacking = self->cell.pairing->subject->command->must_check & ~coverage->applied;
     if (!coverage->lacking)
         return;

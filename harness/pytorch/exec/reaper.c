@@ -113,7 +113,7 @@ static void serve_signal(int signals, int exits, pid_t rankle) {
         getppid() == rankle)
         kill(rankle, (int)arrived.ssi_signo);
     rk_process_exit exit;
-    while ((exit.process = waitpid(-1, &exit.wait_status, WNOHANG)) > 0)
+    while ((exit.process = rk_reap_child(&exit.wait_status)) > 0)
         (void)!write(exits, &exit, sizeof exit);
 }
 

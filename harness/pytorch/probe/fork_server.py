@@ -114,6 +114,8 @@ def serve() -> None:
         go_between = os.fork()
         if go_between:
             os.waitpid(go_between, 0)
+            with contextlib.suppress(OSError):  # as rk_reap_child does
+                os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{go_between}_{os.getuid()}")
             continue
         rank = os.fork()
         if rank:

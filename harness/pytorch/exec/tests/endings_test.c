@@ -8,10 +8,12 @@
 #include "harness/pytorch/exec/output.h"
 #include "harness/pytorch/exec/tests/scripted.h"
 
-// Leaves a process that has its own session, no parent and an empty environment, and then goes on
+// Leaves a process that has its own session, no parent and an empty environment, with a file as
+// the OpenMP runtime makes, and then goes on
 // with its argument.
 static const char leave_daemon[] =
-    "(setsid env -i sh -c 'echo $$ >new; mv new daemon; exec sleep 1000' &);"
+    "(setsid env -i sh -c 'touch /dev/shm/__KMP_REGISTERED_LIB_$$_$(id -u); echo $$ >new; mv new "
+    "daemon; exec sleep 1000' &);"
     "until [ -e daemon ]; do sleep 0.01; done; echo $PPID >new; mv new reaper; eval \"$0\"";
 
 static pid_t await_process(void **state, const char *file) {
@@ -33,7 +35,11 @@ static void start(void **state, rk_test_process *process, const char *const *arg
 // The reaper holds Rankle's streams until it has cleaned up.
 static void assert_nothing_remains(void **state, rk_test_process *process, int status) {
     rk_test_finish(process, status);
-    assert_int_equal(kill(await_process(state, "daemon"), 0), -1);
+    pid_t daemon = await_process(state, "daemon");
+    assert_int_equal(kill(daemon, 0), -1);
+    assert_int_equal(
+        access(rk_label_of("/dev/shm/__KMP_REGISTERED_LIB_%d_%u", daemon, getuid()).text, F_OK),
+        -1);
     assert_int_equal(rmdir(rk_test_path(state, "tmp").text), 0);
     unlink(rk_test_path(state, "daemon").text);
     unlink(rk_test_path(state, "reaper").text);
