@@ -40,8 +40,8 @@ FILES := $(sort $(shell find runtime harness reports cases ci -name '*.[ch]' -o 
 SOURCES := $(filter %.c %.cu,$(FILES))
 IN_TESTS := $(foreach file,$(SOURCES),$(if $(findstring /tests/,$(file)),$(file)))
 MAIN := harness/cli/main.c
-CATALOGUE := ci/catalogue.c
-BENCH_CASE := ci/bench_case.c
+CATALOGUE := ci/catalogue/catalogue.c
+BENCH_CASE := ci/bench/bench_case.c
 CASES := $(filter cases/%,$(filter-out $(IN_TESTS),$(SOURCES)))
 MPI_PLUGIN := $(wildcard runtime/comm/mpi/*.c)
 CUDA_PLUGIN := $(wildcard runtime/device/cuda/*.c runtime/device/cuda/*.cu)
@@ -108,14 +108,14 @@ soak:
 		status=$$?; tail -n 1 $(BUILD)/soak.log; exit $$status
 	@RANKLE_TEST_EFFORT=7 ci/run-tests $(BUILD) $(BUILD)/cases/tests/predictions_test
 
-test-programs: $(BUILD)/rankle $(PLUGINS) $(BUILD)/rankle-with-test-cases $(BUILD)/ci/catalogue \
+test-programs: $(BUILD)/rankle $(PLUGINS) $(BUILD)/rankle-with-test-cases $(BUILD)/write-catalogue \
 	stand-ins $(TEST_PROGRAMS)
 
 lint:
 	@ci/packages install build mpi test lint
 	@clang-format --dry-run --Werror $(FILES)
 	@$(MAKE) $(JOBS) $(patsubst %,$(BUILD)/tidy/%.ok,$(basename $(SOURCES)))
-	shellcheck .ci/run $(filter-out %.yaml %.yml %.c %.py,$(wildcard ci/*)) harness/cluster/tests/two-hosts \
+	shellcheck .ci/run $(filter-out %.yaml %.yml %.c %.py %.pyc,$(shell find ci -type f)) harness/launch/mpi/tests/two-hosts \
 		$(PACKAGING_SCRIPTS)
 	@ci/python-env lint build/lint
 	build/lint/bin/ruff check
@@ -138,18 +138,18 @@ bench:
 	@ci/packages install build mpi bench
 	@ci/python-env torch build/torch
 	@$(MAKE) $(JOBS) all $(BUILD)/rankle-with-bench-case
-	@build/torch/bin/python3 ci/bench.py $(BUILD) $(PARTS)
+	@build/torch/bin/python3 ci/bench/bench.py $(BUILD) $(PARTS)
 
 bench-tools:
 	@ci/packages install build mpi bench tools
 	@$(MAKE) $(JOBS) all
-	@ci/bench-tools $(BUILD)/rankle
+	@ci/bench/bench-tools $(BUILD)/rankle
 
 bench-torch:
 	@ci/packages install build tools
 	@ci/python-env torch build/torch
 	@$(MAKE) $(JOBS) all
-	@$(WITH_TORCH) ci/bench-torch $(BUILD)/rankle
+	@$(WITH_TORCH) ci/bench/bench-torch $(BUILD)/rankle
 
 clean:
 	rm -rf build
@@ -183,8 +183,8 @@ $(call objects,$(wildcard runtime/device/cpu/*.c)): OWN_FLAGS := -fopenmp-simd -
 	-fno-trapping-math
 
 VERSION_FLAGS := -DRK_VERSION='"$(VERSION)"' -DRK_COMMIT='"$(COMMIT)"'
-$(call objects,harness/host/version.c): $(BUILD)/version
-$(call objects,harness/host/version.c): OWN_FLAGS := $(VERSION_FLAGS)
+$(call objects,harness/base/version.c): $(BUILD)/version
+$(call objects,harness/base/version.c): OWN_FLAGS := $(VERSION_FLAGS)
 
 # The report's page is built into the program. Its scripts are joined, with main.js last.
 PAGE_SCRIPTS := $(filter-out %/main.js,$(sort $(wildcard reports/html/*.js))) reports/html/main.js
@@ -240,10 +240,10 @@ $(BUILD)/rankle-with-test-cases: $(call objects,$(MAIN) $(TEST_CASES)) $(BUILD)/
 $(BUILD)/rankle-with-bench-case: $(call objects,$(MAIN) $(BENCH_CASE)) $(BUILD)/librankle.a
 	$(call link)
 
-$(BUILD)/ci/catalogue: $(call objects,$(CATALOGUE) $(CASES)) $(BUILD)/librankle.a
+$(BUILD)/write-catalogue: $(call objects,$(CATALOGUE) $(CASES)) $(BUILD)/librankle.a
 	$(call link)
 
-$(BUILD)/catalogue.md: $(BUILD)/ci/catalogue cases/pytorch $(wildcard cases/pytorch/*.yaml)
+$(BUILD)/catalogue.md: $(BUILD)/write-catalogue cases/pytorch $(wildcard cases/pytorch/*.yaml)
 	$< cases/pytorch '*' > $@.new
 	@mv $@.new $@
 

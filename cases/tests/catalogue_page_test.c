@@ -6,7 +6,7 @@
 static void it_counts_what_two_gpus_miss(void **state) {
     (void)state;
     char program[4096] = "";
-    rk_text_append(program, sizeof program, "%s/ci/catalogue", getenv("RANKLE_BUILD"));
+    rk_text_append(program, sizeof program, "%s/write-catalogue", getenv("RANKLE_BUILD"));
     rk_test_process process;
     rk_test_run(&process, 0,
                 (rk_test_command){WORDS("cases/pytorch", "syncbn-gathers-on-default-group",

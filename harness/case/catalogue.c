@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "harness/text/spelling.h"
+#include "harness/base/spelling.h"
 
 // The bounds of RK_CASE's section, from the linker. They are null in a program without cases.
 // NOLINTBEGIN(bugprone-reserved-identifier)

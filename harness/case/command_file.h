@@ -2,8 +2,8 @@
 // the line if there is one.
 #pragma once
 
+#include "harness/base/yaml.h"
 #include "harness/case/command.h"
-#include "harness/text/yaml.h"
 
 // Whether a folder of cases is found without --cases.
 typedef enum { RK_SHIPPED, RK_USERS_OWN } rk_provenance;

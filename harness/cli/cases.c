@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "harness/host/plugins.h"
+#include "harness/base/plugins.h"
 #include "harness/plan/topology_text.h"
 
 // `path` is from the program's folder. False if nothing is there.

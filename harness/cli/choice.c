@@ -8,17 +8,17 @@
 #include "harness/cli/database.h"
 #include "reports/store/load.h"
 
-static rk_sieve sieve_of(const rk_options *options) {
-    return (rk_sieve){.patterns = options->operands,
-                      .variant = options->variant,
-                      .backend = options->backend,
-                      .device = options->device};
+static rk_cell_filter filter_of(const rk_options *options) {
+    return (rk_cell_filter){.patterns = options->operands,
+                            .variant = options->variant,
+                            .backend = options->backend,
+                            .device = options->device};
 }
 
 // The options' patterns, backend and device stand in where the selection names none, and their
 // seeds anyway.
 static rk_status add_with_options(rk_cell_choice *choice, rk_selection selection,
-                                  const rk_sieve *sieve, const rk_options *options,
+                                  const rk_cell_filter *filter, const rk_options *options,
                                   rk_error *error) {
     rk_seeds seeds = {options->seed, options->seeds ? options->seeds : 1};
     if (selection.patterns.count == 0)
@@ -31,18 +31,18 @@ static rk_status add_with_options(rk_cell_choice *choice, rk_selection selection
         selection.seeds.items = &seeds;
         selection.seeds.count = 1;
     }
-    return rk_matrix_add(&choice->matrix, &choice->catalogue, &selection, sieve, error);
+    return rk_matrix_add(&choice->matrix, &choice->catalogue, &selection, filter, error);
 }
 
 static rk_status choose_from_file(rk_cell_choice *choice, const rk_options *options,
                                   rk_error *error) {
     if (rk_matrix_file_open(&choice->file, options->matrix, &choice->catalogue, error) != RK_OK)
         return error->status;
-    rk_sieve sieve = sieve_of(options);
-    sieve.exclusions = choice->file.exclusions.items;
-    sieve.exclusion_count = choice->file.exclusions.count;
+    rk_cell_filter filter = filter_of(options);
+    filter.exclusions = choice->file.exclusions.items;
+    filter.exclusion_count = choice->file.exclusions.count;
     RK_EACH(selection, choice->file.selections)
-        if (add_with_options(choice, *selection, &sieve, options, error) != RK_OK)
+        if (add_with_options(choice, *selection, &filter, options, error) != RK_OK)
             return rk_error_prefix(error, "%s", options->matrix);
     return choice->matrix.plans.count
                ? RK_OK
@@ -52,9 +52,9 @@ static rk_status choose_from_file(rk_cell_choice *choice, const rk_options *opti
 
 static rk_status choose_by_options(rk_cell_choice *choice, const rk_options *options,
                                    rk_error *error) {
-    rk_sieve sieve = sieve_of(options);
-    if (add_with_options(choice, (rk_selection){.topologies = options->topologies}, &sieve, options,
-                         error) != RK_OK)
+    rk_cell_filter filter = filter_of(options);
+    if (add_with_options(choice, (rk_selection){.topologies = options->topologies}, &filter,
+                         options, error) != RK_OK)
         return error->status;
     return choice->matrix.plans.count
                ? RK_OK
@@ -77,7 +77,7 @@ static rk_status choose_failures(rk_cell_choice *choice, const rk_options *optio
     const rk_run *run = &choice->last_run;
     if (load_last_run(&choice->last_run, options, error) != RK_OK)
         return error->status;
-    rk_sieve sieve = sieve_of(options);
+    rk_cell_filter filter = filter_of(options);
     for (const rk_stored_cell *cell = run->cells; cell < run->cells + run->cell_count; cell++) {
         if (!rk_is_in_trouble(cell))
             continue;
@@ -98,7 +98,7 @@ static rk_status choose_failures(rk_cell_choice *choice, const rk_options *optio
             .topologies = RK_WORDS_OF(cell->topology),
             .seeds = {&(rk_seeds){cell->seed, 1}, 1, 0},
         };
-        if (rk_matrix_add(&choice->matrix, &choice->catalogue, &one, &sieve, error) != RK_OK)
+        if (rk_matrix_add(&choice->matrix, &choice->catalogue, &one, &filter, error) != RK_OK)
             return rk_error_prefix(error, "run %" PRId64, run->id);
     }
     if (choice->matrix.plans.count > 0)

@@ -1,10 +1,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "harness/base/version.h"
 #include "harness/cli/choice.h"
 #include "harness/cli/command.h"
-#include "harness/host/version.h"
-#include "harness/launch/probe.h"
+#include "harness/launch/self_test.h"
 #include "harness/pytorch/exec/reaper.h"
 #include "reports/result.h"
 #include "reports/terminal.h"
@@ -46,12 +46,12 @@ static void print_state(const rk_options *options, const component *part, const 
 }
 
 static rk_label version_of(const component *part, const rk_platform *platform) {
-    const rk_census *census = &platform->census;
-    const rk_gpu_report *found = &census->first;
+    const rk_gpu_inventory *inventory = &platform->inventory;
+    const rk_gpu_report *found = &inventory->first;
     if (found->nccl.text[0])
         return rk_label_of("NCCL %s%s", found->nccl.text, found->stands_in ? " (stand-in)" : "");
-    if (census->gpus)
-        return rk_label_of("CUDA %s, %d x %s, driver %s", found->cuda.text, census->gpus,
+    if (inventory->gpus)
+        return rk_label_of("CUDA %s, %d x %s, driver %s", found->cuda.text, inventory->gpus,
                            found->models.text, found->driver.text);
     if (platform->has_cluster)
         return platform->cluster.mpirun.version;
@@ -64,10 +64,10 @@ static rk_status try_on(const rk_options *options, const component *part, rk_pla
                         bool *works, rk_error *error) {
     rk_label version = {""};
     rk_platform platform;
-    rk_status status = rk_find_platform(choice, RK_PROBE_RANKS, &platform, error);
+    rk_status status = rk_find_platform(choice, RK_SELF_TEST_RANKS, &platform, error);
     if (status == RK_OK) {
         version = version_of(part, &platform);
-        status = rk_probe_platform(platform, error);
+        status = rk_self_test_platform(platform, error);
     }
     if (status != RK_OK && status != RK_SYSTEM)
         return status;

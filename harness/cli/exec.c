@@ -5,12 +5,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "harness/base/number.h"
 #include "harness/cli/database.h"
 #include "harness/cli/explain.h"
 #include "harness/cli/recording.h"
 #include "harness/plan/topology_text.h"
 #include "harness/pytorch/exec/fork_server.h"
-#include "harness/text/number.h"
 #include "reports/escape.h"
 
 typedef struct {

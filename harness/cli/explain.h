@@ -1,7 +1,7 @@
 // A finding, shown with the part of the record that makes it plain.
 #pragma once
 
-#include "harness/verdict/verdict.h"
+#include "harness/run/verdict.h"
 #include "reports/terminal.h"
 
 void rk_explain(const rk_terminal *terminal, const rk_job_record *job,

@@ -1,9 +1,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "harness/base/spelling.h"
 #include "harness/cli/cases.h"
 #include "harness/cli/command.h"
-#include "harness/text/spelling.h"
 #include "reports/result.h"
 #include "reports/terminal.h"
 

@@ -5,11 +5,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "harness/base/spelling.h"
+#include "harness/base/version.h"
 #include "harness/cli/command.h"
-#include "harness/host/version.h"
 #include "harness/launch/cell.h"
-#include "harness/launch/probe.h"
-#include "harness/text/spelling.h"
+#include "harness/launch/self_test.h"
 #include "harness/workload/training.h"
 #include "reports/escape.h"
 
@@ -19,7 +19,7 @@ static const rk_command *const commands[] = {
     &rk_diagnose_command, &rk_doctor_command};
 
 static const rk_rank_program *const rank_programs[] = {&rk_cell_program, &rk_training_program,
-                                                       &rk_probe_program, NULL};
+                                                       &rk_self_test_program, NULL};
 
 static void print_overview(FILE *stream) {
     fputs("Rankle replays bugs of distributed training on any topology.\n\n"

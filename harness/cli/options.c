@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "harness/base/number.h"
+#include "harness/base/spelling.h"
 #include "harness/case/command.h"
-#include "harness/text/number.h"
-#include "harness/text/spelling.h"
 #include "harness/workload/training.h"
 #include "runtime/base/text.h"
 

@@ -131,7 +131,7 @@ static rk_status find_platform(rk_recording *recording, rk_plan *plan, rk_platfo
         return status;
     if (is_lacking)
         *platform = (rk_platform){.backend = plan->backend, .device = plan->device};
-    recording->used_stand_ins = recording->used_stand_ins || platform->census.first.stands_in;
+    recording->used_stand_ins = recording->used_stand_ins || platform->inventory.first.stands_in;
     RK_EACH(pairing, plan->pairings) {
         rk_label refusal =
             rk_platform_refusal(platform, rk_world_size(&pairing->topology), pairing->topology.dev);

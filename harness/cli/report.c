@@ -1,8 +1,8 @@
 #include <string.h>
 
+#include "harness/base/number.h"
 #include "harness/cli/command.h"
 #include "harness/cli/database.h"
-#include "harness/text/number.h"
 #include "reports/formats/formats.h"
 #include "reports/result.h"
 #include "reports/store/load.h"

@@ -88,7 +88,7 @@ static rk_status make_matrix(const rk_options *options, const rk_catalogue *cata
         .topologies = RK_WORDS_OF(topology),
         .seeds = {&(rk_seeds){options->seed, 1}, 1, 0},
     };
-    rk_status status = rk_matrix_add(matrix, catalogue, &one, &(rk_sieve){0}, error);
+    rk_status status = rk_matrix_add(matrix, catalogue, &one, &(rk_cell_filter){0}, error);
     rk_matrix_seal(matrix, RK_WHOLE, 1);
     return status;
 }

@@ -1,7 +1,7 @@
 // A judged cell, in the form that is stored and printed.
 #pragma once
 
-#include "harness/verdict/verdict.h"
+#include "harness/run/verdict.h"
 #include "reports/result.h"
 
 // It borrows the names, and owns its finding, reason and timeline. False if memory ran out. Release

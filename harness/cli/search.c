@@ -70,7 +70,7 @@ rk_status rk_try_topology(const rk_search *search, const rk_topology *topology,
                               .announce = announce,
                               .user = &(step_state){search, step}};
     rk_status status =
-        rk_matrix_add(&matrix, &(rk_catalogue){0}, &selection, &(rk_sieve){0}, error);
+        rk_matrix_add(&matrix, &(rk_catalogue){0}, &selection, &(rk_cell_filter){0}, error);
     if (status == RK_OK) {
         rk_matrix_seal(&matrix, RK_WHOLE, 1);
         status = rk_record_run(&recording, error);

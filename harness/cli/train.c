@@ -63,7 +63,7 @@ static rk_status train(const rk_options *options, rk_exit_code *code, rk_error *
         rk_find_platform(rk_platform_choice_of(options), rk_world_size(&topology),
                          &training.platform, error) != RK_OK)
         return error->status;
-    if (training.platform.census.first.stands_in)
+    if (training.platform.inventory.first.stands_in)
         rk_warn_of_stand_ins();
     rk_label refusal =
         rk_platform_refusal(&training.platform, rk_world_size(&topology), topology.dev);

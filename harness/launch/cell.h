@@ -4,7 +4,7 @@
 
 #include "harness/launch/platform.h"
 #include "harness/launch/pool.h"
-#include "harness/verdict/verdict.h"
+#include "harness/run/verdict.h"
 
 // A cell's journal holds the first, or the second for each rank if that is more.
 enum { RK_CELL_JOURNAL_BYTES = 256 << 20, RK_RANK_JOURNAL_BYTES = 256 << 10 };

@@ -7,7 +7,7 @@
 #include <sys/utsname.h>
 #include <yaml.h>
 
-#include "harness/host/version.h"
+#include "harness/base/version.h"
 #include "harness/launch/pool.h"
 #include "runtime/device/cpu/cpu.h"
 
@@ -46,12 +46,13 @@ static void add_fact(rk_environment *environment, const char *name, const char *
 static void add_platform(rk_environment *environment, const rk_platform *platform) {
     add_fact(environment, "mpi", platform->cluster.mpirun.version.text);
 
-    const rk_census *census = &platform->census;
-    add_fact(environment, "gpu", census->first.models.text);
-    add_fact(environment, "gpu_count", census->gpus ? rk_label_of("%d", census->gpus).text : "");
-    add_fact(environment, "driver", census->first.driver.text);
-    add_fact(environment, "cuda", census->first.cuda.text);
-    add_fact(environment, "nccl", census->first.nccl.text);
+    const rk_gpu_inventory *inventory = &platform->inventory;
+    add_fact(environment, "gpu", inventory->first.models.text);
+    add_fact(environment, "gpu_count",
+             inventory->gpus ? rk_label_of("%d", inventory->gpus).text : "");
+    add_fact(environment, "driver", inventory->first.driver.text);
+    add_fact(environment, "cuda", inventory->first.cuda.text);
+    add_fact(environment, "nccl", inventory->first.nccl.text);
 }
 
 void rk_describe_environment(rk_environment *environment, const rk_platform *platforms, int count,

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "harness/cluster/channel.h"
-#include "harness/gpu/list.h"
+#include "harness/launch/gpu/list.h"
+#include "harness/launch/mpi/channel.h"
 #include "harness/launch/pool.h"
 #include "reports/result.h"
 #include "runtime/base/clock.h"
@@ -45,9 +45,9 @@ static rk_status find_gpus(rk_platform *platform, rk_error *error) {
     if (rk_find_plugin(folder, RK_CUDA_PLUGIN, error) != RK_OK ||
         (launch->gpus.use == RK_WITH_NCCL &&
          rk_find_plugin(folder, RK_NCCL_PLUGIN, error) != RK_OK) ||
-        rk_take_census(&platform->census, &platform->cluster, error) != RK_OK)
+        rk_take_gpu_inventory(&platform->inventory, &platform->cluster, error) != RK_OK)
         return error->status;
-    platform->device = platform->census.first.stands_in ? RK_STAND_IN_DEVICE : "cuda";
+    platform->device = platform->inventory.first.stands_in ? RK_STAND_IN_DEVICE : "cuda";
     return RK_OK;
 }
 
@@ -96,7 +96,7 @@ rk_label rk_platform_refusal(const rk_platform *platform, int ranks, int devices
         return rk_label_of("%s runs at most %d ranks, and this topology has %d; use --backend sim",
                            platform->backend, RK_MAX_PROCESSES, ranks);
     return can_share_gpus(platform) ? (rk_label){""}
-                                    : rk_lack_of_gpus(&platform->census, ranks, devices);
+                                    : rk_lack_of_gpus(&platform->inventory, ranks, devices);
 }
 
 void rk_platform_prepare(rk_platform *platform, int most_ranks, double timeout) {
@@ -116,14 +116,14 @@ int rk_platform_workers(const rk_platform *platform, int wanted, int ranks, int 
     if (!rk_platform_has_gpus(platform))
         return workers;
     int gpus_each = wanted && can_share_gpus(platform) ? 1 : devices;
-    int most = elsewhere ? 1 : how_many_fit(platform->census.gpus, gpus_each);
+    int most = elsewhere ? 1 : how_many_fit(platform->inventory.gpus, gpus_each);
     return workers < most ? workers : most;
 }
 
 void rk_platform_divide(rk_platform *platform, int workers, int index) {
     if (workers > 1 && rk_platform_has_gpus(platform))
         platform->cluster.mpirun.gpus.gpus =
-            rk_gpu_share(&platform->census.first.gpus, workers, index);
+            rk_gpu_share(&platform->inventory.first.gpus, workers, index);
 }
 
 // Like a launch, it counts toward no cell's time or limit.

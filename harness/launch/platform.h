@@ -1,8 +1,8 @@
 // What a job runs on: a backend and a device.
 #pragma once
 
-#include "harness/cluster/member.h"
-#include "harness/launch/census.h"
+#include "harness/launch/gpu_inventory.h"
+#include "harness/launch/mpi/member.h"
 
 // As the user named it. NULL names the default.
 typedef struct {
@@ -16,7 +16,7 @@ typedef struct {
     rk_driver driver;             // of the CPU
     bool has_cluster;   // whether ranks are processes; otherwise they are simulated in the worker
     rk_cluster cluster; // its plugin folder and GPUs count for simulated ranks too
-    rk_census census;
+    rk_gpu_inventory inventory;
     rk_gpu_session session; // a worker's, for simulated ranks
 } rk_platform;
 

@@ -2,7 +2,7 @@
 // worker, and nothing else.
 #pragma once
 
-#include "harness/journal/journal.h"
+#include "harness/launch/journal.h"
 
 typedef struct {
     int64_t task;

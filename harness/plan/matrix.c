@@ -60,18 +60,18 @@ static bool is_other(const char *only, const char *word) {
     return only && strcmp(only, word) != 0;
 }
 
-static bool is_sieved_out(const rk_sieve *sieve, const candidate *cell) {
+static bool is_filtered_out(const rk_cell_filter *filter, const candidate *cell) {
     const char *variant = rk_variant_name(cell->variant);
-    for (int i = 0; i < sieve->exclusion_count; i++) {
-        const rk_selection *rule = &sieve->exclusions[i];
+    for (int i = 0; i < filter->exclusion_count; i++) {
+        const rk_selection *rule = &filter->exclusions[i];
         if (allows(rule->backends, cell->backend) && allows(rule->devices, cell->device) &&
             allows(rule->variants, variant) && allows_case(rule->patterns, cell->subject) &&
             allows_topology(rule, cell))
             return true;
     }
     bool is_elsewhere =
-        is_other(sieve->backend, cell->backend) || is_other(sieve->device, cell->device);
-    return !allows_case(sieve->patterns, cell->subject) || is_other(sieve->variant, variant) ||
+        is_other(filter->backend, cell->backend) || is_other(filter->device, cell->device);
+    return !allows_case(filter->patterns, cell->subject) || is_other(filter->variant, variant) ||
            (is_elsewhere && !cell->subject->command);
 }
 
@@ -89,7 +89,7 @@ static rk_plan *plan_for(rk_matrix *matrix, const candidate *cell) {
 typedef struct {
     rk_matrix *matrix;
     const rk_selection *selection;
-    const rk_sieve *sieve;
+    const rk_cell_filter *filter;
     candidate cell;
     rk_error *error;
 } builder;
@@ -113,7 +113,7 @@ static rk_status add_topology(builder *self, const char *text) {
     for (rk_variant variant = first; status == RK_OK && variant <= RK_FIXED; variant++) {
         self->cell.variant = variant;
         if (allows(self->selection->variants, rk_variant_name(variant)) &&
-            !is_sieved_out(self->sieve, &self->cell))
+            !is_filtered_out(self->filter, &self->cell))
             status = add_seeds(self);
     }
     return status;
@@ -169,8 +169,9 @@ static rk_status add_commands(builder *self, rk_case_list cases) {
 }
 
 rk_status rk_matrix_add(rk_matrix *matrix, const rk_catalogue *catalogue,
-                        const rk_selection *selection, const rk_sieve *sieve, rk_error *error) {
-    builder self = {.matrix = matrix, .selection = selection, .sieve = sieve, .error = error};
+                        const rk_selection *selection, const rk_cell_filter *filter,
+                        rk_error *error) {
+    builder self = {.matrix = matrix, .selection = selection, .filter = filter, .error = error};
     rk_words backends =
         selection->backends.count ? selection->backends : (rk_words){(const char *[]){"sim"}, 1, 1};
     rk_words devices =

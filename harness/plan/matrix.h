@@ -38,11 +38,12 @@ typedef struct {
     const char *variant, *backend, *device; // each the only one, or NULL
     const rk_selection *exclusions;
     int exclusion_count;
-} rk_sieve;
+} rk_cell_filter;
 
 // `nccl` with `cpu` is left out, unless the selection has no other device. Commands have a plan
 // of their own and seed 0, whatever backends, devices and seeds are asked for.
 rk_status rk_matrix_add(rk_matrix *matrix, const rk_catalogue *catalogue,
-                        const rk_selection *selection, const rk_sieve *sieve, rk_error *error);
+                        const rk_selection *selection, const rk_cell_filter *filter,
+                        rk_error *error);
 
 void rk_matrix_seal(rk_matrix *matrix, rk_shard shard, int repeats);

@@ -1,8 +1,8 @@
 // A matrix's YAML file; docs/matrices.md describes it. Every error names the file and line.
 #pragma once
 
+#include "harness/base/yaml.h"
 #include "harness/plan/matrix.h"
-#include "harness/text/yaml.h"
 
 typedef struct {
     rk_yaml yaml;

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "harness/text/number.h"
+#include "harness/base/number.h"
 
 typedef enum { DP, PP, TP, DEV, BN, ACCUM, SCHEDULE, BATCH, MEM, EAGER, SP, ZERO, DTYPE, KEYS } key;
 

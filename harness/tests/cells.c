@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
+#include "harness/base/number.h"
 #include "harness/plan/topology_text.h"
-#include "harness/text/number.h"
 
 typedef struct {
     rk_pairing pairing;

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "harness/dumps/dumps.h"
-#include "harness/dumps/tests/staging.h"
+#include "harness/diagnose/flight_recorder/dumps.h"
+#include "harness/diagnose/tests/staging.h"
 #include "harness/plan/topology_text.h"
 #include "harness/tests/cells.h"
 #include "runtime/base/file.h"

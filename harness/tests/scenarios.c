@@ -86,7 +86,7 @@ void rk_test_platform_conforms(rk_platform *platform) {
     for (int round = 0; round < 2; round++)
         for (int i = 0; rk_test_conformance[i].name; i++)
             left_out += !check_scenario(platform, i) && round == 0;
-    assert_true(left_out == 0 || !platform->census.first.stands_in);
+    assert_true(left_out == 0 || !platform->inventory.first.stands_in);
     if (left_out)
         print_message("Left out, for lack of GPUs: %d conformance scenarios under nccl\n",
                       left_out);

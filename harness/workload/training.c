@@ -8,7 +8,7 @@
 #include "harness/check/check.h"
 #include "harness/launch/pool.h"
 #include "harness/timeline/trace.h"
-#include "harness/workload/stretch.h"
+#include "harness/workload/segment.h"
 #include "runtime/base/file.h"
 
 enum { TRACE_BYTES = 1 << 30 }; // room for some three million operations

@@ -3,7 +3,7 @@
 
 #include <limits.h>
 
-#include "harness/text/yaml.h"
+#include "harness/base/yaml.h"
 #include "runtime/train/trainer.h"
 
 enum { RK_MAX_LAYERS = 4096, RK_MAX_LAYER_SIZE = 1 << 24 };

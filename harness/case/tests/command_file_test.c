@@ -168,7 +168,7 @@ static void commands_have_one_plan_and_one_seed(void **state) {
     rk_matrix matrix = {0};
     rk_error error;
     assert_int_equal(
-        rk_matrix_add(&matrix, &catalogue, &selection, &(rk_sieve){.backend = "mpi"}, &error),
+        rk_matrix_add(&matrix, &catalogue, &selection, &(rk_cell_filter){.backend = "mpi"}, &error),
         RK_OK);
     rk_matrix_seal(&matrix, RK_WHOLE, 1);
     assert_int_equal(matrix.plans.count, 1);

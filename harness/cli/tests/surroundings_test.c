@@ -13,7 +13,7 @@
 #include "runtime/base/path.h"
 
 #define SOME_CELLS "run", "chatters", "--variant=fixed", "--topology=dp=1"
-#define DUMPS "harness/dumps/tests/data/healthy_subgroups"
+#define DUMPS "harness/diagnose/tests/data/healthy_subgroups"
 #define WORKLOAD "workloads/mlp/workload.yaml"
 
 static rk_test_command in_folder(void **state, void (*prepare)(void), const char *const *words) {

@@ -8,7 +8,7 @@ enum { PLANS = 3, TOPOLOGIES = 4, SEEDS = 12, MOST_REPEATS = 3 };
 
 typedef struct {
     int of[PLANS][TOPOLOGIES][2][SEEDS][MOST_REPEATS];
-} census;
+} inventory;
 
 static rk_prediction always_shows(const rk_topology *topology) {
     return rk_shows_if(topology != NULL);
@@ -17,7 +17,8 @@ static rk_prediction always_shows(const rk_topology *topology) {
 static const rk_case subject = {.name = "some-case", .batch = 8, .predict = always_shows};
 
 // Stretches that overlap at random. `wanted` gets 1 for each sample that they make.
-static void add_random_cells(rk_plan *plan, int index, int repeats, rk_rng *rng, census *wanted) {
+static void add_random_cells(rk_plan *plan, int index, int repeats, rk_rng *rng,
+                             inventory *wanted) {
     for (int stretches = rk_rng_below(rng, 12); stretches > 0; stretches--) {
         rk_topology topology = RK_ONE_RANK;
         topology.dp = 1 + rk_rng_below(rng, TOPOLOGIES);
@@ -31,7 +32,8 @@ static void add_random_cells(rk_plan *plan, int index, int repeats, rk_rng *rng,
 }
 
 // Returns the shard's size.
-static int64_t count_shard(rk_rng rng, rk_shard shard, int repeats, census *wanted, census *dealt) {
+static int64_t count_shard(rk_rng rng, rk_shard shard, int repeats, inventory *wanted,
+                           inventory *dealt) {
     int64_t size = 0;
     for (int64_t index = 0, place = 0; index < PLANS; index++) {
         rk_plan plan = {0};
@@ -53,8 +55,8 @@ static void shards_are_exactly_the_matrix_and_differ_by_one_cell_at_most(void **
     (void)state;
     rk_rng rng = rk_rng_for(0, "shards");
     for (int round = 0; round < 200; round++) {
-        census wanted = {0};
-        census dealt = {0};
+        inventory wanted = {0};
+        inventory dealt = {0};
         int count = 1 + rk_rng_below(&rng, round % 4 ? 8 : 100);
         int repeats = 1 + rk_rng_below(&rng, MOST_REPEATS);
         int64_t least = INT64_MAX;

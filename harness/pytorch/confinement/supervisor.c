@@ -12,7 +12,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "harness/host/sockets.h"
+#include "harness/base/sockets.h"
 #include "harness/pytorch/confinement/own_sockets.h"
 #include "runtime/base/text.h"
 

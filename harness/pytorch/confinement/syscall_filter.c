@@ -14,7 +14,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "harness/host/sockets.h"
+#include "harness/base/sockets.h"
 #include "harness/pytorch/confinement/landlock.h"
 #include "runtime/base/array.h"
 

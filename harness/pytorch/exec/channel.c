@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "harness/host/sockets.h"
+#include "harness/base/sockets.h"
 
 // A turn reads more than a socket holds, so all that an ended process has sent is read in one.
 enum { READ_BYTES = 64 << 10, READS_PER_TURN = 16, LONGEST_LINE = 32 << 20 };

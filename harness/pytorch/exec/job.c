@@ -2,7 +2,7 @@
 
 #include <poll.h>
 
-#include "harness/host/descendants.h"
+#include "harness/base/descendants.h"
 #include "harness/pytorch/exec/ranks.h"
 #include "harness/pytorch/exec/watch.h"
 #include "runtime/base/clock.h"

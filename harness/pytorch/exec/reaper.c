@@ -13,8 +13,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "harness/host/descendants.h"
-#include "harness/host/sockets.h"
+#include "harness/base/descendants.h"
+#include "harness/base/sockets.h"
 
 // A request to start a process is followed by its words and its variables, each ending in a NUL.
 typedef struct {

@@ -52,7 +52,7 @@ static bool can_take(const rk_platform *platform, const char *folder, const char
     assert_int_equal(rk_parse_topology(text, &topology, &error), RK_OK);
     if (!rk_platform_refusal(platform, rk_world_size(&topology), topology.dev).text[0])
         return true;
-    assert_false(platform->census.first.stands_in);
+    assert_false(platform->inventory.first.stands_in);
     print_message("Left out, for lack of GPUs: %s on %s under nccl\n", folder, text);
     return false;
 }

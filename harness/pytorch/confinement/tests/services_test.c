@@ -13,7 +13,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "harness/host/sockets.h"
+#include "harness/base/sockets.h"
 #include "harness/pytorch/confinement/landlock.h"
 #include "harness/pytorch/confinement/tests/restrictions.h"
 #include "harness/pytorch/exec/output.h"

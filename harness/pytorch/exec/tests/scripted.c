@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "harness/host/sockets.h"
+#include "harness/base/sockets.h"
 
 static void RK_PRINTF(2, 3) say(int connection, const char *format, ...) {
     char line[8192];

@@ -1,0 +1,154 @@
+// The names are those of ProcessGroupGloo, ProcessGroupNCCL and PyTorch's own analyser.
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "harness/diagnose/flight_recorder/fields.h"
+
+typedef enum { BY_INPUT, BY_OUTPUT, ANY_SIZE } size_rule;
+
+// The first whose prefix fits. A family's variants share a name, since they can meet each other.
+static const struct family {
+    const char *prefix, *name;
+    rk_comm_op op;
+    size_rule rule;
+    bool needs_all;
+} families[] = {
+    {"all_reduce_barrier", "barrier", RK_BARRIER, ANY_SIZE, true},
+    {"barrier", "barrier", RK_BARRIER, ANY_SIZE, true},
+    {"all_reduce", "all_reduce", RK_ALL_REDUCE, BY_INPUT, true},
+    {"allreduce", "all_reduce", RK_ALL_REDUCE, BY_INPUT, true},
+    {"sparse_all_reduce", "sparse_all_reduce", RK_ALL_REDUCE, BY_INPUT, true},
+    {"all_gather_v", "all_gather", RK_ALL_GATHER, ANY_SIZE, true},
+    {"all_gather", "all_gather", RK_ALL_GATHER, BY_INPUT, true},
+    {"allgather", "all_gather", RK_ALL_GATHER, BY_INPUT, true},
+    {"reduce_scatter", "reduce_scatter", RK_REDUCE_SCATTER, BY_INPUT, true},
+    {"all_to_all", "all_to_all", RK_ALL_GATHER, ANY_SIZE, true},
+    {"broadcast", "broadcast", RK_BROADCAST, BY_OUTPUT, false},
+    {"reduce", "reduce", RK_REDUCE, BY_INPUT, false},
+    {"gather", "gather", RK_REDUCE, BY_INPUT, false},
+    {"scatter", "scatter", RK_BROADCAST, BY_OUTPUT, false},
+    {"send", "send", RK_SEND, BY_INPUT, false},
+    {"recv", "recv", RK_RECEIVE, BY_OUTPUT, false},
+    {"", NULL, RK_ALL_REDUCE, ANY_SIZE, false},
+};
+
+static void read_dtype(const rk_value *name, char *buffer, size_t size) {
+    static const char *const names[][2] = {
+        {"Float", "f32"},
+        {"BFloat16", "bf16"},
+        {"Half", "f16"},
+        {"Double", "f64"},
+        {"Long", "i64"},
+        {"Int", "i32"},
+        {"Short", "i16"},
+        {"Char", "i8"},
+        {"Byte", "u8"},
+        {"Bool", "bool"},
+        {"ComplexFloat", "c64"},
+        {"ComplexDouble", "c128"},
+        {"Float8_e4m3fn", "f8e4m3"},
+        {"Float8_e5m2", "f8e5m2"},
+    };
+    for (int i = 0; i < RK_LENGTH(names); i++)
+        if (rk_value_says(name, names[i][0])) {
+            rk_text_copy(buffer, size, names[i][1]);
+            return;
+        }
+    rk_value_copy_text(name, buffer, size);
+}
+
+// Several tensors, or one of more axes than ours have, count as one flat tensor.
+static bool read_shape(rk_dump *dump, const rk_value *tensors, rk_shape *shape) {
+    if (tensors && tensors->kind != RK_VALUE_LIST)
+        return false;
+    int64_t total = 0;
+    bool flat = rk_value_length(tensors) != 1;
+    for (int i = 0; i < rk_value_length(tensors); i++) {
+        const rk_value *extents = rk_dump_visit(dump, rk_value_at(tensors, i));
+        if (!extents || extents->kind != RK_VALUE_LIST)
+            return false;
+        flat = flat || extents->count > RK_MAX_AXES;
+        int64_t count = 1;
+        int64_t bound = 1; // leaves out the zeros, which would hide an overflow
+        for (int axis = 0; axis < extents->count; axis++) {
+            int64_t extent = rk_dump_integer(extents->items[axis], -1);
+            if (extent < 0 || extent > RK_MAX_ELEMENTS / bound)
+                return false;
+            bound *= extent ? extent : 1;
+            count *= extent;
+            if (!flat)
+                shape->extent[shape->axes++] = extent;
+        }
+        total += count;
+        if (total > RK_MAX_ELEMENTS)
+            return false;
+    }
+    if (flat)
+        shape->extent[shape->axes++] = total;
+    return true;
+}
+
+// " 0->1" or " 1<-0": its own rank comes first in both.
+static void read_ends(const char *text, rk_dumped_operation *operation) {
+    char *rest = NULL;
+    long own = strtol(text, &rest, 10);
+    bool has_arrow = rest > text && (strncmp(rest, "->", 2) == 0 || strncmp(rest, "<-", 2) == 0);
+    long peer = has_arrow && isdigit((unsigned char)rest[2]) ? strtol(rest + 2, NULL, 10) : -1;
+    if (own >= 0 && own < RK_MAX_SNAPSHOT_RANKS && peer >= 0 && peer < RK_MAX_SNAPSHOT_RANKS) {
+        operation->own = (int)own;
+        operation->peer = (int)peer;
+    }
+}
+
+rk_status rk_read_operation(rk_dump *dump, const rk_value *entry, rk_dumped_operation *operation) {
+    memset(operation, 0, sizeof *operation); // the call is a key, so its padding counts
+    char title[96];
+    rk_value_copy_text(rk_value_field(entry, "profiling_name"), title, sizeof title);
+    char *name = strchr(title, ':');
+    if (!name || !name[1])
+        return rk_error_set(dump->error, RK_INVALID,
+                            "its profiling_name is not like \"nccl:all_reduce\"");
+    *name++ = '\0';
+    name += *name == '_';
+    rk_text_copy(operation->backend, sizeof operation->backend, title);
+    const struct family *family = families;
+    while (strncasecmp(name, family->prefix, strlen(family->prefix)) != 0)
+        family++;
+    operation->own = operation->peer = -1;
+    if (!rk_is_collective(family->op))
+        read_ends(name + strcspn(name, " "), operation);
+
+    const rk_value *sizes[] = {rk_dump_visit(dump, rk_value_field(entry, "input_sizes")),
+                               rk_dump_visit(dump, rk_value_field(entry, "output_sizes"))};
+    rk_shape shapes[2];
+    memset(shapes, 0, sizeof shapes);
+    if (!read_shape(dump, sizes[0], &shapes[0]) || !read_shape(dump, sizes[1], &shapes[1]))
+        return rk_error_set(dump->error, RK_INVALID, "its sizes are not lists of tensors' extents");
+    operation->closes_batch = strstr(name, "coalesced") && rk_value_length(sizes[0]) == 0;
+
+    // NCCL records a scatter backwards: what a rank gets is its one input.
+    bool is_backwards = strcmp(name, "scatter") == 0 && strcmp(title, "gloo") != 0 &&
+                        rk_value_length(sizes[0]) == 1;
+    int side = family->rule == BY_OUTPUT && !is_backwards;
+    rk_signature *signature = &operation->call.signature;
+    signature->op = family->op;
+    signature->peer = -1;
+    memcpy(&signature->shape, &shapes[side], sizeof signature->shape);
+    signature->foreign.any_size = family->rule == ANY_SIZE || rk_value_length(sizes[side]) == 0;
+    rk_text_copy(signature->foreign.op, sizeof signature->foreign.op,
+                 family->name ? family->name : name);
+    if (family->op != RK_BARRIER)
+        read_dtype(rk_value_at(rk_value_field(entry, side ? "output_dtypes" : "input_dtypes"), 0),
+                   signature->foreign.dtype, sizeof signature->foreign.dtype);
+    operation->call.needs_all = family->needs_all;
+    if (family->op == RK_ALL_GATHER && family->rule == BY_INPUT) {
+        int64_t part = rk_shape_count(shapes[0]);
+        int64_t whole = operation->call.gathered = rk_shape_count(shapes[1]);
+        bool stacked = shapes[1].axes == shapes[0].axes + 1 && part > 0 &&
+                       whole / part == shapes[1].extent[0] && whole / part <= RK_MAX_SNAPSHOT_RANKS;
+        operation->gathered_from = stacked ? (int)(whole / part) : 0;
+    }
+    return RK_OK;
+}

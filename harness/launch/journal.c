@@ -1,0 +1,225 @@
+#include "harness/launch/journal.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "runtime/base/clock.h"
+
+typedef struct {
+    int pass, kind, rank, step;
+    double time;
+    size_t body_size, tail_size; // the body and the tail follow, each padded
+} frame;
+
+typedef struct {
+    atomic_size_t used; // set after a frame is whole, so that a kill never leaves half of one
+    int pass, running_rank;
+    unsigned kinds;
+    bool overflowed;
+    atomic_bool keeps_own_time;
+    _Atomic double excused;
+    rk_interruption interruption;
+    rk_gravity gravity;
+    char abandoned[RK_MESSAGE_SIZE];
+    _Alignas(frame) char frames[];
+} shared_page;
+
+// These two stay private, out of reach of a worker that writes wild.
+struct rk_journal {
+    shared_page *shared;
+    size_t capacity;
+};
+
+static size_t padded(size_t size) {
+    return (size + _Alignof(frame) - 1) / _Alignof(frame) * _Alignof(frame);
+}
+
+rk_status rk_journal_open(rk_journal **journal, size_t capacity, rk_error *error) {
+    *journal = malloc(sizeof **journal);
+    if (!*journal)
+        return rk_error_no_memory(error);
+    **journal = (rk_journal){
+        .capacity = capacity,
+        .shared = mmap(NULL, sizeof(shared_page) + capacity, PROT_READ | PROT_WRITE,
+                       MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0),
+    };
+    if ((*journal)->shared != MAP_FAILED)
+        return RK_OK;
+    rk_error_set(error, RK_SYSTEM, "cannot map %s for a worker's events: %s",
+                 rk_bytes_label((int64_t)capacity).text, strerror(errno));
+    free(*journal);
+    *journal = NULL;
+    return RK_SYSTEM;
+}
+
+void rk_journal_close(rk_journal *journal) {
+    if (journal)
+        munmap(journal->shared, sizeof(shared_page) + journal->capacity);
+    free(journal);
+}
+
+void rk_journal_clear(rk_journal *journal) {
+    memset(journal->shared, 0, sizeof(shared_page));
+}
+
+// Where `size` more bytes go, or NULL. Nothing follows a gap.
+static void *make_room(rk_journal *journal, size_t size) {
+    shared_page *shared = journal->shared;
+    if (size > journal->capacity - shared->used)
+        shared->overflowed = true;
+    return shared->overflowed ? NULL : shared->frames + shared->used;
+}
+
+static void publish(rk_journal *journal, size_t size) {
+    atomic_store_explicit(&journal->shared->used, journal->shared->used + size,
+                          memory_order_release);
+}
+
+static void append(void *self, const rk_event *event) {
+    rk_journal *journal = self;
+    shared_page *shared = journal->shared;
+    if (event->kind == RK_EVENT_RUNNING)
+        shared->running_rank = event->rank;
+    if (event->kind == RK_EVENT_RUNNING || !(shared->kinds & RK_EVENT_BIT(event->kind)))
+        return;
+    size_t size = sizeof(frame) + padded(event->body_size) + padded(event->tail_size);
+    frame *head = make_room(journal, size);
+    if (!head)
+        return;
+    *head = (frame){shared->pass, event->kind,      event->rank,     event->step,
+                    rk_now(),     event->body_size, event->tail_size};
+    if (event->body_size)
+        memcpy(head + 1, event->body, event->body_size);
+    if (event->tail_size)
+        memcpy((char *)(head + 1) + padded(event->body_size), event->tail, event->tail_size);
+    publish(journal, size);
+}
+
+rk_recorder rk_journal_begin(rk_journal *journal, int pass, unsigned kinds) {
+    journal->shared->pass = pass;
+    journal->shared->running_rank = 0;
+    journal->shared->kinds = kinds;
+    return (rk_recorder){append, journal};
+}
+
+void rk_journal_abandon(rk_journal *journal, const rk_error *error, rk_gravity gravity) {
+    journal->shared->gravity = gravity;
+    rk_text_copy(journal->shared->abandoned, sizeof journal->shared->abandoned, error->message);
+}
+
+static rk_status damaged(rk_error *error) {
+    return rk_error_set(error, RK_SYSTEM, "the worker overwrote its own record");
+}
+
+static rk_status say_why_abandoned(const shared_page *shared, rk_error *error) {
+    return rk_error_set(error, RK_SYSTEM, "%.*s", (int)sizeof shared->abandoned, shared->abandoned);
+}
+
+bool rk_journal_ends_the_worker(const rk_journal *journal) {
+    return journal->shared->gravity == RK_ENDS_THE_WORKER;
+}
+
+rk_status rk_journal_check_run(const rk_journal *journal, rk_error *error) {
+    return journal->shared->gravity == RK_ENDS_THE_RUN ? say_why_abandoned(journal->shared, error)
+                                                       : RK_OK;
+}
+
+// `records` are those of the passes from `first_pass` on. Earlier passes are passed over.
+static rk_status read_frames(const shared_page *shared, rk_job_record *const *records,
+                             int first_pass, int passes, rk_error *error) {
+    const char *at = shared->frames;
+    const char *end = at + shared->used;
+    while (at < end) {
+        const frame *head = (const frame *)at;
+        size_t room = end - at;
+        if (room < sizeof *head || head->body_size > room || head->tail_size > room ||
+            sizeof *head + padded(head->body_size) + padded(head->tail_size) > room ||
+            head->pass < 0 || head->pass >= passes)
+            return damaged(error);
+        const char *tail = (const char *)(head + 1) + padded(head->body_size);
+        rk_event event = {head->kind, head->rank,      head->step,     head + 1,
+                          tail,       head->body_size, head->tail_size};
+        if (head->pass >= first_pass &&
+            rk_record_add(records[head->pass - first_pass], &event, head->time, error) != RK_OK)
+            return error->status;
+        at = tail + padded(head->tail_size);
+    }
+    return RK_OK;
+}
+
+rk_status rk_journal_read(const rk_journal *journal, rk_job_record *const *records, int passes,
+                          rk_interruption interruption, rk_error *error) {
+    const shared_page *shared = journal->shared;
+    if (interruption.how != RK_RAN_TO_THE_END && shared->keeps_own_time)
+        return rk_error_set(error, RK_SYSTEM, "the worker that coordinated the ranks %s",
+                            interruption.how == RK_DIED ? "died" : "got stuck");
+    interruption.rank = shared->running_rank;
+    if (interruption.how == RK_RAN_TO_THE_END)
+        interruption = shared->interruption;
+    if (shared->used > journal->capacity || shared->pass < 0 || shared->pass >= passes ||
+        interruption.rank < 0 || interruption.rank >= records[shared->pass]->world_size)
+        return damaged(error);
+    if (shared->abandoned[0])
+        return say_why_abandoned(shared, error);
+    if (shared->overflowed && interruption.how == RK_RAN_TO_THE_END)
+        return rk_error_set(error, RK_SYSTEM,
+                            "the ranks recorded more than the %s that there is room for",
+                            rk_bytes_label((int64_t)journal->capacity).text);
+    records[shared->pass]->interruption = interruption;
+    return read_frames(shared, records, 0, passes, error);
+}
+
+rk_status rk_journal_read_current(const rk_journal *journal, rk_job_record *record,
+                                  rk_error *error) {
+    return read_frames(journal->shared, &record, journal->shared->pass, journal->shared->pass + 1,
+                       error);
+}
+
+size_t rk_journal_capacity(const rk_journal *journal) {
+    return journal->capacity;
+}
+
+const void *rk_journal_frames_from(const rk_journal *journal, size_t first, size_t *size) {
+    size_t used = journal->shared->used;
+    *size = used > first && used <= journal->capacity ? used - first : 0;
+    return journal->shared->frames + first;
+}
+
+void rk_journal_add_frames(rk_journal *journal, const void *frames, size_t size) {
+    void *room = make_room(journal, size);
+    if (room) {
+        memcpy(room, frames, size);
+        publish(journal, size);
+    }
+}
+
+bool rk_journal_has_overflowed(const rk_journal *journal) {
+    return journal->shared->overflowed;
+}
+
+void rk_journal_mark_overflow(rk_journal *journal) {
+    journal->shared->overflowed = true;
+}
+
+void rk_journal_keep_own_time(rk_journal *journal) {
+    journal->shared->keeps_own_time = true;
+}
+
+bool rk_journal_keeps_own_time(const rk_journal *journal) {
+    return journal->shared->keeps_own_time;
+}
+
+void rk_journal_interrupt(rk_journal *journal, rk_interruption interruption) {
+    journal->shared->interruption = interruption;
+}
+
+void rk_journal_excuse(rk_journal *journal, double seconds) {
+    journal->shared->excused = journal->shared->excused + seconds; // it has one writer
+}
+
+double rk_journal_excused(const rk_journal *journal) {
+    return journal->shared->excused;
+}

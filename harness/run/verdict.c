@@ -1,0 +1,111 @@
+#include "harness/run/verdict.h"
+
+#include <stdio.h>
+#include <string.h>
+
+const char *rk_verdict_name(rk_verdict verdict) {
+    static const char *const names[RK_VERDICTS] = {[RK_VERDICT_PASS] = "pass",
+                                                   [RK_VERDICT_FAIL] = "fail",
+                                                   [RK_VERDICT_SKIP] = "skip",
+                                                   [RK_VERDICT_ERROR] = "error"};
+    return names[verdict];
+}
+
+void rk_set_verdict(rk_outcome *outcome, rk_verdict verdict, const char *format, ...) {
+    outcome->verdict = verdict;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(outcome->reason, sizeof outcome->reason, format, arguments);
+    va_end(arguments);
+}
+
+rk_finding_kind rk_documented_finding(rk_cell cell) {
+    bool shows = cell.variant == RK_FAULTY && cell.pairing->prediction.shows;
+    return shows ? cell.pairing->subject->finding : RK_NO_FINDING;
+}
+
+// The reason, if every rank declined the topology before doing any work. If only some did, or
+// later, that is an error like any other.
+static const char *refusal_of(const rk_job_record *record) {
+    for (const rk_rank_record *rank = record->ranks; rank < record->ranks + record->world_size;
+         rank++)
+        if (!rank->exit || rank->exit->status != RK_UNSUPPORTED || rank->step > 0)
+            return NULL;
+    return record->world_size > 0 ? record->ranks[0].exit->message : NULL;
+}
+
+static bool is_usable_reference(const rk_job_record *reference, rk_outcome *outcome) {
+    rk_finding trouble = {0};
+    rk_check_exits(reference, &trouble);
+    rk_error error;
+    if (rk_check_deadlock(reference, &trouble, &error) != RK_OK) {
+        rk_set_verdict(outcome, RK_VERDICT_ERROR, "%s", error.message);
+        return false;
+    }
+    if (trouble.kind != RK_NO_FINDING)
+        rk_set_verdict(outcome, RK_VERDICT_ERROR, "the reference did not finish: %s",
+                       trouble.message);
+    return trouble.kind == RK_NO_FINDING;
+}
+
+static bool have_all_ended_well(const rk_job_record *job) {
+    for (int rank = 0; rank < job->world_size; rank++)
+        if (!job->ranks[rank].exit || job->ranks[rank].exit->status != RK_OK)
+            return false;
+    return true;
+}
+
+static void hold_against_the_case(rk_cell cell, const rk_evidence *evidence, rk_outcome *outcome) {
+    const rk_finding *finding = &outcome->examination.finding;
+    rk_finding_kind documented = rk_documented_finding(cell);
+    const char *mentions = documented == RK_NO_FINDING ? NULL : cell.pairing->subject->mentions;
+    // Silence counts as clean only if there was something to hear. A command has its exit status,
+    // and says which of the other checks did not apply.
+    if (finding->kind == RK_NO_FINDING && !have_all_ended_well(&evidence->job))
+        rk_set_verdict(outcome, RK_VERDICT_ERROR,
+                       "a rank did not finish, and no check can say why");
+    else if (finding->kind == RK_NO_FINDING && outcome->examination.compared == 0 &&
+             !evidence->job.is_foreign)
+        rk_set_verdict(outcome, RK_VERDICT_ERROR,
+                       "the case observed no tensor that its rounding noise allows to be checked");
+    else if (finding->kind != documented)
+        rk_set_verdict(outcome, RK_VERDICT_FAIL, "expected %s, found %s",
+                       rk_finding_kind_name(documented), rk_finding_kind_name(finding->kind));
+    else if (mentions && !strstr(finding->message, mentions))
+        rk_set_verdict(outcome, RK_VERDICT_FAIL,
+                       "found another %s than the documented one, which mentions '%s'",
+                       rk_finding_kind_name(documented), mentions);
+}
+
+void rk_judge(rk_cell cell, const rk_evidence *evidence, rk_outcome *outcome) {
+    *outcome = (rk_outcome){.verdict = RK_VERDICT_PASS};
+    const char *refusal = rk_reason_to_skip(cell);
+    if (!refusal && cell.pairing->unfit) {
+        rk_set_verdict(outcome, RK_VERDICT_SKIP, "%s", cell.pairing->unfit);
+        return;
+    }
+    if (!refusal)
+        refusal = refusal_of(&evidence->reference);
+    if (!refusal)
+        refusal = refusal_of(&evidence->job);
+    if (refusal) {
+        if (cell.pairing->is_listed)
+            rk_set_verdict(outcome, RK_VERDICT_FAIL,
+                           "the case lists this topology, but it was declined: %s", refusal);
+        else
+            rk_set_verdict(outcome, RK_VERDICT_SKIP, "%s", refusal);
+        return;
+    }
+    bool usable = is_usable_reference(&evidence->reference, outcome);
+    for (int i = 0; usable && i < RK_NOISY_RUNS; i++)
+        usable = is_usable_reference(&evidence->noisy[i], outcome);
+    if (!usable)
+        return;
+    rk_error error;
+    if (rk_examine(evidence, &outcome->examination, &error) == RK_OK) {
+        hold_against_the_case(cell, evidence, outcome);
+    } else {
+        outcome->examination = (rk_examination){0};
+        rk_set_verdict(outcome, RK_VERDICT_ERROR, "%s", error.message);
+    }
+}

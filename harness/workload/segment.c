@@ -1,0 +1,148 @@
+#include "harness/workload/segment.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "harness/workload/training.h"
+#include "runtime/base/clock.h"
+#include "runtime/nn/state.h"
+#include "runtime/train/masters.h"
+
+// Some rows of one step of `x` or `y`. A rank loads no more than its own.
+static rk_tensor *load_rows(rk_context *ctx, const rk_stored_tensor *data, int64_t step,
+                            rk_range rows) {
+    rk_shape row = rk_shape_of_row(rk_shape_of_row(data->shape));
+    int64_t first =
+        (step % data->shape.extent[0] * data->shape.extent[1] + rows.first) * rk_shape_count(row);
+    rk_stored_tensor part = *data;
+    part.shape = rk_shape_of_rows(rows.count, row);
+    part.values = (const char *)data->values + first * (int64_t)rk_dtype_size(data->dtype);
+    return rk_load_tensor(ctx, &part);
+}
+
+static rk_batch load_shard(rk_context *ctx, const rk_workload *workload, const rk_group *dp,
+                           int step) {
+    int64_t batch = workload->x->shape.extent[1];
+    rk_range rows = rk_cut((rk_range){.count = batch}, dp->size, dp->index);
+    return (rk_batch){
+        .x = load_rows(ctx, workload->x, step, rows),
+        .y = load_rows(ctx, workload->y, step, rows),
+        .first_sample = step * batch + rows.first,
+    };
+}
+
+static void observe_stored(rk_context *ctx, const char *prefix, rk_stored_tensor stored) {
+    rk_scope scope = rk_scope_open(ctx);
+    rk_observe(ctx, rk_label_of("%s%s", prefix, stored.name).text,
+               rk_tensor_from(ctx, ctx->host, stored.dtype, stored.shape, stored.values));
+    rk_scope_close(ctx, scope);
+}
+
+static void observe_series(rk_context *ctx, const char *name, const float *values, int count) {
+    if (ctx->rank == 0)
+        observe_stored(ctx, "", (rk_stored_tensor){name, RK_F32, RK_SHAPE(count), values});
+}
+
+static void observe_checkpoint(rk_context *ctx, const rk_trainer *trainer) {
+    rk_scope scope = rk_scope_open(ctx);
+    const rk_checkpoint *checkpoint = rk_save(ctx, trainer, NULL);
+    if (checkpoint && ctx->rank == 0)
+        RK_EACH(stored, checkpoint->tensors)
+            observe_stored(ctx, RK_SAVED_PREFIX, *stored);
+    rk_scope_close(ctx, scope);
+}
+
+static void observe_trained_state(rk_context *ctx, const rk_trainer *trainer) {
+    bool is_first_replica = trainer->grid.dp->index == 0 && trainer->grid.tp->index == 0;
+    rk_observe_wholes(ctx, trainer, RK_PARAMETER, is_first_replica);
+    rk_observe_wholes(ctx, trainer, RK_BUFFER, is_first_replica);
+}
+
+static void resume(rk_context *ctx, rk_trainer *trainer, const rk_checkpoint *checkpoint, int steps,
+                   float *losses) {
+    rk_resume(ctx, trainer, NULL, checkpoint);
+    const rk_stored_tensor *history =
+        rk_checkpoint_expect(ctx, checkpoint, RK_LOSS_HISTORY, RK_F32, RK_SHAPE(steps));
+    if (history && ctx->rank == 0)
+        memcpy(losses, history->values, rk_stored_bytes(history));
+}
+
+void rk_train_stretch(rk_context *ctx, rk_workload *workload, const rk_stretch *stretch,
+                      const rk_checkpoint *checkpoint) {
+    int steps = stretch->end - stretch->first;
+    float *losses = RK_NEW(ctx, float, ctx->rank == 0 ? stretch->end : 0);
+    float *seconds = RK_NEW(ctx, float, ctx->rank == 0 ? steps : 0);
+    rk_recipe recipe = workload->recipe;
+    recipe.model = rk_workload_model(ctx, &workload->yaml, workload->layers);
+    ctx->step = stretch->first;
+    rk_trainer *trainer = rk_trainer_new(ctx, &recipe, &stretch->topology, stretch->seed);
+    if (checkpoint)
+        resume(ctx, trainer, checkpoint, stretch->first, losses);
+
+    for (int step = stretch->first; step < stretch->end && !rk_failed(ctx); step++) {
+        double start = rk_now();
+        rk_scope scope = rk_scope_open(ctx);
+        rk_trainer_step(ctx, trainer, load_shard(ctx, workload, trainer->grid.dp, step));
+        rk_scope_close(ctx, scope);
+        if (ctx->rank == 0) {
+            losses[step] = (float)rk_item(ctx, trainer->loss);
+            seconds[step - stretch->first] = (float)(rk_now() - start);
+        }
+        rk_end_step(ctx);
+    }
+    if (rk_failed(ctx))
+        return;
+    observe_series(ctx, RK_STEP_SECONDS, seconds, steps);
+    observe_series(ctx, RK_SKIPPED_STEPS, &(float){(float)(stretch->end - trainer->rate_position)},
+                   1);
+    if (stretch->saves) {
+        observe_checkpoint(ctx, trainer);
+        observe_series(ctx, RK_SAVED_PREFIX RK_LOSS_HISTORY, losses, stretch->end);
+    }
+    if (stretch->finishes) {
+        observe_trained_state(ctx, trainer);
+        observe_series(ctx, "loss", losses, stretch->end);
+    }
+}
+
+// The checkpoint's file follows it, and then the workload's.
+typedef struct {
+    rk_stretch stretch;
+    size_t checkpoint_size; // 0 if there is none
+} packed_stretch;
+
+void *rk_stretch_pack(const rk_workload *workload, const rk_stretch *stretch,
+                      const rk_checkpoint *checkpoint, size_t *size) {
+    packed_stretch head = {*stretch, checkpoint ? checkpoint->size : 0};
+    packed_stretch *packed = rk_workload_pack(workload, sizeof head + head.checkpoint_size, size);
+    if (packed)
+        *packed = head;
+    if (packed && checkpoint)
+        memcpy(packed + 1, checkpoint->bytes, checkpoint->size);
+    return packed;
+}
+
+static void release_checkpoint(void *checkpoint) {
+    rk_safetensors_close(checkpoint);
+}
+
+static rk_checkpoint *unpack_checkpoint(rk_context *ctx, const char *bytes, size_t size) {
+    rk_checkpoint *checkpoint = RK_NEW_OBJECT(ctx, rk_checkpoint, release_checkpoint);
+    char *copy = checkpoint ? rk_allocated(ctx, malloc(size)) : NULL;
+    rk_error error;
+    if (copy && rk_safetensors_parse(checkpoint, memcpy(copy, bytes, size), size, &error) != RK_OK)
+        rk_fail(ctx, error.status, "%s", error.message);
+    return checkpoint;
+}
+
+static void train_described(rk_context *ctx, void *user) {
+    const packed_stretch *packed = ((const rk_portable_job *)user)->description;
+    const char *files = (const char *)(packed + 1);
+    const rk_checkpoint *checkpoint =
+        packed->checkpoint_size ? unpack_checkpoint(ctx, files, packed->checkpoint_size) : NULL;
+    rk_workload *workload = rk_workload_unpack(ctx, files + packed->checkpoint_size);
+    if (workload)
+        rk_train_stretch(ctx, workload, &packed->stretch, checkpoint);
+}
+
+const rk_rank_program rk_training_program = {"training", train_described};
