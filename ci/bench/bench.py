@@ -18,8 +18,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
-CI = Path(__file__).resolve().parent
-WORKLOADS = CI.parent / "workloads"
+HERE = Path(__file__).resolve().parent
+WORKLOADS = HERE.parent.parent / "workloads"
 MLP = WORKLOADS / "mlp/workload.yaml"
 SMALL = ("mlp", "conv-localbn", "transformer", "unet")  # PyTorch's SyncBatchNorm needs a GPU
 LARGE = ("mlp-10m", "convnet-32x32", "transformer-256")
@@ -62,7 +62,7 @@ def torchrun(ranks: int, *words: object) -> Command:
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
-    return [*launcher, *address, CI / "bench_peer.py", "processes", *words]
+    return [*launcher, *address, HERE / "bench_peer.py", "processes", *words]
 
 
 def second_loss(path: Path) -> float:
@@ -129,13 +129,13 @@ class Bench:
         compare("Whole process: mlp at dp=4", own, peer, 1000)
 
     def cell(self) -> None:
-        peer = records([sys.executable, CI / "bench_peer.py", "threads", MLP, 4, 31])[0]["seconds"]
+        peer = records([sys.executable, HERE / "bench_peer.py", "threads", MLP, 4, 31])[0]["seconds"]
         options = "--variant", "fixed", "--seeds", 200, "-j", 1, "--json"
         cells = records(self.cells(*options, program="rankle-with-bench-case"))
         compare("The same as one checked cell", median(c["seconds"] for c in cells), peer, 20)
 
     def steps(self) -> None:
-        run([sys.executable, CI / "bench_workloads.py", self.scratch])
+        run([sys.executable, HERE / "bench_workloads.py", self.scratch])
         epochs = {WORKLOADS / name / "workload.yaml": 50 for name in SMALL}
         epochs |= {self.scratch / name / "workload.yaml": 3 for name in LARGE}
         own: dict[Path, list[float]] = {path: [] for path in epochs}

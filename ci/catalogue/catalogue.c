@@ -5,9 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "harness/cli/search.h"
+#include "harness/cli/command.h"
 #include "harness/plan/candidates.h"
 #include "harness/plan/topology_text.h"
+#include "harness/run/shrink.h"
 
 enum { GPUS = 2 };
 
@@ -75,10 +76,8 @@ static rk_status find_smallest(const rk_search *search, rk_topology topology, en
 
 static rk_status run_case(entry *row, rk_error *error) {
     const rk_case *subject = row->subject;
-    const rk_search search = {.options = &(rk_options){0},
-                              .subject = subject,
-                              .kind = subject->finding,
-                              .mentions = subject->mentions};
+    const rk_search search = {
+        .subject = subject, .kind = subject->finding, .mentions = subject->mentions};
     rk_topology topology = RK_ONE_RANK;
     topology.dp = GPUS;
     rk_search_step step;

@@ -18,14 +18,22 @@ rk_label rk_checks_list(unsigned checks) {
     return list;
 }
 
-rk_label rk_checks_label(unsigned checks, unsigned partial) {
+static rk_label join(unsigned checks, unsigned partial, const char *last) {
     rk_label label = {""};
     for (int i = 0; i < RK_COMMAND_CHECKS; i++) {
         if (!(checks & 1U << i))
             continue;
-        const char *before = !label.text[0] ? "" : checks >> (i + 1) ? ", " : " and ";
+        const char *before = !label.text[0] ? "" : checks >> (i + 1) ? ", " : last;
         rk_text_append(label.text, sizeof label.text, "%s%s%s", before, RK_COMMAND_CHECK_NAMES[i],
                        partial & 1U << i ? " (in part)" : "");
     }
     return label;
+}
+
+rk_label rk_checks_label(unsigned checks, unsigned partial) {
+    return join(checks, partial, " and ");
+}
+
+rk_label rk_any_check_label(void) {
+    return join(RK_ALL_CHECKS, 0, " or ");
 }

@@ -9,7 +9,8 @@
 
 enum { RK_MAX_COMMAND_WORLD = 64 };
 
-// The checks of a command, which can be switched off or demanded.
+// The checks of a command, which can be switched off or demanded. docs/probe.md says how to add
+// one.
 typedef enum {
     RK_CHECK_COLLECTIVES = 1 << 0, // mismatches and deadlocks
     RK_CHECK_REPLICAS = 1 << 1,
@@ -29,6 +30,9 @@ rk_label rk_checks_list(unsigned checks);
 
 // "collectives, replicas (in part) and reference".
 rk_label rk_checks_label(unsigned checks, unsigned partial);
+
+// "collectives, replicas or reference".
+rk_label rk_any_check_label(void);
 
 typedef struct rk_case_command {
     // Whole command lines, each up to a NULL. A plain regression test has no faulty one.

@@ -1,9 +1,9 @@
 #include <string.h>
 
 #include "harness/cli/command.h"
-#include "harness/cli/result.h"
 #include "harness/diagnose/diagnosis.h"
 #include "harness/diagnose/flight_recorder/dumps.h"
+#include "harness/run/result.h"
 #include "reports/escape.h"
 
 static void print_json(const rk_snapshot *snapshot, const rk_diagnosis *diagnosis) {

@@ -1,11 +1,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "harness/base/reaper.h"
 #include "harness/base/version.h"
-#include "harness/cli/choice.h"
 #include "harness/cli/command.h"
+#include "harness/cli/run_settings.h"
 #include "harness/launch/self_test.h"
-#include "harness/pytorch/exec/reaper.h"
+#include "harness/pytorch/confinement/confinement.h"
 #include "reports/result.h"
 #include "reports/terminal.h"
 #include "runtime/device/cpu/cpu.h"
@@ -142,7 +143,7 @@ static rk_status examine_run(const rk_options *options, rk_exit_code *code, rk_e
     if (status != RK_OK)
         rk_error_prefix(error, "run");
     else
-        status = rk_choose_cells(&cells, &run, error);
+        status = rk_choose_cells_by(&cells, &run, error);
     if (status == RK_OK)
         status = examine_needs(options, &run, &cells.matrix, code, error);
     rk_cell_choice_close(&cells);

@@ -1,14 +1,16 @@
 // A command line as a case of its own, with nothing but a fixed variant.
 #include <ctype.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "harness/base/number.h"
-#include "harness/cli/database.h"
+#include "harness/case/command.h"
 #include "harness/cli/explain.h"
-#include "harness/cli/recording.h"
+#include "harness/cli/run_settings.h"
+#include "harness/launch/pool.h"
 #include "harness/plan/topology_text.h"
 #include "harness/pytorch/exec/fork_server.h"
 #include "reports/escape.h"
@@ -22,8 +24,9 @@ typedef struct {
     rk_words words;      // up to a NULL
     char *line, *replay; // as a shell takes them
     rk_matrix matrix;
-    int smallest; // the world that first had a finding, or 0
-    int lacking;  // cells in which a check that must apply did not
+    rk_runners runners; // kept, so that a second run starts warm
+    int smallest;       // the world that first had a finding, or 0
+    int lacking;        // cells in which a check that must apply did not
 } exec_state;
 
 // After its script, or else its program: "train.py" for `python -u tools/train.py`.
@@ -163,14 +166,14 @@ static void print_cell(const exec_state *self, rk_cell cell, const rk_evidence *
                        const rk_outcome *outcome) {
     const rk_terminal *terminal = &self->terminal;
     const rk_finding *finding = &outcome->examination.finding;
-    bool has_world = !self->command.is_launcher || outcome->pytorch.text[0];
+    bool has_world = !self->command.is_launcher || outcome->command.pytorch.text[0];
     printf("%s%s: ", terminal->bold,
            has_world ? rk_count_label(cell.pairing->topology.dp, "rank").text : "The command");
     rk_print_headline(terminal, outcome, "clean");
     printf("%s (%.1f s)\n", terminal->plain, outcome->seconds);
     if (outcome->verdict != RK_VERDICT_ERROR)
         rk_explain(terminal, &evidence->job, &outcome->examination);
-    else if (!outcome->coverage.lacking)
+    else if (!outcome->lacking)
         rk_print_paragraph(terminal, "", 2, outcome->reason);
     if (finding->kind == RK_REPLICA_DIVERGENCE)
         puts("\n  If the copies are meant to drift, add --no-check replicas.");
@@ -188,7 +191,7 @@ static void inspect(void *user, rk_cell cell, const rk_evidence *evidence,
         print_cell(self, cell, evidence, outcome);
     if (outcome->examination.finding.kind != RK_NO_FINDING && !self->smallest)
         self->smallest = cell.pairing->topology.dp;
-    self->lacking += outcome->coverage.lacking != 0;
+    self->lacking += outcome->lacking != 0;
 }
 
 static void print_ending(const exec_state *self, const rk_recording *recording) {
@@ -196,7 +199,7 @@ static void print_ending(const exec_state *self, const rk_recording *recording) 
         if (!self->command.is_launcher)
             printf("The smallest world size that shows it is %d. ", self->smallest);
         fputs("Rerun it with:\n  ", stdout);
-        rk_write_replay(stdout, rk_invocation_of(self->options, self->matrix.plans.items),
+        rk_write_replay(stdout, rk_invocation_of(&recording->settings, self->matrix.plans.items),
                         self->name.text, self->replay, rk_label_of("dp=%d", self->smallest).text,
                         0);
         putchar('\n');
@@ -204,19 +207,18 @@ static void print_ending(const exec_state *self, const rk_recording *recording) 
     printf("Stored as run %" PRId64 " of %s\n", recording->run_id, recording->database);
 }
 
-static rk_status run_once(exec_state *self, rk_exec_session *session, rk_exit_code *code,
-                          rk_error *error) {
+static rk_status run_once(exec_state *self, rk_exit_code *code, rk_error *error) {
     bool json = self->options->given & RK_OPTION_JSON;
     rk_recording recording = {
-        .options = self->options,
+        .settings = rk_run_settings_of(self->options),
         .matrix = &self->matrix,
         .database = rk_database_of(self->options),
-        .is_untimed = true,
-        .exec = session,
+        .runners = &self->runners,
         .inspect = inspect,
         .announce = json ? rk_announce_as_json : NULL,
         .user = self,
     };
+    recording.settings.runner.is_untimed = true;
     self->smallest = self->lacking = 0;
     rk_status status = rk_record_run(&recording, error);
     if (status == RK_OK && !json)
@@ -228,29 +230,31 @@ static rk_status run_once(exec_state *self, rk_exec_session *session, rk_exit_co
 }
 
 // Only a person at a terminal is asked.
-static bool is_wanted_again(const exec_state *self, const rk_exec_session *session) {
+static bool is_wanted_again(const exec_state *self) {
     if ((self->options->given & (RK_OPTION_WARM | RK_OPTION_JSON)) != RK_OPTION_WARM ||
         !self->terminal.interactive || tcgetpgrp(STDIN_FILENO) != getpgrp())
         return false;
     printf("\n%sPress Enter to run it again, or Ctrl-D to leave.%s\n", self->terminal.dim,
            self->terminal.plain);
     fflush(stdout);
-    return rk_exec_await_enter(session);
+    struct pollfd watched[] = {{STDIN_FILENO, POLLIN, 0}, {rk_hold_signals(), POLLIN, 0}};
+    char line[256];
+    bool has_line = poll(watched, RK_LENGTH(watched), -1) > 0 && !watched[1].revents &&
+                    read(STDIN_FILENO, line, sizeof line) > 0;
+    close(watched[1].fd);
+    return has_line;
 }
 
 static rk_status exec(const rk_options *options, rk_exit_code *code, rk_error *error) {
     exec_state self = {.options = options, .terminal = rk_terminal_for(stdout)};
-    rk_exec_session *session = NULL;
     rk_status status = make_case(&self, error);
     if (status == RK_OK)
         status = make_matrix(&self, error);
     if (status == RK_OK)
-        status = rk_exec_open(&session, rk_exec_settings_of(options), error);
-    if (status == RK_OK)
-        status = run_once(&self, session, code, error);
-    while (status == RK_OK && is_wanted_again(&self, session))
-        status = run_once(&self, session, code, error);
-    rk_exec_close(session);
+        status = run_once(&self, code, error);
+    while (status == RK_OK && is_wanted_again(&self))
+        status = run_once(&self, code, error);
+    rk_runners_close(&self.runners);
     rk_matrix_close(&self.matrix);
     free(self.words.items);
     free(self.line);

@@ -218,10 +218,10 @@ void rk_explain(const rk_terminal *terminal, const rk_job_record *job,
 void rk_print_headline(const rk_terminal *terminal, const rk_outcome *outcome, const char *clean) {
     FILE *out = terminal->stream;
     const rk_finding *finding = &outcome->examination.finding;
-    const rk_job_coverage *coverage = &outcome->coverage;
-    if (coverage->lacking)
+    const rk_job_coverage *coverage = &outcome->command.coverage;
+    if (outcome->lacking)
         fprintf(out, "%s%s must apply, and did not", terminal->yellow,
-                rk_checks_label(coverage->lacking, 0).text);
+                rk_checks_label(outcome->lacking, 0).text);
     else if (outcome->verdict == RK_VERDICT_ERROR)
         fprintf(out, "%scould not be run", terminal->yellow);
     else if (finding->kind != RK_NO_FINDING)
@@ -238,8 +238,8 @@ void rk_print_headline(const rk_terminal *terminal, const rk_outcome *outcome, c
 
 void rk_explain_command(const rk_terminal *terminal, const rk_outcome *outcome) {
     enum { NOTE_WIDTH = 15 };
-    const rk_job_coverage *coverage = &outcome->coverage;
-    if (outcome->logs[0] && outcome->examination.finding.kind != RK_NO_FINDING)
+    const rk_job_coverage *coverage = &outcome->command.coverage;
+    if (outcome->command.logs[0] && outcome->examination.finding.kind != RK_NO_FINDING)
         fputc('\n', terminal->stream);
     if (coverage->compared_steps > 0 && coverage->compared_steps < coverage->steps)
         rk_print_paragraph(terminal, "", INDENT,
@@ -254,6 +254,6 @@ void rk_explain_command(const rk_terminal *terminal, const rk_outcome *outcome) 
                            line);
         gap += length;
     }
-    if (outcome->logs[0])
-        rk_print_paragraph(terminal, "  Logs", NOTE_WIDTH, outcome->logs);
+    if (outcome->command.logs[0])
+        rk_print_paragraph(terminal, "  Logs", NOTE_WIDTH, outcome->command.logs);
 }

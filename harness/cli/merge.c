@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "harness/cli/command.h"
-#include "harness/cli/database.h"
+#include "harness/run/database.h"
 #include "reports/formats/formats.h"
 #include "reports/result.h"
 #include "reports/store/load.h"

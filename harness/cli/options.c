@@ -44,9 +44,9 @@ static const option_entry entries[] = {
     {RK_OPTION_MUST_CHECK, "--must-check", "LIST",
      .help = "exit 3 unless these checks apply, such as replicas,reference"},
     {RK_OPTION_NO_CHECK, "--no-check", "NAME",
-     .help = "leave out a check: collectives, replicas or reference; repeatable"},
+     .help = "leave out a check, such as reference; repeatable"},
     {RK_OPTION_CASES, "--cases", "DIR",
-     .help = "read more cases from this folder's YAML files; repeatable"},
+     .help = "read more cases from this folder, in YAML or C; repeatable"},
     {RK_OPTION_FAMILY, "--family", "F", "only the cases of this family", TEXT(family)},
     {RK_OPTION_SYMPTOM, "--symptom", "S", "only bugs whose victims saw this: hang, error or silent",
      TEXT(symptom)},
@@ -173,9 +173,8 @@ static rk_status read_checks(const char *option, const char *list, unsigned *che
         item += strlen(name.text);
         item += strspn(item, " ");
         if (!check || (*item && *item != ','))
-            return rk_error_set(error, RK_INVALID,
-                                "%s must be collectives, replicas or reference, not '%s'", option,
-                                list);
+            return rk_error_set(error, RK_INVALID, "%s must be %s, not '%s'", option,
+                                rk_any_check_label().text, list);
         *checks |= check;
         if (!*item)
             return RK_OK;
@@ -267,6 +266,10 @@ void rk_options_close(rk_options *options) {
     free(options->case_folders.items);
 }
 
+const char *rk_database_of(const rk_options *options) {
+    return options->db ? options->db : "rankle.db";
+}
+
 rk_platform_choice rk_platform_choice_of(const rk_options *options) {
     return (rk_platform_choice){
         .backend = options->backend,
@@ -275,9 +278,4 @@ rk_platform_choice rk_platform_choice_of(const rk_options *options) {
         .placement = {options->hostfile, options->mpirun_arguments.items,
                       options->mpirun_arguments.count},
     };
-}
-
-void rk_warn_of_stand_ins(void) {
-    fputs("rankle: warning: this build runs on stand-ins for CUDA and NCCL, and on no GPU\n",
-          stderr);
 }

@@ -83,9 +83,9 @@ rk_status rk_parse_options(rk_options *options, char **arguments, rk_option allo
                            rk_error *error);
 void rk_options_close(rk_options *options);
 
-rk_platform_choice rk_platform_choice_of(const rk_options *options);
+const char *rk_database_of(const rk_options *options);
 
-void rk_warn_of_stand_ins(void);
+rk_platform_choice rk_platform_choice_of(const rk_options *options);
 
 // Of the first of these options.
 const char *rk_option_name(rk_option options);

@@ -2,7 +2,7 @@
 
 #include "harness/base/number.h"
 #include "harness/cli/command.h"
-#include "harness/cli/database.h"
+#include "harness/run/database.h"
 #include "reports/formats/formats.h"
 #include "reports/result.h"
 #include "reports/store/load.h"
@@ -122,7 +122,7 @@ static rk_status report(const rk_options *options, rk_exit_code *code, rk_error 
         return rk_error_set(error, RK_INVALID,
                             "--list gives all the runs, as text or JSON, and so takes no --run, "
                             "--baseline or other format");
-    rk_status status = rk_open_runs(&self.store, options, &self.latest, error);
+    rk_status status = rk_open_runs(&self.store, rk_database_of(options), &self.latest, error);
     if (status == RK_OK)
         status = deliver(&self, code, error);
     rk_store_close(&self.store);

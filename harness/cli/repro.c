@@ -1,7 +1,6 @@
 #include "harness/cli/cases.h"
-#include "harness/cli/choice.h"
 #include "harness/cli/explain.h"
-#include "harness/cli/recording.h"
+#include "harness/cli/run_settings.h"
 #include "reports/escape.h"
 
 enum { LABEL_WIDTH = 11 };
@@ -68,7 +67,7 @@ static void tell(void *user, rk_cell cell, const rk_evidence *evidence, const rk
     if (cell.variant == RK_FAULTY || !rk_has_faulty_variant(cell.pairing->subject))
         print_background(terminal, cell.pairing->subject);
     print_headline(terminal, cell, outcome);
-    if (outcome->verdict != RK_VERDICT_PASS && !outcome->coverage.lacking)
+    if (outcome->verdict != RK_VERDICT_PASS && !outcome->lacking)
         rk_print_paragraph(terminal, "", 2, outcome->reason);
     if (outcome->verdict == RK_VERDICT_PASS || outcome->verdict == RK_VERDICT_FAIL)
         rk_explain(terminal, &evidence->job, &outcome->examination);
@@ -98,14 +97,14 @@ static rk_status repro(const rk_options *options, rk_exit_code *code, rk_error *
     rk_terminal terminal = rk_terminal_for(stdout);
     rk_matrix matrix = {0};
     rk_recording recording = {
-        .options = options,
+        .settings = rk_run_settings_of(options),
         .matrix = &matrix,
         .database = options->db,
-        .workers = 1,
         .inspect = json ? NULL : tell,
         .announce = json ? rk_announce_as_json : NULL,
         .user = &terminal,
     };
+    recording.settings.runner.workers = 1;
     rk_catalogue catalogue;
     rk_status status = rk_open_catalogue(&catalogue, options, error);
     if (status == RK_OK)
@@ -116,7 +115,7 @@ static rk_status repro(const rk_options *options, rk_exit_code *code, rk_error *
         const rk_plan *plan = &matrix.plans.items[0];
         const rk_pairing *pairing = &plan->pairings.items[0];
         fputs("\nReplay it with:\n  ", stdout);
-        rk_write_replay(stdout, rk_invocation_of(options, plan), pairing->subject->name,
+        rk_write_replay(stdout, rk_invocation_of(&recording.settings, plan), pairing->subject->name,
                         rk_replay_of(pairing->subject), pairing->topology_text, options->seed);
         putchar('\n');
     }

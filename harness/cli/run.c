@@ -2,9 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "harness/cli/choice.h"
-#include "harness/cli/database.h"
-#include "harness/cli/recording.h"
+#include "harness/cli/run_settings.h"
+#include "harness/run/database.h"
 #include "reports/formats/formats.h"
 #include "runtime/base/clock.h"
 
@@ -99,7 +98,7 @@ static rk_status print_ending(const run_state *run, double seconds, rk_error *er
         if (matrix->plans.count > 1)
             printf("%s== %s on %s%s\n", terminal.bold, plan->backend, plan->device, terminal.plain);
         rk_print_summary(&terminal, run->rows + first_row_of(matrix, plan), plan->pairings.count,
-                         rk_invocation_of(recording->options, plan));
+                         rk_invocation_of(&recording->settings, plan));
     }
     if ((matrix->repeats > 1 || run->has_coverage) &&
         print_stored_cells(&terminal, recording, error) != RK_OK)
@@ -117,12 +116,9 @@ static rk_status print_ending(const run_state *run, double seconds, rk_error *er
 static rk_status run_matrix(const rk_options *options, rk_matrix *matrix, rk_exit_code *code,
                             rk_error *error) {
     run_state run = {
-        .recording = {.options = options,
+        .recording = {.settings = rk_run_settings_of(options),
                       .matrix = matrix,
                       .database = rk_database_of(options),
-                      .workers = (int)options->jobs,
-                      .may_lack = options->matrix && !options->backend && !options->device &&
-                                  !options->gpus,
                       .announce = announce,
                       .user = &run},
         .rows = calloc(first_row_of(matrix, matrix->plans.items + matrix->plans.count) + 1,
@@ -132,6 +128,8 @@ static rk_status run_matrix(const rk_options *options, rk_matrix *matrix, rk_exi
     };
     if (!run.rows)
         return rk_error_no_memory(error);
+    run.recording.settings.runner.may_lack =
+        options->matrix && !options->backend && !options->device && !options->gpus;
     rk_summary_row *row = run.rows;
     RK_EACH(plan, matrix->plans)
         RK_EACH(pairing, plan->pairings) {
@@ -157,7 +155,7 @@ static rk_status run_matrix(const rk_options *options, rk_matrix *matrix, rk_exi
 
 static rk_status run(const rk_options *options, rk_exit_code *code, rk_error *error) {
     rk_cell_choice choice;
-    rk_status status = rk_choose_cells(&choice, options, error);
+    rk_status status = rk_choose_cells_by(&choice, options, error);
     rk_options inherited = *options;
     if (inherited.timeout == 0)
         inherited.timeout = choice.last_run.timeout;

@@ -1,8 +1,9 @@
 #include <inttypes.h>
 
 #include "harness/cli/cases.h"
-#include "harness/cli/search.h"
+#include "harness/cli/run_settings.h"
 #include "harness/plan/topology_text.h"
+#include "harness/run/shrink.h"
 #include "reports/escape.h"
 
 typedef struct {
@@ -29,7 +30,8 @@ static void note_cell(void *user, const rk_plan *plan, const rk_result *result, 
         return;
     json_decref(state->smallest);
     state->smallest = rk_result_json(result);
-    state->invocation = rk_invocation_of(state->options, plan);
+    rk_run_settings settings = rk_run_settings_of(state->options);
+    state->invocation = rk_invocation_of(&settings, plan);
 }
 
 static void print_step(void *user, const rk_search_step *step) {
@@ -63,10 +65,8 @@ static void print_ending(const shrink_state *state, const rk_case *subject) {
     putchar('\n');
 }
 
-static rk_status refuse_start(const rk_search *search, const rk_search_step *start,
-                              rk_error *error) {
-    const rk_options *options = search->options;
-    const rk_case *subject = search->subject;
+static rk_status refuse_start(const rk_options *options, const rk_case *subject,
+                              const rk_search_step *start, rk_error *error) {
     if (!start->has_run)
         return rk_error_set(error, RK_SYSTEM, "no cell ran on %s: %s", start->topology.text,
                             start->reason);
@@ -85,7 +85,9 @@ static rk_status shrink_case(const rk_case *subject, shrink_state *state, rk_err
     if (!rk_has_faulty_variant(subject))
         return rk_error_set(error, RK_INVALID, "nothing to shrink: %s has no faulty variant",
                             subject->name);
-    rk_search search = {.options = options,
+    rk_search search = {.settings = rk_run_settings_of(options),
+                        .first_seed = options->seed,
+                        .seeds = options->seeds,
                         .subject = subject,
                         .on_cell = note_cell,
                         .on_step = json ? NULL : print_step,
@@ -96,7 +98,7 @@ static rk_status shrink_case(const rk_case *subject, shrink_state *state, rk_err
         rk_try_topology(&search, &topology, &start, error) != RK_OK)
         return error->status;
     if (!start.shows)
-        return refuse_start(&search, &start, error);
+        return refuse_start(options, subject, &start, error);
 
     search.kind = start.kind;
     search.mentions = start.has_mention ? subject->mentions : NULL;

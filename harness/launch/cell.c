@@ -1,6 +1,8 @@
 #include "harness/launch/cell.h"
 
-#include "runtime/base/clock.h"
+#include <stdio.h>
+#include <string.h>
+
 #include "runtime/device/cpu/cpu.h"
 
 enum { REFERENCE_PASS, FIRST_NOISY_PASS, JOB_PASS = FIRST_NOISY_PASS + RK_NOISY_RUNS, PASSES };
@@ -79,18 +81,12 @@ static rk_status read_evidence(rk_cell cell, const rk_task_end *end, rk_evidence
     return rk_journal_read(end->journal, records, PASSES, end->interruption, error);
 }
 
-void rk_assess_cell(rk_cell cell, const rk_task_end *end, rk_evidence *evidence,
-                    rk_outcome *outcome) {
-    double start = rk_now();
-    *evidence = (rk_evidence){.dtype = cell.pairing->topology.dtype};
-    *outcome = (rk_outcome){0};
-    rk_error error;
-    if (read_evidence(cell, end, evidence, &error) == RK_OK)
-        rk_judge(cell, evidence, outcome);
-    else
-        rk_set_verdict(outcome, RK_VERDICT_ERROR, "%s", error.message);
-    outcome->cost = rk_record_cost(&evidence->job);
-    outcome->seconds = end->seconds + rk_now() - start;
+void rk_read_cell(rk_cell cell, const rk_task_end *end, rk_cell_run *run) {
+    *run = (rk_cell_run){
+        .cell = cell, .evidence = {.dtype = cell.pairing->topology.dtype}, .seconds = end->seconds};
+    if (read_evidence(cell, end, &run->evidence, &run->obstacle) != RK_OK)
+        run->obstacle.status = RK_SYSTEM;
+    run->cost = rk_record_cost(&run->evidence.job);
 }
 
 static void work(void *user, int64_t task, rk_journal *journal) {
@@ -108,29 +104,60 @@ static void retire(void *user) {
 
 static rk_status collect(void *user, const rk_task_end *end, rk_error *error) {
     const rk_launch *launch = user;
-    rk_cell cell = rk_plan_cell(launch->plan, end->task);
-    rk_evidence evidence;
-    rk_outcome outcome;
-    rk_assess_cell(cell, end, &evidence, &outcome);
-    rk_status status = launch->on_cell(launch->user, cell, &evidence, &outcome, error);
-    rk_evidence_close(&evidence);
+    rk_cell_run run;
+    rk_read_cell(rk_plan_cell(launch->plan, end->task), end, &run);
+    rk_status status = launch->on_cell(launch->user, &run, error);
+    rk_evidence_close(&run.evidence);
     return status;
 }
 
 static rk_status tick(void *user, rk_error *error) {
     const rk_launch *launch = user;
-    return launch->tick ? launch->tick(launch->user, error) : RK_OK;
+    return launch->tick ? launch->tick(launch->user, false, error) : RK_OK;
 }
 
-rk_status rk_launch_plan(const rk_launch *launch, rk_error *error) {
+static rk_status prepare(void **state, const rk_runner_settings *settings, rk_plan *plan,
+                         rk_platform *platform, rk_error *error) {
+    (void)state;
+    rk_status status =
+        rk_find_platform(settings->platform, rk_plan_demand_of(plan).ranks, platform, error);
+    bool is_lacking = status == RK_SYSTEM && settings->may_lack;
+    if (status != RK_OK && !is_lacking)
+        return status;
+    if (is_lacking)
+        *platform = (rk_platform){.backend = plan->backend, .device = plan->device};
+    RK_EACH(pairing, plan->pairings) {
+        rk_label refusal =
+            rk_platform_refusal(platform, rk_world_size(&pairing->topology), pairing->topology.dev);
+        const char *reason = is_lacking ? error->message : refusal.text;
+        if (reason[0] && !(pairing->unfit = strdup(reason)))
+            return rk_error_no_memory(error);
+    }
+    return RK_OK;
+}
+
+static int choose_workers(const rk_launch *launch) {
+    rk_plan_demand demand = rk_plan_demand_of(launch->plan);
+    int wanted = launch->settings.workers;
+    int workers = rk_platform_workers(&launch->platform, wanted, demand.ranks, demand.devices);
+    if (workers < wanted)
+        fprintf(stderr, "rankle: warning: running %s at once, not %d, so that no two share a GPU\n",
+                rk_count_label(workers, "cell").text, wanted);
+    return workers;
+}
+
+static rk_status run_plan(void *state, const rk_launch *launch, rk_error *error) {
+    enum { DEFAULT_TIMEOUT = 30 };
+    (void)state;
     rk_launch copy = *launch;
+    double timeout = launch->settings.timeout > 0 ? launch->settings.timeout : DEFAULT_TIMEOUT;
     int ranks = rk_plan_demand_of(launch->plan).ranks;
     size_t for_ranks = (size_t)ranks * RK_RANK_JOURNAL_BYTES;
-    rk_platform_prepare(&copy.platform, ranks, launch->timeout);
+    rk_platform_prepare(&copy.platform, ranks, timeout);
     rk_pool pool = {
         .tasks = rk_plan_size(launch->plan),
-        .workers = launch->workers,
-        .timeout = launch->timeout,
+        .workers = choose_workers(launch),
+        .timeout = timeout,
         .journal_bytes = for_ranks > RK_CELL_JOURNAL_BYTES ? for_ranks : RK_CELL_JOURNAL_BYTES,
         .work = work,
         .enlist = enlist,
@@ -141,3 +168,5 @@ rk_status rk_launch_plan(const rk_launch *launch, rk_error *error) {
     };
     return rk_pool_run(&pool, error);
 }
+
+const rk_runner rk_runtime_runner = {.prepare = prepare, .run = run_plan};

@@ -20,7 +20,7 @@ typedef struct {
     unsigned kinds;
     bool overflowed;
     atomic_bool keeps_own_time;
-    _Atomic double excused;
+    _Atomic double untimed_seconds;
     rk_interruption interruption;
     rk_gravity gravity;
     char abandoned[RK_MESSAGE_SIZE];
@@ -216,10 +216,11 @@ void rk_journal_interrupt(rk_journal *journal, rk_interruption interruption) {
     journal->shared->interruption = interruption;
 }
 
-void rk_journal_excuse(rk_journal *journal, double seconds) {
-    journal->shared->excused = journal->shared->excused + seconds; // it has one writer
+void rk_journal_add_untimed_seconds(rk_journal *journal, double seconds) {
+    journal->shared->untimed_seconds =
+        journal->shared->untimed_seconds + seconds; // it has one writer
 }
 
-double rk_journal_excused(const rk_journal *journal) {
-    return journal->shared->excused;
+double rk_journal_untimed_seconds(const rk_journal *journal) {
+    return journal->shared->untimed_seconds;
 }

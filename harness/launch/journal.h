@@ -57,5 +57,5 @@ void rk_journal_interrupt(rk_journal *journal, rk_interruption interruption);
 
 // Seconds that were not the task's own, such as a launch, and their total. They count toward no
 // limit.
-void rk_journal_excuse(rk_journal *journal, double seconds);
-double rk_journal_excused(const rk_journal *journal);
+void rk_journal_add_untimed_seconds(rk_journal *journal, double seconds);
+double rk_journal_untimed_seconds(const rk_journal *journal);

@@ -1,8 +1,9 @@
 #include "harness/launch/platform.h"
 
+#include <stdio.h>
 #include <string.h>
 
-#include "harness/launch/gpu/list.h"
+#include "harness/launch/gpu/gpu_list.h"
 #include "harness/launch/mpi/channel.h"
 #include "harness/launch/pool.h"
 #include "reports/result.h"
@@ -131,10 +132,10 @@ static bool start_gpus(rk_platform *platform, rk_journal *journal) {
     const rk_mpirun *launch = &platform->cluster.mpirun;
     rk_error error;
     double start = rk_now();
-    rk_journal_excuse(journal, RK_GPU_START_SECONDS);
+    rk_journal_add_untimed_seconds(journal, RK_GPU_START_SECONDS);
     rk_status status = rk_gpu_session_open(&platform->session, launch->plugin_folder.text,
                                            &launch->gpus, RK_EVERY_RANK, &error);
-    rk_journal_excuse(journal, rk_now() - start - RK_GPU_START_SECONDS);
+    rk_journal_add_untimed_seconds(journal, rk_now() - start - RK_GPU_START_SECONDS);
     if (status != RK_OK)
         rk_journal_abandon(journal, &error, RK_ENDS_THE_RUN);
     return status == RK_OK;
@@ -166,4 +167,9 @@ bool rk_run_pass(rk_platform *platform, rk_job job, rk_journal *journal, int pas
 void rk_platform_close(rk_platform *platform) {
     rk_cluster_close(&platform->cluster);
     rk_gpu_session_close(&platform->session);
+}
+
+void rk_warn_of_stand_ins(void) {
+    fputs("rankle: warning: this build runs on stand-ins for CUDA and NCCL, and on no GPU\n",
+          stderr);
 }

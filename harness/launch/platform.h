@@ -31,6 +31,8 @@ rk_status rk_check_platform_choice(rk_platform_choice choice, rk_error *error);
 rk_status rk_find_platform(rk_platform_choice choice, int most_ranks, rk_platform *platform,
                            rk_error *error);
 
+void rk_warn_of_stand_ins(void);
+
 bool rk_platform_has_gpus(const rk_platform *platform);
 
 // Whether its ranks may be on other hosts.

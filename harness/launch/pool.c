@@ -63,7 +63,7 @@ _Noreturn static void serve(const supervisor *boss, const worker *self, pid_t pa
             double start = rk_now();
             pool->work(pool->user, task, self->journal);
             fflush(stdout);
-            double seconds = rk_now() - start - rk_journal_excused(self->journal);
+            double seconds = rk_now() - start - rk_journal_untimed_seconds(self->journal);
             send(self->socket, &seconds, sizeof seconds, MSG_NOSIGNAL);
         }
         if (pool->retire)
@@ -148,7 +148,8 @@ static rk_status attend(supervisor *boss, worker *self, bool has_news, rk_error 
         return RK_OK;
     double limit =
         pool->timeout + (rk_journal_keeps_own_time(self->journal) ? BACKSTOP_SECONDS : 0);
-    bool overdue = pool->timeout > 0 && self->busy_for - rk_journal_excused(self->journal) >= limit;
+    bool overdue =
+        pool->timeout > 0 && self->busy_for - rk_journal_untimed_seconds(self->journal) >= limit;
     if (!has_news && !overdue)
         return RK_OK;
     rk_task_end end = {.task = self->task, .journal = self->journal, .seconds = self->busy_for};

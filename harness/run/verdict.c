@@ -3,6 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "harness/case/command.h"
+#include "runtime/base/clock.h"
+
 const char *rk_verdict_name(rk_verdict verdict) {
     static const char *const names[RK_VERDICTS] = {[RK_VERDICT_PASS] = "pass",
                                                    [RK_VERDICT_FAIL] = "fail",
@@ -108,4 +111,51 @@ void rk_judge(rk_cell cell, const rk_evidence *evidence, rk_outcome *outcome) {
         outcome->examination = (rk_examination){0};
         rk_set_verdict(outcome, RK_VERDICT_ERROR, "%s", error.message);
     }
+}
+
+// A check that is demanded matters only where silence would be taken for its word.
+static void hold_against_demands(const rk_case_command *command, rk_outcome *outcome) {
+    rk_job_coverage *coverage = &outcome->command.coverage;
+    if (outcome->examination.finding.kind != RK_NO_FINDING ||
+        outcome->verdict == RK_VERDICT_ERROR) {
+        *coverage = (rk_job_coverage){0};
+        return;
+    }
+    if (!(coverage->applied & RK_CHECK_REFERENCE)) // then its agreement says nothing
+        outcome->examination.compared = coverage->compared_steps = 0;
+    outcome->lacking = command->must_check & ~coverage->applied;
+    char reasons[RK_MESSAGE_SIZE] = "";
+    for (const char *gap = coverage->gaps; *gap; gap += strspn(gap, "; ")) {
+        int length = (int)strcspn(gap, ";");
+        if (outcome->lacking &
+            rk_check_named(rk_label_of("%.*s", (int)strcspn(gap, ":"), gap).text))
+            rk_text_append(reasons, sizeof reasons, "%s%.*s", reasons[0] ? "; " : "", length, gap);
+        gap += length;
+    }
+    if (outcome->lacking)
+        rk_set_verdict(outcome, RK_VERDICT_ERROR, "%s must apply, and did not (%s)",
+                       rk_checks_label(outcome->lacking, 0).text, reasons);
+}
+
+void rk_judge_run(const rk_cell_run *run, bool fails_on_skip, rk_outcome *outcome) {
+    double start = rk_now();
+    if (run->obstacle.status == RK_OK) {
+        rk_judge(run->cell, &run->evidence, outcome);
+    } else {
+        *outcome = (rk_outcome){0};
+        rk_set_verdict(outcome,
+                       run->obstacle.status == RK_UNSUPPORTED ? RK_VERDICT_SKIP : RK_VERDICT_ERROR,
+                       "%s", run->obstacle.message);
+    }
+    outcome->cost = run->cost;
+    outcome->command = run->command;
+    if (run->command.coverage.is_known)
+        hold_against_demands(run->cell.pairing->subject->command, outcome);
+    if (fails_on_skip && outcome->verdict == RK_VERDICT_SKIP) {
+        char reason[sizeof outcome->reason];
+        memcpy(reason, outcome->reason, sizeof reason);
+        rk_set_verdict(outcome, RK_VERDICT_FAIL, "skipped, which --fail-on-skip forbids: %s",
+                       reason);
+    }
+    outcome->seconds = run->seconds + rk_now() - start;
 }

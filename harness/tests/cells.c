@@ -19,29 +19,27 @@ const void *rk_test_settings(const rk_scenario *scenario) {
     return ((const sitting *)start)->cell.settings;
 }
 
-static rk_status keep_outcome(void *user, rk_cell cell, const rk_evidence *evidence,
-                              const rk_outcome *outcome, rk_error *error) {
-    (void)cell;
+static rk_status keep_outcome(void *user, const rk_cell_run *run, rk_error *error) {
     (void)error;
     sitting *self = user;
-    self->outcome = *outcome;
+    rk_judge_run(run, false, &self->outcome);
     if (self->cell.inspect)
-        self->cell.inspect(self->cell.user, evidence);
+        self->cell.inspect(self->cell.user, &run->evidence);
     return RK_OK;
 }
 
-static rk_status play_here(const rk_launch *launch, rk_error *error) {
+static rk_status play_here(void *state, const rk_launch *launch, rk_error *error) {
+    (void)state;
     rk_journal *journal = NULL;
     if (rk_journal_open(&journal, RK_CELL_JOURNAL_BYTES, error) != RK_OK)
         return error->status;
     rk_cell cell = rk_plan_cell(launch->plan, 0);
-    rk_evidence evidence;
-    rk_outcome outcome;
+    rk_cell_run run;
     rk_platform platform = launch->platform;
     rk_play_cell(cell, &platform, journal);
-    rk_assess_cell(cell, &(rk_task_end){.journal = journal}, &evidence, &outcome);
-    rk_status status = launch->on_cell(launch->user, cell, &evidence, &outcome, error);
-    rk_evidence_close(&evidence);
+    rk_read_cell(cell, &(rk_task_end){.journal = journal}, &run);
+    rk_status status = launch->on_cell(launch->user, &run, error);
+    rk_evidence_close(&run.evidence);
     rk_journal_close(journal);
     return status;
 }
@@ -60,11 +58,11 @@ rk_outcome rk_test_play(rk_test_cell cell) {
     plan.pairings.items = &self.pairing;
     rk_launch launch = {.plan = &plan,
                         .platform = rk_default_platform(),
-                        .workers = 1,
-                        .timeout = cell.timeout,
+                        .settings = {.workers = 1, .timeout = cell.timeout},
                         .on_cell = keep_outcome,
                         .user = &self};
-    rk_status status = (cell.timeout > 0 ? rk_launch_plan : play_here)(&launch, &error);
+    rk_status status =
+        (cell.timeout > 0 ? rk_runtime_runner.run : play_here)(NULL, &launch, &error);
     rk_plan_close(&parsed);
     if (status != RK_OK)
         fail_msg("%s", error.message);

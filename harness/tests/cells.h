@@ -2,6 +2,7 @@
 #pragma once
 
 #include "harness/launch/cell.h"
+#include "harness/run/verdict.h"
 #include "reports/tests/support.h"
 #include "runtime/tensor/traced.h"
 

@@ -68,14 +68,14 @@ static bool check_scenario(rk_platform *platform, int index) {
     const rk_job *job = &scenario->job;
     if (rk_platform_refusal(platform, job->world_size, job->devices ? job->devices : 1).text[0])
         return false;
-    pid_t keeper = platform->cluster.sockets ? platform->cluster.keeper.process : 0;
+    pid_t reaper = platform->cluster.sockets ? platform->cluster.running.reaper.process : 0;
     rk_exit_event ending =
         rk_test_run_scenario(platform, &rk_test_conformance_program, rk_test_conformance, index);
     if (ending.status != scenario->ending)
         fail_msg("%s: status %d at %s: %s", scenario->name, ending.status, ending.location,
                  ending.message);
-    if (platform->has_cluster &&
-        (!platform->cluster.sockets || (keeper && keeper != platform->cluster.keeper.process)))
+    if (platform->has_cluster && (!platform->cluster.sockets ||
+                                  (reaper && reaper != platform->cluster.running.reaper.process)))
         fail_msg("%s: the cluster did not outlast it", scenario->name);
     return true;
 }

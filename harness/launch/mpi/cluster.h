@@ -15,7 +15,7 @@ typedef struct {
     rk_gpu_report *reports; // optional, [size]: a launch fills it in
 
     int *sockets; // [size]; NULL while nothing runs
-    rk_keeper keeper;
+    rk_mpirun_process running;
 } rk_cluster;
 
 // Starts the processes, unless they are running, and waits until MPI has started in each.

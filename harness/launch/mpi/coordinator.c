@@ -77,7 +77,7 @@ static bool is_echo(const char *failure) {
     return strstr(failure, "failed: remote") != NULL;
 }
 
-static void hear_from(coordinator *self, int rank) {
+static void receive_from(coordinator *self, int rank) {
     rk_message message;
     self->ranks[rank].silent_for = 0;
     if (!rk_receive_message(self->sockets[rank].fd, &message)) {
@@ -113,20 +113,20 @@ static bool is_any_setting_up(const coordinator *self) {
 }
 
 static void listen_for(coordinator *self, int milliseconds) {
-    bool excused = is_any_setting_up(self);
+    bool is_untimed = is_any_setting_up(self);
     double start = rk_now();
     int speakers = poll(self->sockets, self->size, milliseconds);
     double elapsed = fmin(rk_now() - start, 0.25); // a longer gap means that we were suspended
     for (int rank = 0; rank < self->size; rank++) {
         if (speakers > 0 && self->sockets[rank].revents)
-            hear_from(self, rank);
+            receive_from(self, rank);
         else if (self->sockets[rank].fd >= 0)
             self->ranks[rank].silent_for += elapsed;
     }
     elapsed = fmin(rk_now() - start, 0.25);
-    self->setting_up_for = excused ? self->setting_up_for + elapsed : 0;
-    if (excused)
-        rk_journal_excuse(self->journal, elapsed);
+    self->setting_up_for = is_untimed ? self->setting_up_for + elapsed : 0;
+    if (is_untimed)
+        rk_journal_add_untimed_seconds(self->journal, elapsed);
     else
         self->now += elapsed;
 }
@@ -275,7 +275,7 @@ static void see_through(coordinator *self) {
 static void end_cluster(coordinator *self) {
     double start = rk_now();
     int launcher_signal = rk_cluster_close(self->cluster);
-    rk_journal_excuse(self->journal, rk_now() - start);
+    rk_journal_add_untimed_seconds(self->journal, rk_now() - start);
     if (launcher_signal && self->interruption.how == RK_VANISHED) {
         rk_error_set(&self->failure, RK_SYSTEM, "mpirun was ended by signal %d (%s)",
                      launcher_signal, strsignal(launcher_signal));
@@ -303,7 +303,7 @@ void rk_cluster_run(rk_cluster *cluster, const rk_job *job, rk_journal *journal,
         rk_journal_abandon(journal, &self.failure, RK_ENDS_THE_RUN);
         return;
     }
-    rk_journal_excuse(journal, rk_now() - start);
+    rk_journal_add_untimed_seconds(journal, rk_now() - start);
     start_ranks(&self, pass, event_kinds);
     see_through(&self);
     if (is_spoiled(&self) || self.retiring)

@@ -4,10 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "harness/launch/gpu/list.h"
+#include "harness/launch/gpu/gpu_list.h"
 
 static rk_status read_version(rk_mpirun *mpirun, rk_error *error) {
     char line[128] = "";
@@ -87,28 +88,37 @@ bool rk_may_use_other_hosts(const rk_placement *placement) {
     return any;
 }
 
-typedef struct {
-    const rk_placement *placement;
-    const rk_listener *listener;
-} launch_facts;
+static void set_default(rk_variables *variables, const char *name, const char *value) {
+    if (!getenv(name))
+        rk_set_variable(variables, "%s=%s", name, value);
+}
 
-// These are defaults: the user's own variables and arguments override them.
-static void set_environment(const void *user, const char *folder) {
-    const launch_facts *facts = user;
-    setenv(RK_INVITATION_VARIABLE, facts->listener->invitation, 1);
-    setenv("OPENBLAS_NUM_THREADS", "1", 1); // or every rank starts a thread a core
-    setenv("OMPI_MCA_mpi_yield_when_idle", "1", 0);
-    setenv("OMPI_MCA_odls_base_sigkill_timeout", "0", 0); // saves a second after a crash
+// The user's own variables and arguments override the defaults.
+static void set_variables(rk_variables *variables, const rk_placement *placement,
+                          const rk_listener *listener, const char *folder) {
+    rk_set_variable(variables, RK_TOKEN_VARIABLE "=%s", listener->token);
+    rk_set_variable(variables, "OPENBLAS_NUM_THREADS=1"); // or every rank starts a thread per core
+    set_default(variables, "OMPI_MCA_mpi_yield_when_idle", "1");
+    set_default(variables, "OMPI_MCA_odls_base_sigkill_timeout",
+                "0");        // saves a second after a crash
     if (!is_in_allocation()) // Slurm would make the folder on every node, and leave it there
-        setenv("TMPDIR", folder, 1);
-    if (!rk_may_use_other_hosts(facts->placement)) { // saves probing for networks
-        setenv("OMPI_MCA_pml", "ob1", 0);
-        setenv("OMPI_MCA_btl", "self,vader", 0);
+        rk_set_variable(variables, "TMPDIR=%s", folder);
+    if (!rk_may_use_other_hosts(placement)) { // saves probing for networks
+        set_default(variables, "OMPI_MCA_pml", "ob1");
+        set_default(variables, "OMPI_MCA_btl", "self,vader");
     }
 }
 
+rk_status rk_prepare_mpirun(rk_mpirun_process *process, rk_error *error) {
+    *process = (rk_mpirun_process){.log = memfd_create("log", MFD_CLOEXEC)};
+    if (process->log < 0)
+        return rk_error_set(error, RK_SYSTEM, "cannot start mpirun: %s", strerror(errno));
+    return rk_reaper_open(&process->reaper, error);
+}
+
 rk_status rk_start_mpirun(const rk_mpirun *mpirun, int ranks, size_t journal_bytes,
-                          const rk_listener *listener, rk_keeper *keeper, rk_error *error) {
+                          const rk_listener *listener, rk_mpirun_process *process,
+                          rk_error *error) {
     enum { MOST_OF_OUR_OWN = 32 };
     const rk_placement *placement = &mpirun->placement;
     const char **words = calloc(MOST_OF_OUR_OWN + placement->argument_count, sizeof *words);
@@ -122,7 +132,7 @@ rk_status rk_start_mpirun(const rk_mpirun *mpirun, int ranks, size_t journal_byt
 #define ADD(...)                                                                                   \
     next = mempcpy(next, (const char *[]){__VA_ARGS__}, sizeof((const char *[]){__VA_ARGS__}))
 
-    ADD("mpirun", "-n", count.text, "-x", RK_INVITATION_VARIABLE, "-x", "OPENBLAS_NUM_THREADS");
+    ADD("mpirun", "-n", count.text, "-x", RK_TOKEN_VARIABLE, "-x", "OPENBLAS_NUM_THREADS");
     if (geteuid() == 0 && !passes(placement, "allow-run-as-root"))
         ADD("--allow-run-as-root");
     // Ranks go round the hosts, so that even a cell of two crosses the network.
@@ -142,14 +152,30 @@ rk_status rk_start_mpirun(const rk_mpirun *mpirun, int ranks, size_t journal_byt
         ADD(gpus.text);
 #undef ADD
 
-    rk_kept_command command = {
-        .arguments = (char *const *)words,
-        .prepare = set_environment,
-        .user = &(launch_facts){placement, listener},
+    rk_variables variables = {0};
+    set_variables(&variables, placement, listener, process->reaper.folder.text);
+    rk_label log = rk_label_of("/proc/self/fd/%d", process->log);
+    rk_process_request request = {
+        .words = words,
+        .variables = &variables,
+        .output = log.text,
         .seconds_to_end = mpirun->gpus.use == RK_NO_GPUS ? 1.5 : 6.5, // NCCL takes a while to close
-        .file_to_close = listener->socket,
     };
-    rk_status status = rk_keeper_start(keeper, &command, error);
+    rk_status status = rk_reaper_start(&process->reaper, &request, &(pid_t){0}, error);
+    rk_variables_close(&variables);
     free(words);
     return status;
+}
+
+// Open MPI frames its messages with rules of dashes, which are left out.
+int rk_end_mpirun(rk_mpirun_process *process, char *log, size_t log_size) {
+    int fatal_signal = rk_reaper_close(&process->reaper);
+    char text[4096] = "";
+    char *rest = pread(process->log, text, sizeof text - 1, 0) > 0 ? text : NULL;
+    log[0] = '\0';
+    for (const char *word = NULL; (word = strsep(&rest, " \t\r\n"));)
+        if (word[strspn(word, "-")])
+            rk_text_append(log, log_size, "%s%s", log[0] ? " " : "", word);
+    close(process->log);
+    return fatal_signal;
 }

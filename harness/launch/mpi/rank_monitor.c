@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "harness/base/number.h"
-#include "harness/launch/gpu/list.h"
+#include "harness/launch/gpu/gpu_list.h"
 #include "harness/launch/mpi/channel.h"
 #include "harness/launch/mpi/member.h"
 #include "harness/launch/mpi/rendezvous.h"
@@ -184,10 +184,10 @@ static bool read_orders(char **arguments, rk_member *member, int64_t *journal_by
 
 rk_status rk_serve_as_member(char **arguments, const rk_rank_program *const *programs,
                              rk_error *error) {
-    const char *invitation = getenv(RK_INVITATION_VARIABLE);
+    const char *token = getenv(RK_TOKEN_VARIABLE);
     rank_monitor self = {.member = {.programs = programs}};
     int64_t journal_bytes = 0;
-    if (!invitation || !read_orders(arguments, &self.member, &journal_bytes))
+    if (!token || !read_orders(arguments, &self.member, &journal_bytes))
         return rk_error_set(
             error, RK_INVALID,
             "%s is for Rankle's own use; it starts mpirun itself when given --backend mpi",
@@ -195,7 +195,7 @@ rk_status rk_serve_as_member(char **arguments, const rk_rank_program *const *pro
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     rk_status status = rk_journal_open(&self.member.journal, journal_bytes, error);
     if (status == RK_OK)
-        status = rk_call_coordinator(invitation, self.member.rank, &self.coordinator, error);
+        status = rk_call_coordinator(token, self.member.rank, &self.coordinator, error);
     if (status == RK_OK)
         status = start_rank(&self, error);
     if (status == RK_OK) {

@@ -71,7 +71,7 @@ static int invite_to_interfaces(rk_listener *listener) {
         char text[INET_ADDRSTRLEN];
         inet_ntop(AF_INET, &((const struct sockaddr_in *)each->ifa_addr)->sin_addr, text,
                   sizeof text);
-        rk_text_append(listener->invitation, sizeof listener->invitation, ",%s", text);
+        rk_text_append(listener->token, sizeof listener->token, ",%s", text);
         count++;
     }
     freeifaddrs(interfaces);
@@ -92,10 +92,10 @@ rk_status rk_listen(rk_listener *listener, bool for_other_hosts, rk_error *error
         close(listener->socket);
         return RK_SYSTEM;
     }
-    snprintf(listener->invitation, sizeof listener->invitation, "%s,%s,%d", listener->greeting,
+    snprintf(listener->token, sizeof listener->token, "%s,%s,%d", listener->greeting,
              listener->answer, ntohs(address.sin_port));
     if (!for_other_hosts || invite_to_interfaces(listener) == 0)
-        rk_text_append(listener->invitation, sizeof listener->invitation, ",127.0.0.1");
+        rk_text_append(listener->token, sizeof listener->token, ",127.0.0.1");
     return RK_OK;
 }
 
@@ -142,10 +142,11 @@ static int start_call(const char *host, int port) {
 }
 
 static bool is_greeted(int call, const char *greeting) {
-    char heard[RK_WORD_SIZE];
+    char received[RK_WORD_SIZE];
     fcntl(call, F_SETFL, 0);
     limit_waits(call, 1);
-    return rk_receive_all(call, heard, sizeof heard) && strncmp(heard, greeting, sizeof heard) == 0;
+    return rk_receive_all(call, received, sizeof received) &&
+           strncmp(received, greeting, sizeof received) == 0;
 }
 
 // Closes every call but the one that it returns; -1 if none is greeted.
@@ -171,14 +172,14 @@ static int first_greeted(struct pollfd *calls, int count, const char *greeting) 
     return chosen;
 }
 
-rk_status rk_call_coordinator(const char *invitation, int rank, int *socket, rk_error *error) {
+rk_status rk_call_coordinator(const char *token, int rank, int *socket, rk_error *error) {
     char greeting[RK_WORD_SIZE] = "";
     introduction self = {.rank = rank};
     int port = 0;
     int used = 0;
-    if (sscanf(invitation, "%32[^,],%32[^,],%d%n", greeting, self.answer, &port, &used) != 3)
-        return rk_error_set(error, RK_INVALID, RK_INVITATION_VARIABLE " is not an invitation");
-    const char *addresses = invitation + used;
+    if (sscanf(token, "%32[^,],%32[^,],%d%n", greeting, self.answer, &port, &used) != 3)
+        return rk_error_set(error, RK_INVALID, RK_TOKEN_VARIABLE " is not a rendezvous token");
+    const char *addresses = token + used;
     struct pollfd calls[MOST_ADDRESSES];
     int count = 0;
     char host[INET_ADDRSTRLEN];

@@ -162,7 +162,8 @@ static rk_status enter_overlay(const rk_confinement_entry *entry, rk_error *erro
     return RK_OK;
 }
 
-rk_status rk_enter_confinement(const rk_confinement_entry *entry, rk_error *error) {
+rk_status rk_enter_confinement(const void *confinement_entry, rk_error *error) {
+    const rk_confinement_entry *entry = confinement_entry;
     if (entry->kind == RK_UNCONFINED)
         return RK_OK;
     if (!close_descriptors_on_exec() || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0)

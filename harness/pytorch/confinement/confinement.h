@@ -46,4 +46,4 @@ void rk_confinement_close(rk_confinement *confinement);
 
 // For a new process, just before its exec, with its streams and its working folder in place. Its
 // other descriptors will be closed. After a failure it must not run the program.
-rk_status rk_enter_confinement(const rk_confinement_entry *entry, rk_error *error);
+rk_status rk_enter_confinement(const void *confinement_entry, rk_error *error);

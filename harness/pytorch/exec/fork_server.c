@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "harness/pytorch/exec/output.h"
+#include "harness/pytorch/exec/excerpt.h"
 #include "harness/pytorch/exec/probe_files.h"
 
 // What follows the interpreter and its own options.
@@ -114,7 +114,7 @@ static char *request_text(const rk_process_request *request) {
     RK_EACH(setting, request->variables->settings)
         failures += json_array_append_new(environment, json_string(*setting)) != 0;
     json_t *namespaces = json_array();
-    const rk_confinement_entry *confinement = request->confinement;
+    const rk_confinement_entry *confinement = request->data;
     for (int i = 0; i < confinement->namespace_count; i++)
         failures +=
             json_array_append_new(namespaces, json_string(confinement->namespaces[i].text)) != 0;

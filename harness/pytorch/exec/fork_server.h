@@ -1,7 +1,8 @@
 // Pythons that have imported torch, from which warm ranks are forked in milliseconds.
 #pragma once
 
-#include "harness/pytorch/exec/reaper.h"
+#include "harness/base/reaper.h"
+#include "harness/pytorch/confinement/confinement.h"
 
 // Forks share their parent's hash seed, which would hide a bug that depends on the order of a set.
 // So neighbouring ranks have different parents.
@@ -33,6 +34,6 @@ rk_status rk_fork_servers_prepare(rk_fork_servers *servers, const rk_fork_server
                                   rk_error *error);
 void rk_fork_servers_close(rk_fork_servers *servers, rk_reaper *reaper);
 
-// As rk_reaper_start, for a request that has a confinement, if only an empty one.
+// As rk_reaper_start, for a request whose data is the entry of a confinement, if only an empty one.
 rk_status rk_fork_rank(rk_fork_servers *servers, int rank, const rk_process_request *request,
                        pid_t *process, rk_error *error);

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "harness/pytorch/exec/output.h"
+#include "harness/pytorch/exec/excerpt.h"
 
 enum { LONGEST_REASON = 560 };
 
@@ -83,11 +83,10 @@ static void describe(const rk_reasons *reasons, int check, char *text, size_t si
                        length, reason);
 }
 
-void rk_describe_gaps(const rk_gaps *gaps, unsigned checks, char *text, size_t size) {
+void rk_describe_gaps(const rk_gaps *gaps, char *text, size_t size) {
     text[0] = '\0';
-    for (int i = 0; i < RK_COMMAND_CHECKS; i++)
-        if (checks & 1U << i) {
-            describe(&gaps->whole[i], i, text, size);
-            describe(&gaps->partial[i], i, text, size);
-        }
+    for (int i = 0; i < RK_COMMAND_CHECKS; i++) {
+        describe(&gaps->whole[i], i, text, size);
+        describe(&gaps->partial[i], i, text, size);
+    }
 }

@@ -26,5 +26,5 @@ unsigned rk_applied_checks(const rk_gaps *gaps);
 // Those of them that apply only in part.
 unsigned rk_partial_checks(const rk_gaps *gaps);
 
-// "CHECK: reason" for each reason of these checks, with "; " between.
-void rk_describe_gaps(const rk_gaps *gaps, unsigned checks, char *text, size_t size);
+// "CHECK: reason" for each reason, with "; " between.
+void rk_describe_gaps(const rk_gaps *gaps, char *text, size_t size);

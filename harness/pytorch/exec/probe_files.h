@@ -1,7 +1,7 @@
 // The Python probe, which the program carries.
 #pragma once
 
-#include "harness/pytorch/exec/process.h"
+#include "harness/base/process.h"
 
 // Lays it out in a folder, which is made.
 rk_status rk_unpack_probe(const char *folder, rk_error *error);

@@ -4,7 +4,7 @@
 #include <jansson.h>
 
 #include "harness/check/record.h"
-#include "harness/pytorch/exec/output.h"
+#include "harness/pytorch/exec/excerpt.h"
 
 enum { RK_SAMPLED_STEPS = 16 };
 

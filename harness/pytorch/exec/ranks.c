@@ -95,8 +95,13 @@ rk_status rk_start_ranks(const rk_command_job *job, const char *channel,
             set_offline_variables(&variables);
         set_probe_variables(&variables, job, rank, channel);
         rk_path output = rk_output_of(job, rank);
-        rk_process_request request = {job->words, job->folder, &variables, output.text,
-                                      .confinement = confinement};
+        rk_process_request request = {job->words,
+                                      job->folder,
+                                      &variables,
+                                      output.text,
+                                      .prepare = rk_enter_confinement,
+                                      .data = confinement,
+                                      .data_size = sizeof *confinement};
         status = job->is_warm && rk_can_fork_into(confinement)
                      ? rk_fork_rank(&host->fork_servers, rank, &request, &processes[rank], error)
                      : rk_reaper_start(&host->reaper, &request, &processes[rank], error);

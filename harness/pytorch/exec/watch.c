@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "harness/check/check.h"
-#include "harness/pytorch/exec/exits.h"
+#include "harness/pytorch/exec/rank_exits.h"
 #include "harness/pytorch/exec/ranks.h"
 #include "harness/pytorch/exec/worlds.h"
 #include "runtime/base/clock.h"

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "harness/launch/gpu/list.h"
+#include "harness/launch/gpu/gpu_list.h"
 #include "harness/tests/program.h"
 
 #define DATABASE rk_test_path(state, "rankle.db").text

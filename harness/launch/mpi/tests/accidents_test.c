@@ -162,7 +162,7 @@ static void a_signal_in_mid_cell_leaves_only_the_finished_cells(void **state) {
     signal_in_mid_cell(state, "stops", SIGKILL, true);
 }
 
-// Rankle and its worker come first, then the keeper, mpirun, and two processes a rank.
+// Rankle and its worker come first, then the reaper, mpirun, and two processes a rank.
 static void a_signal_during_the_launch_leaves_nothing(void **state) {
     const struct {
         int processes, signal;

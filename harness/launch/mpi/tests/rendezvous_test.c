@@ -32,12 +32,12 @@ static int admit(const rk_listener *listener) {
     return rank;
 }
 
-static pid_t start_rank(const char *invitation, int rank) {
+static pid_t start_rank(const char *token, int rank) {
     pid_t child = fork();
     if (child == 0) {
         rk_error error;
         int socket = -1;
-        _exit(rk_call_coordinator(invitation, rank, &socket, &error));
+        _exit(rk_call_coordinator(token, rank, &socket, &error));
     }
     return child;
 }
@@ -69,25 +69,25 @@ static void strangers_are_dropped_and_a_rank_still_gets_in(void **state) {
         assert_false(rk_receive_all(stranger, heard, sizeof heard)); // the greeting at most
         close(stranger);
     }
-    pid_t rank = start_rank(listener.invitation, 7);
+    pid_t rank = start_rank(listener.token, 7);
     assert_int_equal(admit(&listener), 7);
     assert_int_equal(ending_of(rank), RK_OK);
     close(listener.socket);
 }
 
-static void both_words_of_the_invitation_must_be_right(void **state) {
+static void both_words_of_the_token_must_be_right(void **state) {
     (void)state;
     rk_listener listener;
     listen_on_loopback(&listener);
     rk_listener wrong = listener;
-    wrong.invitation[0] = 'x';
-    pid_t rank = start_rank(wrong.invitation, 0);
+    wrong.token[0] = 'x';
+    pid_t rank = start_rank(wrong.token, 0);
     assert_int_equal(admit(&listener), -1);
     assert_int_equal(ending_of(rank), RK_SYSTEM);
 
     wrong = listener;
-    wrong.invitation[RK_WORD_SIZE] = 'x';
-    rank = start_rank(wrong.invitation, 0);
+    wrong.token[RK_WORD_SIZE] = 'x';
+    rank = start_rank(wrong.token, 0);
     assert_int_equal(admit(&listener), -1);
     ending_of(rank);
     close(listener.socket);
@@ -96,7 +96,7 @@ static void both_words_of_the_invitation_must_be_right(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(strangers_are_dropped_and_a_rank_still_gets_in),
-        cmocka_unit_test(both_words_of_the_invitation_must_be_right),
+        cmocka_unit_test(both_words_of_the_token_must_be_right),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

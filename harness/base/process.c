@@ -1,4 +1,4 @@
-#include "harness/pytorch/exec/process.h"
+#include "harness/base/process.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,8 +10,6 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-#include "runtime/base/path.h"
 
 void rk_set_variable(rk_variables *variables, const char *format, ...) {
     char *setting = NULL;
@@ -48,14 +46,15 @@ static rk_status become(const rk_process_request *request, pid_t parent, rk_erro
     signal(SIGXFSZ, SIG_DFL);
     RK_EACH(setting, request->variables->settings)
         putenv(*setting);
+    bool is_launcher = request->seconds_to_end > 0;
     int input = request->input ? request->input : open("/dev/null", O_RDONLY | O_CLOEXEC);
     int output = open(request->output, O_WRONLY | O_APPEND | O_CLOEXEC);
     if (setpgid(0, 0) == 0 && input >= 0 && output >= 0 && dup2(input, STDIN_FILENO) >= 0 &&
-        dup2(output, STDOUT_FILENO) >= 0 && dup2(output, STDERR_FILENO) >= 0 &&
-        (!request->folder || chdir(request->folder) == 0)) {
-        if (request->confinement && rk_enter_confinement(request->confinement, error) != RK_OK)
+        dup2(is_launcher ? STDERR_FILENO : output, STDOUT_FILENO) >= 0 &&
+        dup2(output, STDERR_FILENO) >= 0 && (!request->folder || chdir(request->folder) == 0)) {
+        if (request->prepare && request->prepare(request->data, error) != RK_OK)
             return error->status;
-        if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent)
+        if (prctl(PR_SET_PDEATHSIG, is_launcher ? SIGTERM : SIGKILL) == 0 && getppid() == parent)
             execvp(request->words[0], (char *const *)request->words);
     }
     return rk_error_set(error, RK_INVALID, "cannot run %s: %s", request->words[0], strerror(errno));

@@ -1,7 +1,8 @@
-// Looking for a bug by running a case's faulty variant. Only the finding says whether it shows.
+// Finding the topologies that show a bug, and the smallest, by running the case's faulty variant.
+// Only the finding says whether it shows.
 #pragma once
 
-#include "harness/cli/recording.h"
+#include "harness/run/recording.h"
 
 // What one topology gave, on all the seeds.
 typedef struct {
@@ -15,7 +16,8 @@ typedef struct {
 } rk_search_step;
 
 typedef struct {
-    const rk_options *options; // for the platform, the seeds, the workers and the timeout
+    rk_run_settings settings;
+    int64_t first_seed, seeds; // 0 seeds are one
     const rk_case *subject;
 
     // What shows the bug. With RK_NO_FINDING, any finding does.

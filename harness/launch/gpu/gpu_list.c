@@ -1,4 +1,4 @@
-#include "harness/launch/gpu/list.h"
+#include "harness/launch/gpu/gpu_list.h"
 
 #include <ctype.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "harness/cli/result.h"
+#include "harness/run/result.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -39,7 +39,7 @@ bool rk_make_result(rk_result *result, rk_cell cell, const char *backend, const 
                     const rk_evidence *evidence, const rk_outcome *outcome) {
     rk_finding_kind expected = rk_documented_finding(cell);
     bool passed = outcome->verdict == RK_VERDICT_PASS;
-    const rk_job_coverage *coverage = &outcome->coverage;
+    const rk_job_coverage *coverage = &outcome->command.coverage;
     *result = (rk_result){
         .case_name = cell.pairing->subject->name,
         .variant = rk_variant_name(cell.variant),

@@ -1,4 +1,4 @@
-#include "harness/launch/environment.h"
+#include "harness/run/environment.h"
 
 #include <jansson.h>
 #include <sqlite3.h>

@@ -1,19 +1,18 @@
-#include "harness/cli/recording.h"
+#include "harness/run/recording.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "harness/cli/database.h"
-#include "harness/cli/result.h"
-#include "harness/launch/environment.h"
+#include "harness/case/command.h"
+#include "harness/run/database.h"
+#include "harness/run/environment.h"
+#include "harness/run/result.h"
 #include "harness/timeline/trace.h"
 #include "reports/escape.h"
 #include "reports/store/write.h"
 #include "runtime/base/clock.h"
 
-#define DEFAULT_TIMEOUT 30.0
-#define DEFAULT_COMMAND_TIMEOUT 300.0
 // With the pool's tick of 20 ms, this leaves the commit time to end within 100 ms.
 #define BATCH_SECONDS 0.05
 
@@ -29,8 +28,8 @@ typedef struct {
     RK_ARRAY(rk_cell) cells;     // ended, and not yet committed
     RK_ARRAY(rk_result) results; // of those cells
     double oldest_ended_at;
-    rk_exec_session *own_exec; // if the recording brought none
-    bool has_pytorch;          // among the run's facts
+    rk_runners *runners;
+    bool has_pytorch; // among the run's facts
 } recording_state;
 
 static rk_status commit(recording_state *state, rk_error *error) {
@@ -52,9 +51,10 @@ static rk_status commit(recording_state *state, rk_error *error) {
     return stored ? RK_OK : rk_store_problem(&state->store, error);
 }
 
-static rk_status commit_if_due(void *user, rk_error *error) {
+static rk_status commit_if_due(void *user, bool is_idle, rk_error *error) {
     recording_state *state = user;
-    bool due = state->results.count > 0 && rk_now() - state->oldest_ended_at >= BATCH_SECONDS;
+    bool due =
+        state->results.count > 0 && (is_idle || rk_now() - state->oldest_ended_at >= BATCH_SECONDS);
     return due ? commit(state, error) : RK_OK;
 }
 
@@ -70,25 +70,24 @@ static void trace_cell(recording_state *state, const rk_result *result, const rk
 
 // Only a command that has run can tell its version.
 static bool note_pytorch(recording_state *state, const rk_outcome *outcome) {
-    if (!state->recording->database || state->has_pytorch || !outcome->pytorch.text[0])
+    if (!state->recording->database || state->has_pytorch || !outcome->command.pytorch.text[0])
         return true;
     state->has_pytorch = true;
-    return rk_store_add_fact(&state->store, state->key, "pytorch", outcome->pytorch.text);
+    return rk_store_add_fact(&state->store, state->key, "pytorch", outcome->command.pytorch.text);
 }
 
-static rk_status on_cell(void *user, rk_cell cell, const rk_evidence *evidence,
-                         const rk_outcome *judged, rk_error *error) {
+static rk_status on_cell(void *user, const rk_cell_run *run, rk_error *error) {
     recording_state *state = user;
     const rk_recording *recording = state->recording;
     const rk_platform *platform = &state->platforms[state->at];
-    rk_outcome outcome = *judged;
-    if (outcome.verdict == RK_VERDICT_SKIP && (recording->options->given & RK_OPTION_FAIL_ON_SKIP))
-        rk_set_verdict(&outcome, RK_VERDICT_FAIL, "skipped, which --fail-on-skip forbids: %s",
-                       judged->reason);
-    if (outcome.left_running.text[0]) {
+    rk_cell cell = run->cell;
+    const rk_evidence *evidence = &run->evidence;
+    rk_outcome outcome;
+    rk_judge_run(run, recording->settings.fails_on_skip, &outcome);
+    if (outcome.command.left_running.text[0]) {
         fprintf(stderr,
                 "rankle: warning: killed what %s left running: ", cell.pairing->subject->name);
-        rk_write_text(stderr, RK_FOR_TERMINAL, outcome.left_running.text);
+        rk_write_text(stderr, RK_FOR_TERMINAL, outcome.command.left_running.text);
         fputc('\n', stderr);
     }
     if (recording->inspect)
@@ -104,14 +103,13 @@ static rk_status on_cell(void *user, rk_cell cell, const rk_evidence *evidence,
         return rk_error_no_memory(error);
     }
     trace_cell(state, &result, evidence, &outcome);
-    // A command's next cell takes seconds, and nothing ticks meanwhile.
-    return cell.pairing->subject->command ? commit(state, error) : commit_if_due(state, error);
+    return commit_if_due(state, false, error);
 }
 
 // In a matrix of several platforms, an option goes to those that it is for.
-static rk_platform_choice choice_for(const rk_options *options, const rk_plan *plan,
+static rk_platform_choice choice_for(const rk_run_settings *settings, const rk_plan *plan,
                                      bool is_alone) {
-    rk_platform_choice choice = rk_platform_choice_of(options);
+    rk_platform_choice choice = settings->runner.platform;
     choice.backend = plan->backend;
     choice.device = plan->device;
     if (!is_alone && strcmp(plan->device, "cuda") != 0)
@@ -121,39 +119,9 @@ static rk_platform_choice choice_for(const rk_options *options, const rk_plan *p
     return choice;
 }
 
-static rk_status find_platform(rk_recording *recording, rk_plan *plan, rk_platform *platform,
-                               rk_error *error) {
-    rk_platform_choice choice =
-        choice_for(recording->options, plan, recording->matrix->plans.count == 1);
-    rk_status status = rk_find_platform(choice, rk_plan_demand_of(plan).ranks, platform, error);
-    bool is_lacking = status == RK_SYSTEM && recording->may_lack;
-    if (status != RK_OK && !is_lacking)
-        return status;
-    if (is_lacking)
-        *platform = (rk_platform){.backend = plan->backend, .device = plan->device};
-    recording->used_stand_ins = recording->used_stand_ins || platform->inventory.first.stands_in;
-    RK_EACH(pairing, plan->pairings) {
-        rk_label refusal =
-            rk_platform_refusal(platform, rk_world_size(&pairing->topology), pairing->topology.dev);
-        const char *reason = is_lacking ? error->message : refusal.text;
-        if (reason[0] && !(pairing->unfit = strdup(reason)))
-            return rk_error_no_memory(error);
-    }
-    return RK_OK;
-}
-
-static rk_status prepare_commands(recording_state *state, const rk_plan *plan,
-                                  rk_platform *platform, rk_error *error) {
-    const rk_options *options = state->recording->options;
-    *platform = (rk_platform){.backend = plan->backend, .device = plan->device};
-    if (state->recording->exec || state->own_exec)
-        return RK_OK;
-    return rk_exec_open(&state->own_exec, rk_exec_settings_of(options), error);
-}
-
 // Only once the database exists can another name for it be told.
 static rk_status open_store(recording_state *state, rk_error *error) {
-    const char *trace = state->recording->options->trace;
+    const char *trace = state->recording->settings.trace;
     if (!rk_store_open(&state->store, state->recording->database, RK_STORE_WRITE))
         return rk_store_problem(&state->store, error);
     if (trace && rk_is_same_file(trace, state->recording->database))
@@ -164,10 +132,10 @@ static rk_status open_store(recording_state *state, rk_error *error) {
 static rk_status begin_run(recording_state *state, rk_error *error) {
     rk_recording *recording = state->recording;
     const rk_matrix *matrix = recording->matrix;
-    char *command = rk_shell_line((const char *const *)recording->options->arguments);
+    char *command = rk_shell_line(recording->settings.command_line);
     rk_environment environment;
     rk_describe_environment(&environment, state->platforms, matrix->plans.count,
-                            (int)recording->options->jobs);
+                            recording->settings.runner.workers);
     RK_ARRAY(rk_case_note) cases = {0};
     bool has_room = command;
     RK_EACH(plan, matrix->plans)
@@ -187,13 +155,13 @@ static rk_status begin_run(recording_state *state, rk_error *error) {
         .planned_cells = matrix->cells,
         .shard = matrix->shard.number,
         .shard_count = matrix->shard.count,
-        .timeout = recording->options->timeout,
+        .timeout = recording->settings.runner.timeout,
         .facts = environment.facts,
         .fact_count = environment.fact_count,
         .cases = cases.items,
         .case_count = cases.count,
-        .label = recording->options->label,
-        .is_rerun = recording->options->given & RK_OPTION_FAILED,
+        .label = recording->settings.label,
+        .is_rerun = recording->settings.is_rerun,
     };
     bool begun = has_room && rk_store_begin_run(&state->store, &header, &state->key);
     free(cases.items);
@@ -204,40 +172,16 @@ static rk_status begin_run(recording_state *state, rk_error *error) {
                       : rk_error_no_memory(error);
 }
 
-static int choose_workers(const rk_recording *recording, const rk_plan *plan,
-                          const rk_platform *platform) {
-    rk_plan_demand demand = rk_plan_demand_of(plan);
-    int workers = rk_platform_workers(platform, recording->workers, demand.ranks, demand.devices);
-    if (workers < recording->workers)
-        fprintf(stderr, "rankle: warning: running %s at once, not %d, so that no two share a GPU\n",
-                rk_count_label(workers, "cell").text, recording->workers);
-    return workers;
-}
-
-static double timeout_of(const rk_recording *recording, const rk_plan *plan) {
-    if (recording->options->timeout > 0)
-        return recording->options->timeout;
-    if (!rk_plan_has_commands(plan))
-        return DEFAULT_TIMEOUT;
-    return recording->is_untimed ? 0 : DEFAULT_COMMAND_TIMEOUT;
-}
-
 static rk_status run_plan(recording_state *state, rk_error *error) {
-    const rk_recording *recording = state->recording;
-    const rk_plan *plan = &recording->matrix->plans.items[state->at];
-    bool has_commands = rk_plan_has_commands(plan);
     rk_launch launch = {
-        .plan = plan,
+        .plan = &state->recording->matrix->plans.items[state->at],
         .platform = state->platforms[state->at],
-        .workers = has_commands ? 1 : choose_workers(recording, plan, &state->platforms[state->at]),
-        .timeout = timeout_of(recording, plan),
+        .settings = state->recording->settings.runner,
         .on_cell = on_cell,
         .tick = commit_if_due,
         .user = state,
     };
-    rk_exec_session *exec = recording->exec ? recording->exec : state->own_exec;
-    rk_status status =
-        has_commands ? rk_exec_plan(exec, &launch, error) : rk_launch_plan(&launch, error);
+    rk_status status = rk_run_plan(state->runners, &launch, error);
     return commit(state, error) == RK_OK ? status : error->status;
 }
 
@@ -246,16 +190,16 @@ static rk_status run(recording_state *state, rk_error *error) {
     rk_matrix *matrix = recording->matrix;
     for (int i = 0; i < matrix->plans.count; i++) {
         rk_plan *plan = &matrix->plans.items[i];
-        rk_status status = rk_plan_has_commands(plan)
-                               ? prepare_commands(state, plan, &state->platforms[i], error)
-                               : find_platform(recording, plan, &state->platforms[i], error);
-        if (status != RK_OK)
-            return status;
+        rk_runner_settings settings = recording->settings.runner;
+        settings.platform = choice_for(&recording->settings, plan, matrix->plans.count == 1);
+        if (rk_prepare_plan(state->runners, &settings, plan, &state->platforms[i], error) != RK_OK)
+            return error->status;
+        recording->used_stand_ins |= state->platforms[i].inventory.first.stands_in;
     }
     if (recording->used_stand_ins)
         rk_warn_of_stand_ins();
     if ((recording->database && open_store(state, error) != RK_OK) ||
-        rk_trace_file_open(&state->trace, recording->options->trace, error) != RK_OK ||
+        rk_trace_file_open(&state->trace, recording->settings.trace, error) != RK_OK ||
         (recording->database && begin_run(state, error) != RK_OK))
         return error->status;
     for (; state->at < matrix->plans.count; state->at++)
@@ -267,18 +211,20 @@ static rk_status run(recording_state *state, rk_error *error) {
 }
 
 rk_status rk_record_run(rk_recording *recording, rk_error *error) {
-    const char *trace = recording->options->trace;
+    const char *trace = recording->settings.trace;
     if (trace && recording->matrix->samples > MOST_TRACED_CELLS)
         return rk_error_set(error, RK_INVALID,
                             "--trace takes at most %d cells, and these are %" PRId64
                             "; choose fewer",
                             MOST_TRACED_CELLS, recording->matrix->samples);
+    rk_runners own_runners = {0};
     recording_state state = {.recording = recording,
+                             .runners = recording->runners ? recording->runners : &own_runners,
                              .platforms =
                                  calloc(recording->matrix->plans.count + 1, sizeof(rk_platform))};
     rk_status status = state.platforms ? run(&state, error) : rk_error_no_memory(error);
     status = rk_trace_file_close(&state.trace, status, error);
-    rk_exec_close(state.own_exec);
+    rk_runners_close(&own_runners);
     rk_store_close(&state.store);
     free(state.platforms);
     free(state.cells.items);
@@ -286,11 +232,11 @@ rk_status rk_record_run(rk_recording *recording, rk_error *error) {
     return status;
 }
 
-rk_invocation rk_invocation_of(const rk_options *options, const rk_plan *plan) {
-    rk_platform_choice choice = choice_for(options, plan, false);
+rk_invocation rk_invocation_of(const rk_run_settings *settings, const rk_plan *plan) {
+    rk_platform_choice choice = choice_for(settings, plan, false);
     return (rk_invocation){
-        .program = options->arguments[0],
-        .timeout = options->timeout,
+        .program = settings->command_line[0],
+        .timeout = settings->runner.timeout,
         .backend = choice.backend,
         .device = choice.device,
         .gpus = choice.gpus,
@@ -300,25 +246,6 @@ rk_invocation rk_invocation_of(const rk_options *options, const rk_plan *plan) {
     };
 }
 
-rk_exec_settings rk_exec_settings_of(const rk_options *options) {
-    return (rk_exec_settings){.logs = options->logs ? options->logs : RK_DEFAULT_LOGS,
-                              .warm = options->given & RK_OPTION_WARM,
-                              .allows_unconfined = options->given & RK_OPTION_ALLOW_UNCONFINED};
-}
-
-void rk_announce_as_json(void *user, const rk_plan *plan, rk_cell cell, const rk_result *result) {
-    (void)user;
-    (void)plan;
-    (void)cell;
-    rk_print_json_line(stdout, rk_result_json(result));
-}
-
 const char *rk_replay_of(const rk_case *subject) {
     return subject->command ? subject->command->replay : NULL;
-}
-
-rk_exit_code rk_exit_code_of(const rk_tally *tally) {
-    if (tally->failed || tally->errors)
-        return RK_EXIT_FAILED;
-    return tally->passed ? RK_EXIT_AS_EXPECTED : RK_EXIT_UNAVAILABLE;
 }

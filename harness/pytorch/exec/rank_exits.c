@@ -1,4 +1,4 @@
-#include "harness/pytorch/exec/exits.h"
+#include "harness/pytorch/exec/rank_exits.h"
 
 #include <string.h>
 #include <sys/wait.h>
@@ -19,16 +19,16 @@ typedef struct {
 } ending;
 
 static ending describe(const char *subject, int wait_status, const char *verb, const char *words) {
-    ending told = {""};
+    ending description = {""};
     if (WIFSIGNALED(wait_status))
-        rk_text_append(told.text, sizeof told.text, "%swas ended by signal %d (%s)", subject,
-                       WTERMSIG(wait_status), strsignal(WTERMSIG(wait_status)));
+        rk_text_append(description.text, sizeof description.text, "%swas ended by signal %d (%s)",
+                       subject, WTERMSIG(wait_status), strsignal(WTERMSIG(wait_status)));
     else
-        rk_text_append(told.text, sizeof told.text, "%sexited with status %d", subject,
-                       WEXITSTATUS(wait_status));
+        rk_text_append(description.text, sizeof description.text, "%sexited with status %d",
+                       subject, WEXITSTATUS(wait_status));
     if (words[0])
-        rk_text_append(told.text, sizeof told.text, ", after %s: %s", verb, words);
-    return told;
+        rk_text_append(description.text, sizeof description.text, ", after %s: %s", verb, words);
+    return description;
 }
 
 // A signal is a crash, unless it follows a failure: gloo may abort when it loses a peer.
@@ -80,9 +80,10 @@ static void find_failed_rank(rk_job_log *log) {
         log->interruption = (rk_interruption){.how = RK_VANISHED, .rank = (int)(rank - log->ranks)};
         return;
     }
-    ending told = {""};
-    rk_text_append(told.text, sizeof told.text, "called sys.exit with: %s", rank->exit_code.text);
-    rk_rank_log_fail(rank, told.text, "");
+    ending description = {""};
+    rk_text_append(description.text, sizeof description.text, "called sys.exit with: %s",
+                   rank->exit_code.text);
+    rk_rank_log_fail(rank, description.text, "");
 }
 
 void rk_note_launcher_end(rk_job_log *log, rk_launcher_end launcher) {

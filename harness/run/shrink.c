@@ -1,10 +1,10 @@
-#include "harness/cli/search.h"
+#include "harness/run/shrink.h"
 
 #include <string.h>
 
-#include "harness/cli/choice.h"
 #include "harness/plan/candidates.h"
 #include "harness/plan/topology_text.h"
+#include "harness/run/cell_choice.h"
 
 typedef struct {
     const rk_search *search;
@@ -52,20 +52,19 @@ static void announce(void *user, const rk_plan *plan, rk_cell cell, const rk_res
 rk_status rk_try_topology(const rk_search *search, const rk_topology *topology,
                           rk_search_step *step, rk_error *error) {
     *step = (rk_search_step){0};
-    const rk_options *options = search->options;
+    const rk_platform_choice *platform = &search->settings.runner.platform;
     const rk_topology_text text = rk_format_topology(topology);
     rk_selection selection = {
         .subject = search->subject,
         .variants = {(const char *[]){rk_variant_name(RK_FAULTY)}, 1, 0},
-        .backends = RK_WORDS_OF(options->backend),
-        .devices = RK_WORDS_OF(options->device),
+        .backends = RK_WORDS_OF(platform->backend),
+        .devices = RK_WORDS_OF(platform->device),
         .topologies = {(const char *[]){text.text}, 1, 0},
-        .seeds = {&(rk_seeds){options->seed, options->seeds ? options->seeds : 1}, 1, 0},
+        .seeds = {&(rk_seeds){search->first_seed, search->seeds ? search->seeds : 1}, 1, 0},
     };
     rk_matrix matrix = {0};
-    rk_recording recording = {.options = options,
+    rk_recording recording = {.settings = search->settings,
                               .matrix = &matrix,
-                              .workers = (int)options->jobs,
                               .inspect = inspect,
                               .announce = announce,
                               .user = &(step_state){search, step}};

@@ -1,11 +1,12 @@
-// Starting one of a command's processes. No shell is involved.
+// Starting another program. No shell is involved.
 #pragma once
 
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "harness/pytorch/confinement/confinement.h"
 #include "runtime/base/array.h"
+#include "runtime/base/path.h"
+#include "runtime/base/text.h"
 
 // Changes to our own environment: "NAME=VALUE" sets a variable, and "NAME" removes it. Zeroed,
 // there are none.
@@ -21,9 +22,19 @@ typedef struct {
     const char *const *words; // up to a NULL
     const char *folder;       // NULL for ours
     const rk_variables *variables;
-    const char *output;                      // a file that gets both its streams, from empty
-    int input;                               // a descriptor for its standard input; 0 for none
-    const rk_confinement_entry *confinement; // or NULL
+    const char *output; // a file that gets both its streams, from empty
+    int input;          // a descriptor for its standard input; 0 for none
+
+    // Optional. It runs in the new process just before the exec, which its failure prevents. The
+    // data holds no pointer, since a reaper gets a copy.
+    rk_status (*prepare)(const void *data, rk_error *error);
+    const void *data;
+    size_t data_size;
+
+    // Above 0 for a launcher, which has processes of its own to end, perhaps on other hosts. Its
+    // standard output goes to our standard error. A reaper ends with it, and before killing it
+    // gives it these seconds and then SIGTERM.
+    double seconds_to_end;
 } rk_process_request;
 
 // It leads a process group of its own, and dies with us. RK_INVALID if the command cannot be run.

@@ -1,0 +1,66 @@
+#include "harness/cli/run_settings.h"
+
+#include "harness/cli/cases.h"
+
+rk_run_settings rk_run_settings_of(const rk_options *options) {
+    return (rk_run_settings){
+        .runner = {.platform = rk_platform_choice_of(options),
+                   .workers = (int)options->jobs,
+                   .timeout = options->timeout,
+                   .logs = options->logs,
+                   .warm = options->given & RK_OPTION_WARM,
+                   .allows_unconfined = options->given & RK_OPTION_ALLOW_UNCONFINED},
+        .fails_on_skip = options->given & RK_OPTION_FAIL_ON_SKIP,
+        .trace = options->trace,
+        .command_line = (const char *const *)options->arguments,
+        .label = options->label,
+        .is_rerun = options->given & RK_OPTION_FAILED,
+    };
+}
+
+static rk_status check_options(const rk_options *options, rk_error *error) {
+    const rk_option choosing = RK_OPTION_MATRIX | RK_OPTION_TOPOLOGIES | RK_OPTION_BACKEND |
+                               RK_OPTION_DEVICE | RK_OPTION_SEED | RK_OPTION_SEEDS;
+    if ((options->given & RK_OPTION_FAILED) && (options->given & choosing))
+        return rk_error_set(error, RK_INVALID,
+                            "--failed takes its cells from the last run, so it cannot go with %s",
+                            rk_option_name(options->given & choosing));
+    if (options->matrix && options->topologies.count > 0)
+        return rk_error_set(error, RK_INVALID,
+                            "--matrix has the topologies, so it cannot go with --topology");
+    return RK_OK;
+}
+
+rk_status rk_choose_cells_by(rk_cell_choice *choice, const rk_options *options, rk_error *error) {
+    *choice = (rk_cell_choice){0};
+    if (rk_open_catalogue(&choice->catalogue, options, error) != RK_OK ||
+        check_options(options, error) != RK_OK)
+        return error->status;
+    rk_cell_request request = {
+        .patterns = options->operands,
+        .topologies = options->topologies,
+        .variant = options->variant,
+        .backend = options->backend,
+        .device = options->device,
+        .seeds = {options->seed, options->seeds ? options->seeds : 1},
+        .has_seeds = options->given & (RK_OPTION_SEED | RK_OPTION_SEEDS),
+        .matrix = options->matrix,
+        .failures_of = options->given & RK_OPTION_FAILED ? rk_database_of(options) : NULL,
+        .shard = options->shard,
+        .repeats = (int)options->repeat,
+    };
+    return rk_choose_cells(choice, &request, error);
+}
+
+void rk_announce_as_json(void *user, const rk_plan *plan, rk_cell cell, const rk_result *result) {
+    (void)user;
+    (void)plan;
+    (void)cell;
+    rk_print_json_line(stdout, rk_result_json(result));
+}
+
+rk_exit_code rk_exit_code_of(const rk_tally *tally) {
+    if (tally->failed || tally->errors)
+        return RK_EXIT_FAILED;
+    return tally->passed ? RK_EXIT_AS_EXPECTED : RK_EXIT_UNAVAILABLE;
+}
