@@ -77,7 +77,8 @@ static void repro_takes_the_first_world_that_shows_the_bug(void **state) {
                "fixed: ['true']\nworlds: [1, 3, 4]\nshows_from: 3\nfinding: error\n");
     IN_FOLDER(0, "repro", "late", "--cases", "team");
     assert_mentions(process.out, "our tracker", "env false", "env true", "team/late.yaml",
-                    "faulty variant on dp=3: error", "fixed variant on dp=3: clean");
+                    "faulty variant on dp=3: error",
+                    "fixed variant on dp=3: it ran, but no check applied");
     assert_null(strstr(process.out, "Mechanism"));
     IN_FOLDER(3, "repro", "late", "--cases", "team", "--topology", "pp=2");
     assert_mentions(process.out, "skipped", "world size",
