@@ -2,7 +2,7 @@
 #pragma once
 
 #include "harness/check/finding.h"
-#include "harness/check/record.h"
+#include "harness/check/job_record.h"
 
 // Four draws of rounding noise, each in both directions.
 enum { RK_NOISY_RUNS = 8 };
@@ -19,7 +19,7 @@ typedef struct {
 void rk_evidence_close(rk_evidence *evidence);
 
 typedef struct {
-    rk_finding finding; // the cause, and none of its echoes
+    rk_finding finding; // the cause, and none of its consequences
     int compared;       // observations held against the reference
     int unchecked;      // others, whose rounding noise would hide an error of `resolution`
     double resolution;  // a share of a tensor's largest element
@@ -30,8 +30,8 @@ typedef struct {
 // Fails only if the evidence cannot be judged, as when the reference is not finite.
 rk_status rk_examine(const rk_evidence *evidence, rk_examination *result, rk_error *error);
 
-// The same for the entries that are meant to meet: one collective, or a send and its receive.
-uint64_t rk_meeting_of(const rk_posted *posted);
+// The same for all sides of one matched collective, and for a send and its receive.
+uint64_t rk_match_id_of(const rk_posted *posted);
 
 // Each of these replaces `*finding` if it sees one that comes before it.
 

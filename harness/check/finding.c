@@ -1,6 +1,9 @@
 #include "harness/check/finding.h"
 
+#include <stdlib.h>
 #include <string.h>
+
+#include "runtime/base/array.h"
 
 const char *rk_finding_kind_name(rk_finding_kind kind) {
     static const char *const names[] = {
@@ -73,4 +76,12 @@ rk_label rk_ranks_label(const int *ranks, int count) {
     for (int i = 0; i < count; i++)
         rk_rank_list_add(&list, ranks[i]);
     return rk_rank_list_label(&list);
+}
+
+static int ascending(const void *left, const void *right) {
+    return RK_COMPARE(*(const int *)left, *(const int *)right);
+}
+
+void rk_sort_ranks(int *ranks, int count) {
+    qsort(ranks, count, sizeof *ranks, ascending);
 }

@@ -4,7 +4,7 @@
 #include "runtime/base/text.h"
 #include "runtime/comm/group.h"
 
-// Within one step, the earlier kind is taken for the cause and the later for its echo.
+// Within one step, the earlier kind is taken for the cause and the later for its consequence.
 typedef enum {
     RK_NO_FINDING,
     RK_CRASH,
@@ -35,7 +35,7 @@ typedef struct {
     int64_t sequence;
     rk_label tensor;
 
-    uint64_t meeting;        // of a mismatch
+    uint64_t meeting;        // of a mismatch: the id of its matched collective
     bool is_cycle;           // a deadlock's last rank waits for its first; otherwise it has ended
     double error, tolerance; // of a divergence in values; both 0 for any other
 } rk_finding;
@@ -51,6 +51,8 @@ bool rk_finding_claim(rk_finding *finding, rk_finding_kind kind, int step);
     rk_text_append((finding)->message, sizeof(finding)->message, __VA_ARGS__)
 void rk_finding_add_rank(rk_finding *finding, int rank);
 void rk_finding_add_location(rk_finding *finding, const char *location);
+
+void rk_sort_ranks(int *ranks, int count);
 
 // "rank 3", "ranks 0-2,5".
 rk_label rk_ranks_label(const int *ranks, int count);

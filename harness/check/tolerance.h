@@ -14,7 +14,7 @@ typedef struct {
     double limit;
     double largest; // magnitude among the reference's elements
     // An error above the dtype's resolution would pass. Exceeding the limit is still a finding, but
-    // meeting it shows little.
+    // staying within it shows little.
     bool too_wide;
 } rk_tolerance;
 

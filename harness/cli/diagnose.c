@@ -2,8 +2,8 @@
 
 #include "harness/cli/command.h"
 #include "harness/cli/result.h"
-#include "harness/diagnose/diagnosis.h"
-#include "harness/diagnose/flight_recorder/dumps.h"
+#include "harness/diagnose/flight_recorder/dump_folder.h"
+#include "harness/diagnose/snapshot_checks.h"
 #include "reports/escape.h"
 
 static void print_json(const rk_snapshot *snapshot, const rk_diagnosis *diagnosis) {

@@ -195,7 +195,7 @@ void rk_explain(const rk_terminal *terminal, const rk_job_record *job,
                 const rk_examination *examination) {
     const rk_finding *finding = &examination->finding;
     if (finding->kind == RK_NO_FINDING) {
-        if (examination->compared > 0 || !job->is_foreign)
+        if (examination->compared > 0 || !job->traits.may_observe_nothing)
             print_agreement(terminal, examination);
         return;
     }
@@ -208,7 +208,7 @@ void rk_explain(const rk_terminal *terminal, const rk_job_record *job,
         print_retries(terminal, job, finding);
     bool explains_waits = finding->kind == RK_DEADLOCK || finding->kind == RK_COLLECTIVE_MISMATCH ||
                           finding->kind == RK_ERROR ||
-                          (job->is_foreign && finding->kind == RK_TIMEOUT);
+                          (job->traits.may_time_out_waiting && finding->kind == RK_TIMEOUT);
     if (explains_waits && is_anyone_waiting(job))
         print_ranks(terminal, job, finding);
     if (finding->is_cycle)

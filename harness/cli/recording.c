@@ -7,7 +7,7 @@
 #include "harness/cli/database.h"
 #include "harness/cli/result.h"
 #include "harness/launch/environment.h"
-#include "harness/timeline/trace.h"
+#include "harness/timeline/chrome_trace.h"
 #include "reports/escape.h"
 #include "reports/store/write.h"
 #include "runtime/base/clock.h"

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "harness/case/command.h"
-#include "harness/timeline/timeline.h"
+#include "harness/timeline/report_timeline.h"
 
 json_t *rk_finding_json(const rk_finding *finding) {
     if (finding->kind == RK_NO_FINDING)

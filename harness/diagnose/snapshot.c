@@ -4,7 +4,7 @@
 
 rk_snapshot rk_empty_snapshot(void) {
     return (rk_snapshot){.calls.key_size = sizeof(rk_snapshot_call),
-                         .places.key_size = sizeof(rk_place)};
+                         .sites.key_size = sizeof(rk_snapshot_call_site)};
 }
 
 void rk_snapshot_close(rk_snapshot *snapshot) {
@@ -15,7 +15,7 @@ void rk_snapshot_close(rk_snapshot *snapshot) {
     free(snapshot->ranks.items);
     free(snapshot->groups.items);
     rk_interned_close(&snapshot->calls);
-    rk_interned_close(&snapshot->places);
+    rk_interned_close(&snapshot->sites);
     *snapshot = rk_empty_snapshot();
 }
 
@@ -23,8 +23,9 @@ const rk_snapshot_call *rk_call_of(const rk_snapshot *snapshot, const rk_snapsho
     return rk_interned_key(&snapshot->calls, entry->call);
 }
 
-const rk_place *rk_place_of(const rk_snapshot *snapshot, const rk_snapshot_entry *entry) {
-    return rk_interned_key(&snapshot->places, entry->place);
+const rk_snapshot_call_site *rk_call_site_of(const rk_snapshot *snapshot,
+                                             const rk_snapshot_entry *entry) {
+    return rk_interned_key(&snapshot->sites, entry->site);
 }
 
 bool rk_is_message(const rk_snapshot *snapshot, const rk_snapshot_entry *entry) {

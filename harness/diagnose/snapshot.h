@@ -18,7 +18,7 @@ typedef struct {
 typedef struct {
     rk_label line, caller; // the user's innermost "file:line", and the next; empty if unknown
     char through[8];       // "DDP", if that made the call for the user
-} rk_place;
+} rk_snapshot_call_site;
 
 typedef enum {
     RK_QUEUED, // or running, where starts are not recorded
@@ -30,7 +30,7 @@ typedef enum {
 typedef struct {
     int64_t sequence; // the framework's own; a message's is not shared with its peer
     int64_t created;  // nanoseconds on its host's clock
-    int group, call, place;
+    int group, call, site;
     int part;  // of a collective that is made of several; -1 if earlier parts may be lost
     int peer;  // of a message, as a rank of the world; -1 if unknown
     int batch; // shared by a rank's entries that progress together; 0 for one on its own
@@ -56,12 +56,13 @@ typedef struct {
 typedef struct {
     RK_ARRAY(rk_snapshot_rank) ranks; // the whole world, as far as it is known
     RK_ARRAY(rk_snapshot_group) groups;
-    rk_interned calls, places;
+    rk_interned calls, sites;
 } rk_snapshot;
 
 rk_snapshot rk_empty_snapshot(void);
 void rk_snapshot_close(rk_snapshot *snapshot);
 
 const rk_snapshot_call *rk_call_of(const rk_snapshot *snapshot, const rk_snapshot_entry *entry);
-const rk_place *rk_place_of(const rk_snapshot *snapshot, const rk_snapshot_entry *entry);
+const rk_snapshot_call_site *rk_call_site_of(const rk_snapshot *snapshot,
+                                             const rk_snapshot_entry *entry);
 bool rk_is_message(const rk_snapshot *snapshot, const rk_snapshot_entry *entry);

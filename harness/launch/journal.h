@@ -4,7 +4,7 @@
 // A task may run several jobs in turn, which the journal numbers as passes.
 #pragma once
 
-#include "harness/check/record.h"
+#include "harness/check/job_record.h"
 
 typedef struct rk_journal rk_journal;
 

@@ -65,7 +65,7 @@ static void hold_against_the_case(rk_cell cell, const rk_evidence *evidence, rk_
         rk_set_verdict(outcome, RK_VERDICT_ERROR,
                        "a rank did not finish, and no check can say why");
     else if (finding->kind == RK_NO_FINDING && outcome->examination.compared == 0 &&
-             !evidence->job.is_foreign)
+             !evidence->job.traits.may_observe_nothing)
         rk_set_verdict(outcome, RK_VERDICT_ERROR,
                        "the case observed no tensor that its rounding noise allows to be checked");
     else if (finding->kind != documented)

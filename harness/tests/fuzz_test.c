@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "harness/diagnose/flight_recorder/dumps.h"
-#include "harness/diagnose/tests/staging.h"
+#include "harness/diagnose/flight_recorder/dump_reader.h"
+#include "harness/diagnose/tests/synthetic_dumps.h"
 #include "harness/plan/topology_text.h"
 #include "harness/tests/cells.h"
 #include "runtime/base/file.h"

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "harness/tests/cells.h"
-#include "harness/timeline/timeline.h"
+#include "harness/timeline/report_timeline.h"
 #include "runtime/parallel/sync_batchnorm.h"
 
 #define LARGE "dp=1100"

@@ -7,7 +7,7 @@
 
 #include "harness/check/check.h"
 #include "harness/launch/pool.h"
-#include "harness/timeline/trace.h"
+#include "harness/timeline/chrome_trace.h"
 #include "harness/workload/segment.h"
 #include "runtime/base/file.h"
 

@@ -23,7 +23,7 @@ typedef struct {
     rk_reduction reduction;
     int peer; // or root, as a rank of the world; -1 if there is none
     rk_roster roster;
-    rk_foreign_terms foreign;
+    rk_foreign_terms foreign; // an external framework's own terms
 } rk_signature;
 
 typedef struct {

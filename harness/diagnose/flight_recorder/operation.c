@@ -1,10 +1,10 @@
 // The names are those of ProcessGroupGloo, ProcessGroupNCCL and PyTorch's own analyser.
+#include "harness/diagnose/flight_recorder/operation.h"
+
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-
-#include "harness/diagnose/flight_recorder/fields.h"
 
 typedef enum { BY_INPUT, BY_OUTPUT, ANY_SIZE } size_rule;
 
@@ -34,7 +34,7 @@ static const struct family {
     {"", NULL, RK_ALL_REDUCE, ANY_SIZE, false},
 };
 
-static void read_dtype(const rk_value *name, char *buffer, size_t size) {
+static void read_dtype(const rk_parsed *name, char *buffer, size_t size) {
     static const char *const names[][2] = {
         {"Float", "f32"},
         {"BFloat16", "bf16"},
@@ -52,22 +52,22 @@ static void read_dtype(const rk_value *name, char *buffer, size_t size) {
         {"Float8_e5m2", "f8e5m2"},
     };
     for (int i = 0; i < RK_LENGTH(names); i++)
-        if (rk_value_says(name, names[i][0])) {
+        if (rk_parsed_says(name, names[i][0])) {
             rk_text_copy(buffer, size, names[i][1]);
             return;
         }
-    rk_value_copy_text(name, buffer, size);
+    rk_parsed_copy_text(name, buffer, size);
 }
 
 // Several tensors, or one of more axes than ours have, count as one flat tensor.
-static bool read_shape(rk_dump *dump, const rk_value *tensors, rk_shape *shape) {
-    if (tensors && tensors->kind != RK_VALUE_LIST)
+static bool read_shape(rk_dump *dump, const rk_parsed *tensors, rk_shape *shape) {
+    if (tensors && tensors->kind != RK_PARSED_LIST)
         return false;
     int64_t total = 0;
-    bool flat = rk_value_length(tensors) != 1;
-    for (int i = 0; i < rk_value_length(tensors); i++) {
-        const rk_value *extents = rk_dump_visit(dump, rk_value_at(tensors, i));
-        if (!extents || extents->kind != RK_VALUE_LIST)
+    bool flat = rk_parsed_length(tensors) != 1;
+    for (int i = 0; i < rk_parsed_length(tensors); i++) {
+        const rk_parsed *extents = rk_dump_visit(dump, rk_parsed_at(tensors, i));
+        if (!extents || extents->kind != RK_PARSED_LIST)
             return false;
         flat = flat || extents->count > RK_MAX_AXES;
         int64_t count = 1;
@@ -102,10 +102,10 @@ static void read_ends(const char *text, rk_dumped_operation *operation) {
     }
 }
 
-rk_status rk_read_operation(rk_dump *dump, const rk_value *entry, rk_dumped_operation *operation) {
+rk_status rk_read_operation(rk_dump *dump, const rk_parsed *entry, rk_dumped_operation *operation) {
     memset(operation, 0, sizeof *operation); // the call is a key, so its padding counts
     char title[96];
-    rk_value_copy_text(rk_value_field(entry, "profiling_name"), title, sizeof title);
+    rk_parsed_copy_text(rk_parsed_field(entry, "profiling_name"), title, sizeof title);
     char *name = strchr(title, ':');
     if (!name || !name[1])
         return rk_error_set(dump->error, RK_INVALID,
@@ -120,27 +120,27 @@ rk_status rk_read_operation(rk_dump *dump, const rk_value *entry, rk_dumped_oper
     if (!rk_is_collective(family->op))
         read_ends(name + strcspn(name, " "), operation);
 
-    const rk_value *sizes[] = {rk_dump_visit(dump, rk_value_field(entry, "input_sizes")),
-                               rk_dump_visit(dump, rk_value_field(entry, "output_sizes"))};
+    const rk_parsed *sizes[] = {rk_dump_visit(dump, rk_parsed_field(entry, "input_sizes")),
+                                rk_dump_visit(dump, rk_parsed_field(entry, "output_sizes"))};
     rk_shape shapes[2];
     memset(shapes, 0, sizeof shapes);
     if (!read_shape(dump, sizes[0], &shapes[0]) || !read_shape(dump, sizes[1], &shapes[1]))
         return rk_error_set(dump->error, RK_INVALID, "its sizes are not lists of tensors' extents");
-    operation->closes_batch = strstr(name, "coalesced") && rk_value_length(sizes[0]) == 0;
+    operation->closes_batch = strstr(name, "coalesced") && rk_parsed_length(sizes[0]) == 0;
 
     // NCCL records a scatter backwards: what a rank gets is its one input.
     bool is_backwards = strcmp(name, "scatter") == 0 && strcmp(title, "gloo") != 0 &&
-                        rk_value_length(sizes[0]) == 1;
+                        rk_parsed_length(sizes[0]) == 1;
     int side = family->rule == BY_OUTPUT && !is_backwards;
     rk_signature *signature = &operation->call.signature;
     signature->op = family->op;
     signature->peer = -1;
     memcpy(&signature->shape, &shapes[side], sizeof signature->shape);
-    signature->foreign.any_size = family->rule == ANY_SIZE || rk_value_length(sizes[side]) == 0;
+    signature->foreign.any_size = family->rule == ANY_SIZE || rk_parsed_length(sizes[side]) == 0;
     rk_text_copy(signature->foreign.op, sizeof signature->foreign.op,
                  family->name ? family->name : name);
     if (family->op != RK_BARRIER)
-        read_dtype(rk_value_at(rk_value_field(entry, side ? "output_dtypes" : "input_dtypes"), 0),
+        read_dtype(rk_parsed_at(rk_parsed_field(entry, side ? "output_dtypes" : "input_dtypes"), 0),
                    signature->foreign.dtype, sizeof signature->foreign.dtype);
     operation->call.needs_all = family->needs_all;
     if (family->op == RK_ALL_GATHER && family->rule == BY_INPUT) {

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "harness/diagnose/flight_recorder/fields.h"
-#include "harness/diagnose/tests/staging.h"
+#include "harness/diagnose/flight_recorder/rank_dump.h"
+#include "harness/diagnose/tests/synthetic_dumps.h"
 #include "runtime/base/file.h"
 
 // `name` has a # for the rank.

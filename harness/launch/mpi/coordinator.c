@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/wait.h>
 
-#include "harness/check/stall.h"
+#include "harness/check/live_deadlock.h"
 #include "harness/launch/mpi/channel.h"
 #include "harness/launch/mpi/cluster.h"
 #include "runtime/base/clock.h"
@@ -162,7 +162,7 @@ static void stop_if_stalled(coordinator *self) {
     if (read_record(self, &record)) {
         self->given_up = !self->has_ledgers && has_any_rank_failed(&record);
         self->told_to_stop = self->has_ledgers && !rk_journal_has_overflowed(self->journal) &&
-                             rk_is_stalled(&record, self->job->eager);
+                             rk_is_deadlocked(&record, self->job->eager);
         for (int rank = 0; self->told_to_stop && rank < self->size; rank++)
             rk_send_message(self->cluster->sockets[rank], RK_MESSAGE_STOP, NULL, 0);
     }

@@ -112,7 +112,13 @@ rk_status rk_job_log_to_record(const rk_job_log *log, int sampled_steps, rk_job_
     *error = (rk_error){0};
     if (rk_record_open(record, log->world_size, error) != RK_OK)
         return error->status;
-    record->is_foreign = true;
+    record->traits = (rk_job_traits){.has_no_queue = true,
+                                     .may_crash_on_mismatch = true,
+                                     .may_time_out_waiting = true,
+                                     .has_user_call_sites = true,
+                                     .may_observe_nothing = true,
+                                     .observes_norms = true,
+                                     .computes_copies_per_rank = true};
     record->interruption = log->interruption;
     record->launcher_failure = log->launcher_failure[0] ? log->launcher_failure : NULL;
     unsigned checks = rk_applied_checks(&log->gaps) & ~log->checks_off;

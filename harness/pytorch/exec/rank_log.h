@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "harness/check/record.h"
+#include "harness/check/job_record.h"
 #include "harness/pytorch/exec/output.h"
 
 enum { RK_SAMPLED_STEPS = 16 };

@@ -1,0 +1,128 @@
+// The first place where the ledgers disagree. It is read from the ledgers alone, so it is found
+// whether or not the operations ever reached the heads of their queues.
+#include <stdlib.h>
+
+#include "harness/check/check.h"
+#include "harness/check/mismatch_message.h"
+#include "runtime/base/random.h"
+
+// Within a group, entries are matched on a channel: the collectives, or one rank's messages to
+// another.
+static int channel_of(const rk_posted *posted) {
+    const rk_signature *signature = &posted->entry->signature;
+    if (rk_is_collective(signature->op))
+        return -1;
+    return signature->op == RK_SEND ? posted->rank * RK_MAX_RANKS + signature->peer
+                                    : signature->peer * RK_MAX_RANKS + posted->rank;
+}
+
+uint64_t rk_match_id_of(const rk_posted *posted) {
+    return rk_random_bits(rk_random_bits(posted->entry->group, channel_of(posted)),
+                          posted->entry->sequence);
+}
+
+static int compare_matches(const rk_posted *a, const rk_posted *b) {
+    if (a->entry->group != b->entry->group)
+        return RK_COMPARE(a->entry->group, b->entry->group);
+    if (channel_of(a) != channel_of(b))
+        return RK_COMPARE(channel_of(a), channel_of(b));
+    return RK_COMPARE(a->entry->sequence, b->entry->sequence);
+}
+
+static int by_match_and_rank(const void *left, const void *right) {
+    const rk_posted *a = left;
+    const rk_posted *b = right;
+    int order = compare_matches(a, b);
+    return order ? order : RK_COMPARE(a->rank, b->rank);
+}
+
+// The sides of one matched collective, or a send and its receive, by rank.
+typedef struct {
+    const rk_posted *sides;
+    int count;
+    const char *conflict;
+    int step, index; // the earliest among the sides
+} match;
+
+static const char *conflict_between(const rk_posted *a, const rk_posted *b) {
+    return rk_signature_conflict(&a->entry->signature, &b->entry->signature);
+}
+
+static match match_at(const rk_posted *first, const rk_posted *end) {
+    match found = {.sides = first, .step = first->step, .index = first->index};
+    for (const rk_posted *side = first; side < end && compare_matches(first, side) == 0; side++) {
+        found.count++;
+        found.conflict = found.conflict ? found.conflict : conflict_between(first, side);
+        found.step = side->step < found.step ? side->step : found.step;
+        found.index = side->index < found.index ? side->index : found.index;
+    }
+    return found;
+}
+
+static bool differ(const void *user, const void *entry, const void *other) {
+    (void)user;
+    return conflict_between(entry, other) != NULL;
+}
+
+static void say_call(rk_finding *finding, const void *user, const void *entry) {
+    (void)user;
+    const rk_ledger_entry *call = ((const rk_posted *)entry)->entry;
+    rk_finding_say(finding, "%s at %s", rk_signature_label(&call->signature).text, call->location);
+}
+
+// False if memory ran out.
+static bool describe(const rk_job_record *job, const match *wrong, rk_finding *finding) {
+    rk_side *sides = calloc(wrong->count + 1, sizeof *sides);
+    if (!sides)
+        return false;
+    for (int i = 0; i < wrong->count; i++) {
+        sides[i] = (rk_side){&wrong->sides[i], wrong->sides[i].rank};
+        rk_finding_add_location(finding, wrong->sides[i].entry->location);
+    }
+    const rk_ledger_entry *entry = wrong->sides[0].entry;
+    rk_text_copy(finding->group, sizeof finding->group,
+                 rk_record_group(job, entry->group)->about->name);
+    finding->sequence = entry->sequence;
+    finding->meeting = rk_match_id_of(&wrong->sides[0]);
+    rk_label group = rk_label_of("group %s", finding->group);
+    rk_mismatch mismatch = {
+        .is_collective = rk_is_collective(entry->signature.op),
+        .group = group.text,
+        .conflict = wrong->conflict,
+        .sides = sides,
+        .count = wrong->count,
+        .lists_others = wrong->count <= RK_MAX_FINDING_RANKS,
+        .differ = differ,
+        .say_call = say_call,
+    };
+    rk_describe_mismatch(finding, &mismatch);
+    free(sides);
+    return true;
+}
+
+rk_status rk_check_mismatch(const rk_job_record *job, rk_finding *finding, rk_error *error) {
+    RK_ARRAY(rk_posted) all = {0};
+    for (int rank = 0; rank < job->world_size; rank++)
+        RK_EACH(posted, job->ranks[rank].ledger)
+            if (!RK_PUSH(&all, *posted)) {
+                free(all.items);
+                return rk_error_no_memory(error);
+            }
+    if (all.count > 1)
+        qsort(all.items, all.count, sizeof(rk_posted), by_match_and_rank);
+
+    match first = {0};
+    for (int i = 0; i < all.count;) {
+        match next = match_at(&all.items[i], &all.items[all.count]);
+        bool earlier = !first.conflict || next.step < first.step ||
+                       (next.step == first.step && next.index < first.index);
+        if (next.conflict && earlier)
+            first = next;
+        i += next.count;
+    }
+    bool has_memory = true;
+    if (first.conflict && rk_finding_claim(finding, RK_COLLECTIVE_MISMATCH, first.step))
+        has_memory = describe(job, &first, finding);
+    free(all.items);
+    return has_memory ? RK_OK : rk_error_no_memory(error);
+}

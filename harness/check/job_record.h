@@ -1,0 +1,118 @@
+// A job's events, sorted for the checks: ledgers, observed tensors and exits.
+#pragma once
+
+#include "runtime/base/intern.h"
+#include "runtime/comm/job.h"
+#include "runtime/tensor/traced.h"
+
+typedef struct {
+    const rk_ledger_entry *entry;
+    int rank, step;
+    int index;         // in its rank's ledger
+    double start, end; // seconds on the host's clock
+    bool ended;
+} rk_posted;
+
+typedef struct {
+    const rk_tensor_event *about;
+    const void *values;
+    int rank, step;
+    int order; // among its rank's observations
+} rk_observation;
+
+// A model's forward entered or left, or a failure raised or recovered from.
+typedef struct {
+    rk_event_kind kind;
+    int step;
+    const char *text; // if entered or failed
+    rk_status status; // if left
+} rk_moment;
+
+typedef struct {
+    RK_ARRAY(rk_posted) ledger;
+    RK_ARRAY(rk_moment) moments;
+    RK_ARRAY(const rk_memory_event *) step_ends;
+    RK_ARRAY(double) step_times;  // when each ended
+    double first_time, last_time; // of its events; 0 if it has none
+    const rk_exit_event *exit;    // NULL if the job was cut short before the rank ended
+    const rk_exit_event *failure; // NULL unless it failed on its own, not for being left waiting
+    int step;                     // the one that it had reached
+    const rk_race_event *race;    // its first, or NULL
+    int race_step;
+    int observed;
+    rk_ticket awaited; // what it last said that it was waiting for; 0 for nothing
+} rk_rank_record;
+
+typedef struct {
+    const rk_group_event *about;
+    const int *members;
+    int size;
+} rk_group_record;
+
+typedef enum {
+    RK_RAN_TO_THE_END,
+    RK_DIED,                     // with `wait_status`
+    RK_VANISHED,                 // its connection closed, and nothing said why
+    RK_RAN_OUT_OF_TIME,          // it was busy at the limit of `seconds`
+    RK_WAS_STOPPED,              // a signal held it at that limit, with `wait_status`
+    RK_GOT_NO_DATA,              // it waited at that limit, for an operation that all had come to
+    RK_FELL_SILENT,              // for `seconds`
+    RK_LAUNCHER_RAN_OUT_OF_TIME, // before its ranks began, or after they ended
+} rk_ending;
+
+// Why a job was cut short, and by which rank.
+typedef struct {
+    rk_ending how;
+    int rank;
+    int wait_status;
+    double seconds;
+} rk_interruption;
+
+// How an external job, such as PyTorch's, may differ from one on the reference runtime, which has
+// none of these traits.
+typedef struct {
+    // Operations move as soon as they are posted, and not in turn through one queue per rank. The
+    // ledgers may also lack their beginnings.
+    bool has_no_queue;
+    bool may_crash_on_mismatch;    // the sides of a collective are not compared before it runs
+    bool may_time_out_waiting;     // a hang that the ledgers cannot prove ends as a timeout
+    bool has_user_call_sites;      // a ledger entry's location is a line of the user's program
+    bool may_observe_nothing;      // a job with no tensor to compare can still be clean
+    bool observes_norms;           // replicas are compared by their norms, not their elements
+    bool computes_copies_per_rank; // copies of a tensor in the reference may differ by rounding
+} rk_job_traits;
+
+typedef struct {
+    int world_size;
+    rk_rank_record *ranks; // [world_size]
+    RK_ARRAY(rk_group_record) groups;
+    rk_interned group_ids;                 // numbered as `groups`
+    RK_ARRAY(rk_observation) observations; // in the order that they were made
+    rk_interruption interruption;
+    const char *launcher_failure; // how the program that started the ranks failed, or NULL
+    rk_job_traits traits;
+} rk_job_record;
+
+// Close the record whether or not this succeeds.
+rk_status rk_record_open(rk_job_record *record, int world_size, rk_error *error);
+void rk_record_close(rk_job_record *record);
+
+// The record points into the event's body and tail, which must be aligned and must outlive it. An
+// event is checked first, since it may come from a process that has gone wrong.
+rk_status rk_record_add(rk_job_record *record, const rk_event *event, double time, rk_error *error);
+
+// Never NULL for the group of a ledger entry.
+const rk_group_record *rk_record_group(const rk_job_record *record, uint64_t id);
+
+// The head of a rank's queue: the first entry that never ended, or NULL. Without a queue, the one
+// that it waits for.
+const rk_posted *rk_record_pending(const rk_job_record *record, int rank);
+
+// What the ranks spent. The seconds are means over them, and the rest are totals.
+typedef struct {
+    bool known; // only if every rank ended
+    double compute_seconds, communication_seconds;
+    int64_t collectives, messages, bytes;
+} rk_job_cost;
+
+rk_job_cost rk_record_cost(const rk_job_record *record);

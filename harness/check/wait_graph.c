@@ -1,0 +1,25 @@
+#include "harness/check/wait_graph.h"
+
+int rk_walk_to_cycle(rk_wait_node *graph, int start) {
+    int rank = start;
+    for (; rank != RK_NOBODY && !graph[rank].reached_from; rank = graph[rank].waits_for)
+        graph[rank].reached_from = start + 1;
+    return rank != RK_NOBODY && graph[rank].reached_from == start + 1 ? rank : RK_NOBODY;
+}
+
+void rk_describe_cycle(rk_finding *finding, const rk_wait_node *graph, int start,
+                       rk_say_wait *say_wait, const void *user) {
+    enum { MOST_NAMED = 4 };
+    finding->is_cycle = true;
+    int length = 0;
+    for (int rank = start; length == 0 || rank != start; rank = graph[rank].waits_for, length++) {
+        rk_finding_add_rank(finding, rank);
+        if (length >= MOST_NAMED)
+            continue;
+        rk_finding_say(finding, "%srank %d waits for rank %d", length ? "; " : "", rank,
+                       graph[rank].waits_for);
+        say_wait(finding, user, rank);
+    }
+    if (length > MOST_NAMED)
+        rk_finding_say(finding, "; and %d more close the circle", length - MOST_NAMED);
+}

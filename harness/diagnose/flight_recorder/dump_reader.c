@@ -1,0 +1,209 @@
+// One rank's dump: its entries, and how far each has got.
+#include "harness/diagnose/flight_recorder/dump_reader.h"
+
+#include <stdlib.h>
+
+#include "harness/diagnose/flight_recorder/call_site.h"
+
+// Gloo leaves every state at "scheduled", and retires an entry after a failure too.
+static rk_progress progress_of(const rk_parsed *entry, bool is_ordered) {
+    const rk_parsed *state = rk_parsed_field(entry, "state");
+    if (rk_parsed_says(state, "completed"))
+        return RK_FINISHED;
+    if (!is_ordered && rk_dump_integer(rk_parsed_field(entry, "retired"), 0))
+        return RK_OVER;
+    return rk_parsed_says(state, "started") ? RK_STARTED : RK_QUEUED;
+}
+
+// The last collective that pg_status has seen completed, or -1.
+static int64_t last_completed(rk_dump *dump, const rk_parsed *entry) {
+    const rk_parsed *all = rk_dump_visit(dump, rk_parsed_field(dump->root, "pg_status"));
+    rk_label id =
+        rk_label_of("%lld", (long long)rk_dump_integer(rk_parsed_field(entry, "pg_id"), -1));
+    const rk_parsed *status = rk_dump_visit(dump, rk_parsed_field(all, id.text));
+    return rk_dump_integer(rk_parsed_field(status, "last_completed_collective"), -1);
+}
+
+// What the entries so far have shown of one group on this rank.
+typedef struct {
+    int64_t collective; // the last one's number, or -1
+    int64_t completed;  // the last one that pg_status calls so, or -1
+    int part;
+    bool has_messages;
+} history;
+
+typedef struct {
+    rk_dump dump;
+    rk_group_table *groups;
+    rk_interned used;            // the groups' numbers
+    RK_ARRAY(history) histories; // of each
+    int batches;
+} reading;
+
+// A batch's operations are recorded one by one and never updated. An entry with their number
+// follows them, and has the state of all.
+static void close_batch(reading *r, const rk_parsed *fields, const history *past,
+                        const rk_snapshot_entry *closing) {
+    rk_snapshot *snapshot = r->dump.snapshot;
+    rk_snapshot_rank *rank = &snapshot->ranks.items[r->dump.rank];
+    int first = rank->entries.count;
+    bool of_messages = first > 0 && rk_is_message(snapshot, &rank->entries.items[first - 1]);
+    int64_t sequence =
+        of_messages ? rk_dump_integer(rk_parsed_field(fields, "p2p_seq_id"), 0) : closing->sequence;
+    r->batches++;
+    for (; first > 0; first--) {
+        rk_snapshot_entry *entry = &rank->entries.items[first - 1];
+        if (entry->group != closing->group || entry->batch || entry->progress != RK_QUEUED ||
+            entry->sequence != sequence || rk_is_message(snapshot, entry) != of_messages)
+            break;
+        entry->batch = r->batches;
+        entry->progress = closing->progress;
+    }
+    for (int i = 0; first == 0 && rank->wrapped && !of_messages && i < rank->entries.count; i++)
+        rank->entries.items[i].part = -1;
+    // If a batch of messages takes a collective's number, the ranks outside it fall out of step.
+    int64_t before = past->collective < 0 && !rank->wrapped ? 0 : past->collective;
+    if (of_messages && before >= 0 && closing->sequence > before)
+        snapshot->groups.items[closing->group].is_misnumbered = true;
+}
+
+static history *history_of(reading *r, int64_t group) {
+    int number = rk_intern(&r->used, &group);
+    if (number < 0 ||
+        (number == r->histories.count && !RK_PUSH(&r->histories, (history){.collective = -1})))
+        return NULL;
+    return &r->histories.items[number];
+}
+
+static void number_entry(const rk_parsed *fields, bool is_message, history *past,
+                         rk_snapshot_entry *entry) {
+    if (is_message) {
+        entry->sequence = rk_dump_integer(rk_parsed_field(fields, "p2p_seq_id"), 0);
+        past->has_messages = true;
+        return;
+    }
+    past->part = entry->sequence == past->collective ? past->part + 1 : 0;
+    past->collective = entry->sequence;
+    entry->part = past->part;
+}
+
+// An entry's state is as old as the watchdog's last look at it, and pg_status may know better. But
+// messages put their own numbers there too.
+static void apply_status(reading *r) {
+    rk_snapshot *snapshot = r->dump.snapshot;
+    RK_EACH(entry, snapshot->ranks.items[r->dump.rank].entries) {
+        const history *past =
+            &r->histories.items[rk_interned_find(&r->used, &(int64_t){entry->group})];
+        if (entry->progress < RK_OVER && !past->has_messages && entry->sequence <= past->completed)
+            entry->progress = RK_OVER;
+    }
+}
+
+static rk_status read_entry(reading *r, const rk_parsed *fields) {
+    rk_dump *dump = &r->dump;
+    rk_snapshot *snapshot = dump->snapshot;
+    rk_snapshot_entry entry = {
+        .sequence = rk_dump_integer(rk_parsed_field(fields, "collective_seq_id"),
+                                    rk_dump_integer(rk_parsed_field(fields, "seq_id"), -1)),
+        .created = rk_dump_integer(rk_parsed_field(fields, "time_created_ns"), 0),
+    };
+    if (entry.sequence < 0)
+        return rk_error_set(dump->error, RK_INVALID, "it has no collective_seq_id");
+    rk_dumped_operation operation;
+    if (rk_read_operation(dump, fields, &operation) != RK_OK ||
+        rk_read_group(r->groups, dump, fields, &operation, &entry.group) != RK_OK)
+        return dump->error->status;
+    bool is_ordered = snapshot->groups.items[entry.group].is_ordered;
+    entry.progress = progress_of(fields, is_ordered);
+    history *past = history_of(r, entry.group);
+    if (!past)
+        return rk_error_no_memory(dump->error);
+    if (operation.closes_batch) {
+        close_batch(r, fields, past, &entry);
+        return RK_OK;
+    }
+    if (past->collective < 0 && !past->has_messages)
+        past->completed = is_ordered ? last_completed(dump, fields) : -1;
+    bool had_messages = past->has_messages;
+    number_entry(fields, !rk_is_collective(operation.call.signature.op), past, &entry);
+    // A reset of the recorder starts record_id again, but not the numbers of messages.
+    if (past->has_messages && !had_messages && entry.sequence > 1)
+        snapshot->ranks.items[dump->rank].wrapped = true;
+    rk_snapshot_call_site site;
+    rk_read_call_site(dump, rk_parsed_field(fields, "frames"), &site);
+    entry.peer = operation.peer;
+    entry.call = rk_intern(&snapshot->calls, &operation.call);
+    entry.site = rk_intern(&snapshot->sites, &site);
+    if (entry.call < 0 || entry.site < 0 ||
+        !RK_PUSH(&snapshot->ranks.items[dump->rank].entries, entry))
+        return rk_error_no_memory(dump->error);
+    return RK_OK;
+}
+
+static rk_status read_entries(reading *r) {
+    enum { MOST_FIELDS = 256 };
+    rk_dump *dump = &r->dump;
+    const rk_parsed *entries = rk_parsed_field(dump->root, "entries");
+    // PyTorch leaves the entries out of the JSON when there are none.
+    if (dump->root->count > 2 * MOST_FIELDS ||
+        (entries ? entries->kind != RK_PARSED_LIST
+                 : !rk_parsed_field(dump->root, "version") ||
+                       !rk_parsed_field(dump->root, "pg_config")))
+        return rk_error_set(dump->error, RK_INVALID,
+                            "it is not a Flight Recorder dump, which has a list of entries");
+    if (rk_read_world(dump) != RK_OK)
+        return dump->error->status;
+    rk_snapshot_rank *rank = &dump->snapshot->ranks.items[dump->rank];
+    rank->present = true;
+    rank->wrapped = rk_dump_integer(rk_parsed_field(rk_parsed_at(entries, 0), "record_id"), 0) > 0;
+    rk_status status = RK_OK;
+    for (int i = 0; status == RK_OK && i < rk_parsed_length(entries); i++) {
+        status = read_entry(r, rk_dump_visit(dump, rk_parsed_at(entries, i)));
+        if (dump->allowance < 0)
+            status = rk_error_set(dump->error, RK_INVALID, "it repeats its data too often");
+        if (status != RK_OK)
+            rk_error_prefix(dump->error, "entry %d", i);
+    }
+    if (status == RK_OK)
+        apply_status(r);
+    return status;
+}
+
+rk_dump_reader rk_dump_reader_open(rk_snapshot *snapshot) {
+    *snapshot = rk_empty_snapshot();
+    return (rk_dump_reader){.snapshot = snapshot};
+}
+
+rk_status rk_dump_reader_add(rk_dump_reader *reader, int rank, char *bytes, size_t size,
+                             rk_error *error) {
+    if (size == 0 || size > RK_MAX_DUMP_BYTES)
+        return rk_error_set(error, RK_INVALID, size ? "it is larger than 256 MiB" : "it is empty");
+    reading r = {
+        .dump = {.snapshot = reader->snapshot,
+                 .rank = rank,
+                 .allowance = 32 * (int64_t)size,
+                 .error = error},
+        .groups = &reader->groups,
+        .used.key_size = sizeof(int64_t),
+    };
+    rk_arena arena = {0};
+    rk_status status = bytes[0] == '\x80'
+                           ? rk_parse_pickle(&arena, bytes, size, &r.dump.root, error)
+                           : rk_parse_json(&arena, bytes, size, &r.dump.root, error);
+    if (status == RK_OK)
+        status = read_entries(&r);
+    rk_arena_close(&arena);
+    rk_interned_close(&r.dump.names);
+    rk_interned_close(&r.used);
+    free(r.dump.groups.items);
+    free(r.histories.items);
+    return status;
+}
+
+rk_status rk_dump_reader_finish(rk_dump_reader *reader, rk_error *error) {
+    return rk_resolve_groups(&reader->groups, reader->snapshot, error);
+}
+
+void rk_dump_reader_close(rk_dump_reader *reader) {
+    rk_group_table_close(&reader->groups);
+}
