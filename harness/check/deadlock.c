@@ -115,7 +115,9 @@ static void report_cycle(const job_waits *waits, int start, rk_finding *finding)
 static void check_wait_for_ended_rank(const job_waits *waits, int rank, rk_finding *finding) {
     const rk_posted *wait = waits->ranks[rank].waits_in;
     int missing = waits->graph[rank].waits_for;
-    const rk_exit_event *exit = missing == RK_NOBODY ? NULL : waits->job->ranks[missing].exit;
+    if (!wait || missing == RK_NOBODY)
+        return;
+    const rk_exit_event *exit = waits->job->ranks[missing].exit;
     if (!exit || exit->status != RK_OK || !rk_finding_claim(finding, RK_DEADLOCK, wait->step))
         return;
     rk_finding_add_rank(finding, rank);
