@@ -1,8 +1,8 @@
 #include <string.h>
 
 #include "harness/cli/command.h"
-#include "harness/diagnose/diagnosis.h"
-#include "harness/diagnose/flight_recorder/dumps.h"
+#include "harness/diagnose/flight_recorder/dump_folder.h"
+#include "harness/diagnose/snapshot_checks.h"
 #include "harness/run/result.h"
 #include "reports/escape.h"
 

@@ -8,7 +8,7 @@
 #include "harness/run/database.h"
 #include "harness/run/environment.h"
 #include "harness/run/result.h"
-#include "harness/timeline/trace.h"
+#include "harness/timeline/chrome_trace.h"
 #include "reports/escape.h"
 #include "reports/store/write.h"
 #include "runtime/base/clock.h"
