@@ -64,6 +64,7 @@ all: $(BUILD)/rankle $(PLUGINS)
 
 include gpu.mk
 include packaging/packaging.mk
+include releases/releases.mk
 
 run:
 	@ci/packages install build
@@ -109,7 +110,7 @@ soak:
 	@RANKLE_TEST_EFFORT=7 ci/run-tests $(BUILD) $(BUILD)/cases/tests/predictions_test
 
 test-programs: $(BUILD)/rankle $(PLUGINS) $(BUILD)/rankle-with-test-cases $(BUILD)/write-catalogue \
-	stand-ins $(TEST_PROGRAMS)
+	stand-ins released-cases $(TEST_PROGRAMS)
 
 lint:
 	@ci/packages install build mpi test lint
