@@ -14,10 +14,11 @@ $(RELEASE_BUILD)/unpacked: $(RELEASE_ARCHIVE)
 	@touch $@
 
 # -iquote comes before -I, so a case gets the shared headers of its release, and not today's.
+# __FILE__ reads as it did, since a case's `mentions` may name its own file.
 $(RELEASE_OBJECTS): %.o: $(RELEASE_BUILD)/unpacked Makefile releases/releases.mk $(BUILD)/flags | check-packages
 	@echo "  CC   $*.c"
 	@$(CC) -iquote $(RELEASE_BUILD) $(LANGUAGE) $(WARNINGS) -Wno-unused-parameter $(SANITIZERS) $(CFLAGS) \
-		-MMD -MP -c $*.c -o $@
+		-fmacro-prefix-map=$(RELEASE_BUILD)/= -MMD -MP -c $*.c -o $@
 
 $(RELEASE_BUILD)/rankle: $(call objects,$(MAIN)) $(RELEASE_OBJECTS) $(BUILD)/librankle.a
 	$(call link)
