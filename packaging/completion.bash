@@ -1,4 +1,4 @@
-# Bash completion for rankle. It asks the program for its commands, options and cases.
+# Bash completion for rankle. It asks the program for its commands, options, cases and topology keys.
 # tests/completion holds the lists of values against the program's own.
 
 # _rankle_field FIELD: of every case, with those of the line's --cases.
@@ -33,7 +33,8 @@ _rankle_values() {
     --symptom:*) choices='hang error silent' ;;
     --topology:*)
         current=${current##*,}
-        choices='dp= pp= tp= dev= bn= accum= schedule= batch= mem= eager= sp= zero= dtype='
+        # The program names its keys as it refuses another.
+        choices=$("$program" run --topology '?=1' 2>&1 | sed -nE 's/.*the keys are (.*) and (.*)/\1, \2,/; s/,/=/gp')
         compopt -o nospace
         ;;
     --variant:*) choices='faulty fixed' ;;

@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "reports/speeds.h"
-
 static const struct {
     const char *name, *title;
 } changes[] = {
@@ -145,7 +143,7 @@ bool rk_compare_runs(rk_comparison *comparison, const rk_run *run, const rk_run 
     if (!comparison->entries || !comparison->series)
         return false;
     pair_cells(comparison, baseline ? baseline : &(rk_run){0});
-    return !baseline || rk_compare_speeds(comparison);
+    return true;
 }
 
 void rk_comparison_close(rk_comparison *comparison) {
@@ -153,7 +151,7 @@ void rk_comparison_close(rk_comparison *comparison) {
     free(comparison->series);
 }
 
-bool rk_is_told_as(const rk_comparison *comparison, int entry, rk_change change) {
+bool rk_is_reported_as(const rk_comparison *comparison, int entry, rk_change change) {
     const rk_series *series = &comparison->series[comparison->entries[entry].series];
     if (change == RK_GOT_SLOWER || change == RK_GOT_FASTER)
         return series->timed == entry &&
@@ -163,8 +161,9 @@ bool rk_is_told_as(const rk_comparison *comparison, int entry, rk_change change)
 
 rk_change rk_foremost_change(const rk_comparison *comparison, int entry) {
     rk_change own = comparison->entries[entry].change;
-    if (rk_is_told_as(comparison, entry, RK_GOT_SLOWER))
+    if (rk_is_reported_as(comparison, entry, RK_GOT_SLOWER))
         return RK_GOT_SLOWER;
-    return own == RK_UNCHANGED && rk_is_told_as(comparison, entry, RK_GOT_FASTER) ? RK_GOT_FASTER
-                                                                                  : own;
+    return own == RK_UNCHANGED && rk_is_reported_as(comparison, entry, RK_GOT_FASTER)
+               ? RK_GOT_FASTER
+               : own;
 }

@@ -3,7 +3,7 @@
 
 #include "reports/timing.h"
 
-// In the order in which they are told.
+// In the order in which they are reported.
 typedef enum {
     RK_NEWLY_FAILING,
     RK_FAILING, // without a baseline
@@ -12,7 +12,7 @@ typedef enum {
     RK_NEWLY_UNCHECKED,
     RK_NEWLY_SKIPPED,
     RK_MISSING,
-    RK_GOT_SLOWER, // like RK_GOT_FASTER, it is told on one entry for its whole series
+    RK_GOT_SLOWER, // like RK_GOT_FASTER, it is reported on one entry for its whole series
     RK_STILL_FAILING,
     RK_NEWLY_PARTIAL,
     RK_NEWLY_FIXED,
@@ -32,7 +32,7 @@ typedef struct {
     int first, count; // entries
     int timed;        // the first of them whose samples were taken
     rk_timing timing;
-    double least_ratio; // that could have been told; 0 without a verdict
+    double least_ratio; // that could have been reported; 0 without a verdict
 } rk_series;
 
 typedef struct {
@@ -47,7 +47,8 @@ typedef struct {
     double least_ratio;   // the largest of any series
 } rk_comparison;
 
-// False if memory ran out. Close it either way.
+// Compares outcomes; rk_compare_speeds adds the timings. False if memory ran out. Close it either
+// way.
 bool rk_compare_runs(rk_comparison *comparison, const rk_run *run, const rk_run *baseline);
 void rk_comparison_close(rk_comparison *comparison);
 
@@ -55,8 +56,8 @@ static inline const rk_stored_cell *rk_cell_of(const rk_entry *entry) {
     return entry->now ? entry->now : entry->before;
 }
 
-// Whether the entry is told under this heading.
-bool rk_is_told_as(const rk_comparison *comparison, int entry, rk_change change);
+// Whether the entry is reported under this heading.
+bool rk_is_reported_as(const rk_comparison *comparison, int entry, rk_change change);
 
 // Gives the checks that make an entry RK_NEWLY_UNCHECKED or RK_NEWLY_PARTIAL, one at a time. Start
 // `*list` as the baseline cell's `ever_checked`.
@@ -66,7 +67,7 @@ static inline bool rk_is_change_of_checks(rk_change change) {
     return change == RK_NEWLY_UNCHECKED || change == RK_NEWLY_PARTIAL;
 }
 
-// One change for the entry: that of its series' speed, if it is told on it and matters more.
+// One change for the entry: that of its series' speed, if it is reported on it and matters more.
 rk_change rk_foremost_change(const rk_comparison *comparison, int entry);
 
 const char *rk_change_name(rk_change change);  // "newly_failing"

@@ -3,5 +3,5 @@
 
 #include "reports/compare.h"
 
-// Fills in all that concerns time, once the entries are paired. False if memory ran out.
+// Fills in all that concerns time, after rk_compare_runs with a baseline. False if memory ran out.
 bool rk_compare_speeds(rk_comparison *comparison);

@@ -22,7 +22,7 @@ typedef struct {
     atomic_bool keeps_own_time;
     _Atomic double excused;
     rk_interruption interruption;
-    rk_gravity gravity;
+    rk_severity severity;
     char abandoned[RK_MESSAGE_SIZE];
     _Alignas(frame) char frames[];
 } shared_page;
@@ -105,8 +105,8 @@ rk_recorder rk_journal_begin(rk_journal *journal, int pass, unsigned kinds) {
     return (rk_recorder){append, journal};
 }
 
-void rk_journal_abandon(rk_journal *journal, const rk_error *error, rk_gravity gravity) {
-    journal->shared->gravity = gravity;
+void rk_journal_abandon(rk_journal *journal, const rk_error *error, rk_severity severity) {
+    journal->shared->severity = severity;
     rk_text_copy(journal->shared->abandoned, sizeof journal->shared->abandoned, error->message);
 }
 
@@ -119,12 +119,12 @@ static rk_status say_why_abandoned(const shared_page *shared, rk_error *error) {
 }
 
 bool rk_journal_ends_the_worker(const rk_journal *journal) {
-    return journal->shared->gravity == RK_ENDS_THE_WORKER;
+    return journal->shared->severity == RK_ENDS_THE_WORKER;
 }
 
 rk_status rk_journal_check_run(const rk_journal *journal, rk_error *error) {
-    return journal->shared->gravity == RK_ENDS_THE_RUN ? say_why_abandoned(journal->shared, error)
-                                                       : RK_OK;
+    return journal->shared->severity == RK_ENDS_THE_RUN ? say_why_abandoned(journal->shared, error)
+                                                        : RK_OK;
 }
 
 // `records` are those of the passes from `first_pass` on. Earlier passes are passed over.

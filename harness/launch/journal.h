@@ -20,8 +20,8 @@ void rk_journal_clear(rk_journal *journal);
 rk_recorder rk_journal_begin(rk_journal *journal, int pass, unsigned kinds);
 
 // Notes why the pass could not be carried out, and whether any later one could.
-typedef enum { RK_ENDS_THE_TASK, RK_ENDS_THE_WORKER, RK_ENDS_THE_RUN } rk_gravity;
-void rk_journal_abandon(rk_journal *journal, const rk_error *error, rk_gravity gravity);
+typedef enum { RK_ENDS_THE_TASK, RK_ENDS_THE_WORKER, RK_ENDS_THE_RUN } rk_severity;
+void rk_journal_abandon(rk_journal *journal, const rk_error *error, rk_severity severity);
 
 bool rk_journal_ends_the_worker(const rk_journal *journal);
 

@@ -6,14 +6,12 @@
 // defaults.
 #pragma once
 
-#include "runtime/parallel/topology.h"
+#include "harness/plan/topology_keys.h"
 
-enum { RK_MAX_CANDIDATE_KEYS = 16 };
-
-// Each key has a ladder of values, from its default up to the start's.
+// Each key has a list of candidate values, from its default up to the start's.
 typedef struct {
-    int rungs[RK_MAX_CANDIDATE_KEYS];
-    int devices, other_rungs; // its size
+    int indices[RK_MAX_TOPOLOGY_KEYS]; // into each key's list
+    int devices, other_indices; // its size: the second sums the indices of all keys but the axes
 } rk_candidate;
 
 // Zeroed, it has none. Candidates are made as they are asked for.
@@ -21,7 +19,7 @@ typedef struct {
     rk_topology start;
     RK_ARRAY(rk_candidate) frontier;
     RK_ARRAY(uint64_t) given; // hashes, since two candidates may be one topology
-    bool is_at_bottom;
+    bool is_fresh;            // the smallest candidate has yet to join the frontier
 } rk_candidates;
 
 // Begins again with the smallest, but leaves out those that were given for earlier starts.

@@ -195,9 +195,9 @@ rk_status rk_matrix_add(rk_matrix *matrix, const rk_catalogue *catalogue,
 
 static uint64_t digest_of(const rk_plan *plan, uint64_t digest) {
     digest = rk_rng_for(rk_rng_for(digest, plan->backend).key, plan->device).key;
-    RK_EACH(stretch, plan->stretches) {
-        digest = rk_random_bits(digest ^ plan->keys.items[stretch->pairing], stretch->variant);
-        digest = rk_random_bits(rk_random_bits(digest, stretch->seeds.first), stretch->seeds.count);
+    RK_EACH(range, plan->seed_ranges) {
+        digest = rk_random_bits(digest ^ plan->keys.items[range->pairing], range->variant);
+        digest = rk_random_bits(rk_random_bits(digest, range->seeds.first), range->seeds.count);
     }
     return digest;
 }

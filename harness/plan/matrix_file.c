@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "harness/plan/topology_keys.h"
 #include "harness/plan/topology_text.h"
 
 enum {
@@ -165,11 +166,14 @@ static void check_axis_value(rk_yaml *yaml, rk_yaml_field value) {
 
 static rk_words read_axes(rk_matrix_file *file, rk_yaml_field axes, bool excludes) {
     rk_yaml *yaml = &file->yaml;
-    if (!axes.node || !rk_yaml_is_mapping(yaml, axes.node, "axes", rk_topology_keys))
+    const char *keys[RK_MAX_TOPOLOGY_KEYS + 1] = {NULL};
+    for (int i = 0; i < rk_topology_key_count; i++)
+        keys[i] = rk_topology_keys[i].name;
+    if (!axes.node || !rk_yaml_is_mapping(yaml, axes.node, "axes", keys))
         return (rk_words){0};
     static const char *const nothing[] = {""};
     rk_words product = {(const char **)nothing, 1, 0};
-    for (const char *const *key = rk_topology_keys; *key; key++) {
+    for (const char *const *key = keys; *key; key++) {
         rk_yaml_field axis = rk_yaml_optional(yaml, axes.node, *key);
         for (int i = 0; i < length_of(yaml, axis); i++)
             check_axis_value(yaml, item_of(yaml, axis, i));

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "harness/plan/topology_keys.h"
 #include "harness/plan/topology_text.h"
 
 void rk_plan_close(rk_plan *plan) {
@@ -12,7 +13,7 @@ void rk_plan_close(rk_plan *plan) {
     }
     free(plan->pairings.items);
     free(plan->keys.items);
-    free(plan->stretches.items);
+    free(plan->seed_ranges.items);
 }
 
 bool rk_plan_has_commands(const rk_plan *plan) {
@@ -27,21 +28,26 @@ static rk_prediction predict_command(const rk_case_command *command, const rk_to
     return rk_shows_if(command->faulty && topology->dp >= command->shows_from);
 }
 
+// The skip for the first key that the topology uses and the case does not cover, or NULL.
+static const char *uncovered(const rk_case *subject, const rk_topology *topology, bool fixed_runs) {
+    for (int i = 0; i < rk_topology_key_count; i++) {
+        const rk_topology_key *key = &rk_topology_keys[i];
+        if (key->coverage.bit & ~subject->covers && key->coverage.fixed_runs == fixed_runs &&
+            rk_key_value(key, topology) != rk_key_default(key))
+            return key->coverage.skip;
+    }
+    return NULL;
+}
+
 static rk_prediction predict(const rk_case *subject, const rk_topology *topology) {
     if (subject->command)
         return predict_command(subject->command, topology);
-    if (topology->mem && !(subject->covers & RK_KEY_MEM))
-        return rk_skip("the case makes no prediction under a memory budget");
+    const char *skip = uncovered(subject, topology, false);
+    if (skip)
+        return rk_skip(skip);
     rk_prediction prediction = subject->predict(topology);
-    if (prediction.skip)
-        return prediction;
-    if (topology->tp > 1 && !(subject->covers & RK_KEY_TP))
-        return rk_cannot_tell("the case makes no prediction under tensor parallelism");
-    if (topology->zero && !(subject->covers & RK_KEY_ZERO))
-        return rk_cannot_tell("the case makes no prediction under ZeRO");
-    if (topology->dtype != RK_F32 && !(subject->covers & RK_KEY_DTYPE))
-        return rk_cannot_tell("the case makes no prediction in low precision");
-    return prediction;
+    skip = uncovered(subject, topology, true);
+    return skip && !prediction.skip ? rk_cannot_tell(skip) : prediction;
 }
 
 static rk_topology_text format_for(const rk_case *subject, rk_topology topology) {
@@ -97,48 +103,48 @@ rk_status rk_plan_add(rk_plan *plan, const rk_case *subject, const rk_topology *
     int pairing = pair(plan, subject, topology, error);
     if (pairing < 0)
         return error->status;
-    return RK_PUSH(&plan->stretches, (rk_stretch){pairing, variant, seeds, 0})
+    return RK_PUSH(&plan->seed_ranges, (rk_seed_range){pairing, variant, seeds, 0})
                ? RK_OK
                : rk_error_no_memory(error);
 }
 
 static int in_running_order(const void *left, const void *right) {
-    const rk_stretch *a = left;
-    const rk_stretch *b = right;
+    const rk_seed_range *a = left;
+    const rk_seed_range *b = right;
     if (a->pairing != b->pairing)
         return RK_COMPARE(a->pairing, b->pairing);
     return a->variant != b->variant ? RK_COMPARE(a->variant, b->variant)
                                     : RK_COMPARE(a->seeds.first, b->seeds.first);
 }
 
-static int64_t end_of(const rk_stretch *stretch) {
-    return stretch->seeds.first + stretch->seeds.count;
+static int64_t end_of(const rk_seed_range *range) {
+    return range->seeds.first + range->seeds.count;
 }
 
-static void join_stretches(rk_plan *plan) {
-    rk_stretch *items = plan->stretches.items;
+static void join_seed_ranges(rk_plan *plan) {
+    rk_seed_range *items = plan->seed_ranges.items;
     int kept = 0;
-    if (plan->stretches.count > 1)
-        qsort(items, plan->stretches.count, sizeof *items, in_running_order);
-    RK_EACH(next, plan->stretches) {
-        rk_stretch *last = kept ? &items[kept - 1] : NULL;
+    if (plan->seed_ranges.count > 1)
+        qsort(items, plan->seed_ranges.count, sizeof *items, in_running_order);
+    RK_EACH(next, plan->seed_ranges) {
+        rk_seed_range *last = kept ? &items[kept - 1] : NULL;
         if (!last || last->pairing != next->pairing || last->variant != next->variant ||
             end_of(last) < next->seeds.first)
             items[kept++] = *next;
         else if (end_of(next) > end_of(last))
             last->seeds.count = end_of(next) - last->seeds.first;
     }
-    plan->stretches.count = kept;
+    plan->seed_ranges.count = kept;
 }
 
-void rk_plan_seal(rk_plan *plan, int64_t first_place, rk_shard shard, int repeats) {
-    join_stretches(plan);
-    plan->first_place = first_place;
+void rk_plan_seal(rk_plan *plan, int64_t first_position, rk_shard shard, int repeats) {
+    join_seed_ranges(plan);
+    plan->first_position = first_position;
     plan->shard = shard;
     plan->repeats = repeats;
-    RK_EACH(stretch, plan->stretches) {
-        stretch->place = plan->cells;
-        plan->cells += stretch->seeds.count;
+    RK_EACH(range, plan->seed_ranges) {
+        range->position = plan->cells;
+        plan->cells += range->seeds.count;
     }
 }
 
@@ -162,29 +168,30 @@ rk_plan_demand rk_plan_demand_of(const rk_plan *plan) {
 }
 
 static int64_t own_cells(const rk_plan *plan) {
-    return rk_shard_size(plan->shard, plan->first_place + plan->cells) -
-           rk_shard_size(plan->shard, plan->first_place);
+    return rk_shard_size(plan->shard, plan->first_position + plan->cells) -
+           rk_shard_size(plan->shard, plan->first_position);
 }
 
 int64_t rk_plan_size(const rk_plan *plan) {
     return own_cells(plan) * plan->repeats;
 }
 
-static int holds_place(const void *place, const void *item) {
-    const rk_stretch *stretch = item;
-    int64_t offset = *(const int64_t *)place - stretch->place;
-    return offset < 0 ? -1 : offset >= stretch->seeds.count;
+static int holds_position(const void *position, const void *item) {
+    const rk_seed_range *range = item;
+    int64_t offset = *(const int64_t *)position - range->position;
+    return offset < 0 ? -1 : offset >= range->seeds.count;
 }
 
 rk_cell rk_plan_cell(const rk_plan *plan, int64_t index) {
-    int64_t in_shard = rk_shard_size(plan->shard, plan->first_place) + index % own_cells(plan);
-    int64_t place = rk_shard_place(plan->shard, in_shard) - plan->first_place;
-    const rk_stretch *stretch = bsearch(&place, plan->stretches.items, plan->stretches.count,
-                                        sizeof(rk_stretch), holds_place);
+    int64_t in_shard = rk_shard_size(plan->shard, plan->first_position) + index % own_cells(plan);
+    int64_t position = rk_shard_position(plan->shard, in_shard) - plan->first_position;
+    const rk_seed_range *range =
+        bsearch(&position, plan->seed_ranges.items, plan->seed_ranges.count, sizeof(rk_seed_range),
+                holds_position);
     return (rk_cell){
-        .pairing = &plan->pairings.items[stretch->pairing],
-        .variant = stretch->variant,
-        .seed = stretch->seeds.first + place - stretch->place,
+        .pairing = &plan->pairings.items[range->pairing],
+        .variant = range->variant,
+        .seed = range->seeds.first + position - range->position,
         .sample = (int)(index / own_cells(plan)) + 1,
     };
 }

@@ -32,18 +32,18 @@ typedef struct {
     int pairing;
     rk_variant variant;
     rk_seeds seeds;
-    int64_t place; // of its first cell among the plan's
-} rk_stretch;
+    int64_t position; // of its first cell among the plan's
+} rk_seed_range;
 
 // Zeroed, it is empty. Add cells, and then seal it.
 typedef struct {
     const char *backend, *device; // borrowed
     RK_ARRAY(rk_pairing) pairings;
     RK_ARRAY(uint64_t) keys; // a hash of each pairing, to find it by
-    RK_ARRAY(rk_stretch) stretches;
+    RK_ARRAY(rk_seed_range) seed_ranges;
 
-    int64_t cells;       // of all shards
-    int64_t first_place; // among its matrix's cells
+    int64_t cells;          // of all shards
+    int64_t first_position; // among its matrix's cells
     rk_shard shard;
     int repeats;
 } rk_plan;
@@ -61,7 +61,7 @@ void rk_plan_close(rk_plan *plan);
 rk_status rk_plan_add(rk_plan *plan, const rk_case *subject, const rk_topology *topology,
                       rk_variant variant, rk_seeds seeds, rk_error *error);
 
-void rk_plan_seal(rk_plan *plan, int64_t first_place, rk_shard shard, int repeats);
+void rk_plan_seal(rk_plan *plan, int64_t first_position, rk_shard shard, int repeats);
 
 // Its cases are all commands, or none is.
 bool rk_plan_has_commands(const rk_plan *plan);

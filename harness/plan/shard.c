@@ -19,12 +19,12 @@ rk_status rk_parse_shard(const char *text, rk_shard *shard, rk_error *error) {
     return RK_OK;
 }
 
-int64_t rk_shard_place(rk_shard shard, int64_t index) {
-    int64_t turn = (int64_t)(rk_random_bits(0, index) % shard.count);
-    return index * shard.count + (shard.number - 1 + turn) % shard.count;
+int64_t rk_shard_position(rk_shard shard, int64_t index) {
+    int64_t rotation = (int64_t)(rk_random_bits(0, index) % shard.count);
+    return index * shard.count + (shard.number - 1 + rotation) % shard.count;
 }
 
 int64_t rk_shard_size(rk_shard shard, int64_t cells) {
-    int64_t whole_hands = cells / shard.count;
-    return whole_hands + (rk_shard_place(shard, whole_hands) < cells);
+    int64_t whole_rounds = cells / shard.count;
+    return whole_rounds + (rk_shard_position(shard, whole_rounds) < cells);
 }

@@ -1,7 +1,7 @@
-// Dealing a matrix's cells out to shards.
+// Dividing a matrix's cells among shards.
 //
-// The cells go in hands of one for each shard, so no two shards differ by more than a cell. Each
-// hand is turned by a fixed draw: otherwise one of two shards would get all the faulty variants.
+// Cells are assigned round-robin, so no two shards differ by more than a cell. Each round starts at
+// a fixed pseudo-random shard: otherwise one of two shards would get all the faulty variants.
 #pragma once
 
 #include <stdint.h>
@@ -23,4 +23,4 @@ rk_status rk_parse_shard(const char *text, rk_shard *shard, rk_error *error);
 int64_t rk_shard_size(rk_shard shard, int64_t cells);
 
 // Where its cell `index` lies among all of them.
-int64_t rk_shard_place(rk_shard shard, int64_t index);
+int64_t rk_shard_position(rk_shard shard, int64_t index);

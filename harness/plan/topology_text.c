@@ -5,34 +5,9 @@
 #include <string.h>
 
 #include "harness/base/number.h"
+#include "harness/plan/topology_keys.h"
 
-typedef enum { DP, PP, TP, DEV, BN, ACCUM, SCHEDULE, BATCH, MEM, EAGER, SP, ZERO, DTYPE, KEYS } key;
-
-const char *const rk_topology_keys[KEYS + 1] = {
-    [DP] = "dp",
-    [PP] = "pp",
-    [TP] = "tp",
-    [DEV] = "dev",
-    [BN] = "bn",
-    [ACCUM] = "accum",
-    [SCHEDULE] = "schedule",
-    [BATCH] = "batch",
-    [MEM] = "mem",
-    [EAGER] = "eager",
-    [SP] = "sp",
-    [ZERO] = "zero",
-    [DTYPE] = "dtype",
-};
-
-static const char *const schedule_names[] = {
-    [RK_1F1B] = "1f1b", [RK_AFAB] = "afab", [RK_INTERLEAVED] = "interleaved"};
-
-static int index_of(const char *word, const char *const *words, int count) {
-    for (int i = 0; i < count; i++)
-        if (strcmp(word, words[i]) == 0)
-            return i;
-    return -1;
-}
+#define APPEND(out, ...) rk_text_append((out)->text, sizeof(out)->text, __VA_ARGS__)
 
 static bool starts_a_pair(const char *text) {
     size_t length = 0;
@@ -61,47 +36,34 @@ static bool normalize(const char *text, rk_topology_text *out) {
     return true;
 }
 
-static rk_status split_pairs(char *text, char *values[KEYS], rk_error *error) {
+// packaging/completion.bash takes the keys from this message.
+static rk_status refuse_key(const char *name, rk_error *error) {
+    rk_topology_text keys = {""};
+    for (int i = 0; i < rk_topology_key_count; i++) {
+        const char *separator = i + 1 < rk_topology_key_count ? ", " : " and ";
+        APPEND(&keys, "%s%s", i ? separator : "", rk_topology_keys[i].name);
+    }
+    return rk_error_set(error, RK_INVALID, "'%s' is no key; the keys are %s", name, keys.text);
+}
+
+// `values` gets a piece of the text for each key that is given, at the key's index.
+static rk_status split_pairs(char *text, char *values[], rk_error *error) {
     for (char *pair = NULL; (pair = strsep(&text, ","));) {
         char *value = pair;
         const char *name = strsep(&value, "=");
-        int found = index_of(name, rk_topology_keys, KEYS);
         if (!value || !*value)
             return rk_error_set(error, RK_INVALID,
                                 "'%s' is not of the form key=value, as in dp=2,accum=4", name);
-        if (found < 0)
-            return rk_error_set(
-                error, RK_INVALID,
-                "'%s' is no key; the keys are dp, pp, tp, dev, bn, accum, schedule, "
-                "batch, mem, eager, sp, zero and dtype",
-                name);
+        int found = 0;
+        while (found < rk_topology_key_count && strcmp(name, rk_topology_keys[found].name) != 0)
+            found++;
+        if (found == rk_topology_key_count)
+            return refuse_key(name, error);
         if (values[found])
             return rk_error_set(error, RK_INVALID, "%s is given twice", name);
         values[found] = value;
     }
     return RK_OK;
-}
-
-static bool read_count(char *const values[KEYS], key which, int most, int *count, rk_error *error) {
-    int64_t value = *count;
-    if (values[which] && !rk_parse_integer(values[which], 1, most, &value)) {
-        rk_error_set(error, RK_INVALID, "%s must be %sa whole number from 1 to %d, not '%s'",
-                     rk_topology_keys[which], which == ACCUM ? "auto or " : "", most,
-                     values[which]);
-        return false;
-    }
-    *count = (int)value;
-    return true;
-}
-
-static bool read_bytes(char *const values[KEYS], key which, int64_t *bytes, rk_error *error) {
-    if (!values[which] || strcmp(values[which], "none") == 0)
-        return true;
-    if (rk_parse_bytes(values[which], bytes) && (*bytes > 0 || which == EAGER))
-        return true;
-    rk_error_set(error, RK_INVALID, "%s must be a size in bytes such as 4096, 64K or 2G, not '%s'",
-                 rk_topology_keys[which], values[which]);
-    return false;
 }
 
 static rk_status read_bn_members(char *text, rk_topology *topology, rk_error *error) {
@@ -136,75 +98,67 @@ static rk_status read_bn_members(char *text, rk_topology *topology, rk_error *er
     return RK_OK;
 }
 
-static rk_status read_bn(char *text, rk_topology *topology, rk_error *error) {
-    int64_t size = 0;
-    if (!text || strcmp(text, "all") == 0)
-        return RK_OK;
-    if (strpbrk(text, "+/"))
+// `*value` starts as the key's default.
+static bool parse_value(const rk_topology_key *key, const char *text, int64_t *value) {
+    if (key->kind == RK_KIND_BYTES)
+        return strcmp(text, "none") == 0 || (rk_parse_bytes(text, value) && *value >= key->least);
+    if (key->kind == RK_KIND_BOOLEAN) {
+        bool is_on = false;
+        bool is_valid = rk_parse_boolean(text, &is_on);
+        *value = is_on;
+        return is_valid;
+    }
+    if (key->kind == RK_KIND_ENUM) {
+        for (*value = 0; *value <= key->most; ++*value)
+            if (key->words[*value] && strcmp(text, key->words[*value]) == 0)
+                return true;
+        return false;
+    }
+    return (key->kind == RK_KIND_BN_GROUPS && strcmp(text, "all") == 0) ||
+           rk_parse_integer(text, key->least, key->most, value);
+}
+
+static rk_label expected_values(const rk_topology_key *key) {
+    if (key->expected)
+        return rk_label_of("%s", key->expected);
+    if (key->kind == RK_KIND_BYTES)
+        return rk_label_of("a size in bytes such as 4096, 64K or 2G");
+    if (key->kind == RK_KIND_BOOLEAN)
+        return rk_label_of("0 or 1");
+    return rk_label_of("%sa whole number from %d to %d", key->auto_offset ? "auto or " : "",
+                       key->least, key->most);
+}
+
+static rk_status read_value(const rk_topology_key *key, char *text, rk_topology *topology,
+                            rk_error *error) {
+    if (key->kind == RK_KIND_BN_GROUPS && strpbrk(text, "+/"))
         return read_bn_members(text, topology, error);
-    if (!rk_parse_integer(text, 1, RK_MAX_RANKS, &size))
-        return rk_error_set(
-            error, RK_INVALID,
-            "bn must be a group size, or the groups' members as in 0+2/1+3, not '%s'", text);
-    topology->bn = (int)size;
+    int64_t value = rk_key_default(key);
+    if (key->auto_offset && strcmp(text, "auto") == 0)
+        rk_key_set_auto(key, topology);
+    else if (!parse_value(key, text, &value))
+        return rk_error_set(error, RK_INVALID, "%s must be %s, not '%s'", key->name,
+                            expected_values(key).text, text);
+    rk_key_set(key, topology, value);
     return RK_OK;
 }
 
-static rk_status read_sharding(char *const values[KEYS], rk_topology *topology, rk_error *error) {
-    int64_t zero = 0;
-    if (values[SP] && !rk_parse_boolean(values[SP], &topology->sp))
-        return rk_error_set(error, RK_INVALID, "sp must be 0 or 1, not '%s'", values[SP]);
-    if (values[ZERO] && !rk_parse_integer(values[ZERO], 0, 3, &zero))
-        return rk_error_set(error, RK_INVALID, "zero must be 0, 1, 2 or 3, not '%s'", values[ZERO]);
-    topology->zero = (int)zero;
-    return RK_OK;
-}
-
-static rk_status read_dtype(const char *text, rk_topology *topology, rk_error *error) {
-    for (rk_dtype dtype = 0; text && dtype < RK_DTYPES; dtype++)
-        if (rk_dtype_is_floating(dtype) && dtype != RK_F64 && !strcmp(text, rk_dtype_name(dtype))) {
-            topology->dtype = dtype;
-            return RK_OK;
-        }
-    return text ? rk_error_set(error, RK_INVALID, "dtype must be f32, bf16 or f16, not '%s'", text)
-                : RK_OK;
-}
-
-static rk_status read_values(char *values[KEYS], rk_topology *topology, rk_error *error) {
-    topology->auto_accum = values[ACCUM] && strcmp(values[ACCUM], "auto") == 0;
-    if (!read_count(values, DP, RK_MAX_RANKS, &topology->dp, error) ||
-        !read_count(values, PP, RK_MAX_RANKS, &topology->pp, error) ||
-        !read_count(values, TP, RK_MAX_RANKS, &topology->tp, error) ||
-        !read_count(values, DEV, RK_MAX_DEVICES, &topology->dev, error) ||
-        (!topology->auto_accum &&
-         !read_count(values, ACCUM, RK_MAX_MICROBATCHES, &topology->accum, error)) ||
-        !read_count(values, BATCH, RK_MAX_BATCH, &topology->batch, error) ||
-        !read_bytes(values, MEM, &topology->mem, error) ||
-        !read_bytes(values, EAGER, &topology->eager, error))
-        return error->status;
+static rk_status read_values(char *values[], rk_topology *topology, rk_error *error) {
+    for (int i = 0; i < rk_topology_key_count; i++)
+        if (values[i] && read_value(&rk_topology_keys[i], values[i], topology, error) != RK_OK)
+            return error->status;
     int64_t ranks = (int64_t)topology->dp * topology->pp * topology->tp;
     if (ranks > RK_MAX_RANKS)
         return rk_error_set(error, RK_INVALID,
                             "dp times pp times tp is %" PRId64 " ranks, and the most is %d", ranks,
                             RK_MAX_RANKS);
-    int schedule = values[SCHEDULE]
-                       ? index_of(values[SCHEDULE], schedule_names, RK_LENGTH(schedule_names))
-                       : RK_1F1B;
-    if (schedule < 0)
-        return rk_error_set(error, RK_INVALID,
-                            "schedule must be afab, 1f1b or interleaved, not '%s'",
-                            values[SCHEDULE]);
-    topology->schedule = (rk_schedule)schedule;
-    if (read_bn(values[BN], topology, error) != RK_OK ||
-        read_sharding(values, topology, error) != RK_OK)
-        return error->status;
-    return read_dtype(values[DTYPE], topology, error);
+    return RK_OK;
 }
 
 rk_status rk_parse_topology(const char *text, rk_topology *topology, rk_error *error) {
     *topology = RK_ONE_RANK;
     rk_topology_text copy;
-    char *values[KEYS] = {0};
+    char *values[RK_MAX_TOPOLOGY_KEYS] = {0};
     if (!normalize(text, &copy))
         rk_error_set(error, RK_INVALID, "it is longer than %zu letters", sizeof copy.text - 2);
     else if (split_pairs(copy.text, values, error) == RK_OK &&
@@ -213,71 +167,58 @@ rk_status rk_parse_topology(const char *text, rk_topology *topology, rk_error *e
     return rk_error_prefix(error, "topology '%.80s'", text);
 }
 
-#define APPEND(out, ...) rk_text_append((out)->text, sizeof(out)->text, __VA_ARGS__)
-
-static void begin_key(rk_topology_text *out, key which) {
-    APPEND(out, "%s%s=", out->text[0] ? "," : "", rk_topology_keys[which]);
+static void begin_key(rk_topology_text *out, const rk_topology_key *key) {
+    APPEND(out, "%s%s=", out->text[0] ? "," : "", key->name);
 }
 
-static void write_count(rk_topology_text *out, key which, int count, int usual) {
-    if (count == usual)
-        return;
-    begin_key(out, which);
-    APPEND(out, "%d", count);
-}
-
-static void write_bytes(rk_topology_text *out, key which, int64_t bytes) {
+static void write_bytes(rk_topology_text *out, int64_t bytes) {
     static const char *const units[] = {"", "K", "M", "G", "T"};
-    if (bytes == 0)
-        return;
     int unit = 0;
     for (; bytes % 1024 == 0 && unit + 1 < RK_LENGTH(units); unit++)
         bytes /= 1024;
-    begin_key(out, which);
     APPEND(out, "%" PRId64 "%s", bytes, units[unit]);
 }
 
-static void write_bn(rk_topology_text *out, const rk_topology *topology) {
+static void write_bn(rk_topology_text *out, const rk_topology_key *key,
+                     const rk_topology *topology) {
     int size = rk_bn_size(topology, 0);
     bool by_size = true;
     for (int index = 0; topology->bn == RK_BN_LISTED && index < topology->dp; index++)
         by_size = by_size && rk_bn_leader(topology, index) == index - index % size;
-    if (by_size) {
-        write_count(out, BN, size, topology->dp);
+    if (by_size && size == topology->dp)
         return;
-    }
-    begin_key(out, BN);
-    for (int leader = 0; leader < topology->dp; leader++)
+    begin_key(out, key);
+    if (by_size)
+        APPEND(out, "%d", size);
+    for (int leader = 0; !by_size && leader < topology->dp; leader++)
         for (int index = leader; index < topology->dp; index++)
             if (rk_bn_leader(topology, index) == leader)
                 APPEND(out, "%s%d", index == 0 ? "" : index == leader ? "/" : "+", index);
 }
 
+static void write_value(rk_topology_text *out, const rk_topology_key *key,
+                        const rk_topology *topology) {
+    int64_t value = rk_key_value(key, topology);
+    if (value == rk_key_default(key) && !rk_key_is_auto(key, topology))
+        return;
+    begin_key(out, key);
+    if (rk_key_is_auto(key, topology))
+        APPEND(out, "auto");
+    else if (key->kind == RK_KIND_BYTES)
+        write_bytes(out, value);
+    else if (key->kind == RK_KIND_ENUM && value <= key->most && key->words[value])
+        APPEND(out, "%s", key->words[value]);
+    else
+        APPEND(out, "%" PRId64, value);
+}
+
 rk_topology_text rk_format_topology(const rk_topology *topology) {
     rk_topology_text out = {""};
-    write_count(&out, DP, topology->dp, 1);
-    write_count(&out, PP, topology->pp, 1);
-    write_count(&out, TP, topology->tp, 1);
-    write_count(&out, DEV, topology->dev, 1);
-    write_bn(&out, topology);
-    write_count(&out, ACCUM, topology->accum, 1);
-    if (topology->auto_accum) {
-        begin_key(&out, ACCUM);
-        APPEND(&out, "auto");
-    }
-    if (topology->schedule != RK_1F1B) {
-        begin_key(&out, SCHEDULE);
-        APPEND(&out, "%s", schedule_names[topology->schedule]);
-    }
-    write_count(&out, BATCH, topology->batch, 0);
-    write_bytes(&out, MEM, topology->mem);
-    write_bytes(&out, EAGER, topology->eager);
-    write_count(&out, SP, topology->sp, 0);
-    write_count(&out, ZERO, topology->zero, 0);
-    if (topology->dtype != RK_F32) {
-        begin_key(&out, DTYPE);
-        APPEND(&out, "%s", rk_dtype_name(topology->dtype));
-    }
+    for (int i = 0; i < rk_topology_key_count; i++)
+        if (rk_topology_keys[i].kind == RK_KIND_BN_GROUPS)
+            write_bn(&out, &rk_topology_keys[i], topology);
+        else
+            write_value(&out, &rk_topology_keys[i], topology);
     if (!out.text[0])
         APPEND(&out, "dp=1");
     return out;
@@ -288,14 +229,14 @@ bool rk_topology_agrees_with(const rk_topology *topology, const char *partial) {
     const rk_topology_text before = rk_format_topology(topology);
     rk_topology_text own = before;
     rk_topology_text named;
-    char *values[KEYS] = {0};
-    char *replacements[KEYS] = {0};
+    char *values[RK_MAX_TOPOLOGY_KEYS] = {0};
+    char *replacements[RK_MAX_TOPOLOGY_KEYS] = {0};
     rk_error ignored;
     if (!normalize(partial, &named) || split_pairs(own.text, values, &ignored) != RK_OK ||
         split_pairs(named.text, replacements, &ignored) != RK_OK)
         return false;
-    for (key which = 0; which < KEYS; which++)
-        values[which] = replacements[which] ? replacements[which] : values[which];
+    for (int i = 0; i < rk_topology_key_count; i++)
+        values[i] = replacements[i] ? replacements[i] : values[i];
     rk_topology after = RK_ONE_RANK;
     return read_values(values, &after, &ignored) == RK_OK &&
            strcmp(rk_format_topology(&after).text, before.text) == 0;

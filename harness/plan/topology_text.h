@@ -19,6 +19,3 @@ rk_topology_text rk_format_topology(const rk_topology *topology);
 
 // Whether it has the values that a text such as "dp=4,accum=1" gives, whatever its other keys.
 bool rk_topology_agrees_with(const rk_topology *topology, const char *partial);
-
-// In their order, up to a NULL.
-extern const char *const rk_topology_keys[];

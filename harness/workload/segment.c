@@ -67,54 +67,54 @@ static void resume(rk_context *ctx, rk_trainer *trainer, const rk_checkpoint *ch
         memcpy(losses, history->values, rk_stored_bytes(history));
 }
 
-void rk_train_stretch(rk_context *ctx, rk_workload *workload, const rk_stretch *stretch,
+void rk_train_segment(rk_context *ctx, rk_workload *workload, const rk_segment *segment,
                       const rk_checkpoint *checkpoint) {
-    int steps = stretch->end - stretch->first;
-    float *losses = RK_NEW(ctx, float, ctx->rank == 0 ? stretch->end : 0);
+    int steps = segment->end - segment->first;
+    float *losses = RK_NEW(ctx, float, ctx->rank == 0 ? segment->end : 0);
     float *seconds = RK_NEW(ctx, float, ctx->rank == 0 ? steps : 0);
     rk_recipe recipe = workload->recipe;
     recipe.model = rk_workload_model(ctx, &workload->yaml, workload->layers);
-    ctx->step = stretch->first;
-    rk_trainer *trainer = rk_trainer_new(ctx, &recipe, &stretch->topology, stretch->seed);
+    ctx->step = segment->first;
+    rk_trainer *trainer = rk_trainer_new(ctx, &recipe, &segment->topology, segment->seed);
     if (checkpoint)
-        resume(ctx, trainer, checkpoint, stretch->first, losses);
+        resume(ctx, trainer, checkpoint, segment->first, losses);
 
-    for (int step = stretch->first; step < stretch->end && !rk_failed(ctx); step++) {
+    for (int step = segment->first; step < segment->end && !rk_failed(ctx); step++) {
         double start = rk_now();
         rk_scope scope = rk_scope_open(ctx);
         rk_trainer_step(ctx, trainer, load_shard(ctx, workload, trainer->grid.dp, step));
         rk_scope_close(ctx, scope);
         if (ctx->rank == 0) {
             losses[step] = (float)rk_item(ctx, trainer->loss);
-            seconds[step - stretch->first] = (float)(rk_now() - start);
+            seconds[step - segment->first] = (float)(rk_now() - start);
         }
         rk_end_step(ctx);
     }
     if (rk_failed(ctx))
         return;
     observe_series(ctx, RK_STEP_SECONDS, seconds, steps);
-    observe_series(ctx, RK_SKIPPED_STEPS, &(float){(float)(stretch->end - trainer->rate_position)},
+    observe_series(ctx, RK_SKIPPED_STEPS, &(float){(float)(segment->end - trainer->rate_position)},
                    1);
-    if (stretch->saves) {
+    if (segment->saves) {
         observe_checkpoint(ctx, trainer);
-        observe_series(ctx, RK_SAVED_PREFIX RK_LOSS_HISTORY, losses, stretch->end);
+        observe_series(ctx, RK_SAVED_PREFIX RK_LOSS_HISTORY, losses, segment->end);
     }
-    if (stretch->finishes) {
+    if (segment->finishes) {
         observe_trained_state(ctx, trainer);
-        observe_series(ctx, "loss", losses, stretch->end);
+        observe_series(ctx, "loss", losses, segment->end);
     }
 }
 
 // The checkpoint's file follows it, and then the workload's.
 typedef struct {
-    rk_stretch stretch;
+    rk_segment segment;
     size_t checkpoint_size; // 0 if there is none
-} packed_stretch;
+} packed_segment;
 
-void *rk_stretch_pack(const rk_workload *workload, const rk_stretch *stretch,
+void *rk_segment_pack(const rk_workload *workload, const rk_segment *segment,
                       const rk_checkpoint *checkpoint, size_t *size) {
-    packed_stretch head = {*stretch, checkpoint ? checkpoint->size : 0};
-    packed_stretch *packed = rk_workload_pack(workload, sizeof head + head.checkpoint_size, size);
+    packed_segment head = {*segment, checkpoint ? checkpoint->size : 0};
+    packed_segment *packed = rk_workload_pack(workload, sizeof head + head.checkpoint_size, size);
     if (packed)
         *packed = head;
     if (packed && checkpoint)
@@ -136,13 +136,13 @@ static rk_checkpoint *unpack_checkpoint(rk_context *ctx, const char *bytes, size
 }
 
 static void train_described(rk_context *ctx, void *user) {
-    const packed_stretch *packed = ((const rk_portable_job *)user)->description;
+    const packed_segment *packed = ((const rk_portable_job *)user)->description;
     const char *files = (const char *)(packed + 1);
     const rk_checkpoint *checkpoint =
         packed->checkpoint_size ? unpack_checkpoint(ctx, files, packed->checkpoint_size) : NULL;
     rk_workload *workload = rk_workload_unpack(ctx, files + packed->checkpoint_size);
     if (workload)
-        rk_train_stretch(ctx, workload, &packed->stretch, checkpoint);
+        rk_train_segment(ctx, workload, &packed->segment, checkpoint);
 }
 
 const rk_rank_program rk_training_program = {"training", train_described};

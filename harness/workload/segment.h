@@ -1,4 +1,4 @@
-// What the ranks do in one job: a stretch of a workload's steps, from the start or from a
+// What the ranks do in one job: a segment of a workload's steps, from the start or from a
 // checkpoint. They may share no folder with us, so they are sent their files, and observe their
 // results.
 #pragma once
@@ -11,7 +11,7 @@ typedef struct {
     uint64_t seed;
     int first, end;       // steps, from 0; `end` is not taken
     bool saves, finishes; // whether to observe a checkpoint, and the trained state
-} rk_stretch;
+} rk_segment;
 
 // Besides the trained state and "loss", rank 0 observes a checkpoint's tensors under this prefix,
 // and the seconds of each step as f32 [steps]. No layer's tensor can have such a name.
@@ -23,9 +23,9 @@ typedef struct {
 #define RK_LOSS_HISTORY "train/loss"
 
 // The checkpoint is NULL if there is none to resume from.
-void rk_train_stretch(rk_context *ctx, rk_workload *workload, const rk_stretch *stretch,
+void rk_train_segment(rk_context *ctx, rk_workload *workload, const rk_segment *segment,
                       const rk_checkpoint *checkpoint);
 
 // The description for rk_training_program. The caller frees it. NULL if memory ran out.
-void *rk_stretch_pack(const rk_workload *workload, const rk_stretch *stretch,
+void *rk_segment_pack(const rk_workload *workload, const rk_segment *segment,
                       const rk_checkpoint *checkpoint, size_t *size);

@@ -1,4 +1,4 @@
-// A run is one job; or if it saves along the way, one job for each stretch between two checkpoints.
+// A run is one job; or if it saves along the way, one job for each segment between two checkpoints.
 #include "harness/workload/training.h"
 
 #include <inttypes.h>
@@ -17,49 +17,49 @@ typedef struct {
     const rk_training *training;
     rk_training_summary *summary;
     rk_platform platform;
-    int64_t stretches;
+    int64_t segments;
 
     // The supervisor's.
     rk_trace_file trace;
     float *seconds; // of each step that this run takes
 
     // The worker's, for the job at hand.
-    rk_stretch stretch;
+    rk_segment segment;
     const rk_checkpoint *checkpoint;
 } training_task;
 
 // Checkpoints fall on multiples of `save_every`, wherever the run began.
-static int64_t end_of_stretch(const training_task *task, int64_t number) {
+static int64_t end_of_segment(const training_task *task, int64_t number) {
     int64_t every = task->training->save_every;
     int64_t end = every ? (task->summary->first_step / every + number + 1) * every : INT64_MAX;
     return end < task->summary->steps ? end : task->summary->steps;
 }
 
-static rk_stretch stretch_numbered(const training_task *task, int64_t number) {
-    return (rk_stretch){
+static rk_segment segment_numbered(const training_task *task, int64_t number) {
+    return (rk_segment){
         .topology = *task->training->topology,
         .seed = task->training->seed,
-        .first = number ? (int)end_of_stretch(task, number - 1) : task->summary->first_step,
-        .end = (int)end_of_stretch(task, number),
+        .first = number ? (int)end_of_segment(task, number - 1) : task->summary->first_step,
+        .end = (int)end_of_segment(task, number),
         .saves = task->training->checkpoint != NULL,
-        .finishes = number == task->stretches - 1,
+        .finishes = number == task->segments - 1,
     };
 }
 
 static void train_here(rk_context *ctx, void *user) {
     const training_task *task = user;
-    rk_train_stretch(ctx, task->training->workload, &task->stretch, task->checkpoint);
+    rk_train_segment(ctx, task->training->workload, &task->segment, task->checkpoint);
 }
 
 // Unless it is traced it keeps no ledger, so that the journal does not grow with the steps.
 static rk_status run_job(training_task *task, rk_journal *journal, rk_error *error) {
-    rk_job job = rk_job_for(&task->stretch.topology);
+    rk_job job = rk_job_for(&task->segment.topology);
     job.main = train_here;
     job.user = task;
-    job.seed = task->stretch.seed;
+    job.seed = task->segment.seed;
     void *packed = NULL;
     if (task->platform.has_cluster) {
-        packed = rk_stretch_pack(task->training->workload, &task->stretch, task->checkpoint,
+        packed = rk_segment_pack(task->training->workload, &task->segment, task->checkpoint,
                                  &job.portable.size);
         if (!packed)
             return rk_error_no_memory(error);
@@ -79,7 +79,7 @@ static void work(void *user, int64_t number, rk_journal *journal) {
     training_task *task = user;
     const char *source = number ? task->training->checkpoint : task->training->resume;
     rk_checkpoint checkpoint = {0};
-    task->stretch = stretch_numbered(task, number);
+    task->segment = segment_numbered(task, number);
     task->checkpoint = source ? &checkpoint : NULL;
     rk_error error;
     if ((source && rk_checkpoint_read(&checkpoint, source, &error) != RK_OK) ||
@@ -110,7 +110,7 @@ static rk_status explain_failure(const rk_job_record *record, rk_error *error) {
     return RK_OK;
 }
 
-static void summarize(const training_task *task, const rk_stretch *stretch,
+static void summarize(const training_task *task, const rk_segment *segment,
                       const rk_job_record *record) {
     rk_training_summary *summary = task->summary;
     rk_job_cost cost = rk_record_cost(record);
@@ -123,8 +123,8 @@ static void summarize(const training_task *task, const rk_stretch *stretch,
     }
     RK_EACH(seen, record->observations) {
         if (strcmp(seen->about->name, RK_STEP_SECONDS) == 0)
-            memcpy(task->seconds + stretch->first - summary->first_step, seen->values,
-                   (stretch->end - stretch->first) * sizeof(float));
+            memcpy(task->seconds + segment->first - summary->first_step, seen->values,
+                   (segment->end - segment->first) * sizeof(float));
         if (strcmp(seen->about->name, RK_SKIPPED_STEPS) == 0)
             summary->skipped_steps = (int)rk_dtype_load(RK_F32, seen->values, 0);
         if (strcmp(seen->about->name, "loss") == 0) {
@@ -161,8 +161,8 @@ static rk_status save(const rk_job_record *record, const char *path, bool is_che
     return status;
 }
 
-static rk_status take_in(training_task *task, const rk_stretch *stretch,
-                         const rk_job_record *record, rk_error *error) {
+static rk_status take_results(training_task *task, const rk_segment *segment,
+                              const rk_job_record *record, rk_error *error) {
     const rk_training *training = task->training;
     rk_finding finding = {0};
     rk_check_exits(record, &finding);
@@ -170,22 +170,22 @@ static rk_status take_in(training_task *task, const rk_stretch *stretch,
                       rk_platform_is_elsewhere(&task->platform));
     if (explain_failure(record, error) != RK_OK)
         return rk_error_prefix(error, "%s", training->workload->yaml.path);
-    summarize(task, stretch, record);
-    if (stretch->saves && save(record, training->checkpoint, true, error) != RK_OK)
+    summarize(task, segment, record);
+    if (segment->saves && save(record, training->checkpoint, true, error) != RK_OK)
         return error->status;
-    return stretch->finishes ? save(record, training->out, false, error) : RK_OK;
+    return segment->finishes ? save(record, training->out, false, error) : RK_OK;
 }
 
 static rk_status collect(void *user, const rk_task_end *end, rk_error *error) {
     training_task *task = user;
-    rk_stretch stretch = stretch_numbered(task, end->task);
+    rk_segment segment = segment_numbered(task, end->task);
     rk_job_record record;
     rk_status status = rk_record_open(&record, task->summary->ranks, error);
     if (status == RK_OK)
         status = rk_journal_read(end->journal, (rk_job_record *[]){&record}, 1, end->interruption,
                                  error);
     if (status == RK_OK)
-        status = take_in(task, &stretch, &record, error);
+        status = take_results(task, &segment, &record, error);
     rk_record_close(&record);
     return status;
 }
@@ -279,13 +279,13 @@ static double median_of(float *values, int count) {
     return count ? (values[(count - 1) / 2] + values[count / 2]) / 2 : 0;
 }
 
-static rk_status run_stretches(training_task *task, rk_error *error) {
+static rk_status run_segments(training_task *task, rk_error *error) {
     const rk_training *training = task->training;
-    while (end_of_stretch(task, task->stretches++) < task->summary->steps)
+    while (end_of_segment(task, task->segments++) < task->summary->steps)
         continue;
     rk_platform_prepare(&task->platform, task->summary->ranks, training->timeout);
     rk_pool pool = {
-        .tasks = task->stretches,
+        .tasks = task->segments,
         .workers = 1,
         .timeout = training->timeout,
         .journal_bytes = journal_bytes_for(training->workload, task->summary->steps) +
@@ -309,7 +309,7 @@ rk_status rk_train_workload(const rk_training *training, rk_training_summary *su
                           .seconds = calloc(taken + 1, sizeof(float))};
     if (!task.seconds)
         return rk_error_no_memory(error);
-    rk_status status = run_stretches(&task, error);
+    rk_status status = run_segments(&task, error);
     summary->step_seconds = median_of(task.seconds, taken);
     free(task.seconds);
     return status;

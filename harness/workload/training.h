@@ -19,7 +19,7 @@ typedef struct {
     // All optional. Steps count from the very first, and not from where the run resumes.
     const char *resume, *checkpoint; // to start from; and to save at the end
     int stop_after;                  // steps, if the epochs have more
-    int save_every; // steps; then the timeout is for each stretch between two saves
+    int save_every; // steps; then the timeout is for each segment between two saves
 } rk_training;
 
 typedef struct {

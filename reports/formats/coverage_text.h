@@ -2,7 +2,7 @@
 // every JSON value that it gets.
 #pragma once
 
-#include "reports/report.h"
+#include "reports/formats/report.h"
 
 // {"checked": "collectives, reference (in part)", "reasons": ["replicas, reference: why"]}. The
 // first is absent if it is not known, and empty if no check applied. Checks with the same reason

@@ -1,7 +1,7 @@
 // The renderers, one a format.
 #pragma once
 
-#include "reports/report.h"
+#include "reports/formats/report.h"
 #include "reports/terminal.h"
 
 // Each is false, with the store's problem set, if it could not read what it needed.

@@ -91,14 +91,14 @@ char *rk_replay_of_entry(const rk_report *report, const rk_entry *entry) {
 
 bool rk_next_item(const rk_report *report, rk_change change, int *cursor, rk_report_item *item) {
     const rk_comparison *comparison = &report->comparison;
-    while (*cursor < comparison->entry_count && !rk_is_told_as(comparison, *cursor, change))
+    while (*cursor < comparison->entry_count && !rk_is_reported_as(comparison, *cursor, change))
         ++*cursor;
     if (*cursor == comparison->entry_count)
         return false;
     rk_describe_entry(report, &comparison->entries[*cursor], change, item);
     const rk_series *series = &comparison->series[item->entry->series];
     while (++*cursor < series->first + series->count)
-        item->cells += rk_is_told_as(comparison, *cursor, change);
+        item->cells += rk_is_reported_as(comparison, *cursor, change);
     size_t length = strlen(item->title);
     if (item->cells > 1)
         snprintf(item->title + length, sizeof item->title - length, " and %d more",

@@ -1,7 +1,7 @@
 // The items of a report's sections, as plain text that a format has yet to escape.
 #pragma once
 
-#include "reports/report.h"
+#include "reports/formats/report.h"
 
 // What is too long is cut off.
 typedef struct {

@@ -144,7 +144,7 @@ static json_t *sections_of(const rk_comparison *comparison) {
             continue;
         json_t *cells = json_array();
         for (int i = 0; i < comparison->entry_count; i++)
-            if (rk_is_told_as(comparison, i, change))
+            if (rk_is_reported_as(comparison, i, change))
                 json_array_append_new(cells, json_integer(i));
         json_array_append_new(sections,
                               json_pack("{s:s, s:s, s:b, s:o}", "kind", rk_change_name(change),

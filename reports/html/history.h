@@ -1,7 +1,7 @@
 // Each series' median time in the runs up to the report's own.
 #pragma once
 
-#include "reports/report.h"
+#include "reports/formats/report.h"
 
 // Appends {id, started_at} to `runs`, oldest first, and for each of them a number or null to the
 // "history" of every item of `series`. False, with the store's problem set.

@@ -39,6 +39,25 @@ static void assert_has_the_results(const char *database, int version) {
     free(written);
 }
 
+// Every row of every table, in each column that the fixture has.
+static void assert_has_every_row(const char *database, int version) {
+    rk_label fixture = rk_label_of("reports/tests/fixtures/version-%d.db", version);
+    rk_test_rows tables = rk_test_query(
+        fixture.text,
+        "SELECT t.name || ' ' || group_concat(c.name) FROM sqlite_master t,"
+        " pragma_table_info(t.name) c WHERE t.type IN ('table', 'view') GROUP BY t.name");
+    assert_mentions(tables.text, "cases ", "cells ", "environment ", "results ", "runs ", "shards ",
+                    "timelines ");
+    for (char *rest = tables.text, *columns = NULL; (columns = strsep(&rest, "\n"));) {
+        const char *table = strsep(&columns, " ");
+        char query[2048];
+        snprintf(query, sizeof query,
+                 "ATTACH '%s' AS old; SELECT %s FROM old.%s EXCEPT SELECT %s FROM main.%s",
+                 fixture.text, columns, table, columns, table);
+        assert_rows(database, query, "");
+    }
+}
+
 static void copy_fixture(void **state, int version) {
     size_t size = 0;
     char *bytes =
@@ -66,6 +85,7 @@ static void every_version_opens_whole_and_takes_new_runs(void **state) {
         remove(rk_test_path(state, "copy.db").text);
         TROUBLES_IN_FOLDER(0, "merge", "rankle.db", "--db=copy.db");
         assert_has_the_results(rk_test_path(state, "copy.db").text, version);
+        assert_has_every_row(rk_test_path(state, "copy.db").text, version);
         assert_int_equal(rk_test_file_digest(FOLDERS_DATABASE), as_written);
 
         rk_test_rows next =
@@ -76,6 +96,7 @@ static void every_version_opens_whole_and_takes_new_runs(void **state) {
         rk_test_query(FOLDERS_DATABASE,
                       "DELETE FROM cells WHERE run_id = (SELECT max(id) FROM runs)");
         assert_has_the_results(FOLDERS_DATABASE, version);
+        assert_has_every_row(FOLDERS_DATABASE, version);
     }
 }
 

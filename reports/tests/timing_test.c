@@ -1,7 +1,7 @@
 // Judging timings, on made-up samples.
 #include <math.h>
 
-#include "reports/compare.h"
+#include "reports/speeds.h"
 #include "reports/tests/support.h"
 #include "runtime/base/random.h"
 
@@ -103,6 +103,7 @@ static int slower_series(int seed, double speed, double first_factor) {
     make_up(&run, &rng, speed, first_factor);
     rk_comparison comparison;
     assert_true(rk_compare_runs(&comparison, &run.run, &baseline.run));
+    assert_true(rk_compare_speeds(&comparison));
     rk_comparison_close(&comparison);
     assert_int_equal(comparison.counts[RK_GOT_FASTER], 0);
     return comparison.counts[RK_GOT_SLOWER];

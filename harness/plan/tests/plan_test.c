@@ -16,10 +16,10 @@ static rk_prediction always_shows(const rk_topology *topology) {
 
 static const rk_case subject = {.name = "some-case", .batch = 8, .predict = always_shows};
 
-// Stretches that overlap at random. `wanted` gets 1 for each sample that they make.
+// Seed ranges that overlap at random. `wanted` gets 1 for each sample that they make.
 static void add_random_cells(rk_plan *plan, int index, int repeats, rk_rng *rng,
                              inventory *wanted) {
-    for (int stretches = rk_rng_below(rng, 12); stretches > 0; stretches--) {
+    for (int seed_ranges = rk_rng_below(rng, 12); seed_ranges > 0; seed_ranges--) {
         rk_topology topology = RK_ONE_RANK;
         topology.dp = 1 + rk_rng_below(rng, TOPOLOGIES);
         rk_variant variant = rk_rng_below(rng, 2);
@@ -35,16 +35,16 @@ static void add_random_cells(rk_plan *plan, int index, int repeats, rk_rng *rng,
 static int64_t count_shard(rk_rng rng, rk_shard shard, int repeats, inventory *wanted,
                            inventory *dealt) {
     int64_t size = 0;
-    for (int64_t index = 0, place = 0; index < PLANS; index++) {
+    for (int64_t index = 0, position = 0; index < PLANS; index++) {
         rk_plan plan = {0};
         add_random_cells(&plan, (int)index, repeats, &rng, wanted);
-        rk_plan_seal(&plan, place, shard, repeats);
+        rk_plan_seal(&plan, position, shard, repeats);
         for (int64_t i = 0; i < rk_plan_size(&plan); i++) {
             rk_cell cell = rk_plan_cell(&plan, i);
             dealt->of[index][cell.pairing->topology.dp - 1][cell.variant][cell.seed]
                      [cell.sample - 1]++;
         }
-        place += plan.cells;
+        position += plan.cells;
         size += rk_plan_size(&plan) / repeats;
         rk_plan_close(&plan);
     }
@@ -76,7 +76,7 @@ static void neither_of_two_shards_gets_every_other_cell(void **state) {
     (void)state;
     int even = 0;
     for (int i = 0; i < 100; i++)
-        even += rk_shard_place((rk_shard){1, 2}, i) % 2 == 0;
+        even += rk_shard_position((rk_shard){1, 2}, i) % 2 == 0;
     assert_in_range(even, 35, 65);
 }
 

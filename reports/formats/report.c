@@ -1,10 +1,11 @@
-#include "reports/report.h"
+#include "reports/formats/report.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
 #include <string.h>
 
 #include "reports/result.h"
+#include "reports/speeds.h"
 #include "reports/store/load.h"
 #include "reports/store/sql.h"
 
@@ -215,7 +216,8 @@ bool rk_report_open(rk_report *report, rk_store *store, int64_t run_id, int64_t 
         (baseline_id == RK_PREVIOUS_RUN && !rk_store_find_baseline(store, run_id, &chosen)) ||
         (chosen && !rk_store_load_run(store, chosen, &report->baseline)))
         return false;
-    if (!rk_compare_runs(&report->comparison, &report->run, chosen ? &report->baseline : NULL))
+    if (!rk_compare_runs(&report->comparison, &report->run, chosen ? &report->baseline : NULL) ||
+        (chosen && !rk_compare_speeds(&report->comparison)))
         return rk_sql_refuse(store, "out of memory");
     give_verdict(report);
     rk_describe_tally(&report->run, report->tally);
