@@ -1,4 +1,4 @@
-// RK_ANYWHERE marks an inline function that GPU kernels call too.
+// RK_ANYWHERE is CUDA's `__host__ __device__`: it marks an inline function that kernels call too.
 #pragma once
 
 #ifdef __CUDACC__

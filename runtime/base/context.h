@@ -49,7 +49,7 @@ typedef struct rk_context {
     RK_ARRAY(struct rk_loan) loans;  // the buffers in flight, oldest first
     bool has_raced;
     uint64_t nodes_created;
-    struct rk_depot *depot; // of what operations save; NULL if their nodes hold it
+    struct rk_depot *depot; // the saved-tensor hooks; NULL if nodes hold what they save
     int forward_depth;
 } rk_context;
 

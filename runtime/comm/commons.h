@@ -1,5 +1,5 @@
-// What every rank of a job would work out alike, kept once for all the ranks of a process. A list
-// of the world's members on each of its ranks would take memory by their square.
+// The shared cache: what every rank of a job would work out alike, kept once for all the ranks of a
+// process. A list of the world's members on each of its ranks would take memory by their square.
 #pragma once
 
 #include <stdint.h>

@@ -42,7 +42,7 @@ rk_group *rk_strided_group(rk_context *ctx, const char *name, int first, int str
 #define rk_new_group(ctx, ...) rk_new_group_at(ctx, __VA_ARGS__, RK_HERE)
 rk_group *rk_new_group_at(rk_context *ctx, const int *members, int size, rk_location where);
 
-// A list of members, in the fixed room of a ledger entry. Zeroed, there is none.
+// The digest of a group's members, which fits in a ledger entry. Zeroed, there is none.
 typedef struct {
     uint64_t digest; // of all of them, in order
     int size;

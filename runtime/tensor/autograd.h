@@ -50,8 +50,9 @@ typedef struct {
 // Returns `result`, a new tensor, with a node on it if any input needs a gradient.
 rk_tensor *rk_record(rk_context *ctx, rk_tensor *result, rk_operation operation);
 
-// While it is the context's, a depot is handed what each operation would save, and the node holds
-// only a receipt. Backward presents that just before it runs the node.
+// Saved-tensor hooks, as in torch.autograd.graph.saved_tensors_hooks. While they are the context's,
+// `deposit` (the pack hook) is given what each operation would save, and the node holds only the
+// receipt that it returns. Backward gives that to `withdraw` (unpack) just before it runs the node.
 typedef struct rk_depot rk_depot;
 
 struct rk_depot {

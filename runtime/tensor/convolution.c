@@ -2,8 +2,8 @@
 // the images' memory, so a processor goes through a large batch in pieces that fit its cache.
 #include "runtime/tensor/autograd.h"
 #include "runtime/tensor/compute.h"
+#include "runtime/tensor/im2col.h"
 #include "runtime/tensor/ops.h"
-#include "runtime/tensor/patches.h"
 
 enum { PIECE_BYTES = 1 << 20 }; // of patches
 
@@ -122,7 +122,7 @@ rk_tensor *rk_convolve(rk_context *ctx, rk_tensor *images, rk_tensor *filters, r
                        rk_window window) {
     rk_shape patches;
     if (!rk_together(ctx, images, filters, "convolve") ||
-        !rk_find_patches(ctx, images, &window, &patches) ||
+        !rk_find_im2col_shape(ctx, images, &window, &patches) ||
         !rk_require(
             ctx,
             rk_shape_equal(filters->shape, RK_SHAPE(rk_extent(filters, 0), rk_extent(images, 1),

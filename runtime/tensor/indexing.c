@@ -1,8 +1,8 @@
 // Operations that read elements by index: look-ups and image patches.
 #include "runtime/tensor/access.h"
 #include "runtime/tensor/autograd.h"
+#include "runtime/tensor/im2col.h"
 #include "runtime/tensor/ops.h"
-#include "runtime/tensor/patches.h"
 
 static rk_tensor *lookup_derivative(rk_context *ctx, const rk_node *node, rk_tensor *gradient,
                                     int input) {
@@ -100,8 +100,8 @@ static int64_t window_places(const rk_tensor *images, const rk_window *window, i
     return room / window->stride[side] + 1;
 }
 
-bool rk_find_patches(rk_context *ctx, const rk_tensor *images, const rk_window *window,
-                     rk_shape *patches) {
+bool rk_find_im2col_shape(rk_context *ctx, const rk_tensor *images, const rk_window *window,
+                          rk_shape *patches) {
     int64_t down = window_places(images, window, 0);
     int64_t across = window_places(images, window, 1);
     rk_shape patch = RK_SHAPE(rk_extent(images, 1), window->kernel[0], window->kernel[1]);
@@ -118,7 +118,7 @@ bool rk_find_patches(rk_context *ctx, const rk_tensor *images, const rk_window *
 
 rk_tensor *rk_unfold(rk_context *ctx, rk_tensor *images, rk_window window) {
     rk_shape shape;
-    if (!rk_find_patches(ctx, images, &window, &shape))
+    if (!rk_find_im2col_shape(ctx, images, &window, &shape))
         return NULL;
     rk_device *device = images->device;
     rk_tensor *patches = rk_empty(ctx, device, images->dtype, shape);

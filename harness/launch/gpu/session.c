@@ -10,7 +10,7 @@ void rk_add_distinct(rk_label *list, const char *name) {
         rk_text_append(list->text, sizeof list->text, "%s%s", list->text[0] ? ", " : "", name);
 }
 
-static rk_status choose_gpus(rk_gpu_report *report, const rk_gpu_survey *survey,
+static rk_status choose_gpus(rk_gpu_report *report, const rk_device_query *survey,
                              const rk_gpu_list *wanted, rk_error *error) {
     report->gpus.count = wanted->count ? wanted->count : survey->count;
     for (int i = 0; i < report->gpus.count; i++) {
@@ -30,9 +30,9 @@ rk_status rk_gpu_session_survey(rk_gpu_session *session, const char *plugin_fold
     *session = (rk_gpu_session){0};
     if (order->use == RK_NO_GPUS)
         return RK_OK;
-    rk_gpu_survey survey;
+    rk_device_query survey;
     session->cuda_plugin = rk_load_plugin(plugin_folder, RK_CUDA_PLUGIN, error);
-    if (!session->cuda_plugin || session->cuda_plugin->survey(&survey, error) != RK_OK)
+    if (!session->cuda_plugin || session->cuda_plugin->query_devices(&survey, error) != RK_OK)
         return rk_error_prefix(error, "the cuda device cannot be used");
     session->report = (rk_gpu_report){
         .driver = survey.driver, .cuda = survey.cuda, .stands_in = survey.stands_in};
@@ -59,7 +59,7 @@ rk_status rk_gpu_session_open(rk_gpu_session *session, const char *plugin_folder
     session->nccl = session->nccl_plugin->open(session->cuda, error);
     if (!session->nccl)
         return error->status;
-    session->carrier = session->nccl_plugin->carrier(session->nccl);
+    session->transport = session->nccl_plugin->device_transport(session->nccl);
     return RK_OK;
 }
 
@@ -75,8 +75,8 @@ rk_driver rk_gpu_session_driver(const rk_gpu_session *session, int devices) {
     return session->cuda ? session->cuda_plugin->driver(session->cuda, devices) : rk_cpu_driver();
 }
 
-const rk_carrier *rk_gpu_session_carrier(const rk_gpu_session *session) {
-    return session->nccl ? &session->carrier : NULL;
+const rk_device_transport *rk_gpu_session_transport(const rk_gpu_session *session) {
+    return session->nccl ? &session->transport : NULL;
 }
 
 rk_status rk_gpu_session_settle(const rk_gpu_session *session, rk_error *error) {

@@ -26,7 +26,7 @@ typedef struct {
     const rk_nccl_plugin *nccl_plugin;
     rk_cuda *cuda;
     rk_nccl *nccl;
-    rk_carrier carrier;
+    rk_device_transport transport;
 } rk_gpu_session;
 
 // Loads the plugins and fills in the report, but starts no GPU.
@@ -40,7 +40,7 @@ void rk_gpu_session_close(rk_gpu_session *session);
 
 // For one job. Without GPUs they are the CPU's driver, and NULL.
 rk_driver rk_gpu_session_driver(const rk_gpu_session *session, int devices);
-const rk_carrier *rk_gpu_session_carrier(const rk_gpu_session *session);
+const rk_device_transport *rk_gpu_session_transport(const rk_gpu_session *session);
 
 // After each job. A failure means that this process can run no other.
 rk_status rk_gpu_session_settle(const rk_gpu_session *session, rk_error *error);

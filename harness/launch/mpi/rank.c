@@ -55,8 +55,8 @@ static void run_job(rank_process *self, const rk_message *message) {
         .driver = rk_gpu_session_driver(&self->gpus, order->devices),
         .recorder = rk_journal_begin(member->journal, order->pass, order->event_kinds),
     };
-    rk_overseer overseer = {note_wait, note_set_up, is_stopped, (void *)member};
-    if (self->plugin->run(self->mpi, &job, rk_gpu_session_carrier(&self->gpus), overseer,
+    rk_abort_hook hook = {note_wait, note_set_up, is_stopped, (void *)member};
+    if (self->plugin->run(self->mpi, &job, rk_gpu_session_transport(&self->gpus), hook,
                           &self->error) == RK_OK)
         rk_gpu_session_settle(&self->gpus, &self->error);
     fflush(stdout);

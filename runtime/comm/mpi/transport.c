@@ -3,8 +3,8 @@
 #include <time.h>
 
 #include "runtime/base/clock.h"
-#include "runtime/comm/mpi/convoy.h"
-#include "runtime/comm/mpi/flight.h"
+#include "runtime/comm/mpi/batch_order.h"
+#include "runtime/comm/mpi/request.h"
 
 typedef struct {
     double since; // 0 outside a wait
@@ -13,25 +13,26 @@ typedef struct {
 
 typedef struct {
     rk_mailbox mailbox;
-    rk_overseer overseer;
-    const rk_carrier *carrier; // or NULL
+    rk_abort_hook hook;
+    const rk_device_transport *device_transport; // or NULL
     int64_t eager;
 
-    // The entry that has begun: what goes by the carrier, and what by MPI.
+    // The entry that has begun: what goes by the device transport, and what by MPI.
     bool begun;
-    rk_convoy convoy;
-    rk_flight *flights;
-    int flight_count;
+    rk_batch_order order;
+    rk_mpi_request *requests;
+    int request_count;
 
     wait_state device_wait;
     int long_waits; // at once: a wait for a peer may take in one for the device
     bool leaving;   // no further entry may begin
 } mpi_rank;
 
-// The failure of MPI or of the carrier. Its status is RK_OK if there is none.
+// The failure of MPI or of the device transport. Its status is RK_OK if there is none.
 static const rk_error *breakage(const mpi_rank *rank) {
-    return rank->carrier && rank->carrier->error->status != RK_OK ? rank->carrier->error
-                                                                  : &rank->mailbox.mpi->error;
+    return rank->device_transport && rank->device_transport->error->status != RK_OK
+               ? rank->device_transport->error
+               : &rank->mailbox.mpi->error;
 }
 
 static bool is_broken(const mpi_rank *rank) {
@@ -39,36 +40,37 @@ static bool is_broken(const mpi_rank *rank) {
 }
 
 static bool can_go_on(const mpi_rank *rank) {
-    return !is_broken(rank) && !rank->overseer.stopped(rank->overseer.self);
+    return !is_broken(rank) && !rank->hook.stopped(rank->hook.self);
 }
 
-// A flight reads and writes its tensors as computation does, so a carrier's work must not pass it.
+// A request reads and writes its tensors as computation does, so a device transport's work must not
+// pass it.
 static void fence(const mpi_rank *rank) {
-    if (rank->carrier)
-        rank->carrier->fence(rank->carrier->self);
+    if (rank->device_transport)
+        rank->device_transport->fence(rank->device_transport->self);
 }
 
 static void begin_entry(mpi_rank *rank, rk_comm *comm) {
     rk_work *work = comm->current;
     rank->begun = true;
-    rank->flights = rk_mpi_allocate(rank->mailbox.mpi, work->count * sizeof(rk_flight));
-    for (int i = 0; rank->flights && i < work->count; i++) {
-        if (rk_goes_by_convoy(&rank->convoy, &work->transfers[i]))
+    rank->requests = rk_mpi_allocate(rank->mailbox.mpi, work->count * sizeof(rk_mpi_request));
+    for (int i = 0; rank->requests && i < work->count; i++) {
+        if (rk_uses_device_transport(&rank->order, &work->transfers[i]))
             continue;
-        if (rank->flight_count == 0)
+        if (rank->request_count == 0)
             fence(rank);
-        rk_flight_begin(&rank->flights[rank->flight_count++], comm->ctx, &rank->mailbox,
-                        &work->transfers[i], rank->eager, i);
+        rk_mpi_request_begin(&rank->requests[rank->request_count++], comm->ctx, &rank->mailbox,
+                             &work->transfers[i], rank->eager, i);
     }
-    rk_convoy_begin(&rank->convoy, comm);
+    rk_batch_order_begin(&rank->order, comm);
 }
 
 static void close_entry(mpi_rank *rank) {
-    for (int i = 0; i < rank->flight_count; i++)
-        rk_flight_close(&rank->flights[i], rank->mailbox.mpi);
-    rk_heap_give(rank->flights);
-    rank->flights = NULL;
-    rank->flight_count = 0;
+    for (int i = 0; i < rank->request_count; i++)
+        rk_mpi_request_close(&rank->requests[i], rank->mailbox.mpi);
+    rk_heap_give(rank->requests);
+    rank->requests = NULL;
+    rank->request_count = 0;
     rank->begun = false;
 }
 
@@ -76,16 +78,17 @@ static void close_entry(mpi_rank *rank) {
 static bool advance_entry(mpi_rank *rank, rk_comm *comm) {
     const rk_work *work = comm->current;
     rk_mailbox_poll(&rank->mailbox);
-    rk_convoy_advance(&rank->convoy, comm);
-    for (rk_flight *flight = rank->flights; flight < rank->flights + rank->flight_count; flight++)
-        if (!flight->transfer->done && rk_flight_advance(flight, comm->ctx, &rank->mailbox))
-            rk_transfer_complete(comm, flight->transfer);
+    rk_batch_order_advance(&rank->order, comm);
+    for (rk_mpi_request *request = rank->requests; request < rank->requests + rank->request_count;
+         request++)
+        if (!request->transfer->done && rk_mpi_request_advance(request, comm->ctx, &rank->mailbox))
+            rk_transfer_complete(comm, request->transfer);
     if (work->unfinished > 0)
         return false;
-    if (rank->flight_count > 0)
+    if (rank->request_count > 0)
         fence(rank);
-    if (rank->carrier)
-        rank->carrier->ended(rank->carrier->self, work);
+    if (rank->device_transport)
+        rank->device_transport->ended(rank->device_transport->self, work);
     return true;
 }
 
@@ -101,8 +104,8 @@ static void advance(mpi_rank *rank, rk_comm *comm) {
 
 static void progress(void *self, rk_comm *comm) {
     mpi_rank *rank = self;
-    if (rank->carrier)
-        rank->carrier->posted(rank->carrier->self, comm->newest);
+    if (rank->device_transport)
+        rank->device_transport->posted(rank->device_transport->self, comm->newest);
     advance(rank, comm);
 }
 
@@ -120,20 +123,20 @@ static bool pause_in(wait_state *wait) {
 
 static void report_long_wait(mpi_rank *rank) {
     if (rank->long_waits++ == 0)
-        rank->overseer.long_wait(rank->overseer.self, true);
+        rank->hook.long_wait(rank->hook.self, true);
 }
 
 static void end_wait(mpi_rank *rank, wait_state *wait) {
     if (wait->is_long && --rank->long_waits == 0)
-        rank->overseer.long_wait(rank->overseer.self, false);
+        rank->hook.long_wait(rank->hook.self, false);
     *wait = (wait_state){0};
 }
 
 static void see_through(mpi_rank *rank, rk_comm *comm, const rk_work *work) {
     wait_state wait = {.since = rk_now()};
     for (advance(rank, comm); work->unfinished > 0 && can_go_on(rank); advance(rank, comm)) {
-        if (rank->carrier)
-            rank->carrier->watch(rank->carrier->self);
+        if (rank->device_transport)
+            rank->device_transport->watch(rank->device_transport->self);
         if (pause_in(&wait)) {
             rk_announce_wait(comm, work->ticket);
             report_long_wait(rank);
@@ -145,8 +148,8 @@ static void see_through(mpi_rank *rank, rk_comm *comm, const rk_work *work) {
 static rk_status wait_for(void *self, rk_comm *comm, const rk_work *work, rk_error *error) {
     mpi_rank *rank = self;
     see_through(rank, comm, work);
-    if (work->unfinished == 0 && rank->carrier)
-        rank->carrier->awaited(rank->carrier->self, work);
+    if (work->unfinished == 0 && rank->device_transport)
+        rank->device_transport->awaited(rank->device_transport->self, work);
     if (is_broken(rank))
         return rk_error_set(error, RK_SYSTEM, "%s", breakage(rank)->message);
     return work->unfinished == 0 ? RK_OK : rk_work_never_ends(work, error);
@@ -162,7 +165,8 @@ static void leave(void *self, rk_comm *comm) {
     close_entry(rank);
 }
 
-// Takes in every note that was sent here, wanted or not, so that none is left for the next job.
+// Takes in every control message that was sent here, wanted or not, so that none is left for the
+// next job.
 static void settle(mpi_rank *rank, MPI_Comm everyone) {
     rk_mpi *mpi = rank->mailbox.mpi;
     MPI_Request counting = MPI_REQUEST_NULL;
@@ -189,18 +193,19 @@ static void attend_device_wait(void *self, bool is_over) {
     }
     if (rank->device_wait.since == 0)
         rank->device_wait.since = rk_now();
-    rk_mailbox_poll(&rank->mailbox); // a peer's device may be waiting for a note that is still here
+    rk_mailbox_poll(
+        &rank->mailbox); // a peer's device may be waiting for a control message that is still here
     if (pause_in(&rank->device_wait))
         report_long_wait(rank);
 }
 
 static void report_set_up(void *self, bool begins) {
     const mpi_rank *rank = self;
-    rank->overseer.set_up(rank->overseer.self, begins);
+    rank->hook.set_up(rank->hook.self, begins);
 }
 
-static rk_status run(rk_mpi *mpi, const rk_job *job, const rk_carrier *carrier,
-                     rk_overseer overseer, rk_error *error) {
+static rk_status run(rk_mpi *mpi, const rk_job *job, const rk_device_transport *device_transport,
+                     rk_abort_hook hook, rk_error *error) {
     int members[RK_MAX_PROCESSES];
     for (int i = 0; i < job->world_size; i++)
         members[i] = i;
@@ -211,21 +216,24 @@ static rk_status run(rk_mpi *mpi, const rk_job *job, const rk_carrier *carrier,
 
     mpi_rank rank = {
         .mailbox = {.mpi = mpi},
-        .overseer = overseer,
-        .carrier = carrier,
+        .hook = hook,
+        .device_transport = device_transport,
         .eager = job->eager,
-        .convoy = {.carrier = carrier, .mailbox = &rank.mailbox, .eager = job->eager},
+        .order = {.device_transport = device_transport,
+                  .mailbox = &rank.mailbox,
+                  .eager = job->eager},
     };
     rk_transport transport = {
         .self = &rank, .progress = progress, .wait = wait_for, .leave = leave};
-    if (carrier)
-        carrier->begin_job(carrier->self,
-                           (rk_carrier_client){attend_device_wait, report_set_up, &rank});
+    if (device_transport)
+        device_transport->begin_job(
+            device_transport->self,
+            (rk_device_transport_client){attend_device_wait, report_set_up, &rank});
     if (!is_broken(&rank))
         rk_run_rank(job, mpi->rank, transport, &mpi->heap, error);
-    if (carrier)
-        carrier->end_job(carrier->self);
-    rk_convoy_close(&rank.convoy);
+    if (device_transport)
+        device_transport->end_job(device_transport->self);
+    rk_batch_order_close(&rank.order);
     if (!is_broken(&rank))
         settle(&rank, everyone);
     if (!is_broken(&rank))

@@ -60,7 +60,7 @@ static bool join_world(rk_mpi *mpi, int rank, int size) {
                      "mpirun started process %d of %d, but MPI calls it %d of %d: the mpirun on "
                      "PATH must come from the Open MPI that Rankle was built with",
                      rank, size, mpi->rank, actual_size);
-    return RK_MPI(mpi, MPI_Comm_dup, MPI_COMM_WORLD, &mpi->notes) &&
+    return RK_MPI(mpi, MPI_Comm_dup, MPI_COMM_WORLD, &mpi->control) &&
            RK_MPI(mpi, MPI_Comm_dup, MPI_COMM_WORLD, &mpi->data);
 }
 

@@ -12,7 +12,7 @@ typedef struct {
 
 struct rk_mpi {
     int rank;
-    MPI_Comm notes, data;            // two copies of the world, so that their tags never meet
+    MPI_Comm control, data;          // two copies of the world, so that their tags never meet
     RK_ARRAY(rk_known_group) groups; // kept from job to job
     MPI_Op reductions[RK_DTYPES][RK_MIN + 1];
     rk_heap heap; // for the job at hand

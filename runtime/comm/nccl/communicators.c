@@ -8,7 +8,7 @@
 
 enum { CLOSING_SECONDS = 5 };
 
-_Static_assert(sizeof(ncclUniqueId) == sizeof(rk_meeting_key), "a key is a unique id");
+_Static_assert(sizeof(ncclUniqueId) == sizeof(rk_communicator_id), "a key is a unique id");
 
 bool rk_nccl_succeeded(rk_cuda *cuda, ncclResult_t result, const char *function) {
     if (result == ncclSuccess || result == ncclInProgress)
@@ -19,31 +19,32 @@ bool rk_nccl_succeeded(rk_cuda *cuda, ncclResult_t result, const char *function)
     return false;
 }
 
-rk_communicator *rk_find_communicator(const rk_communicators *set, const rk_shipment *shipment) {
+rk_communicator *rk_find_communicator(const rk_communicators *set,
+                                      const rk_nccl_group *nccl_group) {
     RK_EACH(known, set->all)
-        if ((*known)->devices == set->cuda->devices && (*known)->size == shipment->size &&
-            memcmp((*known)->members, shipment->members, shipment->size * sizeof(int)) == 0)
+        if ((*known)->devices == set->cuda->devices && (*known)->size == nccl_group->size &&
+            memcmp((*known)->members, nccl_group->members, nccl_group->size * sizeof(int)) == 0)
             return *known;
     return NULL;
 }
 
-rk_communicator *rk_add_communicator(rk_communicators *set, const rk_shipment *shipment) {
-    rk_communicator *made = calloc(1, sizeof *made + shipment->size * sizeof(int));
+rk_communicator *rk_add_communicator(rk_communicators *set, const rk_nccl_group *nccl_group) {
+    rk_communicator *made = calloc(1, sizeof *made + nccl_group->size * sizeof(int));
     if (!made || !RK_PUSH(&set->all, made)) {
         free(made);
         rk_error_no_memory(&set->cuda->error);
         return NULL;
     }
     made->devices = set->cuda->devices;
-    made->size = shipment->size;
-    memcpy(made->members, shipment->members, shipment->size * sizeof(int));
+    made->size = nccl_group->size;
+    memcpy(made->members, nccl_group->members, nccl_group->size * sizeof(int));
 
     ncclUniqueId id;
-    memcpy(&id, &shipment->key, sizeof id);
+    memcpy(&id, &nccl_group->key, sizeof id);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    return RK_NCCL(set->cuda, ncclCommInitRankConfig, &made->handle, shipment->size, id,
-                   shipment->index, &config)
+    return RK_NCCL(set->cuda, ncclCommInitRankConfig, &made->handle, nccl_group->size, id,
+                   nccl_group->index, &config)
                ? made
                : NULL;
 }

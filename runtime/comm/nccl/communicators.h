@@ -6,7 +6,7 @@
 
 #include <nccl.h>
 
-#include "runtime/comm/mpi/carrier.h"
+#include "runtime/comm/mpi/device_transport.h"
 #include "runtime/device/cuda/gpu.h"
 
 typedef struct {
@@ -28,10 +28,10 @@ typedef struct {
 bool rk_nccl_succeeded(rk_cuda *cuda, ncclResult_t result, const char *function);
 
 // NULL if there is none yet.
-rk_communicator *rk_find_communicator(const rk_communicators *set, const rk_shipment *shipment);
+rk_communicator *rk_find_communicator(const rk_communicators *set, const rk_nccl_group *nccl_group);
 
 // Starts making one on the current GPU. NULL after a failure.
-rk_communicator *rk_add_communicator(rk_communicators *set, const rk_shipment *shipment);
+rk_communicator *rk_add_communicator(rk_communicators *set, const rk_nccl_group *nccl_group);
 
 // Whether its last call is no longer in progress, and nothing has failed. No other communicator may
 // be given a call until it has said so.

@@ -2,8 +2,8 @@
 
 #include "runtime/device/cuda/kernels.h"
 
-bool rk_has_data(const rk_shipment *shipment) {
-    RK_EACH(transfer, shipment->transfers)
+bool rk_has_data(const rk_nccl_group *nccl_group) {
+    RK_EACH(transfer, nccl_group->transfers)
         if (rk_count((*transfer)->request.tensor) > 0)
             return true;
     return false;
@@ -48,12 +48,13 @@ static bool issue_one(rk_cuda *cuda, const rk_request *request, int peer, ncclCo
 }
 
 // Both sides know an empty message for one, so both leave it out.
-bool rk_issue(rk_cuda *cuda, const rk_shipment *shipment, ncclComm_t communicator,
+bool rk_issue(rk_cuda *cuda, const rk_nccl_group *nccl_group, ncclComm_t communicator,
               cudaStream_t stream) {
     if (!rk_cuda_is_sound(cuda) || !rk_nccl_succeeded(cuda, ncclGroupStart(), "ncclGroupStart"))
         return false;
-    int peer = shipment->size - 1 - shipment->index; // of a message: the other one, or the only one
-    RK_EACH(transfer, shipment->transfers)
+    int peer =
+        nccl_group->size - 1 - nccl_group->index; // of a message: the other one, or the only one
+    RK_EACH(transfer, nccl_group->transfers)
         if (rk_count((*transfer)->request.tensor) > 0)
             issue_one(cuda, &(*transfer)->request, peer, communicator, stream);
     ncclResult_t ending =

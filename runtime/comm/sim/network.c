@@ -10,28 +10,28 @@ rk_status rk_network_open(rk_network *network, int world_size, int64_t eager, rk
         .eager = eager,
         .endpoints = calloc(world_size, sizeof(rk_endpoint)),
         .stirred = calloc(world_size, sizeof(int)),
-        .meeting = calloc(world_size, sizeof(const rk_request *)),
+        .sides = calloc(world_size, sizeof(const rk_request *)),
         .scratch = {.heap = &network->heap, .index = RK_HOST_INDEX},
     };
-    if (!network->endpoints || !network->stirred || !network->meeting)
+    if (!network->endpoints || !network->stirred || !network->sides)
         return rk_error_no_memory(error);
     return rk_cpu_driver().open(&network->scratch, 0, NULL);
 }
 
-static void discard_letter(rk_letter **link) {
-    rk_letter *letter = *link;
-    *link = letter->next;
-    rk_memory_release(letter->contents.memory);
-    rk_heap_give(letter);
+static void discard_eager_send(rk_eager_send **link) {
+    rk_eager_send *eager = *link;
+    *link = eager->next;
+    rk_memory_release(eager->contents.memory);
+    rk_heap_give(eager);
 }
 
 void rk_network_close(rk_network *network) {
     for (int rank = 0; network->endpoints && rank < network->world_size; rank++)
-        while (network->endpoints[rank].letters)
-            discard_letter(&network->endpoints[rank].letters);
+        while (network->endpoints[rank].eager_sends)
+            discard_eager_send(&network->endpoints[rank].eager_sends);
     free(network->endpoints);
     free(network->stirred);
-    free(network->meeting);
+    free(network->sides);
     rk_heap_close(&network->heap);
 }
 
@@ -109,44 +109,45 @@ static void try_collective(rk_network *network, const rk_transfer *transfer) {
         const rk_work *work = current_work(network, group->members[i]);
         if (!work)
             return;
-        network->meeting[i] = &work->transfers[0].request;
+        network->sides[i] = &work->transfers[0].request;
     }
-    rk_network_run_collective(network, network->meeting, group->size);
+    rk_network_run_collective(network, network->sides, group->size);
     for (int i = 0; i < group->size; i++)
         complete(network, group->members[i],
                  &current_work(network, group->members[i])->transfers[0]);
 }
 
-static void post_letter(rk_network *network, int sender, int receiver, rk_transfer *send) {
+static void post_eager_send(rk_network *network, int sender, int receiver, rk_transfer *send) {
     const rk_tensor *tensor = send->request.tensor;
-    rk_letter *letter = rk_heap_take(&network->heap, sizeof *letter);
-    if (!letter) {
+    rk_eager_send *eager = rk_heap_take(&network->heap, sizeof *eager);
+    if (!eager) {
         rk_error_no_memory(&network->error);
         return;
     }
-    *letter = (rk_letter){
-        .next = network->endpoints[receiver].letters,
+    *eager = (rk_eager_send){
+        .next = network->endpoints[receiver].eager_sends,
         .group = send->request.group->id,
         .sender = sender,
         .sequence = send->sequence,
         .signature = rk_signature_of(&send->request),
         .contents = rk_network_scratch(network, tensor->dtype, rk_count(tensor)),
     };
-    network->endpoints[receiver].letters = letter;
-    rk_network_copy(network, letter->contents, rk_view_of(tensor));
+    network->endpoints[receiver].eager_sends = eager;
+    rk_network_copy(network, eager->contents, rk_view_of(tensor));
     complete(network, sender, send);
     stir(network, receiver);
 }
 
-static void collect_letter(rk_network *network, int receiver, rk_transfer *receive) {
+static void collect_eager_send(rk_network *network, int receiver, rk_transfer *receive) {
     rk_signature wanted = rk_signature_of(&receive->request);
-    for (rk_letter **link = &network->endpoints[receiver].letters; *link; link = &(*link)->next) {
-        const rk_letter *letter = *link;
-        if (letter->group == receive->request.group->id && letter->sender == wanted.peer &&
-            letter->sequence == receive->sequence &&
-            !rk_signature_conflict(&letter->signature, &wanted)) {
-            rk_network_copy(network, rk_view_of(receive->request.tensor), letter->contents);
-            discard_letter(link);
+    for (rk_eager_send **link = &network->endpoints[receiver].eager_sends; *link;
+         link = &(*link)->next) {
+        const rk_eager_send *eager = *link;
+        if (eager->group == receive->request.group->id && eager->sender == wanted.peer &&
+            eager->sequence == receive->sequence &&
+            !rk_signature_conflict(&eager->signature, &wanted)) {
+            rk_network_copy(network, rk_view_of(receive->request.tensor), eager->contents);
+            discard_eager_send(link);
             complete(network, receiver, receive);
             return;
         }
@@ -165,9 +166,9 @@ static void try_message(rk_network *network, int rank, rk_transfer *transfer) {
         complete(network, rank, transfer);
         complete(network, peer, partner);
     } else if (!sending) {
-        collect_letter(network, rank, transfer);
+        collect_eager_send(network, rank, transfer);
     } else if (rk_is_eager(rk_bytes(request->tensor), network->eager)) {
-        post_letter(network, rank, peer, transfer);
+        post_eager_send(network, rank, peer, transfer);
     }
 }
 

@@ -4,18 +4,18 @@
 #include "runtime/comm/queue.h"
 
 // A send that did not wait, in the network's own memory.
-typedef struct rk_letter {
-    struct rk_letter *next;
+typedef struct rk_eager_send {
+    struct rk_eager_send *next;
     uint64_t group;
     int sender;
     int64_t sequence;
     rk_signature signature;
     rk_view contents;
-} rk_letter;
+} rk_eager_send;
 
 typedef struct {
     rk_comm *comm; // NULL until the rank first posts, and after it has left
-    rk_letter *letters;
+    rk_eager_send *eager_sends;
     bool stirred; // whether it is on the list of queues to look at again
     int arrived; // if it leads the collective at its queue's head: the first members, who have come
 } rk_endpoint;
@@ -26,12 +26,12 @@ typedef struct {
     rk_endpoint *endpoints; // [world_size]
     int *stirred;           // [world_size]
     int stirred_count;
-    const rk_request **meeting; // [world_size]: the members' sides of one collective
+    const rk_request **sides; // [world_size]: the members' sides of one collective
     // Told of each rank that has had a transfer end.
     void (*wake)(void *self, int rank);
     void *self;
     rk_heap heap;      // its own and the ranks'
-    rk_device scratch; // for letters and partial sums, which count toward no rank's budget
+    rk_device scratch; // for eager sends and partial sums, outside every rank's budget
     rk_error error;    // a device's failure, after which nothing moves
 } rk_network;
 

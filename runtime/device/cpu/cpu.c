@@ -6,8 +6,8 @@
 
 #include "runtime/device/cpu/blas.h"
 #include "runtime/device/cpu/kernels.h"
-#include "runtime/device/cpu/tiled.h"
-#include "runtime/device/cpu/widened.h"
+#include "runtime/device/cpu/sgemm.h"
+#include "runtime/device/cpu/upcast.h"
 
 static rk_status allocate(rk_device *device, void **data, size_t bytes) {
     *data = rk_heap_take(device->heap, bytes);
@@ -41,11 +41,11 @@ static rk_status matmul(rk_device *device, const rk_view *out, const rk_view *a,
     if (product->m > INT_MAX || product->n > INT_MAX || product->k > INT_MAX)
         return rk_error_set(&device->error, RK_INVALID, "a matrix is too large for BLAS");
     if (rk_dtype_is_half(out->dtype)) {
-        rk_widened wide;
-        if (!rk_widen(device, &wide, out, a, b))
+        rk_upcast_views wide;
+        if (!rk_upcast_operands(device, &wide, out, a, b))
             return device->error.status;
-        return rk_narrow(&wide,
-                         matmul(device, &wide.views[0], &wide.views[1], &wide.views[2], product));
+        return rk_downcast_result(
+            &wide, matmul(device, &wide.views[0], &wide.views[1], &wide.views[2], product));
     }
     const int m = (int)product->m;
     const int n = (int)product->n;
@@ -54,9 +54,9 @@ static rk_status matmul(rk_device *device, const rk_view *out, const rk_view *a,
         memset(rk_view_address(out), 0, rk_view_bytes(out));
         return RK_OK;
     }
-    if (out->dtype == RK_F32 && rk_can_multiply_in_tiles())
-        return rk_multiply_in_tiles(device, rk_view_address(out), rk_view_address(a),
-                                    rk_view_address(b), product);
+    if (out->dtype == RK_F32 && rk_cpu_has_own_products())
+        return rk_sgemm(device, rk_view_address(out), rk_view_address(a), rk_view_address(b),
+                        product);
     const rk_blas *blas = rk_load_blas(&device->error);
     if (!blas)
         return device->error.status;
@@ -106,8 +106,4 @@ static rk_status open_cpu(rk_device *device, int rank, void *settings) {
 
 rk_driver rk_cpu_driver(void) {
     return (rk_driver){.open = open_cpu};
-}
-
-bool rk_cpu_has_own_products(void) {
-    return rk_can_multiply_in_tiles();
 }

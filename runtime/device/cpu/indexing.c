@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "runtime/device/cpu/kernels.h"
+#include "runtime/device/cpu/upcast.h"
 #include "runtime/device/cpu/vector.h"
-#include "runtime/device/cpu/widened.h"
 
 typedef struct {
     void *source, *picked;
@@ -145,11 +145,11 @@ RK_VECTORIZED static void move_patches(const element_mover *mover, rk_shape imag
 static rk_status walk_patches(rk_device *device, const rk_view *out, const rk_view *in,
                               const rk_window *window, bool backward) {
     if (rk_dtype_is_half(out->dtype)) {
-        rk_widened wide;
-        if (!rk_widen(device, &wide, out, in, NULL))
+        rk_upcast_views wide;
+        if (!rk_upcast_operands(device, &wide, out, in, NULL))
             return device->error.status;
-        return rk_narrow(&wide,
-                         walk_patches(device, &wide.views[0], &wide.views[1], window, backward));
+        return rk_downcast_result(
+            &wide, walk_patches(device, &wide.views[0], &wide.views[1], window, backward));
     }
     const rk_view *images = backward ? out : in;
     const rk_view *patches = backward ? in : out;
@@ -171,10 +171,10 @@ rk_status rk_cpu_fold(rk_device *device, const rk_view *images, const rk_view *p
 static rk_status walk_rows(rk_device *device, const rk_view *out, const rk_view *in,
                            const rk_view *indices, const rk_lookup *lookup, bool backward) {
     if (rk_dtype_is_half(out->dtype)) {
-        rk_widened wide;
-        if (!rk_widen(device, &wide, out, in, NULL))
+        rk_upcast_views wide;
+        if (!rk_upcast_operands(device, &wide, out, in, NULL))
             return device->error.status;
-        return rk_narrow(
+        return rk_downcast_result(
             &wide, walk_rows(device, &wide.views[0], &wide.views[1], indices, lookup, backward));
     }
     const element_mover mover =

@@ -151,9 +151,9 @@ static rk_status matmul(rk_device *device, const rk_view *out, const rk_view *a,
 
 // Indexing
 
-static rk_patch_launch patch_launch(const rk_view *images, const rk_view *patches,
-                                    const rk_window *window) {
-    return (rk_patch_launch){
+static rk_im2col_launch im2col_launch(const rk_view *images, const rk_view *patches,
+                                      const rk_window *window) {
+    return (rk_im2col_launch){
         .images = rk_view_address(images),
         .patches = rk_view_address(patches),
         .dtype = images->dtype,
@@ -169,13 +169,13 @@ static rk_patch_launch patch_launch(const rk_view *images, const rk_view *patche
 
 static rk_status unfold(rk_device *device, const rk_view *patches, const rk_view *images,
                         const rk_window *window) {
-    rk_patch_launch launch = patch_launch(images, patches, window);
+    rk_im2col_launch launch = im2col_launch(images, patches, window);
     return outcome(device, LAUNCH(rk_gpu_of(device), rk_launch_unfold, &launch));
 }
 
 static rk_status fold(rk_device *device, const rk_view *images, const rk_view *patches,
                       const rk_window *window) {
-    rk_patch_launch launch = patch_launch(images, patches, window);
+    rk_im2col_launch launch = im2col_launch(images, patches, window);
     return outcome(device, LAUNCH(rk_gpu_of(device), rk_launch_fold, &launch));
 }
 

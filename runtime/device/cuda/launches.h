@@ -41,7 +41,7 @@ typedef struct {
     int64_t batch, channels, height, width; // of the images
     int64_t down, across;                   // patches an image
     rk_window window;
-} rk_patch_launch;
+} rk_im2col_launch;
 
 // The first index out of range that a device's look-ups have met. Zeroed, there is none.
 typedef struct {
@@ -60,8 +60,8 @@ typedef struct {
 cudaError_t rk_launch_map(const rk_map_launch *call, cudaStream_t stream);
 cudaError_t rk_launch_random(const rk_random_launch *call, cudaStream_t stream);
 cudaError_t rk_launch_reduce(const rk_reduce_launch *call, cudaStream_t stream);
-cudaError_t rk_launch_unfold(const rk_patch_launch *call, cudaStream_t stream);
-cudaError_t rk_launch_fold(const rk_patch_launch *call, cudaStream_t stream);
+cudaError_t rk_launch_unfold(const rk_im2col_launch *call, cudaStream_t stream);
+cudaError_t rk_launch_fold(const rk_im2col_launch *call, cudaStream_t stream);
 cudaError_t rk_launch_index_check(const rk_lookup_launch *call, cudaStream_t stream);
 cudaError_t rk_launch_take(const rk_lookup_launch *call, cudaStream_t stream);
 cudaError_t rk_launch_put(const rk_lookup_launch *call, cudaStream_t stream); // adds to the table

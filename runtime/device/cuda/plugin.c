@@ -1,8 +1,8 @@
 #include <stdlib.h>
 
 #include "runtime/device/cuda/allocator.h"
+#include "runtime/device/cuda/device_query.h"
 #include "runtime/device/cuda/kernels.h"
-#include "runtime/device/cuda/survey.h"
 
 // Other processes may share the GPU, so a cache above this does not outlast its job.
 enum { LASTING_CACHE_BYTES = 64 << 20 };
@@ -56,7 +56,7 @@ static rk_status settle(rk_cuda *cuda, rk_error *error) {
 }
 
 const rk_cuda_plugin rk_cuda_entry = {
-    .survey = rk_survey_gpus,
+    .query_devices = rk_query_devices,
     .open = open_cuda,
     .driver = driver,
     .settle = settle,

@@ -17,7 +17,7 @@ typedef struct {
     rk_label models[RK_MAX_GPUS];
     rk_label driver, cuda; // versions
     bool stands_in;        // whether the plugin was built on the tests' stand-ins, and has no GPU
-} rk_gpu_survey;
+} rk_device_query;
 
 // A process's GPUs, with the streams and caches that it keeps from job to job.
 typedef struct rk_cuda rk_cuda;
@@ -27,7 +27,7 @@ enum { RK_EVERY_RANK = -1 };
 
 typedef struct {
     // Fails, with the cause, unless there is a driver and a GPU.
-    rk_status (*survey)(rk_gpu_survey *survey, rk_error *error);
+    rk_status (*query_devices)(rk_device_query *query, rk_error *error);
     // NULL after a failure. It starts the GPUs that jobs of one device a rank will use.
     rk_cuda *(*open)(const rk_gpu_list *gpus, int local_rank, rk_error *error);
     // For one job. Device D of local rank R takes GPU `R * devices + D`, going round the list.

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "runtime/parallel/pipeline/handover.h"
 #include "runtime/parallel/pipeline/schedule.h"
+#include "runtime/parallel/pipeline/stage_transfer.h"
 
 typedef struct {
     int first_call, call_count; // within a microbatch
@@ -148,8 +148,8 @@ static void run_backward(rk_context *ctx, engine_run *run, const rk_task *task) 
 static void hand_over(rk_context *ctx, const engine_run *run, const rk_task *task) {
     rk_traced_call *calls = calls_of(run, task->microbatch, task->stage);
     for (int i = 0; i < run->stages[task->stage].call_count; i++)
-        (task->backward ? rk_hand_back_gradients : rk_hand_over_inputs)(ctx, run->pipeline,
-                                                                        &calls[i]);
+        (task->backward ? rk_transfer_stage_gradients
+                        : rk_transfer_stage_inputs)(ctx, run->pipeline, &calls[i]);
 }
 
 // In evaluation no backward will come to free a finished microbatch.

@@ -12,6 +12,7 @@ typedef struct {
     bool differentiable; // whether the sender's tensor needs a gradient
 } rk_parcel_item;
 
+// One message between stages.
 typedef struct {
     rk_parcel_item items[RK_MAX_PORTS];
     int count;

@@ -1,4 +1,4 @@
-#include "runtime/device/cuda/survey.h"
+#include "runtime/device/cuda/device_query.h"
 
 #include <cuda_runtime_api.h>
 #include <stdio.h>
@@ -49,25 +49,25 @@ static rk_status explain_absence(cudaError_t code, int supported, rk_error *erro
                         cudaGetErrorName(code));
 }
 
-rk_status rk_survey_gpus(rk_gpu_survey *survey, rk_error *error) {
-    *survey = (rk_gpu_survey){.stands_in = RK_STANDS_IN};
+rk_status rk_query_devices(rk_device_query *query, rk_error *error) {
+    *query = (rk_device_query){.stands_in = RK_STANDS_IN};
     int supported = 0;
     int runtime = 0;
     cudaError_t code = cudaDriverGetVersion(&supported);
     if (code == cudaSuccess)
-        code = cudaGetDeviceCount(&survey->count);
+        code = cudaGetDeviceCount(&query->count);
     if (code == cudaSuccess)
-        code = survey->count > 0 ? cudaRuntimeGetVersion(&runtime) : cudaErrorNoDevice;
-    if (survey->count > RK_MAX_GPUS)
-        survey->count = RK_MAX_GPUS;
-    for (int i = 0; code == cudaSuccess && i < survey->count; i++) {
+        code = query->count > 0 ? cudaRuntimeGetVersion(&runtime) : cudaErrorNoDevice;
+    if (query->count > RK_MAX_GPUS)
+        query->count = RK_MAX_GPUS;
+    for (int i = 0; code == cudaSuccess && i < query->count; i++) {
         struct cudaDeviceProp card = {.major = 0};
         code = cudaGetDeviceProperties(&card, i);
-        survey->models[i] = rk_label_of("%s", card.name);
+        query->models[i] = rk_label_of("%s", card.name);
     }
     if (code != cudaSuccess)
         return explain_absence(code, supported, error);
-    survey->driver = driver_label(supported);
-    survey->cuda = version_label(runtime);
+    query->driver = driver_label(supported);
+    query->cuda = version_label(runtime);
     return RK_OK;
 }

@@ -4,8 +4,6 @@
 
 #include "runtime/device/device.h"
 
-bool rk_can_multiply_in_tiles(void);
-
-// Does what the `matmul` kernel must, for k above 0.
-rk_status rk_multiply_in_tiles(rk_device *device, float *out, const float *a, const float *b,
-                               const rk_product *product);
+// Does what the `matmul` kernel must, for k above 0. Call it only if rk_cpu_has_own_products.
+rk_status rk_sgemm(rk_device *device, float *out, const float *a, const float *b,
+                   const rk_product *product);

@@ -1,6 +1,8 @@
 // The result is made in tiles that stay in registers. For that, a block of b is copied into panels
 // of a tile's width, which stay in the L2 cache while the rows of a pass over them.
-#include "runtime/device/cpu/tiled.h"
+#include "runtime/device/cpu/sgemm.h"
+
+#include "runtime/device/cpu/cpu.h"
 
 #ifdef __x86_64__
 
@@ -186,7 +188,7 @@ WITH_FMA static void multiply(float *out, matrix a, matrix b, const rk_product *
         }
 }
 
-bool rk_can_multiply_in_tiles(void) {
+bool rk_cpu_has_own_products(void) {
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 }
 
@@ -194,8 +196,8 @@ static matrix matrix_of(const float *values, int64_t rows, int64_t columns, bool
     return transposed ? (matrix){values, 1, rows} : (matrix){values, columns, 1};
 }
 
-rk_status rk_multiply_in_tiles(rk_device *device, float *out, const float *a, const float *b,
-                               const rk_product *product) {
+rk_status rk_sgemm(rk_device *device, float *out, const float *a, const float *b,
+                   const rk_product *product) {
     const int64_t m = product->m;
     const int64_t n = product->n;
     const int64_t k = product->k;
@@ -216,12 +218,12 @@ rk_status rk_multiply_in_tiles(rk_device *device, float *out, const float *a, co
 
 #else
 
-bool rk_can_multiply_in_tiles(void) {
+bool rk_cpu_has_own_products(void) {
     return false;
 }
 
-rk_status rk_multiply_in_tiles(rk_device *device, float *out, const float *a, const float *b,
-                               const rk_product *product) {
+rk_status rk_sgemm(rk_device *device, float *out, const float *a, const float *b,
+                   const rk_product *product) {
     (void)out, (void)a, (void)b, (void)product;
     return rk_error_set(&device->error, RK_UNSUPPORTED, "this processor has no AVX2");
 }

@@ -1,4 +1,4 @@
-#include "runtime/device/cpu/widened.h"
+#include "runtime/device/cpu/upcast.h"
 
 #include "runtime/device/cpu/kernels.h"
 
@@ -6,8 +6,8 @@ static void convert(const rk_view *out, const rk_view *in) {
     rk_cpu_map(out->memory->device, &(rk_map_call){.formula = RK_COPY, .out = *out, .in = {*in}});
 }
 
-bool rk_widen(rk_device *device, rk_widened *wide, const rk_view *out, const rk_view *a,
-              const rk_view *b) {
+bool rk_upcast_operands(rk_device *device, rk_upcast_views *wide, const rk_view *out,
+                        const rk_view *a, const rk_view *b) {
     const rk_view *halves[] = {out, a, b};
     const int count = b ? 3 : 2;
     int64_t elements = 0;
@@ -27,7 +27,7 @@ bool rk_widen(rk_device *device, rk_widened *wide, const rk_view *out, const rk_
     return true;
 }
 
-rk_status rk_narrow(rk_widened *wide, rk_status status) {
+rk_status rk_downcast_result(rk_upcast_views *wide, rk_status status) {
     if (status == RK_OK)
         convert(wide->out, &wide->views[0]);
     rk_heap_give(wide->workspace.data);

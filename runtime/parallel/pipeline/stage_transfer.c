@@ -1,4 +1,4 @@
-#include "runtime/parallel/pipeline/handover.h"
+#include "runtime/parallel/pipeline/stage_transfer.h"
 
 // The tensor behind a value that this rank holds.
 static rk_tensor *held_tensor(const rk_pipeline *pipeline, rk_value value) {
@@ -14,7 +14,7 @@ static void arrive(rk_traced_call *call, int input, rk_tensor *leaf, bool differ
     rk_hold(&call->arrived[input], leaf);
 }
 
-void rk_hand_over_inputs(rk_context *ctx, rk_pipeline *pipeline, rk_traced_call *call) {
+void rk_transfer_stage_inputs(rk_context *ctx, rk_pipeline *pipeline, rk_traced_call *call) {
     int self = pipeline->group->index;
     bool owning = call->block.owner == self;
     rk_scope scope = rk_scope_open(ctx);
@@ -55,7 +55,7 @@ static void add_to_producer(rk_context *ctx, const rk_pipeline *pipeline, rk_val
     rk_hold(total, *total ? rk_add(ctx, *total, gradient) : gradient);
 }
 
-void rk_hand_back_gradients(rk_context *ctx, rk_pipeline *pipeline, rk_traced_call *call) {
+void rk_transfer_stage_gradients(rk_context *ctx, rk_pipeline *pipeline, rk_traced_call *call) {
     int self = pipeline->group->index;
     bool owning = call->block.owner == self;
     rk_scope scope = rk_scope_open(ctx);

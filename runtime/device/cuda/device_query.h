@@ -3,4 +3,4 @@
 
 #include "runtime/device/cuda/plugin.h"
 
-rk_status rk_survey_gpus(rk_gpu_survey *survey, rk_error *error);
+rk_status rk_query_devices(rk_device_query *query, rk_error *error);

@@ -9,19 +9,19 @@ static __device__ int64_t peel(int64_t *index, int64_t extent) {
     return coordinate;
 }
 
-static __host__ __device__ int64_t patch_count(const rk_patch_launch &call) {
+static __host__ __device__ int64_t patch_count(const rk_im2col_launch &call) {
     return call.batch * call.down * call.across;
 }
 
-static __host__ __device__ int64_t patch_elements(const rk_patch_launch &call) {
+static __host__ __device__ int64_t patch_elements(const rk_im2col_launch &call) {
     return call.channels * call.window.kernel[0] * call.window.kernel[1] * patch_count(call);
 }
 
-static __host__ __device__ int64_t image_elements(const rk_patch_launch &call) {
+static __host__ __device__ int64_t image_elements(const rk_im2col_launch &call) {
     return call.batch * call.channels * call.height * call.width;
 }
 
-static __global__ void unfold(rk_patch_launch call) {
+static __global__ void unfold(rk_im2col_launch call) {
     const rk_window &window = call.window;
     FOR_EACH_ITEM(at, patch_elements(call)) {
         int64_t rest = at;
@@ -44,7 +44,7 @@ static __device__ int64_t first_cover(const rk_window &window, int side, int64_t
                                         : (padded - window.kernel[side]) / window.stride[side] + 1;
 }
 
-static __global__ void fold(rk_patch_launch call) {
+static __global__ void fold(rk_im2col_launch call) {
     const rk_window &window = call.window;
     FOR_EACH_ITEM(at, image_elements(call)) {
         int64_t image = at;
@@ -65,10 +65,10 @@ static __global__ void fold(rk_patch_launch call) {
     }
 }
 
-cudaError_t rk_launch_unfold(const rk_patch_launch *call, cudaStream_t stream) {
+cudaError_t rk_launch_unfold(const rk_im2col_launch *call, cudaStream_t stream) {
     return launch_over(patch_elements(*call), unfold, *call, stream);
 }
 
-cudaError_t rk_launch_fold(const rk_patch_launch *call, cudaStream_t stream) {
+cudaError_t rk_launch_fold(const rk_im2col_launch *call, cudaStream_t stream) {
     return launch_over(image_elements(*call), fold, *call, stream);
 }

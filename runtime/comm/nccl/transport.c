@@ -22,8 +22,8 @@ struct rk_nccl {
     RK_ARRAY(cudaEvent_t) events;
     int unawaited;
     rk_ticket oldest;
-    bool issued; // whether NCCL has the shipment at hand
-    rk_carrier_client client;
+    bool issued; // whether NCCL has the NCCL group at hand
+    rk_device_transport_client client;
 };
 
 static bool select_gpu(rk_nccl *nccl) {
@@ -52,7 +52,7 @@ static void while_waiting(void *self, bool is_over) {
     nccl->client.device_wait(nccl->client.self, is_over);
 }
 
-static void begin_job(void *self, rk_carrier_client client) {
+static void begin_job(void *self, rk_device_transport_client client) {
     rk_nccl *nccl = self;
     *nccl = (rk_nccl){.cuda = nccl->cuda,
                       .communicators = nccl->communicators,
@@ -120,28 +120,28 @@ static void awaited(void *self, const rk_work *work) {
     events[nccl->unawaited] = event;
 }
 
-static void prepare(void *self, rk_shipment *shipment) {
+static void prepare(void *self, rk_nccl_group *nccl_group) {
     rk_nccl *nccl = self;
     ncclUniqueId id;
-    if (rk_has_data(shipment) && !rk_find_communicator(&nccl->communicators, shipment) &&
+    if (rk_has_data(nccl_group) && !rk_find_communicator(&nccl->communicators, nccl_group) &&
         RK_NCCL(nccl->cuda, ncclGetUniqueId, &id))
-        memcpy(&shipment->key, &id, sizeof id);
+        memcpy(&nccl_group->key, &id, sizeof id);
 }
 
-static bool ship(void *self, const rk_shipment *shipment) {
+static bool launch(void *self, const rk_nccl_group *nccl_group) {
     rk_nccl *nccl = self;
-    if (!select_gpu(nccl) || !rk_has_data(shipment))
+    if (!select_gpu(nccl) || !rk_has_data(nccl_group))
         return rk_cuda_is_sound(nccl->cuda);
-    rk_communicator *communicator = rk_find_communicator(&nccl->communicators, shipment);
+    rk_communicator *communicator = rk_find_communicator(&nccl->communicators, nccl_group);
     if (!communicator) {
         nccl->client.set_up(nccl->client.self, true);
-        communicator = rk_add_communicator(&nccl->communicators, shipment);
+        communicator = rk_add_communicator(&nccl->communicators, nccl_group);
     }
     if (!communicator)
         return false;
     if (!nccl->issued && rk_has_settled(nccl->cuda, communicator))
-        nccl->issued = wait_for(nccl, event_of(nccl, shipment->work), nccl->stream) &&
-                       rk_issue(nccl->cuda, shipment, communicator->handle, nccl->stream);
+        nccl->issued = wait_for(nccl, event_of(nccl, nccl_group->work), nccl->stream) &&
+                       rk_issue(nccl->cuda, nccl_group, communicator->handle, nccl->stream);
     if (!nccl->issued || !rk_has_settled(nccl->cuda, communicator))
         return false;
     if (!communicator->is_set_up)
@@ -151,8 +151,8 @@ static bool ship(void *self, const rk_shipment *shipment) {
     return true;
 }
 
-static rk_carrier carrier(rk_nccl *nccl) {
-    return (rk_carrier){
+static rk_device_transport device_transport(rk_nccl *nccl) {
+    return (rk_device_transport){
         .self = nccl,
         .error = &nccl->cuda->error,
         .begin_job = begin_job,
@@ -161,7 +161,7 @@ static rk_carrier carrier(rk_nccl *nccl) {
         .ended = ended,
         .awaited = awaited,
         .prepare = prepare,
-        .ship = ship,
+        .launch = launch,
         .fence = fence,
         .watch = watch,
     };
@@ -204,7 +204,7 @@ static void close_nccl(rk_nccl *nccl) {
 const rk_nccl_plugin rk_nccl_entry = {
     .version = version,
     .open = open_nccl,
-    .carrier = carrier,
+    .device_transport = device_transport,
     .is_crowded = is_crowded,
     .close = close_nccl,
 };
