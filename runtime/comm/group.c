@@ -122,15 +122,3 @@ rk_group *rk_new_group_at(rk_context *ctx, const int *members, int size, rk_loca
     return index_of(ctx->rank, members, size) < 0 ? NULL
                                                   : rk_group_of(ctx, name.text, members, size);
 }
-
-rk_label rk_roster_label(const rk_roster *roster) {
-    rk_label label = {"["};
-    int shown = 0;
-    for (; shown < roster->size && shown < RK_LENGTH(roster->first); shown++)
-        rk_text_append(label.text, sizeof label.text, "%s%d", shown ? "," : "",
-                       roster->first[shown]);
-    if (shown < roster->size)
-        rk_text_append(label.text, sizeof label.text, " and %d more", roster->size - shown);
-    rk_text_append(label.text, sizeof label.text, "]");
-    return label;
-}

@@ -75,6 +75,18 @@ const char *rk_signature_conflict(const rk_signature *a, const rk_signature *b) 
     return collective && a->peer != b->peer ? "root" : NULL;
 }
 
+rk_label rk_roster_label(const rk_roster *roster) {
+    rk_label label = {"["};
+    int shown = 0;
+    for (; shown < roster->size && shown < RK_LENGTH(roster->first); shown++)
+        rk_text_append(label.text, sizeof label.text, "%s%d", shown ? "," : "",
+                       roster->first[shown]);
+    if (shown < roster->size)
+        rk_text_append(label.text, sizeof label.text, " and %d more", roster->size - shown);
+    rk_text_append(label.text, sizeof label.text, "]");
+    return label;
+}
+
 rk_label rk_signature_label(const rk_signature *signature) {
     rk_label label = rk_label_of("%s", rk_signature_op(signature));
     if (reduction_of(signature)[0])

@@ -1,6 +1,19 @@
-// What each collective does to the data. Sums go in the group's order and are computed once, so
-// every member gets the same bits, under every seed.
+// How the network moves data: copies, and what each collective does. Sums go in the group's order
+// and are computed once, so every member gets the same bits, under every seed.
 #include "runtime/comm/sim/network.h"
+
+rk_view rk_network_scratch(rk_network *network, rk_dtype dtype, int64_t count) {
+    rk_memory *memory =
+        rk_memory_allocate(&network->scratch, count * (int64_t)rk_dtype_size(dtype));
+    if (!memory)
+        rk_error_no_memory(&network->error);
+    return rk_view_contiguous(memory, dtype, 0, RK_SHAPE(count));
+}
+
+void rk_network_copy(rk_network *network, rk_view out, rk_view in) {
+    if (network->error.status == RK_OK)
+        rk_device_copy(&out, &in, &network->error);
+}
 
 static rk_view part_of(rk_view whole, int64_t count, int index) {
     return rk_view_contiguous(whole.memory, whole.dtype, whole.offset + index * count,

@@ -35,19 +35,6 @@ void rk_network_close(rk_network *network) {
     rk_heap_close(&network->heap);
 }
 
-rk_view rk_network_scratch(rk_network *network, rk_dtype dtype, int64_t count) {
-    rk_memory *memory =
-        rk_memory_allocate(&network->scratch, count * (int64_t)rk_dtype_size(dtype));
-    if (!memory)
-        rk_error_no_memory(&network->error);
-    return rk_view_contiguous(memory, dtype, 0, RK_SHAPE(count));
-}
-
-void rk_network_copy(rk_network *network, rk_view out, rk_view in) {
-    if (network->error.status == RK_OK)
-        rk_device_copy(&out, &in, &network->error);
-}
-
 static void stir(rk_network *network, int rank) {
     if (!network->endpoints[rank].stirred)
         network->stirred[network->stirred_count++] = rank;
