@@ -22,14 +22,22 @@ static rk_topology random_budget(const rk_case *subject, rk_rng *rng) {
     return topology;
 }
 
-// Goes on until the case has taken enough of them.
+static void narrow_to_one_rank(rk_topology *topology) {
+    topology->dp = topology->pp = topology->tp = topology->dev = 1;
+    topology->sp = false;
+}
+
+// Goes on until the case has taken enough of them. Few random topologies have a single rank, so a
+// case that has skipped too many is then offered only those.
 static void try_topologies(const rk_case *subject, rk_topology (*draw)(const rk_case *, rk_rng *),
                            int wanted) {
     rk_rng rng = rk_rng_for(0, subject->name);
     for (int seed = 0, taken = 0; taken < wanted; seed++) {
-        if (seed == 10 * wanted)
+        if (seed == 20 * wanted)
             fail_msg("%s skips nearly every topology", subject->name);
         rk_topology topology = draw(subject, &rng);
+        if (seed >= 10 * wanted)
+            narrow_to_one_rank(&topology);
         rk_topology_text text = rk_format_topology(&topology);
         rk_test_cell cell = {subject, text.text, RK_FAULTY, .seed = seed};
         bool ran = rk_test_passes_unless_skipped(cell);
@@ -66,10 +74,32 @@ static void predictions_hold_on_random_memory_budgets(void **state) {
     free(cases.items);
 }
 
+static rk_prediction only_on_one_rank(const rk_topology *topology) {
+    return rk_world_size(topology) == 1 && topology->dev == 1 && topology->accum == 1
+               ? rk_shows_if(false)
+               : rk_skip("it takes one rank, one device and one microbatch");
+}
+
+static void change_nothing(rk_context *ctx, rk_scenario *scenario) {
+    (void)ctx;
+    (void)scenario;
+}
+
+static void a_case_may_take_only_one_rank(void **state) {
+    (void)state;
+    const rk_case subject = {.name = "one-rank",
+                             .predict = only_on_one_rank,
+                             .batch = 4,
+                             .setup = rk_set_up_mlp,
+                             .mistake = change_nothing};
+    try_topologies(&subject, random_topology, 8);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(predictions_hold_on_random_topologies),
         cmocka_unit_test(predictions_hold_on_random_memory_budgets),
+        cmocka_unit_test(a_case_may_take_only_one_rank),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
