@@ -21,7 +21,7 @@ typedef enum {
     // From a rank.
     RK_MESSAGE_READY,   // rk_readiness
     RK_MESSAGE_EVENTS,  // whole frames of its journal; with none, it is a heartbeat
-    RK_MESSAGE_DONE,    // text: empty, or why this rank can take no further job
+    RK_MESSAGE_DONE,    // rk_job_result
     RK_MESSAGE_RETIRED, // the same, and new processes should take the next
     RK_MESSAGE_STATUS,  // int: the wait status of its process, which has stopped, gone on or ended
     RK_MESSAGE_WAITS,   // unsigned: how many long waits it has begun and ended in this job
@@ -33,6 +33,11 @@ typedef struct {
     char problem[RK_MESSAGE_SIZE]; // empty if MPI and the GPUs have started
     rk_gpu_report gpus;
 } rk_readiness;
+
+typedef struct {
+    rk_status status;              // RK_ABORTED if a peer failed first, and knows the cause
+    char problem[RK_MESSAGE_SIZE]; // empty, or why this rank can take no further job
+} rk_job_result;
 
 typedef struct {
     char program[32];

@@ -45,6 +45,7 @@ typedef struct {
     // Any of these ends the cluster.
     rk_interruption interruption;
     rk_error failure;
+    bool awaits_cause; // `failure` says only that a peer failed
     bool given_up;
 } coordinator;
 
@@ -72,9 +73,14 @@ static void take_status(coordinator *self, int rank, int status) {
         interrupt(self, (rk_interruption){.how = RK_DIED, .rank = rank, .wait_status = status});
 }
 
-// NCCL's word for a peer that has aborted. That peer reports the cause, but may be heard second.
-static bool is_echo(const char *failure) {
-    return strstr(failure, "failed: remote") != NULL;
+// A rank whose peer has failed may report before that peer, which knows the cause.
+static void take_result(coordinator *self, int rank, const rk_message *message) {
+    const rk_job_result *result = (const rk_job_result *)message->bytes;
+    if (message->size != sizeof *result || result->status == RK_OK ||
+        (self->failure.status != RK_OK && !self->awaits_cause))
+        return;
+    rk_error_set(&self->failure, RK_SYSTEM, "rank %d: %s", rank, result->problem);
+    self->awaits_cause = result->status == RK_ABORTED;
 }
 
 static void hear_from(coordinator *self, int rank) {
@@ -99,8 +105,7 @@ static void hear_from(coordinator *self, int rank) {
         self->retiring = self->retiring || message.kind == RK_MESSAGE_RETIRED;
         self->sockets[rank].fd = -1;
         self->done++;
-        if (message.bytes[0] && (self->failure.status == RK_OK || is_echo(self->failure.message)))
-            rk_error_set(&self->failure, RK_SYSTEM, "rank %d: %s", rank, message.bytes);
+        take_result(self, rank, &message);
     }
     free(message.bytes);
 }

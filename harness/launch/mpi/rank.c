@@ -94,10 +94,12 @@ bool rk_serve_jobs(const rk_member *member) {
     for (rk_message order; rk_receive_message(member->socket, &order); free(order.bytes)) {
         if (self.mpi && self.error.status == RK_OK)
             run_job(&self, &order);
-        rk_send_message(
-            member->socket,
-            rk_gpu_session_is_crowded(&self.gpus) ? RK_MESSAGE_RETIRED : RK_MESSAGE_DONE,
-            self.error.message, self.error.status == RK_OK ? 0 : strlen(self.error.message));
+        rk_job_result result = {.status = self.error.status};
+        rk_text_copy(result.problem, sizeof result.problem, self.error.message);
+        rk_send_message(member->socket,
+                        rk_gpu_session_is_crowded(&self.gpus) ? RK_MESSAGE_RETIRED
+                                                              : RK_MESSAGE_DONE,
+                        &result, sizeof result);
         if (self.error.status != RK_OK) // only now that it is told, since aborting NCCL may block
             rk_gpu_session_close(&self.gpus);
     }

@@ -193,8 +193,8 @@ static void attend_device_wait(void *self, bool is_over) {
     }
     if (rank->device_wait.since == 0)
         rank->device_wait.since = rk_now();
-    rk_mailbox_poll(
-        &rank->mailbox); // a peer's device may be waiting for a control message that is still here
+    // A peer's device may be waiting for a control message that is still here.
+    rk_mailbox_poll(&rank->mailbox);
     if (pause_in(&rank->device_wait))
         report_long_wait(rank);
 }

@@ -14,7 +14,8 @@ bool rk_nccl_succeeded(rk_cuda *cuda, ncclResult_t result, const char *function)
     if (result == ncclSuccess || result == ncclInProgress)
         return true;
     const char *detail = ncclGetLastError(NULL);
-    rk_error_set(&cuda->error, RK_SYSTEM, "%s failed: %s%s%s", function, ncclGetErrorString(result),
+    rk_error_set(&cuda->error, result == ncclRemoteError ? RK_ABORTED : RK_SYSTEM,
+                 "%s failed: %s%s%s", function, ncclGetErrorString(result),
                  detail && *detail ? ": " : "", detail ? detail : "");
     return false;
 }

@@ -22,7 +22,8 @@ typedef struct {
     RK_ARRAY(rk_communicator *) all;
 } rk_communicators;
 
-// Like RK_CUDA. A call that is still in progress has not failed.
+// Like RK_CUDA. A call that is still in progress has not failed. The status is RK_ABORTED if
+// it was a peer that failed first.
 #define RK_NCCL(cuda, function, ...)                                                               \
     (rk_cuda_is_sound(cuda) && rk_nccl_succeeded(cuda, function(__VA_ARGS__), #function))
 bool rk_nccl_succeeded(rk_cuda *cuda, ncclResult_t result, const char *function);

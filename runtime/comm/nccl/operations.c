@@ -52,8 +52,8 @@ bool rk_issue(rk_cuda *cuda, const rk_nccl_group *nccl_group, ncclComm_t communi
               cudaStream_t stream) {
     if (!rk_cuda_is_sound(cuda) || !rk_nccl_succeeded(cuda, ncclGroupStart(), "ncclGroupStart"))
         return false;
-    int peer =
-        nccl_group->size - 1 - nccl_group->index; // of a message: the other one, or the only one
+    // Of a message: the other member, or the only one.
+    int peer = nccl_group->size - 1 - nccl_group->index;
     RK_EACH(transfer, nccl_group->transfers)
         if (rk_count((*transfer)->request.tensor) > 0)
             issue_one(cuda, &(*transfer)->request, peer, communicator, stream);

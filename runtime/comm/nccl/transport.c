@@ -22,7 +22,7 @@ struct rk_nccl {
     RK_ARRAY(cudaEvent_t) events;
     int unawaited;
     rk_ticket oldest;
-    bool issued; // whether NCCL has the NCCL group at hand
+    bool issued; // whether the NCCL group at hand has been given to NCCL
     rk_device_transport_client client;
 };
 
