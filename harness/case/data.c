@@ -2,16 +2,26 @@
 
 #include "runtime/comm/queue.h"
 
-static rk_batch random_rows(rk_context *ctx, const rk_scenario *scenario, const char *purpose,
-                            int rows) {
+// Some rows of a random data set of `samples` rows. The set draws all its inputs and then all its
+// targets from one counter-based generator, so any rows can be drawn alone.
+static rk_batch rows_of_set(rk_context *ctx, const rk_scenario *scenario, const char *purpose,
+                            int samples, rk_range rows) {
     rk_rng rng = rk_rng_for(scenario->seed, purpose);
-    rk_shape targets = rk_shape_of_rows(rows, scenario->target);
+    uint64_t row_inputs = rk_shape_count(scenario->input);
+    rk_shape targets = rk_shape_of_rows(rows.count, scenario->target);
+    rng.counter = rows.first * row_inputs;
     rk_batch batch = {.x = rk_uniform(ctx, ctx->host, RK_F32,
-                                      rk_shape_of_rows(rows, scenario->input), &rng, -1, 1)};
+                                      rk_shape_of_rows(rows.count, scenario->input), &rng, -1, 1)};
+    rng.counter = samples * row_inputs + rows.first * (uint64_t)rk_shape_count(scenario->target);
     batch.y = scenario->classes > 0
                   ? rk_uniform(ctx, ctx->host, RK_I64, targets, &rng, 0, scenario->classes)
                   : rk_uniform(ctx, ctx->host, RK_F32, targets, &rng, -1, 1);
     return batch;
+}
+
+static rk_batch random_rows(rk_context *ctx, const rk_scenario *scenario, const char *purpose,
+                            int rows) {
+    return rows_of_set(ctx, scenario, purpose, rows, (rk_range){.count = rows});
 }
 
 rk_batch rk_training_set(rk_context *ctx, const rk_scenario *scenario) {
@@ -32,8 +42,19 @@ static rk_batch batch_of_epoch(rk_context *ctx, const rk_scenario *scenario, int
     if (!rk_require(ctx, batches > 0, RK_UNSUPPORTED, "%d samples make no batch of %d",
                     scenario->samples, sampling.batch))
         return (rk_batch){0};
-    return rk_samples_at(ctx, rk_training_set(ctx, scenario), &sampling, step / batches,
-                         (rk_range){(int64_t)(step % batches) * sampling.batch, sampling.batch});
+    // Of the right shapes and dtypes. Each row is then replaced.
+    rk_batch batch = random_rows(ctx, scenario, "training set", sampling.batch);
+    for (int row = 0; row < sampling.batch && !rk_failed(ctx); row++) {
+        rk_scope scope = rk_scope_open(ctx);
+        int64_t index = rk_sample_at(&sampling, scenario->samples, step / batches,
+                                     step % batches * sampling.batch + row);
+        rk_batch sample =
+            rows_of_set(ctx, scenario, "training set", scenario->samples, (rk_range){index, 1});
+        rk_copy_into(ctx, rk_slice(ctx, batch.x, 0, row, 1), sample.x);
+        rk_copy_into(ctx, rk_slice(ctx, batch.y, 0, row, 1), sample.y);
+        rk_scope_close(ctx, scope);
+    }
+    return batch;
 }
 
 rk_batch rk_random_batch(rk_context *ctx, const rk_scenario *scenario, int step) {

@@ -51,17 +51,20 @@ static bool is_data_set(rk_context *ctx, rk_batch data) {
                       rk_extent(data.x, 0), rk_extent(data.y, 0));
 }
 
+int64_t rk_sample_at(const rk_sampling *sampling, int64_t samples, int64_t epoch, int64_t place) {
+    uint64_t key = rk_random_bits(rk_rng_for(sampling->seed, "order").key, epoch);
+    return sampling->shuffles ? shuffled(key, samples, place % samples) : place % samples;
+}
+
 rk_batch rk_samples_at(rk_context *ctx, rk_batch data, const rk_sampling *sampling, int64_t epoch,
                        rk_range places) {
     if (!is_data_set(ctx, data))
         return (rk_batch){0};
     int64_t samples = rk_extent(data.x, 0);
-    uint64_t key = rk_random_bits(rk_rng_for(sampling->seed, "order").key, epoch);
     rk_batch batch = {.x = room_for_rows(ctx, data.x, places.count),
                       .y = room_for_rows(ctx, data.y, places.count)};
     for (int64_t row = 0; row < places.count; row++) {
-        int64_t place = (places.first + row) % samples;
-        int64_t sample = sampling->shuffles ? shuffled(key, samples, place) : place;
+        int64_t sample = rk_sample_at(sampling, samples, epoch, places.first + row);
         copy_row(ctx, batch.x, row, data.x, sample);
         copy_row(ctx, batch.y, row, data.y, sample);
     }

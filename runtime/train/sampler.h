@@ -61,6 +61,9 @@ rk_draw rk_sampler_next(rk_context *ctx, rk_sampler *sampler);
 // The batches of one pass.
 int64_t rk_sampler_length(const rk_sampler *sampler);
 
+// Which of a data set's `samples` is at a place of an epoch's order.
+int64_t rk_sample_at(const rk_sampling *sampling, int64_t samples, int64_t epoch, int64_t place);
+
 // The samples at some places of an epoch's order, which goes round again after its end.
 rk_batch rk_samples_at(rk_context *ctx, rk_batch data, const rk_sampling *sampling, int64_t epoch,
                        rk_range places);
