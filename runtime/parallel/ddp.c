@@ -1,5 +1,6 @@
 #include "runtime/parallel/ddp.h"
 
+#include "runtime/parallel/used_map.h"
 #include "runtime/tensor/traced.h"
 
 static rk_status broadcast(rk_context *ctx, rk_group *group, rk_slot_list slots, int root) {
@@ -166,19 +167,13 @@ rk_status rk_ddp_mark_ready(rk_context *ctx, rk_ddp_entry *entry) {
     return rk_status_of(ctx);
 }
 
-// A use whose gradient has since been discarded, as a retry does, doesn't count. A rank that used
-// every parameter knows the result, and need not wait for its device to say so.
+// A use whose gradient has since been discarded, as a retry does, doesn't count.
 static void vote_on_use(rk_context *ctx, rk_ddp *ddp) {
-    bool used_all = true;
     for (int i = 0; i < ddp->entries.count; i++) {
         const rk_ddp_entry *entry = &ddp->entries.items[i];
         ddp->used_anywhere[i] = entry->used && entry->slot->tensor->grad;
-        used_all = used_all && ddp->used_anywhere[i];
     }
-    rk_write(ctx, ddp->votes, ddp->used_anywhere);
-    rk_all_reduce(ctx, ddp->group, ddp->votes, RK_MAX);
-    if (!used_all)
-        rk_read(ctx, ddp->votes, ddp->used_anywhere);
+    rk_all_reduce_used_map(ctx, ddp->group, ddp->votes, ddp->used_anywhere, RK_HERE);
 }
 
 static void unpack_launched_buckets(rk_context *ctx, rk_ddp *ddp) {

@@ -65,6 +65,14 @@ int64_t rk_largest_microbatch(const rk_topology *topology);
 // is (pp index * dp + dp index) * tp + tp index.
 typedef struct {
     rk_group *dp, *pp, *tp, *bn;
+
+    // The same groups by purpose, so that the training step need not know the axes.
+    rk_group *data;      // the ranks that each take other rows of a global batch
+    rk_group *gradients; // the ranks that average their gradients, and have the same buffers
+    struct {
+        rk_group *items[3];
+        int count;
+    } norm; // those over which the model's gradient is cut: a sum over each in turn is global
 } rk_grid;
 
 rk_grid rk_grid_of(rk_context *ctx, const rk_topology *topology);

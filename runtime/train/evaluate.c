@@ -63,7 +63,7 @@ rk_score rk_trainer_score(rk_context *ctx, rk_trainer *trainer, rk_batch data, i
     rk_scope scope = rk_scope_open(ctx);
     rk_sampler *sampler =
         rk_sampler_new(ctx, data, (rk_sampling){.batch = batch, .tail = RK_PAD_TAIL},
-                       trainer->grid.dp, &trainer->recipe.steps.sampler);
+                       trainer->grid.data, &trainer->recipe.steps.sampler);
     rk_tensor *totals = rk_full(ctx, ctx->device, RK_F64, RK_SHAPE(2), 0); // loss, targets
     for (int64_t i = 0; i < rk_sampler_length(sampler) && !rk_failed(ctx); i++) {
         rk_scope batch_scope = rk_scope_open(ctx);

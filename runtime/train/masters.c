@@ -1,9 +1,11 @@
 #include "runtime/train/masters.h"
 
+#include "runtime/nn/slot_index.h"
+
 static void lower_precision(rk_context *ctx, rk_tensor *parameter, rk_dtype dtype) {
     rk_scope scope = rk_scope_open(ctx);
     if (parameter->dtype == RK_F32 && dtype != RK_F32)
-        rk_set_storage(ctx, parameter, rk_expand(ctx, parameter, dtype, parameter->shape));
+        rk_set_storage(ctx, parameter, rk_cast(ctx, parameter, dtype));
     rk_scope_close(ctx, scope);
 }
 
@@ -26,10 +28,11 @@ void rk_make_masters(rk_context *ctx, rk_trainer *trainer) {
     rk_zero_options options = {topology->zero, topology->dtype, recipe->ddp, trainer->ties.holders};
     if (topology->zero)
         trainer->zero =
-            rk_zero_new(ctx, recipe->model, trainer->grid.dp, options, &recipe->steps.zero);
+            rk_zero_new(ctx, recipe->model, trainer->grid.gradients, options, &recipe->steps.zero);
     trainer->masters = trainer->zero               ? trainer->zero->masters
                        : topology->dtype == RK_F32 ? trainer->parameters
                                                    : detached_copies(ctx, trainer->parameters);
+    trainer->positions = rk_index_slots(ctx, trainer->parameters);
     rk_slot_list all = rk_held_slots(ctx, recipe->model, RK_PARAMETER);
     RK_EACH(slot, all)
         lower_precision(ctx, (*slot)->tensor, topology->dtype);
@@ -56,10 +59,8 @@ rk_status rk_publish_masters(rk_context *ctx, rk_trainer *trainer) {
 }
 
 rk_slot *rk_master_of(const rk_trainer *trainer, rk_slot *slot) {
-    for (int i = 0; i < trainer->masters.count; i++)
-        if (trainer->parameters.items[i] == rk_slot_source(slot))
-            return trainer->masters.items[i];
-    return slot;
+    int position = rk_slot_position(trainer->positions, rk_slot_source(slot));
+    return position < 0 ? slot : trainer->masters.items[position];
 }
 
 static const rk_zero_entry *shard_of(const rk_trainer *trainer, rk_slot *slot) {

@@ -89,6 +89,12 @@ static rk_value describe_microbatch(rk_context *ctx, rk_pipeline *pipeline, int 
     return rk_call_block(ctx, pipeline, &loss, inputs).items[0].value;
 }
 
+static void allow_reduction_unless_no_sync(void *user) {
+    rk_passes *passes = user;
+    if (!passes->no_sync)
+        allow_reduction(passes);
+}
+
 rk_status rk_run_pipelined(rk_context *ctx, rk_passes *passes) {
     const rk_graph *graph = passes->trainer->recipe.graph;
     if (!rk_require(ctx, graph, RK_INVALID,
@@ -98,7 +104,7 @@ rk_status rk_run_pipelined(rk_context *ctx, rk_passes *passes) {
         .schedule = passes->trainer->topology->schedule,
         .microbatches = passes->microbatches,
         .describe = describe_microbatch,
-        .before_last_backward = allow_reduction,
+        .before_last_backward = allow_reduction_unless_no_sync,
         .user = passes,
     };
     return rk_run_engine(ctx, graph->pipeline, &engine);

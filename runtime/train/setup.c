@@ -107,8 +107,8 @@ static void prepare_reduction(rk_context *ctx, rk_trainer *trainer) {
     trainer->overlaps = topology->dp > 1 && !topology->auto_accum &&
                         !(recipe->ddp.find_unused && backward_communicates);
     if (topology->dp > 1 && !topology->zero)
-        trainer->ddp =
-            rk_ddp_new(ctx, recipe->model, trainer->grid.dp, recipe->ddp, &recipe->steps.ddp);
+        trainer->ddp = rk_ddp_new(ctx, recipe->model, trainer->grid.gradients, recipe->ddp,
+                                  &recipe->steps.ddp);
 }
 
 // Each element of the model counts on one rank of a pipeline, and of a tensor-parallel group.
@@ -126,13 +126,13 @@ static void prepare_updates(rk_context *ctx, rk_trainer *trainer) {
     const rk_topology *topology = trainer->topology;
     trainer->counted = counted_masters(ctx, trainer);
     trainer->optimizer = rk_optimizer_new(ctx, trainer->masters, recipe->optimizer);
-    rk_set_learning_rate(trainer->optimizer,
-                         recipe->optimizer.learning_rate * rk_rate_factor(&recipe->rate, 0));
+    trainer->rate_position = -1;
+    rk_trainer_advance_rate(trainer);
     trainer->scales_loss = topology->dtype == RK_F16;
     trainer->scaler.scale = recipe->scaling.initial_scale;
     trainer->loss = rk_full(ctx, ctx->device, RK_F64, RK_SCALAR, 0);
     if (topology->auto_accum)
-        trainer->retry = rk_retry_new(ctx, recipe->model, trainer->grid.dp, topology->accum,
+        trainer->retry = rk_retry_new(ctx, recipe->model, trainer->grid.gradients, topology->accum,
                                       &recipe->steps.retry);
 }
 

@@ -9,13 +9,13 @@ static void attempt(rk_context *ctx, int microbatches, void *user) {
         passes->trainer->recipe.steps.run_passes(ctx, passes);
 }
 
-// Each rank's loss is weighted by `dp`, because the reduction later divides the gradients by it. In
-// float16 that factor would overflow a backward pass that fits on one rank. So the passes get a
-// loss scale that is `dp` times smaller, and the factor is applied after them, in float32.
+// Each rank multiplies its loss by the number of ranks that average their gradients, because the
+// reduction later divides by it. In float16 that factor would overflow a backward pass that fits on
+// one rank. So the passes get a loss scale that much smaller, and `unscale` makes up for it.
 static void compute_gradients(rk_context *ctx, rk_passes *passes) {
     rk_trainer *trainer = passes->trainer;
     double scale = trainer->scaler.scale;
-    trainer->scaler.scale = scale / trainer->topology->dp;
+    trainer->scaler.scale = scale / trainer->grid.gradients->size;
     if (trainer->retry)
         rk_retry_run(ctx, trainer->retry, rk_extent(passes->shard.x, 0), attempt, passes);
     else
@@ -27,10 +27,8 @@ static void compute_gradients(rk_context *ctx, rk_passes *passes) {
 
 rk_tensor *rk_trainer_norm_squared(rk_context *ctx, const rk_trainer *trainer) {
     rk_tensor *squares = rk_gradient_squares(ctx, trainer->counted);
-    if (trainer->zero)
-        rk_all_reduce(ctx, trainer->grid.dp, squares, RK_SUM);
-    rk_all_reduce(ctx, trainer->grid.tp, squares, RK_SUM);
-    rk_all_reduce(ctx, trainer->grid.pp, squares, RK_SUM);
+    for (int i = 0; i < trainer->grid.norm.count; i++)
+        rk_all_reduce(ctx, trainer->grid.norm.items[i], squares, RK_SUM);
     return squares;
 }
 
@@ -43,12 +41,12 @@ rk_status rk_trainer_clip(rk_context *ctx, const rk_trainer *trainer) {
 }
 
 rk_status rk_trainer_share_buffers(rk_context *ctx, rk_trainer *trainer) {
-    return trainer->recipe.steps.ddp.broadcast_buffers(ctx, trainer->grid.dp, trainer->buffers, 0);
+    return trainer->recipe.steps.ddp.broadcast_buffers(ctx, trainer->grid.gradients,
+                                                       trainer->buffers, 0);
 }
 
 rk_tensor *rk_trainer_input(rk_context *ctx, const rk_trainer *trainer, rk_tensor *x) {
-    rk_dtype dtype = trainer->topology->dtype;
-    return x && x->dtype == RK_F32 && dtype != RK_F32 ? rk_expand(ctx, x, dtype, x->shape) : x;
+    return x && x->dtype == RK_F32 ? rk_cast(ctx, x, trainer->topology->dtype) : x;
 }
 
 void rk_trainer_advance_rate(rk_trainer *trainer) {
@@ -60,9 +58,10 @@ void rk_trainer_advance_rate(rk_trainer *trainer) {
 
 // False if the step must be skipped.
 static bool unscale(rk_context *ctx, rk_trainer *trainer) {
+    int ranks = trainer->grid.gradients->size;
     RK_EACH(master, trainer->masters)
-        if ((*master)->tensor->grad && trainer->topology->dp > 1)
-            rk_scale_in_place(ctx, (*master)->tensor->grad, trainer->topology->dp);
+        if ((*master)->tensor->grad && ranks > 1)
+            rk_scale_in_place(ctx, (*master)->tensor->grad, ranks);
     return rk_unscale(ctx, &trainer->scaler, trainer->masters, ctx->world, trainer->recipe.scaling,
                       &trainer->recipe.steps.scaler);
 }
@@ -93,20 +92,20 @@ rk_status rk_trainer_step(rk_context *ctx, rk_trainer *trainer, rk_batch shard) 
     rk_passes passes = {
         .trainer = trainer,
         .shard = shard,
-        .loss_weight =
-            recipe->steps.accumulation.loss_weight(ctx, trainer->grid.dp, recipe->loss, shard.y),
+        .loss_weight = recipe->steps.accumulation.loss_weight(ctx, trainer->grid.gradients,
+                                                              recipe->loss, shard.y),
     };
     compute_gradients(ctx, &passes);
     update(ctx, trainer);
 
     // Averaged like the gradients. In a pipeline, all ranks but one add zero.
     rk_all_reduce(ctx, ctx->world, trainer->loss, RK_SUM);
-    rk_scale_in_place(ctx, trainer->loss, 1.0 / (trainer->topology->dp * trainer->topology->tp));
+    rk_scale_in_place(ctx, trainer->loss, (double)trainer->grid.pp->size / ctx->world->size);
     return rk_scope_close(ctx, scope);
 }
 
 rk_batch rk_trainer_shard(rk_context *ctx, const rk_trainer *trainer, rk_batch global) {
     if (rk_failed(ctx))
         return (rk_batch){0};
-    return rk_batch_piece(ctx, global, trainer->grid.dp->size, trainer->grid.dp->index);
+    return rk_batch_piece(ctx, global, trainer->grid.data->size, trainer->grid.data->index);
 }

@@ -27,7 +27,10 @@ typedef struct {
     rk_batch shard;
     int microbatches;
     rk_tensor *loss_weight; // multiplies each microbatch's summed loss
-    bool no_sync;           // if the passes leave it set, the trainer does not reduce after them
+    // Holds back the reduction, as DDP's no_sync does. While it is set, rk_run_pipelined only
+    // accumulates, and if the passes leave it set, the trainer does not reduce after them.
+    // rk_reduce_now sets it for that reason, so it also tells that the step has been reduced.
+    bool no_sync;
 } rk_passes;
 
 // Every algorithm's steps.
@@ -49,7 +52,15 @@ typedef struct {
     // The trainer's own, in the order in which they run.
     // What a step's gradients add up in, given the dtype of the weights.
     rk_dtype (*accumulator_dtype)(rk_dtype weights);
-    // Accumulates the rank's gradients, and its part of the loss.
+    // Accumulates the rank's gradients, and adds its part of the loss to `trainer->loss`. One that
+    // calls rk_backward itself must apply the loss scale, because in float16 the trainer divides
+    // the gradients by it afterwards. rk_run_microbatch and the other rk_run_ functions do this:
+    //
+    //     rk_tensor *loss = rk_mul(ctx, summed_loss, passes->loss_weight);
+    //     rk_add_in_place(ctx, trainer->loss, loss); // without the scale
+    //     if (trainer->scales_loss)
+    //         loss = rk_scale(ctx, loss, trainer->scaler.scale);
+    //     rk_backward(ctx, loss);
     rk_status (*run_passes)(rk_context *ctx, rk_passes *passes);
     // Turns the summed loss of a microbatch with these targets into its part of the step's loss.
     rk_tensor *(*weigh_loss)(rk_context *ctx, const rk_passes *passes, rk_tensor *sum,
@@ -89,7 +100,8 @@ struct rk_trainer {
     rk_slot_list parameters; // the trainable ones that this rank holds
     rk_slot_list masters;    // one for each, which the optimizer updates: see masters.h
     rk_slot_list counted;    // the masters that this rank adds to a global norm
-    rk_slot_list buffers;
+    rk_slot_list buffers;    // the ones that this rank holds, also where there is no `ddp`
+    const struct rk_slot_index *positions; // in `parameters`
     rk_tensor *loss; // a scalar: after a step, its global mean loss, on every rank
 
     rk_replicas *replicas; // without a graph; with one, each block has its own
@@ -100,8 +112,8 @@ struct rk_trainer {
     rk_tensor_parallel *tensor_parallel;
     rk_ties ties;
     rk_optimizer *optimizer;
-    bool scales_loss;  // in float16
-    rk_scaler scaler;  // while a step's passes run, its scale is divided by `dp`
+    bool scales_loss;  // in float16: see `run_passes`
+    rk_scaler scaler;  // while a step's passes run, its scale is divided by `grid.gradients->size`
     int rate_position; // in the learning rate's schedule
 };
 
@@ -156,8 +168,13 @@ void rk_trainer_advance_rate(rk_trainer *trainer);
 
 // Two ways to run the passes: each microbatch forward and backward in turn, or all of them under
 // the topology's pipeline engine. The default takes the second if there is a graph.
+//
+// The first reduces in the microbatch that `accumulation.is_final` names, whatever `no_sync` says.
+// The second starts reducing in its last backward, unless `no_sync` is set. To run it twice in a
+// step, set that for the first run and clear it for the second.
 rk_status rk_run_in_turn(rk_context *ctx, rk_passes *passes);
 rk_status rk_run_pipelined(rk_context *ctx, rk_passes *passes);
 
 // A third, for a sequence of layers without skips: under the ring engine, if there is a pipeline.
+// It sets `no_sync` itself, and clears it for the backward that `ring.is_final` names.
 rk_status rk_run_on_ring(rk_context *ctx, rk_passes *passes);

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "harness/tests/cells.h"
 #include "harness/tests/program.h"
 #include "runtime/base/path.h"
 
@@ -130,10 +131,10 @@ static void leave_no_room_for_openblas(void) {
 }
 
 static void many_workers_fit_under_a_memory_cap(void **state) {
-#ifdef __SANITIZE_ADDRESS__
-    print_message("Skipped, since AddressSanitizer maps terabytes\n");
-    skip();
-#endif
+    if (RK_TEST_IS_SANITIZED) {
+        print_message("Skipped, since AddressSanitizer maps terabytes\n");
+        skip();
+    }
     rk_test_process process;
     AFTER(cap_the_memory, 0, SOME_CELLS, "--seeds=16", "-j16");
     AFTER(leave_no_room_for_openblas, 0, "doctor");

@@ -1,4 +1,5 @@
 // Reducing gradients to the ranks that own them.
+#include "runtime/parallel/used_map.h"
 #include "runtime/parallel/zero/parts.h"
 
 static void take_in(rk_context *ctx, const rk_zero *zero, rk_zero_bucket *bucket) {
@@ -49,8 +50,9 @@ static void launch(rk_context *ctx, rk_zero *zero, rk_zero_bucket *bucket) {
     rk_zero_collect(ctx, bucket);
     rk_tensor *flat = bucket->flat ? bucket->flat : next_staging_buffer(ctx, zero, bucket);
     pack(ctx, zero, bucket, flat);
+    // Zeros, so that a step that reads it too early sees the same values on every run and backend.
     if (!bucket->flat)
-        rk_hold(&bucket->arriving, rk_zeros_like(ctx, bucket->gradient)); // so that a race replays
+        rk_hold(&bucket->arriving, rk_zeros_like(ctx, bucket->gradient));
     rk_tensor *result = bucket->flat ? bucket->gradient : bucket->arriving;
     bucket->ticket = rk_post(ctx, rk_reduce_scatter_request(zero->group, result, flat, RK_SUM));
     if (bucket->ticket)
@@ -115,9 +117,7 @@ static void agree_on_use(rk_context *ctx, rk_zero *zero) {
     int32_t *used = RK_NEW(ctx, int32_t, zero->entries.count);
     for (int i = 0; used && i < zero->entries.count; i++)
         used[i] = zero->entries.items[i].used;
-    rk_write(ctx, zero->votes, used);
-    rk_all_reduce(ctx, zero->group, zero->votes, RK_MAX);
-    rk_read(ctx, zero->votes, used);
+    rk_all_reduce_used_map(ctx, zero->group, zero->votes, used, RK_HERE);
     for (int i = 0; used && i < zero->entries.count; i++)
         zero->entries.items[i].used = used[i];
 }

@@ -1,5 +1,6 @@
 // Laying parameters into buckets, and buckets over ranks.
 #include "runtime/nn/sequential.h"
+#include "runtime/nn/slot_index.h"
 #include "runtime/parallel/zero/parts.h"
 
 int64_t rk_zero_shard_length(int64_t length, int ranks) {
@@ -109,6 +110,7 @@ rk_zero *rk_zero_new(rk_context *ctx, rk_module *model, rk_group *group, rk_zero
         .masters = {.items = RK_NEW(ctx, rk_slot *, count), .count = count},
         .entries = {RK_NEW(ctx, rk_zero_entry, count), count},
         .buckets = {RK_NEW(ctx, rk_zero_bucket, count), 0},
+        .positions = rk_index_slots(ctx, parameters),
         .pending = RK_NEW(ctx, rk_zero_bucket *, count),
     };
     rk_zero *zero = RK_COPY_OF(ctx, description);
@@ -127,10 +129,8 @@ rk_zero *rk_zero_new(rk_context *ctx, rk_module *model, rk_group *group, rk_zero
 }
 
 const rk_zero_entry *rk_zero_entry_of(const rk_zero *zero, const rk_slot *slot) {
-    RK_EACH(entry, zero->entries)
-        if (entry->slot == slot)
-            return entry;
-    return NULL;
+    int position = rk_slot_position(zero->positions, slot);
+    return position < 0 ? NULL : &zero->entries.items[zero->entries.count - 1 - position];
 }
 
 // Shards differ in length, so each rank adds its own to zeros, which changes no value.

@@ -95,6 +95,7 @@ struct rk_zero {
     } buckets;
 
     // ZeRO's own.
+    const struct rk_slot_index *positions; // of the parameters, in the order of `masters`
     bool armed;
     int next_bucket; // buckets become pending in turn, whichever fills first
     rk_zero_bucket **pending;

@@ -47,6 +47,33 @@ RANK_TEST(gradients_are_reduced_once_a_step, .world_size = 4) {
         }
 }
 
+// Each half of the rows goes through the engine on its own, the first under no_sync.
+static rk_status run_pipelined_twice(rk_context *ctx, rk_passes *passes) {
+    rk_batch shard = passes->shard;
+    for (int half = 0; half < 2; half++) {
+        passes->shard = rk_batch_piece(ctx, shard, 2, half);
+        passes->no_sync = half == 0;
+        rk_run_pipelined(ctx, passes);
+    }
+    return rk_status_of(ctx);
+}
+
+static void model_run_twice(rk_context *ctx, rk_recipe *recipe, const void *user) {
+    token_model(ctx, recipe, user);
+    recipe->steps.run_passes = run_pipelined_twice;
+}
+
+static void a_pipeline_only_accumulates_under_no_sync(void **state) {
+    (void)state;
+    for (int zero = 0; zero <= 3; zero++)
+        rk_test_matches((rk_test_trial){
+            .topology = {.dp = 2, .pp = 2, .accum = 2, .batch = 12, .zero = zero},
+            .steps = 2,
+            .describe = model_run_twice,
+            .data = rk_test_masked_tokens,
+        });
+}
+
 // A hungry layer wants ROW_BYTES of scratch for each row, and the budget has room for two rows.
 enum { ROW_BYTES = 1 << 16, BUDGET = 5 * ROW_BYTES / 2 };
 
@@ -268,6 +295,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(uneven_empty_and_masked_microbatches_give_the_whole_batchs_step),
         cmocka_unit_test(gradients_are_reduced_once_a_step),
+        cmocka_unit_test(a_pipeline_only_accumulates_under_no_sync),
         cmocka_unit_test(a_retried_step_equals_one_that_began_with_the_right_count),
         cmocka_unit_test(ranks_agree_whichever_of_them_run_out_and_wherever),
         cmocka_unit_test(the_count_stays_one_with_room_and_stops_at_the_rows),
