@@ -55,8 +55,8 @@ static void run_job(rank_process *self, const rk_message *message) {
         .driver = rk_gpu_session_driver(&self->gpus, order->devices),
         .recorder = rk_journal_begin(member->journal, order->pass, order->event_kinds),
     };
-    rk_overseer overseer = {note_wait, note_set_up, is_stopped, (void *)member};
-    if (self->plugin->run(self->mpi, &job, rk_gpu_session_carrier(&self->gpus), overseer,
+    rk_abort_hook hook = {note_wait, note_set_up, is_stopped, (void *)member};
+    if (self->plugin->run(self->mpi, &job, rk_gpu_session_transport(&self->gpus), hook,
                           &self->error) == RK_OK)
         rk_gpu_session_settle(&self->gpus, &self->error);
     fflush(stdout);
@@ -94,10 +94,12 @@ bool rk_serve_jobs(const rk_member *member) {
     for (rk_message order; rk_receive_message(member->socket, &order); free(order.bytes)) {
         if (self.mpi && self.error.status == RK_OK)
             run_job(&self, &order);
-        rk_send_message(
-            member->socket,
-            rk_gpu_session_is_crowded(&self.gpus) ? RK_MESSAGE_RETIRED : RK_MESSAGE_DONE,
-            self.error.message, self.error.status == RK_OK ? 0 : strlen(self.error.message));
+        rk_job_result result = {.status = self.error.status};
+        rk_text_copy(result.problem, sizeof result.problem, self.error.message);
+        rk_send_message(member->socket,
+                        rk_gpu_session_is_crowded(&self.gpus) ? RK_MESSAGE_RETIRED
+                                                              : RK_MESSAGE_DONE,
+                        &result, sizeof result);
         if (self.error.status != RK_OK) // only now that it is told, since aborting NCCL may block
             rk_gpu_session_close(&self.gpus);
     }
