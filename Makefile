@@ -215,16 +215,27 @@ $(BUILD)/%.a:
 	@$(AR) qcs $@ $(filter %.o,$^)
 
 # A program exports its functions, for plugins to call. In an archive, its libraries are in lib/.
+ARCHIVES = $(filter %.a,$^)
 define link
 	@mkdir -p $(@D)
 	@echo "  LINK $@"
-	@$(CC) $(SANITIZERS) $(CFLAGS) $(LDFLAGS) -rdynamic $(filter %.o,$^) $(filter %.a,$^) \
+	@$(CC) $(SANITIZERS) $(CFLAGS) $(LDFLAGS) -rdynamic $(filter %.o,$^) $(ARCHIVES) \
 		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/lib' \
 		$(LIBRARIES) $(1) -o $@
 endef
 
 $(BUILD)/rankle: $(call objects,$(MAIN) $(CASES)) $(BUILD)/librankle.a | $(BUILD)/command-cases
 	$(call link)
+
+# A case from --cases may call a function that nothing built in does, and is compiled against
+# include/ beside the program.
+$(BUILD)/rankle $(BUILD)/rankle-with-test-cases: private ARCHIVES = \
+	-Wl,--whole-archive $(BUILD)/librankle.a -Wl,--no-whole-archive
+$(BUILD)/rankle $(BUILD)/rankle-with-test-cases: | $(BUILD)/include/harness
+
+%/include/harness:
+	@mkdir -p $(@D)
+	@ln -sfnr cases runtime harness -t $(@D)
 
 # The program reads the cases that are commands from beside itself.
 $(BUILD)/command-cases: cases/pytorch $(wildcard cases/pytorch/*)

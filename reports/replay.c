@@ -49,7 +49,7 @@ static void fill_in(FILE *stream, rk_invocation invocation, const char *line,
 
 void rk_write_replay(FILE *stream, rk_invocation invocation, const char *case_name,
                      const char *line, const char *topology, int64_t seed) {
-    if (line) {
+    if (line && line[0] != '-') {
         fill_in(stream, invocation, line, topology);
         return;
     }
@@ -65,4 +65,6 @@ void rk_write_replay(FILE *stream, rk_invocation invocation, const char *case_na
     for (int i = 0; i < invocation.mpirun_argument_count; i++)
         write_option(stream, "--mpirun-arg", invocation.mpirun_arguments[i], NULL);
     write_timeout(stream, invocation.timeout);
+    if (line)
+        fprintf(stream, " %s", line);
 }

@@ -13,7 +13,8 @@ typedef struct {
     int mpirun_argument_count;
 } rk_invocation;
 
-// Without a newline. Options that say what the default is are left out. `line` is NULL, unless
-// the case is a command: then it starts with "rankle", and its first "{world}" is the world size.
+// Without a newline. Options that say what the default is are left out. `line` is NULL for a
+// built-in case. A command's starts with "rankle", and its first "{world}" is the world size. That
+// of a case in C from a folder is the options to add: "--cases DIR".
 void rk_write_replay(FILE *stream, rk_invocation invocation, const char *case_name,
                      const char *line, const char *topology, int64_t seed);

@@ -2,12 +2,21 @@
 //
 // `setup` describes correct training. The fixed variant runs just that, the faulty variant runs
 // `mistake` on top of it, and the reference never sees the mistake at all.
+//
+// This header and those that it includes are Rankle's public interface, which public_headers.txt
+// lists. What they declare keeps its name and meaning in later releases, except for the fields that
+// are marked as the harness's own. The promise is to source code: a case is compiled for each
+// build.
 #pragma once
 
 #include "harness/check/finding.h"
+#include "runtime/comm/bytes.h"
 #include "runtime/nn/batchnorm.h"
 #include "runtime/nn/layers.h"
 #include "runtime/nn/sequential.h"
+#include "runtime/nn/spectral.h"
+#include "runtime/nn/state.h"
+#include "runtime/parallel/join.h"
 #include "runtime/tensor/traced.h"
 #include "runtime/train/masters.h"
 
@@ -83,7 +92,7 @@ enum { RK_KEY_MEM = 1, RK_KEY_TP = 2, RK_KEY_ZERO = 4, RK_KEY_DTYPE = 8 };
 enum { RK_MAX_CASE_TOPOLOGIES = 12 };
 
 typedef struct {
-    const char *name, *family; // as in cases/FAMILY/NAME.c
+    const char *name, *family; // as in FAMILY/NAME.c
     const char *summary;       // one line
     const char *source;        // a URL
     rk_origin origin;
@@ -101,7 +110,9 @@ typedef struct {
     void (*setup)(rk_context *ctx, rk_scenario *scenario);
     void (*mistake)(rk_context *ctx, rk_scenario *scenario);
 
-    const struct rk_case_command *command; // only in a case that was read from a file
+    // The harness's own.
+    const struct rk_case_command *command;   // only in a case that is a command
+    const struct rk_compiled_file *compiled; // only in a case in C from --cases
 } rk_case;
 
 typedef struct {

@@ -63,28 +63,45 @@ const rk_case *rk_find_case(const char *name) {
 }
 
 const char *rk_case_file(const rk_case *subject) {
+    if (subject->compiled)
+        return subject->compiled->path;
     FOR_EACH_CASE(entry)
         if (&(*entry)->subject == subject)
             return (*entry)->file;
     return subject->command && subject->command->file ? subject->command->file : subject->name;
 }
 
+const char *rk_case_replay(const rk_case *subject) {
+    if (subject->compiled)
+        return subject->compiled->replay;
+    return subject->command ? subject->command->replay : NULL;
+}
+
 const rk_case *rk_catalogue_find(const rk_catalogue *catalogue, const char *name) {
     RK_EACH(file, catalogue->files)
         if (strcmp((*file)->subject.name, name) == 0)
             return &(*file)->subject;
+    RK_EACH(subject, catalogue->compiled)
+        if (strcmp((*subject)->name, name) == 0)
+            return *subject;
     return rk_find_case(name);
 }
 
-static rk_status add_file(rk_catalogue *catalogue, const char *folder, const char *name,
-                          rk_provenance provenance, rk_error *error) {
+static rk_status require_free_name(const rk_catalogue *catalogue, const rk_case *subject,
+                                   rk_error *error) {
+    const rk_case *namesake = rk_catalogue_find(catalogue, subject->name);
+    if (!namesake)
+        return RK_OK;
+    return rk_error_set(error, RK_INVALID, "%s: %s has a case named %s too", rk_case_file(subject),
+                        rk_case_file(namesake), namesake->name);
+}
+
+static rk_status add_command_file(rk_catalogue *catalogue, const char *folder, const char *name,
+                                  rk_provenance provenance, rk_error *error) {
     rk_command_file *file = NULL;
     rk_status status = rk_command_file_open(&file, folder, name, provenance, error);
-    const rk_case *namesake =
-        status == RK_OK ? rk_catalogue_find(catalogue, file->subject.name) : NULL;
-    if (namesake)
-        status = rk_error_set(error, RK_INVALID, "%s: %s has a case named %s too",
-                              file->command.file, rk_case_file(namesake), namesake->name);
+    if (status == RK_OK)
+        status = require_free_name(catalogue, &file->subject, error);
     if (status == RK_OK && !RK_PUSH(&catalogue->files, file))
         status = rk_error_no_memory(error);
     if (status != RK_OK)
@@ -92,35 +109,82 @@ static rk_status add_file(rk_catalogue *catalogue, const char *folder, const cha
     return status;
 }
 
-static int is_case_file(const struct dirent *entry) {
-    return fnmatch("*.yaml", entry->d_name, FNM_PERIOD | FNM_CASEFOLD) == 0 ||
-           fnmatch("*.yml", entry->d_name, FNM_PERIOD | FNM_CASEFOLD) == 0;
+// A name must fit an rk_label, and must read as neither an option nor a glob.
+static rk_status validate_name(const char *name, rk_error *error) {
+    if (name[0] && name[0] != '-' && strlen(name) < sizeof(rk_label) &&
+        fnmatch("*[!A-Za-z0-9._-]*", name, 0) != 0)
+        return RK_OK;
+    return rk_error_set(error, RK_INVALID,
+                        "the case's .name must be of 1 to %zu letters, digits, '.', '_' and '-', "
+                        "and not start with '-'",
+                        sizeof(rk_label) - 1);
+}
+
+static rk_status add_c_file(rk_catalogue *catalogue, const char *folder, const char *name,
+                            rk_error *error) {
+    rk_compiled_file *file = NULL;
+    rk_status status = rk_compiled_file_open(&file, folder, name, error);
+    if (status == RK_OK && !RK_PUSH(&catalogue->compiled_files, file))
+        status = rk_error_no_memory(error);
+    if (status != RK_OK) {
+        rk_compiled_file_close(file);
+        return status;
+    }
+    RK_EACH(subject, file->cases) {
+        if (rk_validate_case(subject, error) != RK_OK ||
+            validate_name(subject->name, error) != RK_OK)
+            return rk_error_prefix(error, "%s", file->path);
+        if (require_free_name(catalogue, subject, error) != RK_OK)
+            return error->status;
+        if (!RK_PUSH(&catalogue->compiled, subject))
+            return rk_error_no_memory(error);
+    }
+    return RK_OK;
+}
+
+static bool is_yaml_file(const char *name) {
+    return fnmatch("*.yaml", name, FNM_PERIOD | FNM_CASEFOLD) == 0 ||
+           fnmatch("*.yml", name, FNM_PERIOD | FNM_CASEFOLD) == 0;
+}
+
+static int may_be_case_file(const struct dirent *entry) {
+    return is_yaml_file(entry->d_name) || fnmatch("*.c", entry->d_name, FNM_PERIOD) == 0;
 }
 
 rk_status rk_catalogue_add_folder(rk_catalogue *catalogue, const char *folder,
                                   rk_provenance provenance, rk_error *error) {
     struct dirent **entries = NULL;
-    int count = scandir(folder, &entries, is_case_file, alphasort);
+    int count = scandir(folder, &entries, may_be_case_file, alphasort);
     if (count < 0)
         return rk_error_set(error, RK_INVALID, "cannot read the folder of cases %s: %s", folder,
                             strerror(errno));
-    rk_status status =
-        count ? RK_OK
-              : rk_error_set(error, RK_INVALID,
-                             "the folder %s has no case: each is a file NAME.yaml", folder);
+    int known = catalogue->files.count + catalogue->compiled.count;
+    rk_status status = RK_OK;
     for (int i = 0; i < count; i++) {
+        const char *name = entries[i]->d_name;
         if (status == RK_OK)
-            status = add_file(catalogue, folder, entries[i]->d_name, provenance, error);
+            status = is_yaml_file(name)
+                         ? add_command_file(catalogue, folder, name, provenance, error)
+                         : add_c_file(catalogue, folder, name, error);
         free(entries[i]);
     }
     free(entries);
-    return status;
+    if (status != RK_OK || catalogue->files.count + catalogue->compiled.count > known)
+        return status;
+    return rk_error_set(error, RK_INVALID,
+                        "the folder %s has no case: each is a file NAME.yaml, or a file NAME.c "
+                        "with an RK_CASE",
+                        folder);
 }
 
 void rk_catalogue_close(rk_catalogue *catalogue) {
     RK_EACH(file, catalogue->files)
         rk_command_file_close(*file);
+    RK_EACH(file, catalogue->compiled_files)
+        rk_compiled_file_close(*file);
     free(catalogue->files.items);
+    free(catalogue->compiled_files.items);
+    free(catalogue->compiled.items);
 }
 
 static const char *first_missing_field(const rk_case *subject) {
@@ -199,6 +263,9 @@ static rk_status gather(const rk_catalogue *catalogue, bool all, rk_case_list *c
                         rk_error *error) {
     RK_EACH(file, catalogue->files)
         if ((all || (*file)->provenance == RK_USERS_OWN) && !RK_PUSH(cases, &(*file)->subject))
+            return rk_error_no_memory(error);
+    RK_EACH(subject, catalogue->compiled)
+        if (!RK_PUSH(cases, *subject))
             return rk_error_no_memory(error);
     if (!all && cases->count > 0)
         return RK_OK;

@@ -2,16 +2,19 @@
 #pragma once
 
 #include "harness/case/command_file.h"
+#include "harness/case/compiled_file.h"
 
 typedef RK_ARRAY(const rk_case *) rk_case_list;
 
 // Zeroed, it has the linked cases alone.
 typedef struct {
     RK_ARRAY(rk_command_file *) files;
+    RK_ARRAY(rk_compiled_file *) compiled_files;
+    rk_case_list compiled; // the cases of those
 } rk_catalogue;
 
-// Adds a case for each YAML file in the folder. A folder without one is an error, and so is a name
-// that another case has.
+// Adds the cases of the folder's YAML and C files. A folder without one is an error, and so is a
+// name that another case has.
 rk_status rk_catalogue_add_folder(rk_catalogue *catalogue, const char *folder,
                                   rk_provenance provenance, rk_error *error);
 void rk_catalogue_close(rk_catalogue *catalogue);
@@ -33,6 +36,9 @@ const rk_case *rk_find_case(const char *name);
 
 // The file that defines a case. A linked one's is from the root of the repository.
 const char *rk_case_file(const rk_case *subject);
+
+// A case's line for rk_write_replay; NULL for a linked one.
+const char *rk_case_replay(const rk_case *subject);
 
 const char *rk_origin_name(rk_origin origin);
 

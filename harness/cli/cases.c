@@ -34,7 +34,8 @@ rk_status rk_open_catalogue(rk_catalogue *catalogue, const rk_options *options, 
 rk_path rk_locate_case(const rk_case *subject) {
     const char *file = rk_case_file(subject);
     rk_path installed;
-    if (!subject->command && find_shipped(rk_path_of("sources/%s", file).text, &installed))
+    if (!subject->command && !subject->compiled &&
+        find_shipped(rk_path_of("sources/%s", file).text, &installed))
         return installed;
     return rk_path_of("%s", file);
 }

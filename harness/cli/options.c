@@ -46,7 +46,7 @@ static const option_entry entries[] = {
     {RK_OPTION_NO_CHECK, "--no-check", "NAME",
      .help = "leave out a check: collectives, replicas or reference; repeatable"},
     {RK_OPTION_CASES, "--cases", "DIR",
-     .help = "read more cases from this folder's YAML files; repeatable"},
+     .help = "read more cases from this folder's YAML and C files; repeatable"},
     {RK_OPTION_FAMILY, "--family", "F", "only the cases of this family", TEXT(family)},
     {RK_OPTION_SYMPTOM, "--symptom", "S", "only bugs whose victims saw this: hang, error or silent",
      TEXT(symptom)},

@@ -314,7 +314,7 @@ void rk_announce_as_json(void *user, const rk_plan *plan, rk_cell cell, const rk
 }
 
 const char *rk_replay_of(const rk_case *subject) {
-    return subject->command ? subject->command->replay : NULL;
+    return rk_case_replay(subject);
 }
 
 rk_exit_code rk_exit_code_of(const rk_tally *tally) {

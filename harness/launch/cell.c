@@ -1,5 +1,8 @@
 #include "harness/launch/cell.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 #include "runtime/base/clock.h"
 #include "runtime/device/cpu/cpu.h"
 
@@ -25,20 +28,25 @@ static bool play_references(rk_play play, rk_journal *journal) {
     return true;
 }
 
-// A play without pointers.
+// A play without pointers. If its case is from a folder, the bytes of the library follow it.
 typedef struct {
-    rk_label case_name;
+    rk_label case_name, library_name;
     rk_variant variant;
     rk_topology topology;
     uint64_t seed;
 } portable_play;
 
 static void play_described(rk_context *ctx, void *user) {
-    const portable_play *described = ((const rk_portable_job *)user)->description;
-    rk_play play = {rk_find_case(described->case_name.text), described->variant,
-                    &described->topology, described->seed};
-    if (rk_require(ctx, play.subject, RK_SYSTEM, "this host's Rankle has no case %s",
-                   described->case_name.text))
+    const rk_portable_job *job = user;
+    const portable_play *described = job->description;
+    const char *name = described->case_name.text;
+    rk_case_library library = {described->library_name, (char *)(described + 1),
+                               job->size - sizeof *described};
+    rk_error error = {0};
+    rk_play play = {library.size ? rk_case_in_library(&library, name, &error) : rk_find_case(name),
+                    described->variant, &described->topology, described->seed};
+    if (rk_require(ctx, play.subject, RK_SYSTEM, "this host's Rankle has no case %s%s%s", name,
+                   error.message[0] ? ": " : "", error.message))
         rk_play_variant(ctx, &play);
 }
 
@@ -62,7 +70,17 @@ void rk_play_cell(rk_cell cell, rk_platform *platform, rk_journal *journal) {
     if (pairing->subject->name)
         described.case_name = rk_label_of("%s", pairing->subject->name);
     job.portable = (rk_portable_job){rk_cell_program.name, &described, sizeof described};
+    const rk_compiled_file *file = pairing->subject->compiled;
+    portable_play *with_library = file ? malloc(sizeof described + file->library.size) : NULL;
+    if (with_library) { // without it, only ranks in other processes fail
+        *with_library = described;
+        with_library->library_name = file->library.name;
+        memcpy(with_library + 1, file->library.bytes, file->library.size);
+        job.portable.description = with_library;
+        job.portable.size += file->library.size;
+    }
     rk_run_pass(platform, job, journal, JOB_PASS, RK_ALL_EVENTS);
+    free(with_library);
 }
 
 static rk_status read_evidence(rk_cell cell, const rk_task_end *end, rk_evidence *evidence,

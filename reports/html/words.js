@@ -46,7 +46,8 @@ function commandReplay(line, topology) {
 // Each option with its value, so that a line can break between them.
 function replayPhrases(cell) {
     const { replay } = caseOf(cell);
-    if (replay) return commandReplay(replay, cell.topology).split(/ (?=--)/);
+    if (replay && !replay.startsWith("-"))
+        return commandReplay(replay, cell.topology).split(/ (?=--)/);
     return [
         `rankle repro ${shellWord(cell.case)}`,
         `--topology ${shellWord(cell.topology)}`,
@@ -54,5 +55,6 @@ function replayPhrases(cell) {
         cell.backend !== "sim" && `--backend ${shellWord(cell.backend)}`,
         cell.device !== "cpu" && "--device cuda",
         report.replay_options.trim(),
+        replay,
     ].filter(Boolean);
 }
