@@ -79,8 +79,9 @@ static rk_status prepare(compilation *self, rk_error *error) {
     const char *chosen = getenv("CC");
     self->compiler = rk_path_of("%s", chosen && chosen[strspn(chosen, " \t")] ? chosen : "cc");
     self->our_names = rk_path_of("-fmacro-prefix-map=%s/=", self->headers.text);
-    self->own_names = rk_path_of("-fmacro-prefix-map=%s/=%s/", sources->folder.text,
-                                 strrchr(sources->folder.text, '/') + 1);
+    self->own_names =
+        rk_path_of("-fmacro-prefix-map=%s/=%s%s/", sources->folder.text,
+                   sources->root.text[0] ? "cases/" : "", strrchr(sources->folder.text, '/') + 1);
     bool ok = true;
     char *rest = NULL;
     for (char *word = strtok_r(self->compiler.text, " \t", &rest); word;

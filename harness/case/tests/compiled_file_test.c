@@ -106,7 +106,7 @@ static void one_cluster_runs_the_cases_of_several_files(void **state) {
     rk_test_process process;
     write_example(state);
     write_example_as(state, "our-cases/second.c", NAME, "second");
-    IN_FOLDER(0, "run", "--cases", "our-cases", "--backend", "mpi", "--jobs", "1");
+    IN_FOLDER(0, "run", "--cases", "our-cases", "--backend", "mpi", "-j", "1");
     assert_mentions(process.out, "12 cells: 12 pass");
 }
 
@@ -158,8 +158,8 @@ static void cases_share_headers_and_code(void **state) {
     const char *const includes[] = {"model.h", "cases/ours/model.h"};
     for (int i = 0; i < RK_LENGTH(includes); i++) {
         write_example_as(state, "cases/ours/a.c", "harness/case/case.h", includes[i]);
-        IN_FOLDER(1, "run", "--cases", "cases/ours");
-        assert_mentions(process.out, "from the shared code");
+        IN_FOLDER(1, "run", "--cases", "cases/ours", "--json");
+        assert_mentions(process.out, "from the shared code", "\"cases/ours/model.c:3\"");
     }
 }
 
@@ -175,8 +175,9 @@ static void a_finding_names_the_line_in_the_folder(void **state) {
 
 static void the_cache_follows_headers_and_the_compiler(void **state) {
     rk_test_process process;
-    write_example_as(state, EXAMPLE, ".summary =", ".summary =\n#include \"text.h\"\n");
-    write_text(state, "our-cases/text.h", "\"First \"\n");
+    write_example_as(state, EXAMPLE, "RK_CASE({\n    .name = \"" NAME "\"",
+                     "#include \"name.h\"\nRK_CASE({.name = CHOSEN");
+    write_text(state, "our-cases/name.h", "#define CHOSEN \"first-name\"\n");
     IN_FOLDER(0, LIST);
     rk_path library;
     struct stat before;
@@ -189,11 +190,11 @@ static void the_cache_follows_headers_and_the_compiler(void **state) {
 
     assert_int_equal(truncate(library.text, before.st_size / 8), 0);
     IN_FOLDER(0, LIST);
-    assert_mentions(process.out, "First Gradients");
+    assert_mentions(process.out, "first-name");
 
-    write_text(state, "our-cases/text.h", "\"Second \"\n");
+    write_text(state, "our-cases/name.h", "#define CHOSEN \"second-name\"\n");
     IN_FOLDER(0, LIST);
-    assert_mentions(process.out, "Second Gradients");
+    assert_mentions(process.out, "second-name");
     assert_int_equal(count_cached(state), 2);
     WITH("CC=cc -fno-inline", 0, LIST);
     assert_int_equal(count_cached(state), 3);

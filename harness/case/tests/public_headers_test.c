@@ -26,7 +26,7 @@ static void the_list_is_what_case_h_includes(void **state) {
 
 static void the_program_exports_all_that_they_declare(void **state) {
     assert_silent(state, "names() { grep -oE '\\brk_[a-z0-9_]+' | sort -u; };"
-                         "cc -I. -E -P harness/case/case.h | names >$t/named;"
+                         "cc -I. -E -P -w harness/case/case.h | names >$t/named;"
                          "nm -g --defined-only \"$RANKLE_BUILD/librankle.a\" | names >$t/defined;"
                          "nm -D --defined-only \"$RANKLE_BUILD/rankle\" | names >$t/exported;"
                          "comm -12 $t/named $t/defined >$t/promised;"
