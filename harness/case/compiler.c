@@ -33,12 +33,14 @@ static const char *const flags[] = {"-std=c11",
 
 enum { LARGEST_LIBRARY = 1 << 28 };
 
+typedef RK_ARRAY(const char *) word_list;
+
 typedef struct {
     const rk_case_sources *sources;
     rk_path headers;
     rk_path compiler;             // CC, cut into words
     rk_path own_names, our_names; // options that shorten __FILE__, which findings quote
-    RK_ARRAY(const char *) words; // the compiler's, and then the arguments of every compilation
+    word_list words;              // the compiler's, and then the arguments of every compilation
     int compiler_words;
 } compilation;
 
@@ -52,8 +54,8 @@ static uint64_t hash_text(uint64_t hash, const char *text) {
     return hash_bytes(hash, text, strlen(text) + 1);
 }
 
-static bool add_words(compilation *self, const char *const *words) {
-    while (*words && RK_PUSH(&self->words, *words))
+static bool add_words(word_list *list, const char *const *words) {
+    while (*words && RK_PUSH(list, *words))
         words++;
     return !*words;
 }
@@ -86,14 +88,14 @@ static rk_status prepare(compilation *self, rk_error *error) {
     char *rest = NULL;
     for (char *word = strtok_r(self->compiler.text, " \t", &rest); word;
          word = strtok_r(NULL, " \t", &rest))
-        ok = ok && add_words(self, WORDS(word));
+        ok = ok && add_words(&self->words, WORDS(word));
     self->compiler_words = self->words.count;
-    ok = ok && add_words(self, flags) &&
-         add_words(self, WORDS(self->our_names.text, self->own_names.text)) &&
-         add_words(self, WORDS("-I", self->headers.text)) &&
-         (!sources->root.text[0] || add_words(self, WORDS("-I", sources->root.text)));
+    ok = ok && add_words(&self->words, flags) &&
+         add_words(&self->words, WORDS(self->our_names.text, self->own_names.text)) &&
+         add_words(&self->words, WORDS("-I", self->headers.text)) &&
+         (!sources->root.text[0] || add_words(&self->words, WORDS("-I", sources->root.text)));
     RK_EACH(file, sources->files)
-        ok = ok && (!rk_is_c_file(file->text) || add_words(self, WORDS(file->text)));
+        ok = ok && (!rk_is_c_file(file->text) || add_words(&self->words, WORDS(file->text)));
     return ok ? RK_OK : rk_error_no_memory(error);
 }
 
@@ -121,19 +123,18 @@ static int spawn_and_wait(const char *const *words, uint64_t *hash, int *status)
 static rk_status run_compiler(const compilation *self, bool on_sources, const char *const *more,
                               uint64_t *hash, rk_error *error) {
     int count = on_sources ? self->words.count : self->compiler_words;
-    int extra = 0;
-    while (more[extra])
-        extra++;
-    const char **words = calloc(count + extra + 1, sizeof *words);
-    if (!words)
-        return rk_error_no_memory(error);
-    for (int i = 0; i < count + extra; i++) {
-        words[i] = i < count ? self->words.items[i] : more[i - count];
-        *hash = hash_text(*hash, words[i]);
-    }
+    word_list words = {0};
+    bool ok = true;
+    for (int i = 0; i < count && ok; i++)
+        ok = RK_PUSH(&words, self->words.items[i]);
+    ok = ok && add_words(&words, more);
+    RK_EACH(word, words)
+        *hash = hash_text(*hash, *word);
     int status = 0;
-    int problem = spawn_and_wait(words, hash, &status);
-    free(words);
+    int problem = ok && words.count > 0 && RK_PUSH(&words, NULL)
+                      ? spawn_and_wait(words.items, hash, &status)
+                      : ENOMEM;
+    free(words.items);
     if (!problem && status == 0)
         return RK_OK;
     if (!problem && on_sources && WIFEXITED(status))

@@ -153,7 +153,9 @@ static void cases_share_headers_and_code(void **state) {
     write_text(state, "cases/ours/model.c",
                "#include \"model.h\"\n"
                "void step(rk_context *ctx, rk_scenario *scenario) {\n"
-               "    rk_require(ctx, false, RK_ASSERTION, \"from the shared code\");\n"
+               "    rk_require(ctx, ctx->rank == 0, RK_ASSERTION, \"from the shared code\");\n"
+               "#undef rk_set_up_mlp\n"
+               "    rk_set_up_mlp(ctx, scenario);\n"
                "}\n");
     const char *const includes[] = {"model.h", "cases/ours/model.h"};
     for (int i = 0; i < RK_LENGTH(includes); i++) {
