@@ -247,5 +247,5 @@ rk_invocation rk_invocation_of(const rk_run_settings *settings, const rk_plan *p
 }
 
 const char *rk_replay_of(const rk_case *subject) {
-    return subject->command ? subject->command->replay : NULL;
+    return rk_case_replay(subject);
 }
