@@ -12,8 +12,7 @@ static void it_counts_what_two_gpus_miss(void **state) {
                 (rk_test_command){WORDS("cases/pytorch", "syncbn-gathers-on-default-group",
                                         "pipeline-backward-takes-newest", "subgroup-stat-*"),
                                   .program = program});
-    assert_mentions(process.out, "Plain data parallelism | **2 of 2**", "groups | **1 of 2**",
-                    "miss 1 of the 1");
+    assert_mentions(process.out, "still misses **1 of the 2** bugs", "miss 1 of the 1");
     assert_mentions(process.out, "## pipeline\n",
                     "| silent | `reference-divergence` | `pp=2,accum=2` | `pp=2`<br>",
                     "## pytorch\n", "| hang | `collective-mismatch` | **`dp=4`** | `dp=2` |",

@@ -15,7 +15,7 @@ typedef struct {
     const rk_case *subject;
     rk_label smallest;
     char hides[1024]; // topologies, as Markdown
-    bool shows_on_plain_dp, shows_on_two_gpus;
+    bool shows_on_two_gpus;
 } entry;
 
 typedef RK_ARRAY(entry) entry_list;
@@ -30,7 +30,7 @@ static rk_status read_command(entry *row, rk_error *error) {
     const rk_case *subject = row->subject;
     int shows_from = subject->command->shows_from;
     row->smallest = rk_label_of("dp=%d", shows_from);
-    row->shows_on_plain_dp = row->shows_on_two_gpus = shows_from <= GPUS;
+    row->shows_on_two_gpus = shows_from <= GPUS;
     for (int i = 0; i < RK_MAX_CASE_TOPOLOGIES && subject->topologies[i]; i++) {
         rk_topology topology;
         if (rk_parse_topology(subject->topologies[i], &topology, error) != RK_OK)
@@ -79,13 +79,8 @@ static rk_status run_case(entry *row, rk_error *error) {
                               .subject = subject,
                               .kind = subject->finding,
                               .mentions = subject->mentions};
-    rk_topology topology = RK_ONE_RANK;
-    topology.dp = GPUS;
+    rk_topology topology;
     rk_search_step step;
-    if (rk_try_topology(&search, &topology, &step, error) != RK_OK)
-        return error->status;
-    row->shows_on_plain_dp = row->shows_on_two_gpus = step.shows;
-
     for (int i = 0; i < RK_MAX_CASE_TOPOLOGIES && subject->topologies[i]; i++) {
         if (rk_parse_topology(subject->topologies[i], &topology, error) != RK_OK ||
             rk_try_topology(&search, &topology, &step, error) != RK_OK)
@@ -122,7 +117,7 @@ static rk_status gather(const rk_catalogue *catalogue, rk_words patterns, entry_
 // Printing
 
 typedef struct {
-    int bugs, missed_by_plain_dp, missed_by_two_gpus;
+    int bugs, missed_by_two_gpus;
 } totals;
 
 static totals add_up(entry_list rows, bool commands) {
@@ -131,7 +126,6 @@ static totals add_up(entry_list rows, bool commands) {
         if ((row->subject->command != NULL) != commands)
             continue;
         sum.bugs++;
-        sum.missed_by_plain_dp += !row->shows_on_plain_dp;
         sum.missed_by_two_gpus += !row->shows_on_two_gpus;
     }
     return sum;
@@ -140,40 +134,41 @@ static totals add_up(entry_list rows, bool commands) {
 static void print_introduction(entry_list rows) {
     totals run = add_up(rows, false);
     totals read = add_up(rows, true);
-    printf(
-        "# Catalogue\n\n"
-        "<!-- `make catalogue` writes this file. Edit the cases, or ci/catalogue/catalogue.c. "
-        "-->\n\n"
-        "%d bugs replay on Rankle's runtime, and %d more are [scripts](command-cases.md) for real "
-        "PyTorch. `rankle repro CASE` tells\none's story, and `rankle list` filters them by "
-        "`--family`, `--symptom` and `--finding`.\n\n"
-        "## What a two-GPU CI misses\n\n"
-        "| A CI that runs | Misses | Method |\n|---|---|---|\n"
-        "| Plain data parallelism | **%d of %d** | `dp=2` does not show the bug, or the case "
-        "cannot take it. |\n"
-        "| Any layout of two GPUs, with default groups | **%d of %d** | None of `dp=1`, `dp=2`, "
-        "`pp=2`, `tp=2` and `dev=2` shows it: neither alone, nor with the other keys, except `bn`, "
-        "of any "
-        "topology that the case lists, nor with those keys lowered as "
-        "[`shrink`](command-line.md#shrinking) lowers them. |\n\n"
-        "Both come from running each faulty variant under `sim` with seed 0, and looking for its "
-        "documented finding. They assume a CI with\nall of Rankle's checks and the case's own "
-        "model, and they describe this collection, which is no random sample of bugs. The\n"
-        "PyTorch scripts are not run for this page: by their files, two ranks miss %d of the "
-        "%d.\n\n"
-        "## Columns\n\n"
-        "| Column | Meaning |\n|---|---|\n"
-        "| Symptom | What the bug's victims see: a `hang`, an `error`, or nothing, if it is "
-        "`silent` |\n"
-        "| Finding | What [the checks](command-line.md#findings) see |\n"
-        "| Smallest | Where `rankle shrink CASE` arrives; for a script, its `shows_from`. In bold, "
-        "no layout of two GPUs shows it. |\n"
-        "| Hides on | Those of the case's own topologies on which the faulty variant comes out "
-        "clean |\n"
-        "| Source | A bug that was `reported` upstream, or a `guard`: a rule of working code, "
-        "which the faulty variant removes |\n",
-        run.bugs, read.bugs, run.missed_by_plain_dp, run.bugs, run.missed_by_two_gpus, run.bugs,
-        read.missed_by_two_gpus, read.bugs);
+    printf("# Catalogue\n\n"
+           "<!-- `make catalogue` writes this file. Edit the cases, or ci/catalogue/catalogue.c. "
+           "-->\n\n"
+           "%d bugs replay on Rankle's runtime, and %d more are [scripts](command-cases.md) for "
+           "real PyTorch. `rankle repro CASE` runs\n"
+           "one and explains it, and `rankle list` filters them by `--family`, `--symptom` and "
+           "`--finding`.\n\n"
+           "## What a two-GPU CI misses\n\n"
+           "A CI that tries every layout of two GPUs, with the feature that each bug needs "
+           "switched on, still misses **%d of the %d** bugs.\n"
+           "Those need more devices, or SyncBatchNorm groups that are smaller than the world. The "
+           "tables below mark them in bold.\n\n"
+           "The figure comes from running each faulty variant under `sim` with seed 0, and looking "
+           "for its documented finding. The layouts\n"
+           "are `dp=1`, `dp=2`, `pp=2`, `tp=2` and `dev=2`. Each is tried alone, with the other "
+           "keys (except `bn`) of every topology that the\n"
+           "case lists, and with those keys lowered as [`shrink`](command-line.md#shrinking) "
+           "lowers them.\n\n"
+           "The figure assumes a CI that has all of Rankle's checks and the case's own model. It "
+           "describes this collection, which is not a\n"
+           "random sample of bugs. The PyTorch scripts are not run for this page. According to "
+           "their files, two ranks miss %d of the %d.\n\n"
+           "## Columns\n\n"
+           "| Column | Meaning |\n|---|---|\n"
+           "| Symptom | What the bug's victims see: a `hang`, an `error`, or nothing, if it is "
+           "`silent` |\n"
+           "| Finding | What [the checks](command-line.md#findings) see |\n"
+           "| Smallest | The smallest topology that shows the bug, as `rankle shrink CASE` finds "
+           "it, or a script's `shows_from`. It is bold if no layout of two GPUs shows the bug. |\n"
+           "| Hides on | Those of the case's own topologies on which the faulty variant comes out "
+           "clean |\n"
+           "| Source | A bug that was `reported` upstream, or a `guard`: a rule of working code, "
+           "which the faulty variant removes |\n",
+           run.bugs, read.bugs, run.missed_by_two_gpus, run.bugs, read.missed_by_two_gpus,
+           read.bugs);
 }
 
 static void print_row(const entry *row) {
