@@ -116,7 +116,7 @@ lint:
 	@ci/packages install build mpi test lint
 	@clang-format --dry-run --Werror $(FILES)
 	@$(MAKE) $(JOBS) $(patsubst %,$(BUILD)/tidy/%.ok,$(basename $(SOURCES)))
-	shellcheck .ci/run $(filter-out %.yaml %.yml %.c %.py %.pyc,$(shell find ci -type f)) harness/launch/mpi/tests/two-hosts \
+	shellcheck .ci/run $(filter-out %.yaml %.yml %.c %.py %.pyc,$(shell find ci -type f)) harness/launch/mpi/tests/two-hosts releases/record \
 		$(PACKAGING_SCRIPTS)
 	@ci/python-env lint build/lint
 	build/lint/bin/ruff check

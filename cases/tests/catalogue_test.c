@@ -34,8 +34,8 @@ static void each_case_lies_in_its_file_and_lists_both_outcomes(void **state) {
         rk_matrix matrix = {0};
         rk_selection own = {.patterns = {(const char *[]){subject->name}, 1, 0}};
         rk_error error;
-        assert_int_equal(rk_matrix_add(&matrix, &(rk_catalogue){0}, &own, &(rk_sieve){0}, &error),
-                         RK_OK);
+        assert_int_equal(
+            rk_matrix_add(&matrix, &(rk_catalogue){0}, &own, &(rk_cell_filter){0}, &error), RK_OK);
         rk_plan plan = matrix.plans.items[0];
         bool hides = false;
         RK_EACH(pairing, plan.pairings)

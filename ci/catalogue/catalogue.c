@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "harness/cli/command.h"
-#include "harness/plan/candidates.h"
+#include "harness/plan/shrink_candidates.h"
 #include "harness/plan/topology_text.h"
 #include "harness/run/shrink.h"
 

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "harness/base/number.h"
+#include "harness/base/parse_number.h"
 #include "harness/base/spelling.h"
 #include "runtime/base/file.h"
 #include "runtime/base/text.h"

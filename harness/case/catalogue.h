@@ -1,8 +1,8 @@
 // The cases: those that were linked in, and those read from folders.
 #pragma once
 
+#include "harness/case/c_case_file.h"
 #include "harness/case/command_file.h"
-#include "harness/case/compiled_file.h"
 
 typedef RK_ARRAY(const rk_case *) rk_case_list;
 

@@ -1,8 +1,8 @@
 // Compiling a case with the system's compiler, through a cache.
 #pragma once
 
-#include "harness/case/library.h"
-#include "harness/case/sources.h"
+#include "harness/case/c_sources.h"
+#include "harness/case/shared_library.h"
 
 // The compiler is CC or else cc, the headers are in include/ beside the program, and the cache is
 // rankle/cases under XDG_CACHE_HOME or else ~/.cache. The compiler's messages go to standard error.

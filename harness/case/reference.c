@@ -4,7 +4,7 @@
 // statistics, and whether a step can overflow.
 #include <math.h>
 
-#include "harness/case/data.h"
+#include "harness/case/random_data.h"
 #include "harness/case/scenario.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 #include "harness/case/scenario.h"
 
 #include "harness/case/autocast.h"
-#include "harness/case/data.h"
+#include "harness/case/random_data.h"
 #include "runtime/nn/state.h"
 #include "runtime/train/masters.h"
 

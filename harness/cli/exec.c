@@ -6,11 +6,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "harness/base/number.h"
+#include "harness/base/parse_number.h"
 #include "harness/case/command.h"
 #include "harness/cli/explain.h"
 #include "harness/cli/run_settings.h"
-#include "harness/launch/pool.h"
+#include "harness/launch/worker_pool.h"
 #include "harness/plan/topology_text.h"
 #include "harness/pytorch/exec/fork_server.h"
 #include "reports/escape.h"

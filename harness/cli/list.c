@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "harness/base/spelling.h"
-#include "harness/cli/cases.h"
+#include "harness/cli/case_lookup.h"
 #include "harness/cli/command.h"
 #include "reports/result.h"
 #include "reports/terminal.h"

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "harness/base/number.h"
+#include "harness/base/parse_number.h"
 #include "harness/base/spelling.h"
 #include "harness/case/command.h"
 #include "harness/workload/training.h"

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "harness/base/number.h"
+#include "harness/base/parse_number.h"
 #include "harness/cli/command.h"
 #include "harness/run/database.h"
 #include "reports/formats/formats.h"

@@ -1,4 +1,4 @@
-#include "harness/cli/cases.h"
+#include "harness/cli/case_lookup.h"
 #include "harness/cli/explain.h"
 #include "harness/cli/run_settings.h"
 #include "reports/escape.h"

@@ -1,6 +1,6 @@
 #include "harness/cli/run_settings.h"
 
-#include "harness/cli/cases.h"
+#include "harness/cli/case_lookup.h"
 
 rk_run_settings rk_run_settings_of(const rk_options *options) {
     return (rk_run_settings){

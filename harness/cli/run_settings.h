@@ -3,7 +3,7 @@
 
 #include "harness/cli/command.h"
 #include "harness/run/cell_choice.h"
-#include "harness/run/recording.h"
+#include "harness/run/run_matrix.h"
 
 rk_run_settings rk_run_settings_of(const rk_options *options);
 

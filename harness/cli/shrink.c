@@ -1,6 +1,6 @@
 #include <inttypes.h>
 
-#include "harness/cli/cases.h"
+#include "harness/cli/case_lookup.h"
 #include "harness/cli/run_settings.h"
 #include "harness/plan/topology_text.h"
 #include "harness/run/shrink.h"

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "harness/launch/pool.h"
+#include "harness/launch/worker_pool.h"
 
 enum { PATIENCE_SECONDS = 120, JOURNAL_BYTES = 4096 };
 
@@ -22,8 +22,8 @@ static void count(void *user, int64_t task, rk_journal *journal) {
         rk_cluster_close(cluster);
     } else {
         rk_gpu_session session;
-        status = rk_gpu_session_survey(&session, cluster->mpirun.plugin_folder.text,
-                                       &cluster->mpirun.gpus, &error);
+        status = rk_gpu_session_query(&session, cluster->mpirun.plugin_folder.text,
+                                      &cluster->mpirun.gpus, &error);
         cluster->reports[0] = session.report;
     }
     if (status != RK_OK)

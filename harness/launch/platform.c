@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "harness/launch/gpu/gpu_list.h"
-#include "harness/launch/mpi/channel.h"
-#include "harness/launch/pool.h"
+#include "harness/launch/mpi/control_channel.h"
+#include "harness/launch/worker_pool.h"
 #include "reports/result.h"
 #include "runtime/base/clock.h"
 #include "runtime/comm/sim/sim.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "harness/launch/gpu_inventory.h"
-#include "harness/launch/mpi/member.h"
+#include "harness/launch/mpi/rank_process.h"
 
 // As the user named it. NULL names the default.
 typedef struct {

@@ -1,7 +1,7 @@
 #include "harness/launch/self_test.h"
 
 #include "harness/check/check.h"
-#include "harness/launch/pool.h"
+#include "harness/launch/worker_pool.h"
 
 enum { SECONDS = 30 };
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "harness/base/number.h"
+#include "harness/base/parse_number.h"
 #include "runtime/base/random.h"
 #include "runtime/base/text.h"
 

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "harness/base/number.h"
+#include "harness/base/parse_number.h"
 #include "harness/plan/topology_keys.h"
 
 #define APPEND(out, ...) rk_text_append((out)->text, sizeof(out)->text, __VA_ARGS__)

@@ -8,7 +8,7 @@
 #include <yaml.h>
 
 #include "harness/base/version.h"
-#include "harness/launch/pool.h"
+#include "harness/launch/worker_pool.h"
 #include "runtime/device/cpu/cpu.h"
 
 #ifdef __clang__

@@ -1,6 +1,6 @@
 #include "harness/run/runners.h"
 
-#include "harness/launch/cell.h"
+#include "harness/launch/runtime_runner.h"
 #include "harness/pytorch/exec/command_runner.h"
 
 // The last takes any plan.

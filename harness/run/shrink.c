@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "harness/plan/candidates.h"
+#include "harness/plan/shrink_candidates.h"
 #include "harness/plan/topology_text.h"
 #include "harness/run/cell_choice.h"
 

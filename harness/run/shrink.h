@@ -2,7 +2,7 @@
 // Only the finding says whether it shows.
 #pragma once
 
-#include "harness/run/recording.h"
+#include "harness/run/run_matrix.h"
 
 // What one topology gave, on all the seeds.
 typedef struct {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
-#include "harness/base/number.h"
+#include "harness/base/parse_number.h"
 #include "harness/plan/topology_text.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 // Playing one cell, through a journal, as `run` does.
 #pragma once
 
-#include "harness/launch/cell.h"
+#include "harness/launch/runtime_runner.h"
 #include "harness/run/verdict.h"
 #include "reports/tests/support.h"
 #include "runtime/tensor/traced.h"

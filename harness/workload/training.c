@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "harness/check/check.h"
-#include "harness/launch/pool.h"
+#include "harness/launch/worker_pool.h"
 #include "harness/timeline/chrome_trace.h"
 #include "harness/workload/segment.h"
 #include "runtime/base/file.h"

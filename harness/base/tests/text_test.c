@@ -1,4 +1,4 @@
-#include "harness/base/number.h"
+#include "harness/base/parse_number.h"
 #include "harness/base/spelling.h"
 #include "reports/tests/support.h"
 #include "runtime/base/array.h"

@@ -1,6 +1,6 @@
 #include "harness/diagnose/flight_recorder/rank_dump.h"
 
-#include "harness/base/number.h"
+#include "harness/base/parse_number.h"
 
 const rk_parsed *rk_dump_visit(rk_dump *dump, const rk_parsed *value) {
     dump->allowance -= value ? 1 + value->count : 0;

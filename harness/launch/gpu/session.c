@@ -25,8 +25,8 @@ static rk_status choose_gpus(rk_gpu_report *report, const rk_device_query *surve
     return RK_OK;
 }
 
-rk_status rk_gpu_session_survey(rk_gpu_session *session, const char *plugin_folder,
-                                const rk_gpu_order *order, rk_error *error) {
+rk_status rk_gpu_session_query(rk_gpu_session *session, const char *plugin_folder,
+                               const rk_gpu_order *order, rk_error *error) {
     *session = (rk_gpu_session){0};
     if (order->use == RK_NO_GPUS)
         return RK_OK;
@@ -47,7 +47,7 @@ rk_status rk_gpu_session_survey(rk_gpu_session *session, const char *plugin_fold
 
 rk_status rk_gpu_session_open(rk_gpu_session *session, const char *plugin_folder,
                               const rk_gpu_order *order, int local_rank, rk_error *error) {
-    rk_status status = rk_gpu_session_survey(session, plugin_folder, order, error);
+    rk_status status = rk_gpu_session_query(session, plugin_folder, order, error);
     if (status != RK_OK || !session->cuda_plugin)
         return status;
     session->report.local_rank = local_rank;

@@ -30,8 +30,8 @@ typedef struct {
 } rk_gpu_session;
 
 // Loads the plugins and fills in the report, but starts no GPU.
-rk_status rk_gpu_session_survey(rk_gpu_session *session, const char *plugin_folder,
-                                const rk_gpu_order *order, rk_error *error);
+rk_status rk_gpu_session_query(rk_gpu_session *session, const char *plugin_folder,
+                               const rk_gpu_order *order, rk_error *error);
 
 // The same, and then starts them. Close the session whether or not this succeeds.
 rk_status rk_gpu_session_open(rk_gpu_session *session, const char *plugin_folder,

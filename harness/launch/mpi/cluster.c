@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "harness/launch/mpi/channel.h"
+#include "harness/launch/mpi/control_channel.h"
 #include "runtime/base/clock.h"
 
 // `log` gets what mpirun had to say.

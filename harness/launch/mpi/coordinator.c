@@ -7,8 +7,8 @@
 #include <sys/wait.h>
 
 #include "harness/check/live_deadlock.h"
-#include "harness/launch/mpi/channel.h"
 #include "harness/launch/mpi/cluster.h"
+#include "harness/launch/mpi/control_channel.h"
 #include "runtime/base/clock.h"
 
 // For a job without a time limit: how long every rank may sit in one wait.

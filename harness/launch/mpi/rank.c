@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "harness/base/plugins.h"
-#include "harness/launch/mpi/channel.h"
-#include "harness/launch/mpi/member.h"
+#include "harness/launch/mpi/control_channel.h"
+#include "harness/launch/mpi/rank_process.h"
 #include "runtime/comm/mpi/plugin.h"
 
 typedef struct {

@@ -10,10 +10,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "harness/base/number.h"
+#include "harness/base/parse_number.h"
 #include "harness/launch/gpu/gpu_list.h"
-#include "harness/launch/mpi/channel.h"
-#include "harness/launch/mpi/member.h"
+#include "harness/launch/mpi/control_channel.h"
+#include "harness/launch/mpi/rank_process.h"
 #include "harness/launch/mpi/rendezvous.h"
 
 typedef struct {

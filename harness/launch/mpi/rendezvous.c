@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #include "harness/base/version.h"
-#include "harness/launch/mpi/channel.h"
+#include "harness/launch/mpi/control_channel.h"
 #include "runtime/base/clock.h"
 
 enum { MOST_ADDRESSES = 32, CALL_SECONDS = 60, INTRODUCTION_SECONDS = 5 };

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "harness/launch/pool.h"
+#include "harness/launch/worker_pool.h"
 #include "harness/pytorch/exec/coverage.h"
 #include "harness/pytorch/exec/probe_files.h"
 #include "harness/pytorch/exec/reference.h"

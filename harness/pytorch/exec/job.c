@@ -3,8 +3,8 @@
 #include <poll.h>
 
 #include "harness/base/descendants.h"
+#include "harness/pytorch/exec/job_monitor.h"
 #include "harness/pytorch/exec/ranks.h"
-#include "harness/pytorch/exec/watch.h"
 #include "runtime/base/clock.h"
 
 #define SECONDS_OF_IDLENESS 3.0

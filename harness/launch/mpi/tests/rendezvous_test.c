@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "harness/launch/mpi/channel.h"
+#include "harness/launch/mpi/control_channel.h"
 #include "harness/launch/mpi/rendezvous.h"
 #include "reports/tests/support.h"
 

@@ -1,4 +1,4 @@
-#include "harness/run/recording.h"
+#include "harness/run/run_matrix.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 // A C file in a folder of cases, compiled and loaded; docs/writing-a-case.md describes it.
 #pragma once
 
-#include "harness/case/library.h"
+#include "harness/case/shared_library.h"
 
 typedef struct rk_compiled_file {
     RK_ARRAY(rk_case) cases; // copies of the library's, whose `compiled` is this file

@@ -1,4 +1,4 @@
-#include "harness/plan/candidates.h"
+#include "harness/plan/shrink_candidates.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "harness/pytorch/exec/watch.h"
+#include "harness/pytorch/exec/job_monitor.h"
 
 #include <errno.h>
 #include <poll.h>

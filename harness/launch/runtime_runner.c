@@ -1,4 +1,4 @@
-#include "harness/launch/cell.h"
+#include "harness/launch/runtime_runner.h"
 
 #include <stdio.h>
 #include <stdlib.h>

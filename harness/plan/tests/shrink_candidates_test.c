@@ -1,5 +1,5 @@
 // The topologies below a given one.
-#include "harness/plan/candidates.h"
+#include "harness/plan/shrink_candidates.h"
 
 #include "harness/plan/topology_text.h"
 #include "reports/tests/support.h"

@@ -1,4 +1,4 @@
-#include "harness/case/data.h"
+#include "harness/case/random_data.h"
 
 #include "runtime/comm/queue.h"
 

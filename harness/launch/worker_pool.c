@@ -1,4 +1,4 @@
-#include "harness/launch/pool.h"
+#include "harness/launch/worker_pool.h"
 
 #include <errno.h>
 #include <malloc.h>

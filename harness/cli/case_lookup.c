@@ -1,4 +1,4 @@
-#include "harness/cli/cases.h"
+#include "harness/cli/case_lookup.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "harness/case/library.h"
+#include "harness/case/shared_library.h"
 
 #include <dlfcn.h>
 #include <errno.h>

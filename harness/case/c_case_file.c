@@ -1,4 +1,4 @@
-#include "harness/case/compiled_file.h"
+#include "harness/case/c_case_file.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "harness/launch/mpi/channel.h"
+#include "harness/launch/mpi/control_channel.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "harness/case/sources.h"
+#include "harness/case/c_sources.h"
 
 #include <errno.h>
 #include <fnmatch.h>

@@ -1,4 +1,4 @@
-#include "harness/base/number.h"
+#include "harness/base/parse_number.h"
 
 #include <ctype.h>
 #include <errno.h>

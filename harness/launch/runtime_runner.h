@@ -2,8 +2,8 @@
 // variant, and the supervisor reads what they left in the journal.
 #pragma once
 
-#include "harness/launch/pool.h"
 #include "harness/launch/runner.h"
+#include "harness/launch/worker_pool.h"
 
 // A cell's journal holds the first, or the second for each rank if that is more.
 enum { RK_CELL_JOURNAL_BYTES = 256 << 20, RK_RANK_JOURNAL_BYTES = 256 << 10 };
