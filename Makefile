@@ -232,11 +232,12 @@ $(BUILD)/rankle: $(call objects,$(MAIN) $(CASES)) $(BUILD)/librankle.a | $(BUILD
 # include/ beside the program.
 $(BUILD)/rankle $(BUILD)/rankle-with-test-cases: private ARCHIVES = \
 	-Wl,--whole-archive $(BUILD)/librankle.a -Wl,--no-whole-archive
-$(BUILD)/rankle $(BUILD)/rankle-with-test-cases: | $(BUILD)/include/harness
+$(BUILD)/rankle $(BUILD)/rankle-with-test-cases: | $(BUILD)/include/built-in
 
-%/include/harness:
-	@mkdir -p $(@D)
-	@ln -sfnr cases runtime harness -t $(@D)
+%/include/built-in:
+	@rm -rf $(@D) && mkdir -p $@
+	@ln -sr runtime harness -t $(@D)
+	@ln -sr cases -t $@
 
 # The program reads the cases that are commands from beside itself.
 $(BUILD)/command-cases: cases/pytorch $(wildcard cases/pytorch/*)

@@ -65,7 +65,7 @@ HOST_KERNEL_FLAGS := -x c++ -std=c++17 -I. -ffp-contract=off $(PLAIN_CXX) $(STAN
 host_objects = $(patsubst %,$(STAND_IN)/objects/%.o,$(basename $(1)))
 
 stand-ins: $(addprefix $(STAND_IN)/,rankle rankle-cuda.so rankle-nccl.so \
-	include/harness $(notdir $(PLUGINS)))
+	include/built-in $(notdir $(PLUGINS)))
 
 $(addprefix $(STAND_IN)/,rankle rankle-mpi.so): $(STAND_IN)/%: $(BUILD)/%
 	@mkdir -p $(@D)

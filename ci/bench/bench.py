@@ -129,7 +129,9 @@ class Bench:
         compare("Whole process: mlp at dp=4", own, peer, 1000)
 
     def cell(self) -> None:
-        peer = records([sys.executable, HERE / "bench_peer.py", "threads", MLP, 4, 31])[0]["seconds"]
+        peer = records([sys.executable, HERE / "bench_peer.py", "threads", MLP, 4, 31])[0][
+            "seconds"
+        ]
         options = "--variant", "fixed", "--seeds", 200, "-j", 1, "--json"
         cells = records(self.cells(*options, program="rankle-with-bench-case"))
         compare("The same as one checked cell", median(c["seconds"] for c in cells), peer, 20)

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "harness/cli/command.h"
+#include "harness/cli/subcommand.h"
 #include "harness/plan/shrink_candidates.h"
 #include "harness/plan/topology_text.h"
 #include "harness/run/shrink.h"

@@ -52,7 +52,7 @@ static void explain_problem(rk_yaml *yaml, const yaml_parser_t *parser) {
 
 // libyaml's time grows with the square of the nesting and of the anchors, so they are counted
 // first.
-static void survey(rk_yaml *yaml, yaml_parser_t *parser) {
+static void check_nesting(rk_yaml *yaml, yaml_parser_t *parser) {
     int depth = 0;
     int anchors = 0;
     for (yaml_event_t event;
@@ -137,7 +137,7 @@ const yaml_node_t *rk_yaml_open(rk_yaml *yaml, const char *path) {
 
 const yaml_node_t *rk_yaml_parse(rk_yaml *yaml, const char *path, char *text, size_t size) {
     *yaml = (rk_yaml){.path = path, .text = text, .size = size};
-    make_pass(yaml, survey);
+    make_pass(yaml, check_nesting);
     make_pass(yaml, load);
     const yaml_node_t *root =
         rk_yaml_failed(yaml) ? NULL : yaml_document_get_root_node(&yaml->document);

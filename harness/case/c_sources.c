@@ -7,6 +7,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
 bool rk_is_c_file(const char *path) {
     return fnmatch("*.c", path, 0) == 0;
 }
@@ -20,10 +22,14 @@ static bool is_identifier_character(char c) {
     return c == '_' || (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
 }
 
-// Outside a comment that starts with two slashes.
+// Outside a comment, as far as one line can tell.
 static bool has_identifier(const char *line, const char *identifier) {
-    const char *comment = strstr(line, "//");
-    for (const char *at = line; (at = strstr(at, identifier)) && (!comment || at < comment); at++)
+    const char *comment = line;
+    while (*comment && !(comment[0] == '/' && (comment[1] == '/' || comment[1] == '*')))
+        comment++;
+    if (strncmp(line + strspn(line, " \t"), "* ", 2) == 0)
+        return false;
+    for (const char *at = line; (at = strstr(at, identifier)) && at < comment; at++)
         if ((at == line || !is_identifier_character(at[-1])) &&
             !is_identifier_character(at[strlen(identifier)]))
             return true;
@@ -63,39 +69,51 @@ static bool add_once(rk_case_sources *sources, rk_path path) {
     return RK_PUSH(&sources->files, path);
 }
 
-// A header that is not the user's is left to the compiler. False if memory ran out.
-static bool add_header(rk_case_sources *sources, rk_path includer, const char *name) {
-    *strrchr(includer.text, '/') = '\0';
-    rk_path path = rk_path_of("%s/%s", includer.text, name);
-    if (!is_regular(path.text) && sources->root.text[0] && fnmatch("cases/*", name, 0) == 0)
-        path = rk_path_of("%s/%s", sources->root.text, name);
+// A header that is not the user's is left to the compiler.
+static rk_status add_header(rk_case_sources *sources, rk_path includer, const char *name,
+                            rk_error *error) {
+    int folder_length = (int)(strrchr(includer.text, '/') - includer.text);
+    rk_path path = rk_path_of("%.*s/%s", folder_length, includer.text, name);
+    if (!is_regular(path.text) && fnmatch("cases/*", name, 0) == 0) {
+        rk_path copy = rk_path_of("%.*s/%s", folder_length, includer.text, basename(name));
+        if (sources->root.text[0])
+            path = rk_path_of("%s/%s", sources->root.text, name);
+        if (!is_regular(path.text) && is_regular(copy.text))
+            return rk_error_set(
+                error, RK_INVALID,
+                "%s includes \"%s\", which would not be the copy beside it; include \"%s\"",
+                includer.text, name, basename(name));
+    }
     rk_path header;
     if (fnmatch("*.h", path.text, 0) != 0 || !is_regular(path.text) ||
         !realpath(path.text, header.text))
-        return true;
+        return RK_OK;
     rk_path code = with_ending(header, 'c');
-    return add_once(sources, header) && (!is_shared_code(code) || add_once(sources, code));
+    bool has_memory =
+        add_once(sources, header) && (!is_shared_code(code) || add_once(sources, code));
+    return has_memory ? RK_OK : rk_error_no_memory(error);
 }
 
 static rk_status scan(rk_case_sources *sources, rk_path path, rk_error *error) {
     FILE *file = fopen(path.text, "re");
-    if (!file) // the compiler says so, if the file matters
-        return RK_OK;
+    if (!file)
+        return rk_error_set(error, RK_INVALID, "cannot read %s: %s", path.text, strerror(errno));
     char *line = NULL;
     size_t size = 0;
-    bool has_memory = true;
-    while (has_memory && getline(&line, &size, file) >= 0) {
+    rk_status status = RK_OK;
+    while (status == RK_OK && getline(&line, &size, file) >= 0) {
         char name[1024];
-        if (sscanf(line, " # include %*1[\"<]%1023[^\">\n]", name) != 1)
+        const char *text = line + (strncmp(line, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0);
+        if (sscanf(text, " # include %*1[\"<]%1023[^\">\n]", name) != 1)
             sources->is_case |= has_identifier(line, "RK_CASE");
         else if (strcmp(name, "harness/case/case.h") == 0)
             sources->is_case = true;
         else
-            has_memory = add_header(sources, path, name);
+            status = add_header(sources, path, name, error);
     }
     free(line);
     fclose(file);
-    return has_memory ? RK_OK : rk_error_no_memory(error);
+    return status;
 }
 
 rk_status rk_find_case_sources(rk_case_sources *sources, const char *folder, const char *name,

@@ -104,8 +104,8 @@ typedef struct {
     rk_prediction (*predict)(const rk_topology *topology);
     unsigned covers; // the optional keys that `predict` takes into account
     // Some that show the bug and some that hide it. `repro` takes the first.
-    const char *topologies[RK_MAX_CASE_TOPOLOGIES];
-    int batch; // where the topology gives none
+    const char *topologies[RK_MAX_CASE_TOPOLOGIES + 1]; // and one to notice too many
+    int batch;                                          // where the topology gives none
 
     void (*setup)(rk_context *ctx, rk_scenario *scenario);
     void (*mistake)(rk_context *ctx, rk_scenario *scenario);

@@ -173,7 +173,7 @@ rk_status rk_catalogue_add_folder(rk_catalogue *catalogue, const char *folder,
         return status;
     return rk_error_set(error, RK_INVALID,
                         "the folder %s has no case: each is a file NAME.yaml, or a file NAME.c "
-                        "with an RK_CASE",
+                        "with an RK_CASE, and subfolders are not read",
                         folder);
 }
 
@@ -210,6 +210,9 @@ rk_status rk_validate_case(const rk_case *subject, rk_error *error) {
     const char *missing = first_missing_field(subject);
     if (missing)
         return rk_error_set(error, RK_INVALID, "the case has no .%s", missing);
+    if (subject->topologies[RK_MAX_CASE_TOPOLOGIES])
+        return rk_error_set(error, RK_INVALID, "the case lists more than %d .topologies",
+                            RK_MAX_CASE_TOPOLOGIES);
     // A library may notice a mismatch and raise an error, or may not and hang.
     rk_symptom symptom = rk_symptom_of(subject);
     if (symptom == usual_symptom(subject->finding) ||

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "harness/base/yaml.h"
-#include "harness/case/command.h"
+#include "harness/case/command_case.h"
 
 // Whether a folder of cases is found without --cases.
 typedef enum { RK_SHIPPED, RK_USERS_OWN } rk_provenance;

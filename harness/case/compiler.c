@@ -37,10 +37,11 @@ typedef RK_ARRAY(const char *) word_list;
 
 typedef struct {
     const rk_case_sources *sources;
-    rk_path headers;
-    rk_path compiler;             // CC, cut into words
-    rk_path own_names, our_names; // options that shorten __FILE__, which findings quote
-    word_list words;              // the compiler's, and then the arguments of every compilation
+    rk_path headers, built_in; // the second has Rankle's cases/, which the user's own must hide
+    rk_path compiler;          // CC, cut into words
+    rk_path own_names, our_names,
+        built_in_names; // options that shorten __FILE__, which findings quote
+    word_list words;    // the compiler's, and then the arguments of every compilation
     int compiler_words;
 } compilation;
 
@@ -80,6 +81,8 @@ static rk_status prepare(compilation *self, rk_error *error) {
     const rk_case_sources *sources = self->sources;
     const char *chosen = getenv("CC");
     self->compiler = rk_path_of("%s", chosen && chosen[strspn(chosen, " \t")] ? chosen : "cc");
+    self->built_in = rk_path_of("%s/built-in", self->headers.text);
+    self->built_in_names = rk_path_of("-fmacro-prefix-map=%s/=", self->built_in.text);
     self->our_names = rk_path_of("-fmacro-prefix-map=%s/=", self->headers.text);
     self->own_names =
         rk_path_of("-fmacro-prefix-map=%s/=%s%s/", sources->folder.text,
@@ -91,9 +94,11 @@ static rk_status prepare(compilation *self, rk_error *error) {
         ok = ok && add_words(&self->words, WORDS(word));
     self->compiler_words = self->words.count;
     ok = ok && add_words(&self->words, flags) &&
-         add_words(&self->words, WORDS(self->our_names.text, self->own_names.text)) &&
+         add_words(&self->words,
+                   WORDS(self->our_names.text, self->built_in_names.text, self->own_names.text)) &&
          add_words(&self->words, WORDS("-I", self->headers.text)) &&
-         (!sources->root.text[0] || add_words(&self->words, WORDS("-I", sources->root.text)));
+         (!sources->root.text[0] || add_words(&self->words, WORDS("-I", sources->root.text))) &&
+         add_words(&self->words, WORDS("-I", self->built_in.text));
     RK_EACH(file, sources->files)
         ok = ok && (!rk_is_c_file(file->text) || add_words(&self->words, WORDS(file->text)));
     return ok ? RK_OK : rk_error_no_memory(error);

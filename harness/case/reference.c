@@ -4,8 +4,8 @@
 // statistics, and whether a step can overflow.
 #include <math.h>
 
+#include "harness/case/play_case.h"
 #include "harness/case/random_data.h"
-#include "harness/case/scenario.h"
 
 typedef struct {
     rk_batchnorm_options options; // first, where the plain layer looks for them

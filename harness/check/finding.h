@@ -35,7 +35,7 @@ typedef struct {
     int64_t sequence;
     rk_label tensor;
 
-    uint64_t meeting;        // of a mismatch: the id of its matched collective
+    uint64_t meeting;        // of a mismatch: which matched collective or message it is
     bool is_cycle;           // a deadlock's last rank waits for its first; otherwise it has ended
     double error, tolerance; // of a divergence in values; both 0 for any other
 } rk_finding;

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "harness/cli/command.h"
+#include "harness/cli/subcommand.h"
 #include "harness/diagnose/flight_recorder/dump_folder.h"
 #include "harness/diagnose/snapshot_checks.h"
 #include "harness/run/result.h"

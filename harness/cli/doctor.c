@@ -3,8 +3,8 @@
 
 #include "harness/base/reaper.h"
 #include "harness/base/version.h"
-#include "harness/cli/command.h"
 #include "harness/cli/run_settings.h"
+#include "harness/cli/subcommand.h"
 #include "harness/launch/self_test.h"
 #include "harness/pytorch/confinement/confinement.h"
 #include "reports/result.h"

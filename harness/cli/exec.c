@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "harness/base/parse_number.h"
-#include "harness/case/command.h"
+#include "harness/case/command_case.h"
 #include "harness/cli/explain.h"
 #include "harness/cli/run_settings.h"
 #include "harness/launch/worker_pool.h"

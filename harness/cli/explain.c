@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "harness/case/command.h"
+#include "harness/case/command_case.h"
 #include "reports/escape.h"
 
 enum { INDENT = 2, MOST_ROWS = 16 };

@@ -3,7 +3,7 @@
 
 #include "harness/base/spelling.h"
 #include "harness/cli/case_lookup.h"
-#include "harness/cli/command.h"
+#include "harness/cli/subcommand.h"
 #include "reports/result.h"
 #include "reports/terminal.h"
 

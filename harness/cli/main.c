@@ -7,7 +7,7 @@
 
 #include "harness/base/spelling.h"
 #include "harness/base/version.h"
-#include "harness/cli/command.h"
+#include "harness/cli/subcommand.h"
 #include "harness/launch/runtime_runner.h"
 #include "harness/launch/self_test.h"
 #include "harness/workload/training.h"

@@ -1,7 +1,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "harness/cli/command.h"
+#include "harness/cli/subcommand.h"
 #include "harness/run/database.h"
 #include "reports/formats/formats.h"
 #include "reports/result.h"

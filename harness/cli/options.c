@@ -8,7 +8,7 @@
 
 #include "harness/base/parse_number.h"
 #include "harness/base/spelling.h"
-#include "harness/case/command.h"
+#include "harness/case/command_case.h"
 #include "harness/workload/training.h"
 #include "runtime/base/text.h"
 
@@ -44,7 +44,7 @@ static const option_entry entries[] = {
     {RK_OPTION_MUST_CHECK, "--must-check", "LIST",
      .help = "exit 3 unless these checks apply, such as replicas,reference"},
     {RK_OPTION_NO_CHECK, "--no-check", "NAME",
-     .help = "leave out a check, such as reference; repeatable"},
+     .help = "leave out a check"},
     {RK_OPTION_CASES, "--cases", "DIR",
      .help = "read more cases from this folder, in YAML or C; repeatable"},
     {RK_OPTION_FAMILY, "--family", "F", "only the cases of this family", TEXT(family)},
@@ -118,11 +118,15 @@ const char *rk_option_name(rk_option options) {
 }
 
 void rk_print_options(FILE *stream, rk_option allowed) {
-    for (const option_entry *entry = entries; entry < entries + RK_LENGTH(entries); entry++)
+    for (const option_entry *entry = entries; entry < entries + RK_LENGTH(entries); entry++) {
+        rk_label usage = rk_label_of("%s %s", entry->name, entry->value ? entry->value : "");
+        rk_label help =
+            entry->option == RK_OPTION_NO_CHECK
+                ? rk_label_of("%s: %s; repeatable", entry->help, rk_any_check_label().text)
+                : rk_label_of("%s", entry->help);
         if (entry->option & (allowed | RK_OPTION_HELP))
-            fprintf(stream, "  %-19s %s\n",
-                    rk_label_of("%s %s", entry->name, entry->value ? entry->value : "").text,
-                    entry->help);
+            fprintf(stream, "  %-19s %s\n", usage.text, help.text);
+    }
 }
 
 // Also takes "--name=value" and "-j4", and then sets `*attached`.

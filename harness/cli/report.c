@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "harness/base/parse_number.h"
-#include "harness/cli/command.h"
+#include "harness/cli/subcommand.h"
 #include "harness/run/database.h"
 #include "reports/formats/formats.h"
 #include "reports/result.h"

@@ -116,7 +116,7 @@ static rk_status repro(const rk_options *options, rk_exit_code *code, rk_error *
         const rk_pairing *pairing = &plan->pairings.items[0];
         fputs("\nReplay it with:\n  ", stdout);
         rk_write_replay(stdout, rk_invocation_of(&recording.settings, plan), pairing->subject->name,
-                        rk_replay_of(pairing->subject), pairing->topology_text, options->seed);
+                        rk_case_replay(pairing->subject), pairing->topology_text, options->seed);
         putchar('\n');
     }
     *code = rk_exit_code_of(&recording.tally);

@@ -134,7 +134,7 @@ static rk_status run_matrix(const rk_options *options, rk_matrix *matrix, rk_exi
     RK_EACH(plan, matrix->plans)
         RK_EACH(pairing, plan->pairings) {
             row->case_name = pairing->subject->name;
-            row->replay = rk_replay_of(pairing->subject);
+            row->replay = rk_case_replay(pairing->subject);
             row++->topology = pairing->topology_text;
         }
     double start = rk_now();

@@ -1,7 +1,7 @@
 // From the command line's options to what harness/run takes, and back to an exit code.
 #pragma once
 
-#include "harness/cli/command.h"
+#include "harness/cli/subcommand.h"
 #include "harness/run/cell_choice.h"
 #include "harness/run/run_matrix.h"
 

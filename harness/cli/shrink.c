@@ -60,7 +60,7 @@ static void print_ending(const shrink_state *state, const rk_case *subject) {
            text_of(finding, "kind"), topology, terminal->plain);
     rk_print_paragraph(terminal, "", 2, text_of(finding, "message"));
     fputs("\nReplay it with:\n  ", stdout);
-    rk_write_replay(stdout, state->invocation, subject->name, rk_replay_of(subject), topology,
+    rk_write_replay(stdout, state->invocation, subject->name, rk_case_replay(subject), topology,
                     json_integer_value(json_object_get(state->smallest, "seed")));
     putchar('\n');
 }

@@ -1,7 +1,7 @@
 
 #include <math.h>
 
-#include "harness/cli/command.h"
+#include "harness/cli/subcommand.h"
 #include "harness/plan/topology_text.h"
 #include "harness/workload/training.h"
 #include "reports/result.h"

@@ -1,7 +1,7 @@
 // What a job runs on: a backend and a device.
 #pragma once
 
-#include "harness/launch/gpu_inventory.h"
+#include "harness/launch/gpu/inventory.h"
 #include "harness/launch/mpi/rank_process.h"
 
 // As the user named it. NULL names the default.

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "harness/case/catalogue.h"
-#include "harness/case/scenario.h"
+#include "harness/case/play_case.h"
 #include "harness/plan/shard.h"
 
 enum {

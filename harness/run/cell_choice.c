@@ -2,9 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "harness/case/command.h"
 #include "harness/run/database.h"
 #include "reports/store/load.h"
 
@@ -83,7 +81,7 @@ static rk_status choose_failures(rk_cell_choice *choice, const rk_cell_request *
             continue;
         const char *device = rk_ran_on_stand_ins(cell) ? "cuda" : cell->device;
         const rk_case *subject = rk_catalogue_find(&choice->catalogue, cell->case_name);
-        if (!subject && strcmp(cell->backend, RK_COMMAND_BACKEND) == 0)
+        if (!subject)
             return rk_error_set(
                 error, RK_INVALID,
                 "run %" PRId64

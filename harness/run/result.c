@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "harness/case/command.h"
+#include "harness/case/command_case.h"
 #include "harness/timeline/report_timeline.h"
 
 json_t *rk_finding_json(const rk_finding *finding) {

@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "harness/case/command.h"
+#include "harness/case/command_case.h"
 #include "harness/run/database.h"
-#include "harness/run/environment.h"
 #include "harness/run/result.h"
+#include "harness/run/run_facts.h"
 #include "harness/timeline/chrome_trace.h"
 #include "reports/escape.h"
 #include "reports/store/write.h"
@@ -145,7 +145,7 @@ static rk_status begin_run(recording_state *state, rk_error *error) {
                 has_room =
                     has_room &&
                     RK_PUSH(&cases, (rk_case_note){subject->name, subject->family, subject->source,
-                                                   subject->summary, rk_replay_of(subject)});
+                                                   subject->summary, rk_case_replay(subject)});
         }
     rk_run_header header = {
         .command = command,
@@ -244,8 +244,4 @@ rk_invocation rk_invocation_of(const rk_run_settings *settings, const rk_plan *p
         .mpirun_arguments = choice.placement.arguments,
         .mpirun_argument_count = choice.placement.argument_count,
     };
-}
-
-const char *rk_replay_of(const rk_case *subject) {
-    return rk_case_replay(subject);
 }

@@ -31,6 +31,3 @@ rk_status rk_record_run(rk_recording *recording, rk_error *error);
 
 // For replaying a cell of this plan.
 rk_invocation rk_invocation_of(const rk_run_settings *settings, const rk_plan *plan);
-
-// A command's line for rk_write_replay; NULL for any other case.
-const char *rk_replay_of(const rk_case *subject);

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "harness/case/command.h"
+#include "harness/case/command_case.h"
 #include "runtime/base/clock.h"
 
 const char *rk_verdict_name(rk_verdict verdict) {

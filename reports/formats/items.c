@@ -72,7 +72,7 @@ void rk_describe_entry(const rk_report *report, const rk_entry *entry, rk_change
     }
 }
 
-char *rk_replay_of_entry(const rk_report *report, const rk_entry *entry) {
+char *rk_case_replay_entry(const rk_report *report, const rk_entry *entry) {
     const rk_stored_cell *cell = rk_cell_of(entry);
     char *line = NULL;
     size_t size = 0;

@@ -17,7 +17,7 @@ void rk_describe_entry(const rk_report *report, const rk_entry *entry, rk_change
 
 // The command that replays the entry's cell. It is never cut off, since that would make it another
 // command. The caller frees it. NULL, with the store's problem set, if memory ran out.
-char *rk_replay_of_entry(const rk_report *report, const rk_entry *entry);
+char *rk_case_replay_entry(const rk_report *report, const rk_entry *entry);
 
 static inline bool rk_is_worth_replaying(const rk_entry *entry) {
     return rk_is_in_trouble(entry->now) || entry->change == RK_NEWLY_UNCHECKED;

@@ -72,7 +72,7 @@ static void write_ending(FILE *out, const rk_report *report, int index, result e
     write_xml(out, "", item.detail);
     fprintf(out, "\" type=\"%s\">", rk_change_name(change));
     write_xml(out, "", item.detail);
-    char *replay = rk_replay_of_entry(report, entry);
+    char *replay = rk_case_replay_entry(report, entry);
     write_xml(out, "\n", replay ? replay : "");
     free(replay);
     fprintf(out, "</%s>\n", tags[ending]);

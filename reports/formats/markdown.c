@@ -21,7 +21,7 @@ static void write_code(FILE *out, const char *before, const char *text, const ch
 
 // Returns its length, or 0 if it is too long to be written.
 static size_t write_replay(FILE *out, const rk_report *report, const rk_entry *entry) {
-    char *replay = rk_replay_of_entry(report, entry);
+    char *replay = rk_case_replay_entry(report, entry);
     size_t length = replay && strlen(replay) <= LONGEST_REPLAY ? strlen(replay) : 0;
     if (length)
         write_code(out, "  - Replay: ", replay, "\n");

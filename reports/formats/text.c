@@ -44,7 +44,7 @@ static void print_verdict(const rk_terminal *terminal, const rk_report *report) 
 // It is not wrapped, so that it can be pasted.
 static void print_replay(const rk_terminal *terminal, const rk_report *report,
                          const rk_entry *entry) {
-    char *replay = rk_replay_of_entry(report, entry);
+    char *replay = rk_case_replay_entry(report, entry);
     fprintf(terminal->stream, "    %s", terminal->dim);
     rk_write_text(terminal->stream, RK_FOR_TERMINAL, replay ? replay : "");
     fprintf(terminal->stream, "%s\n", terminal->plain);

@@ -10,17 +10,17 @@ void rk_add_distinct(rk_label *list, const char *name) {
         rk_text_append(list->text, sizeof list->text, "%s%s", list->text[0] ? ", " : "", name);
 }
 
-static rk_status choose_gpus(rk_gpu_report *report, const rk_device_query *survey,
+static rk_status choose_gpus(rk_gpu_report *report, const rk_device_query *query,
                              const rk_gpu_list *wanted, rk_error *error) {
-    report->gpus.count = wanted->count ? wanted->count : survey->count;
+    report->gpus.count = wanted->count ? wanted->count : query->count;
     for (int i = 0; i < report->gpus.count; i++) {
         int ordinal = wanted->count ? wanted->ordinals[i] : i;
-        if (ordinal >= survey->count)
+        if (ordinal >= query->count)
             return rk_error_set(error, RK_SYSTEM,
                                 "--gpus names GPU %d, but CUDA sees %s, numbered from 0", ordinal,
-                                rk_count_label(survey->count, "GPU").text);
+                                rk_count_label(query->count, "GPU").text);
         report->gpus.ordinals[i] = ordinal;
-        rk_add_distinct(&report->models, survey->models[ordinal].text);
+        rk_add_distinct(&report->models, query->models[ordinal].text);
     }
     return RK_OK;
 }
@@ -30,19 +30,19 @@ rk_status rk_gpu_session_query(rk_gpu_session *session, const char *plugin_folde
     *session = (rk_gpu_session){0};
     if (order->use == RK_NO_GPUS)
         return RK_OK;
-    rk_device_query survey;
+    rk_device_query query;
     session->cuda_plugin = rk_load_plugin(plugin_folder, RK_CUDA_PLUGIN, error);
-    if (!session->cuda_plugin || session->cuda_plugin->query_devices(&survey, error) != RK_OK)
+    if (!session->cuda_plugin || session->cuda_plugin->query_devices(&query, error) != RK_OK)
         return rk_error_prefix(error, "the cuda device cannot be used");
-    session->report = (rk_gpu_report){
-        .driver = survey.driver, .cuda = survey.cuda, .stands_in = survey.stands_in};
+    session->report =
+        (rk_gpu_report){.driver = query.driver, .cuda = query.cuda, .stands_in = query.stands_in};
     if (order->use == RK_WITH_NCCL) {
         session->nccl_plugin = rk_load_plugin(plugin_folder, RK_NCCL_PLUGIN, error);
         if (!session->nccl_plugin)
             return rk_error_prefix(error, "the nccl backend cannot be used");
         session->report.nccl = session->nccl_plugin->version();
     }
-    return choose_gpus(&session->report, &survey, &order->gpus, error);
+    return choose_gpus(&session->report, &query, &order->gpus, error);
 }
 
 rk_status rk_gpu_session_open(rk_gpu_session *session, const char *plugin_folder,

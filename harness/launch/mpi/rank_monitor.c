@@ -114,12 +114,17 @@ static void tend(rank_monitor *self) {
 
 // An idle rank ends MPI properly once its socket closes. Any other would never get that far.
 static bool dismiss_rank(rank_monitor *self) {
+    // For the other busy ranks to be stopped too. One that saw a peer die would have MPI print of
+    // it.
+    enum { MILLISECONDS_FOR_PEERS = 100 };
     close(self->member.socket);
     if (!self->rank_process)
         return false;
     if (self->idle && !WIFSTOPPED(self->last_status))
         poll(&(struct pollfd){.fd = self->child_signals, .events = POLLIN}, 1,
              1000 * RK_SILENCE_SECONDS);
+    else if (kill(self->rank_process, SIGSTOP) == 0)
+        poll(NULL, 0, MILLISECONDS_FOR_PEERS);
     kill(self->rank_process, SIGKILL);
     int status = 0;
     return waitpid(self->rank_process, &status, 0) > 0 && status == 0;

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "harness/launch/worker_pool.h"
-#include "harness/pytorch/exec/coverage.h"
+#include "harness/pytorch/exec/applied_checks.h"
 #include "harness/pytorch/exec/probe_files.h"
 #include "harness/pytorch/exec/reference.h"
 #include "runtime/base/clock.h"

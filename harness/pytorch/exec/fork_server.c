@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "harness/pytorch/exec/excerpt.h"
+#include "harness/pytorch/exec/output_excerpt.h"
 #include "harness/pytorch/exec/probe_files.h"
 
 // What follows the interpreter and its own options.

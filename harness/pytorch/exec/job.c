@@ -4,7 +4,7 @@
 
 #include "harness/base/descendants.h"
 #include "harness/pytorch/exec/job_monitor.h"
-#include "harness/pytorch/exec/ranks.h"
+#include "harness/pytorch/exec/start_ranks.h"
 #include "runtime/base/clock.h"
 
 #define SECONDS_OF_IDLENESS 3.0

@@ -1,7 +1,7 @@
 // The logs of all a job's ranks, and how they become the record that the checks read.
 #pragma once
 
-#include "harness/pytorch/exec/gaps.h"
+#include "harness/pytorch/exec/coverage_gaps.h"
 #include "harness/pytorch/exec/rank_log.h"
 
 typedef struct {

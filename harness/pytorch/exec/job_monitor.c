@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "harness/check/check.h"
+#include "harness/pytorch/exec/probe_connections.h"
 #include "harness/pytorch/exec/rank_exits.h"
-#include "harness/pytorch/exec/ranks.h"
-#include "harness/pytorch/exec/worlds.h"
+#include "harness/pytorch/exec/start_ranks.h"
 #include "runtime/base/clock.h"
 
 #define OWN_LAUNCHER "the command starts its own ranks, so check it with `rankle exec --launcher`"

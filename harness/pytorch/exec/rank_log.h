@@ -4,7 +4,7 @@
 #include <jansson.h>
 
 #include "harness/check/job_record.h"
-#include "harness/pytorch/exec/excerpt.h"
+#include "harness/pytorch/exec/output_excerpt.h"
 
 enum { RK_SAMPLED_STEPS = 16 };
 

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "harness/pytorch/confinement/tests/restrictions.h"
-#include "harness/pytorch/exec/excerpt.h"
+#include "harness/pytorch/exec/output_excerpt.h"
 #include "harness/pytorch/exec/tests/scripted.h"
 #include "harness/tests/cells.h"
 #include "runtime/base/random.h"

@@ -16,7 +16,7 @@
 #include "harness/base/sockets.h"
 #include "harness/pytorch/confinement/landlock.h"
 #include "harness/pytorch/confinement/tests/restrictions.h"
-#include "harness/pytorch/exec/excerpt.h"
+#include "harness/pytorch/exec/output_excerpt.h"
 #include "harness/pytorch/exec/tests/scripted.h"
 
 static struct sockaddr_in loopback(int port) {

@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "harness/pytorch/exec/excerpt.h"
+#include "harness/pytorch/exec/output_excerpt.h"
 #include "harness/pytorch/exec/tests/scripted.h"
 
 // Leaves a process that has its own session, no parent and an empty environment, with a file as

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "harness/pytorch/exec/excerpt.h"
+#include "harness/pytorch/exec/output_excerpt.h"
 #include "harness/tests/program.h"
 
 #define EXEC(status, ...)                                                                          \

@@ -1,5 +1,5 @@
 // PyTorch jobs that start their own ranks.
-#include "harness/pytorch/exec/excerpt.h"
+#include "harness/pytorch/exec/output_excerpt.h"
 #include "harness/pytorch/exec/tests/jobs.h"
 
 #define EXEC(status, ...)                                                                          \

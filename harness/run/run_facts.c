@@ -1,4 +1,4 @@
-#include "harness/run/environment.h"
+#include "harness/run/run_facts.h"
 
 #include <jansson.h>
 #include <sqlite3.h>

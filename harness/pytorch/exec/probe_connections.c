@@ -1,9 +1,9 @@
-#include "harness/pytorch/exec/worlds.h"
+#include "harness/pytorch/exec/probe_connections.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "harness/pytorch/exec/coverage.h"
+#include "harness/pytorch/exec/applied_checks.h"
 #include "runtime/base/clock.h"
 
 enum { MOST_WORLDS = 256, LARGEST_LAUNCHED_WORLD = 1024 };

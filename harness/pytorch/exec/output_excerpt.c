@@ -1,4 +1,4 @@
-#include "harness/pytorch/exec/excerpt.h"
+#include "harness/pytorch/exec/output_excerpt.h"
 
 #include <ctype.h>
 #include <stdbool.h>

@@ -1,7 +1,7 @@
 // What a case is in place of `setup` and `mistake`, if it is somebody's own program.
 #pragma once
 
-#include "harness/case/scenario.h"
+#include "harness/case/play_case.h"
 
 // As a command's cells are stored.
 #define RK_COMMAND_BACKEND "exec"

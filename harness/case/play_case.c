@@ -1,4 +1,4 @@
-#include "harness/case/scenario.h"
+#include "harness/case/play_case.h"
 
 #include "harness/case/autocast.h"
 #include "harness/case/random_data.h"

@@ -1,4 +1,4 @@
-#include "harness/pytorch/exec/coverage.h"
+#include "harness/pytorch/exec/applied_checks.h"
 
 #include <string.h>
 

@@ -5,7 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "harness/tests/program.h"
+#include "harness/pytorch/confinement/tests/restrictions.h"
+#include "harness/pytorch/exec/tests/scripted.h"
 #include "runtime/base/path.h"
 
 #define NAME "ddp-sums-instead-of-averaging"
@@ -97,6 +98,8 @@ static void a_stored_failure_is_replayed_with_its_folder(void **state) {
     assert_mentions(process.out, "--topology dp=2 --seed 0 --cases 'our cases'\n");
     IN_FOLDER(1, "report");
     assert_mentions(process.out, "--topology dp=2 --seed 0 --cases 'our cases'\n");
+    IN_FOLDER(2, "run", "--failed");
+    assert_mentions(process.err, "give --cases DIR again");
     IN_FOLDER(1, "run", "--failed", "--cases", "our cases");
     assert_mentions(process.out, "1 cell: 0 pass, 1 fail");
 }
@@ -163,6 +166,45 @@ static void cases_share_headers_and_code(void **state) {
         IN_FOLDER(1, "run", "--cases", "cases/ours", "--json");
         assert_mentions(process.out, "from the shared code", "\"cases/ours/model.c:3\"");
     }
+}
+
+static void a_copy_of_a_built_in_model_is_never_passed_over(void **state) {
+    static const char header[] = "cases/sync-batchnorm/normalized_classifier.h";
+    rk_test_process process;
+    write_example_as(state, "cases/sync-batchnorm/a.c", "harness/case/case.h", header);
+    write_text(state, header, "#include \"harness/case/case.h\"\n#error the team's own\n");
+    IN_FOLDER(2, "list", "--cases", "cases/sync-batchnorm");
+    assert_mentions(process.err, "the team's own");
+    write_example_as(state, EXAMPLE, "harness/case/case.h", header);
+    IN_FOLDER(0, LIST);
+    write_text(state, "our-cases/normalized_classifier.h", "");
+    IN_FOLDER(2, LIST);
+    assert_mentions(process.err, "the copy beside it", "include \"normalized_classifier.h\"");
+}
+
+static void shared_code_is_found_behind_a_mark_and_a_comment(void **state) {
+    rk_test_process process;
+    write_example_as(state, "our-cases/a.h", "dp > 1", "dp > one()");
+    write_text(state, "our-cases/b.c", "\xef\xbb\xbf#include \"one.h\"\n#include \"a.h\"\n");
+    write_text(state, "our-cases/one.h", "int one(void);\n");
+    write_text(state, "our-cases/one.c",
+               "/* For each RK_CASE,\n * as RK_CASE needs. */\nint one(void) { return 1; }\n");
+    IN_FOLDER(0, "run", "--cases", "our-cases");
+    assert_mentions(process.out, "6 cells: 6 pass");
+}
+
+static void no_case_and_no_topology_is_dropped_in_silence(void **state) {
+    rk_test_process process;
+    write_example_as(state, EXAMPLE, "\"dp=1\"}", "\"dp=1\", [12] = \"dp=13\"}");
+    IN_FOLDER(2, LIST);
+    assert_mentions(process.err, "more than 12 .topologies");
+    write_example(state);
+    rk_test_install_job(state);
+    assert_int_equal(chmod(rk_test_path(state, EXAMPLE).text, 0), 0);
+    rk_test_run(&process, 2,
+                (rk_test_command){WORDS(LIST), .folder = *state, .program = "./rankle",
+                                  .prepare = rk_test_become_ordinary_user});
+    assert_mentions(process.err, "cannot read", NAME ".c", "Permission denied");
 }
 
 static void a_finding_names_the_line_in_the_folder(void **state) {
@@ -275,6 +317,9 @@ int main(void) {
         FOLDER_TEST(the_example_runs_on_the_gpu_path),
         FOLDER_TEST(the_example_runs_across_hosts),
         FOLDER_TEST(cases_share_headers_and_code),
+        FOLDER_TEST(a_copy_of_a_built_in_model_is_never_passed_over),
+        FOLDER_TEST(shared_code_is_found_behind_a_mark_and_a_comment),
+        FOLDER_TEST(no_case_and_no_topology_is_dropped_in_silence),
         FOLDER_TEST(a_finding_names_the_line_in_the_folder),
         FOLDER_TEST(the_cache_follows_headers_and_the_compiler),
         FOLDER_TEST(concurrent_runs_share_an_empty_cache),

@@ -1,4 +1,4 @@
-#include "harness/case/command.h"
+#include "harness/case/command_case.h"
 
 #include <string.h>
 

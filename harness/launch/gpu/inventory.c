@@ -1,4 +1,4 @@
-#include "harness/launch/gpu_inventory.h"
+#include "harness/launch/gpu/inventory.h"
 
 #include <errno.h>
 #include <string.h>

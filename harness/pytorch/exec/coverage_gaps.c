@@ -1,9 +1,9 @@
-#include "harness/pytorch/exec/gaps.h"
+#include "harness/pytorch/exec/coverage_gaps.h"
 
 #include <stdio.h>
 #include <string.h>
 
-#include "harness/pytorch/exec/excerpt.h"
+#include "harness/pytorch/exec/output_excerpt.h"
 
 enum { LONGEST_REASON = 560 };
 

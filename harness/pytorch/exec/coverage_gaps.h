@@ -1,7 +1,7 @@
 // Why checks do not apply to a job, and what those that do leave out.
 #pragma once
 
-#include "harness/case/command.h"
+#include "harness/case/command_case.h"
 
 typedef struct {
     char text[1200]; // distinct reasons, each ending in '\n'; those that do not fit are left out

@@ -1,4 +1,4 @@
-#include "harness/pytorch/exec/ranks.h"
+#include "harness/pytorch/exec/start_ranks.h"
 
 #include <errno.h>
 #include <netinet/in.h>
