@@ -87,7 +87,7 @@ static rk_status try_in_child(rk_confinement *self, const attempt *way, rk_error
 }
 
 static void release(rk_confinement *self) {
-    rk_supervisor_stop(self->supervisor);
+    rk_supervisor_close(self->supervisor);
     self->supervisor = NULL;
     while (self->entry.namespace_count > 0)
         close(self->namespaces[--self->entry.namespace_count]);
@@ -103,8 +103,9 @@ static rk_status try_way(rk_confinement *self, rk_confinement_kind kind, attempt
     const char *scratch = way.request->scratch;
     if (rk_make_folders(scratch, error) == RK_OK &&
         (kind != RK_LANDLOCK ||
-         rk_supervisor_start(&self->supervisor, scratch, way.request->channel, error) == RK_OK) &&
-        try_in_child(self, &way, error) == RK_OK)
+         rk_supervisor_open(&self->supervisor, scratch, way.request->channel, error) == RK_OK) &&
+        try_in_child(self, &way, error) == RK_OK &&
+        (!self->supervisor || rk_supervisor_start(self->supervisor, error) == RK_OK))
         return RK_OK;
     release(self);
     return error->status;

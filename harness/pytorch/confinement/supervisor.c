@@ -177,8 +177,8 @@ static void *serve(void *user) {
     return NULL;
 }
 
-rk_status rk_supervisor_start(rk_supervisor **supervisor, const char *scratch, const char *channel,
-                              rk_error *error) {
+rk_status rk_supervisor_open(rk_supervisor **supervisor, const char *scratch, const char *channel,
+                             rk_error *error) {
     rk_supervisor *self = *supervisor = calloc(1, sizeof *self);
     if (!self)
         return rk_error_no_memory(error);
@@ -186,18 +186,25 @@ rk_status rk_supervisor_start(rk_supervisor **supervisor, const char *scratch, c
     self->own.folder = rk_writable_folder_in(scratch);
     self->own.channel = rk_path_of("%s", channel ? channel : "");
     rk_path shared_memory = rk_path_of("%s/shm", scratch);
-    self->is_running =
+    bool is_open =
         mkdir(self->own.folder.text, S_IRWXU) == 0 && mkdir(shared_memory.text, S_IRWXU) == 0 &&
         (self->shared_memory = open(shared_memory.text, O_PATH | O_CLOEXEC)) >= 0 &&
         (self->socket = rk_bind_socket(rk_supervisor_socket_in(scratch).text, SOCK_DGRAM)) >= 0 &&
-        RK_PUSH(&self->watched, (struct pollfd){self->socket, POLLIN, 0}) &&
-        (errno = pthread_create(&self->thread, NULL, serve, self)) == 0;
-    return self->is_running ? RK_OK
-                            : rk_error_set(error, RK_SYSTEM, "cannot supervise in %s (%s)", scratch,
-                                           strerror(errno));
+        RK_PUSH(&self->watched, (struct pollfd){self->socket, POLLIN, 0});
+    return is_open ? RK_OK
+                   : rk_error_set(error, RK_SYSTEM, "cannot supervise in %s (%s)", scratch,
+                                  strerror(errno));
 }
 
-void rk_supervisor_stop(rk_supervisor *supervisor) {
+rk_status rk_supervisor_start(rk_supervisor *supervisor, rk_error *error) {
+    int cause = pthread_create(&supervisor->thread, NULL, serve, supervisor);
+    supervisor->is_running = cause == 0;
+    return cause == 0
+               ? RK_OK
+               : rk_error_set(error, RK_SYSTEM, "cannot start a thread (%s)", strerror(cause));
+}
+
+void rk_supervisor_close(rk_supervisor *supervisor) {
     if (!supervisor)
         return;
     if (supervisor->is_running) {

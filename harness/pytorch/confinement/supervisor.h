@@ -9,11 +9,14 @@
 
 typedef struct rk_supervisor rk_supervisor;
 
-// Makes what it needs in the scratch folder. `channel` is one more socket to allow, or NULL. Stop
-// it whether or not this succeeds. Stopping NULL does nothing.
-rk_status rk_supervisor_start(rk_supervisor **supervisor, const char *scratch, const char *channel,
-                              rk_error *error);
-void rk_supervisor_stop(rk_supervisor *supervisor);
+// Makes what it needs in the scratch folder. `channel` is one more socket to allow, or NULL. Close
+// it whether or not this succeeds. Closing NULL does nothing.
+rk_status rk_supervisor_open(rk_supervisor **supervisor, const char *scratch, const char *channel,
+                             rk_error *error);
+void rk_supervisor_close(rk_supervisor *supervisor);
+
+// Starts the thread. Do not fork until it is closed: the child could inherit a lock that it holds.
+rk_status rk_supervisor_start(rk_supervisor *supervisor, rk_error *error);
 
 // Where a filtered process sends the descriptor of its calls, and the one folder that it may write.
 rk_path rk_supervisor_socket_in(const char *scratch);
