@@ -39,6 +39,13 @@ const rk_posted *rk_record_pending(const rk_job_record *record, int rank) {
     return NULL;
 }
 
+bool rk_record_ended_well(const rk_job_record *record) {
+    for (int rank = 0; rank < record->world_size; rank++)
+        if (!record->ranks[rank].exit || record->ranks[rank].exit->status != RK_OK)
+            return false;
+    return true;
+}
+
 rk_job_cost rk_record_cost(const rk_job_record *record) {
     rk_job_cost cost = {.known = record->world_size > 0};
     for (int rank = 0; rank < record->world_size; rank++) {

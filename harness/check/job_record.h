@@ -108,6 +108,9 @@ const rk_group_record *rk_record_group(const rk_job_record *record, uint64_t id)
 // that it waits for.
 const rk_posted *rk_record_pending(const rk_job_record *record, int rank);
 
+// Whether every rank has exited, and none with a failure.
+bool rk_record_ended_well(const rk_job_record *record);
+
 // What the ranks spent. The seconds are means over them, and the rest are totals.
 typedef struct {
     bool known; // only if every rank ended

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "harness/case/command_case.h"
+#include "reports/checks.h"
 #include "reports/escape.h"
 
 enum { INDENT = 2, MOST_ROWS = 16 };
@@ -246,13 +247,13 @@ void rk_explain_command(const rk_terminal *terminal, const rk_outcome *outcome) 
                            rk_label_of("That covers the first %d of the job's %d steps.",
                                        coverage->compared_steps, coverage->steps)
                                .text);
-    for (const char *gap = coverage->gaps; *gap; gap += strspn(gap, "; ")) {
+    const char *label = "  Not checked";
+    rk_gap gap;
+    for (const char *rest = coverage->gaps; rk_next_gap(&rest, &gap); label = "") {
         char line[sizeof coverage->gaps];
-        int length = (int)strcspn(gap, ";");
-        snprintf(line, sizeof line, "%.*s", length, gap);
-        rk_print_paragraph(terminal, gap == coverage->gaps ? "  Not checked" : "", NOTE_WIDTH,
-                           line);
-        gap += length;
+        snprintf(line, sizeof line, "%.*s: %.*s", gap.check.length, gap.check.start,
+                 gap.reason.length, gap.reason.start);
+        rk_print_paragraph(terminal, label, NOTE_WIDTH, line);
     }
     if (outcome->command.logs[0])
         rk_print_paragraph(terminal, "  Logs", NOTE_WIDTH, outcome->command.logs);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "harness/case/command_case.h"
+#include "reports/checks.h"
 #include "runtime/base/clock.h"
 
 const char *rk_verdict_name(rk_verdict verdict) {
@@ -51,20 +52,13 @@ static bool is_usable_reference(const rk_job_record *reference, rk_outcome *outc
     return trouble.kind == RK_NO_FINDING;
 }
 
-static bool have_all_ended_well(const rk_job_record *job) {
-    for (int rank = 0; rank < job->world_size; rank++)
-        if (!job->ranks[rank].exit || job->ranks[rank].exit->status != RK_OK)
-            return false;
-    return true;
-}
-
 static void hold_against_the_case(rk_cell cell, const rk_evidence *evidence, rk_outcome *outcome) {
     const rk_finding *finding = &outcome->examination.finding;
     rk_finding_kind documented = rk_documented_finding(cell);
     const char *mentions = documented == RK_NO_FINDING ? NULL : cell.pairing->subject->mentions;
     // Silence counts as clean only if there was something to hear. A command has its exit status,
     // and says which of the other checks did not apply.
-    if (finding->kind == RK_NO_FINDING && !have_all_ended_well(&evidence->job))
+    if (finding->kind == RK_NO_FINDING && !rk_record_ended_well(&evidence->job))
         rk_set_verdict(outcome, RK_VERDICT_ERROR,
                        "a rank did not finish, and no check can say why");
     else if (finding->kind == RK_NO_FINDING && outcome->examination.compared == 0 &&
@@ -125,13 +119,12 @@ static void hold_against_demands(const rk_case_command *command, rk_outcome *out
         outcome->examination.compared = coverage->compared_steps = 0;
     outcome->lacking = command->must_check & ~coverage->applied;
     char reasons[RK_MESSAGE_SIZE] = "";
-    for (const char *gap = coverage->gaps; *gap; gap += strspn(gap, "; ")) {
-        int length = (int)strcspn(gap, ";");
-        if (outcome->lacking &
-            rk_check_named(rk_label_of("%.*s", (int)strcspn(gap, ":"), gap).text))
-            rk_text_append(reasons, sizeof reasons, "%s%.*s", reasons[0] ? "; " : "", length, gap);
-        gap += length;
-    }
+    rk_label lacking = rk_checks_list(outcome->lacking);
+    rk_gap gap;
+    for (const char *rest = coverage->gaps; rk_next_gap(&rest, &gap);)
+        if (rk_lists_check(lacking.text, gap.check))
+            rk_text_append(reasons, sizeof reasons, "%s%.*s: %.*s", reasons[0] ? "; " : "",
+                           gap.check.length, gap.check.start, gap.reason.length, gap.reason.start);
     if (outcome->lacking)
         rk_set_verdict(outcome, RK_VERDICT_ERROR, "%s must apply, and did not (%s)",
                        rk_checks_label(outcome->lacking, 0).text, reasons);

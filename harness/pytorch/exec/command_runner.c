@@ -93,12 +93,10 @@ static rk_path logs_of(const trial *self, const char *root, const char *run) {
 
 // Whether a job has ended well and shown nothing, so that the extra runs could add to it.
 static bool is_quiet(const rk_evidence *evidence) {
-    for (int rank = 0; rank < evidence->job.world_size; rank++)
-        if (!evidence->job.ranks[rank].exit || evidence->job.ranks[rank].exit->status != RK_OK)
-            return false;
     rk_examination examination;
     rk_error ignored;
-    return rk_examine(evidence, &examination, &ignored) == RK_OK &&
+    return rk_record_ended_well(&evidence->job) &&
+           rk_examine(evidence, &examination, &ignored) == RK_OK &&
            examination.finding.kind == RK_NO_FINDING;
 }
 
