@@ -12,10 +12,12 @@ typedef struct {
     const char *case_name, *variant, *topology, *backend, *device;
     int64_t seed;
     const char *verdict;
-    const char *expected; // the kind of finding that the case documents here; NULL for none
-    json_t *finding;      // an object with at least "kind" and "message"; NULL for none
-    const char *reason;   // why the verdict is not a pass; NULL if it is
-    const char *timeline; // JSON, or NULL
+    const char *expected;   // the kind of finding that the case documents here; NULL for none
+    json_t *finding;        // an object with at least "kind" and "message"; NULL for none
+    json_t *warnings;       // an array of such objects; NULL for none
+    const char *comparison; // of two commands: JSON of their errors over tolerance; or NULL
+    const char *reason;     // why the verdict is not a pass; NULL if it is
+    const char *timeline;   // JSON, or NULL
     // Of a command that ran to its end with no finding, and otherwise NULL. The first names the
     // checks that applied, as "collectives,replicas", and is empty if none did. The second has a
     // part "CHECK: reason" for each gap, with "; " between. A check that is in both applied in

@@ -45,7 +45,7 @@ static rk_symptom usual_symptom(rk_finding_kind kind) {
     case RK_REFERENCE_DIVERGENCE:
     case RK_LEAK:
         return RK_SYMPTOM_SILENT;
-    case RK_NO_FINDING:
+    default:
         break;
     }
     return 0;

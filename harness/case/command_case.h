@@ -15,12 +15,15 @@ typedef enum {
     RK_CHECK_COLLECTIVES = 1 << 0, // mismatches and deadlocks
     RK_CHECK_REPLICAS = 1 << 1,
     RK_CHECK_REFERENCE = 1 << 2,
+    RK_CHECK_DATA = 1 << 3,
+    RK_CHECK_UPDATES = 1 << 4,
 } rk_command_check;
 
-enum { RK_COMMAND_CHECKS = 3, RK_ALL_CHECKS = (1 << RK_COMMAND_CHECKS) - 1 };
+enum { RK_COMMAND_CHECKS = 5, RK_ALL_CHECKS = (1 << RK_COMMAND_CHECKS) - 1 };
 
 // In the order of the bits, up to a NULL.
-#define RK_COMMAND_CHECK_NAMES ((const char *const[]){"collectives", "replicas", "reference", NULL})
+#define RK_COMMAND_CHECK_NAMES                                                                     \
+    ((const char *const[]){"collectives", "replicas", "reference", "data", "updates", NULL})
 
 // 0 if there is no such check.
 unsigned rk_check_named(const char *name);

@@ -18,6 +18,10 @@ rk_status rk_examine(const rk_evidence *evidence, rk_examination *result, rk_err
     rk_check_leaks(&evidence->job, &result->finding);
     if (rk_check_tensors(evidence, result, error) != RK_OK)
         return error->status;
+    const rk_finding *own = evidence->job.alarms ? &evidence->job.alarms->finding : NULL;
+    if (own && own->kind != RK_NO_FINDING &&
+        rk_finding_claim(&result->finding, own->kind, own->step))
+        result->finding = *own;
     rk_check_launcher(&evidence->job, &result->finding);
     return RK_OK;
 }

@@ -17,6 +17,15 @@ const char *rk_finding_kind_name(rk_finding_kind kind) {
         [RK_REPLICA_DIVERGENCE] = "replica-divergence",
         [RK_REFERENCE_DIVERGENCE] = "reference-divergence",
         [RK_LEAK] = "leak",
+        [RK_SHARED_GROUP] = "shared-group",
+        [RK_REPEATED_SAMPLES] = "repeated-samples",
+        [RK_REPEATED_ORDER] = "repeated-order",
+        [RK_EVALUATION_PADDING] = "evaluation-padding",
+        [RK_COPY_DIVERGENCE] = "copy-divergence",
+        [RK_UNTRAINED_PARAMETERS] = "untrained-parameters",
+        [RK_ZERO_LEARNING_RATE] = "zero-learning-rate",
+        [RK_NOT_FINITE] = "not-finite",
+        [RK_LOSS_SCALE] = "loss-scale",
     };
     return names[kind];
 }

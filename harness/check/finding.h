@@ -16,7 +16,19 @@ typedef enum {
     RK_REPLICA_DIVERGENCE,
     RK_REFERENCE_DIVERGENCE,
     RK_LEAK,
+    // The kinds of warning, which only a user's own job can have.
+    RK_SHARED_GROUP,
+    RK_REPEATED_SAMPLES,
+    RK_REPEATED_ORDER,
+    RK_EVALUATION_PADDING,
+    RK_COPY_DIVERGENCE,
+    RK_UNTRAINED_PARAMETERS,
+    RK_ZERO_LEARNING_RATE,
+    RK_NOT_FINITE,
+    RK_LOSS_SCALE,
 } rk_finding_kind;
+
+enum { RK_FIRST_WARNING = RK_SHARED_GROUP, RK_WARNING_KINDS = RK_LOSS_SCALE - RK_LEAK };
 
 enum { RK_MAX_LOCATIONS = 8, RK_MAX_FINDING_RANKS = 1024 };
 
@@ -24,6 +36,8 @@ typedef struct {
     rk_finding_kind kind;
     int step;
     char message[2 * RK_MESSAGE_SIZE];
+    // A static sentence on what usually causes it, where the check knows more than the kind tells.
+    const char *usual_cause;
     // In a deadlock, each waits for the next; otherwise ascending. Of more, it keeps some.
     int ranks[RK_MAX_FINDING_RANKS];
     int rank_count;

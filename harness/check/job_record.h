@@ -1,6 +1,7 @@
 // A job's events, sorted for the checks: ledgers, observed tensors and exits.
 #pragma once
 
+#include "harness/check/alarms.h"
 #include "runtime/base/intern.h"
 #include "runtime/comm/job.h"
 #include "runtime/tensor/traced.h"
@@ -91,6 +92,7 @@ typedef struct {
     rk_interruption interruption;
     const char *launcher_failure; // how the program that started the ranks failed, or NULL
     rk_job_traits traits;
+    const rk_alarms *alarms; // of the checks that only a user's job has; or NULL
 } rk_job_record;
 
 // Close the record whether or not this succeeds.

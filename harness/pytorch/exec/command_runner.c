@@ -8,7 +8,7 @@
 #include "harness/launch/worker_pool.h"
 #include "harness/pytorch/exec/applied_checks.h"
 #include "harness/pytorch/exec/probe_files.h"
-#include "harness/pytorch/exec/reference.h"
+#include "harness/pytorch/reference/reference.h"
 #include "runtime/base/clock.h"
 
 #define DEFAULT_LOGS "rankle-logs"
@@ -102,7 +102,7 @@ static bool is_quiet(const rk_evidence *evidence) {
 
 static rk_status gather_evidence(trial *self, rk_error *error) {
     rk_evidence *evidence = &self->run.evidence;
-    if (rk_job_log_to_record(&self->log, 0, &evidence->job, error) != RK_OK)
+    if (rk_job_log_to_record(&self->log, &evidence->job, error) != RK_OK)
         return error->status;
     if (!is_quiet(evidence))
         return RK_OK;

@@ -59,13 +59,13 @@ rk_status rk_run_command_job(const rk_command_job *job, rk_job_log *log, rk_erro
     *log = (rk_job_log){0};
     rk_status status =
         rk_channel_open(&channel, rk_path_of("%s/channel", host->reaper.folder.text), error);
-    if (status == RK_OK && job->extra_steps)
+    if (status == RK_OK && job->extra)
         status = confine(job, channel.path.text, &confinement, error);
     if (status == RK_OK)
         status = rk_start_ranks(job, channel.path.text, &confinement.entry, processes, error);
     if (status == RK_OK)
         status = rk_watch_job(job, processes, &channel, log, error);
-    if (status == RK_OK && log->has_ended_by_itself && !job->extra_steps)
+    if (status == RK_OK && log->has_ended_by_itself && !job->extra)
         let_background_finish(host, log);
     log->could_not_write = confinement.entry.kind == RK_LANDLOCK;
     rk_reaper_end_all(&host->reaper, host->fork_servers.processes);

@@ -24,9 +24,11 @@ typedef struct {
     double timeout;  // 0 for none
     rk_path outputs; // the folder for what it prints, as an absolute path; it is made
 
-    // Above 0 in an extra run, which is confined, and is ended after so many steps. It has rounding
-    // noise if its seed for that is above 0.
-    int extra_steps, noise_seed;
+    // Of an extra run, which is confined, and is ended once all its ranks have paused: a JSON
+    // object for the probe, whose "purpose" names the package that observes the run. Otherwise
+    // NULL.
+    const char *extra;
+    rk_observer observer;
 } rk_command_job;
 
 // No process of the job outlives the call. Close the log whether or not it succeeds. RK_UNSUPPORTED

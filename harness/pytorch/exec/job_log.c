@@ -1,10 +1,19 @@
 #include "harness/pytorch/exec/job_log.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+#include "harness/pytorch/checks/message.h"
 
 rk_status rk_job_log_open(rk_job_log *log, int world_size, rk_error *error) {
-    *log = (rk_job_log){.ranks = calloc(world_size, sizeof(rk_rank_log))};
-    if (!log->ranks)
+    *log = (rk_job_log){.ranks = calloc(world_size, sizeof(rk_rank_log)),
+                        .alarms = calloc(1, sizeof(rk_alarms))};
+    bool has_room = log->ranks && log->alarms;
+    for (int i = 0; has_room && i < RK_COMMAND_CHECKS; i++) {
+        log->states[i] = calloc(1, rk_job_check_at(i)->state_size + 1);
+        has_room = log->states[i];
+    }
+    if (!has_room)
         return rk_error_no_memory(error);
     log->world_size = world_size;
     return RK_OK;
@@ -13,8 +22,45 @@ rk_status rk_job_log_open(rk_job_log *log, int world_size, rk_error *error) {
 void rk_job_log_close(rk_job_log *log) {
     for (int rank = 0; rank < log->world_size; rank++)
         rk_rank_log_close(&log->ranks[rank]);
+    for (int i = 0; i < RK_COMMAND_CHECKS; i++) {
+        if (log->states[i] && rk_job_check_at(i)->close)
+            rk_job_check_at(i)->close(log->states[i]);
+        free(log->states[i]);
+    }
     free(log->ranks);
+    free(log->alarms);
     *log = (rk_job_log){0};
+}
+
+bool rk_job_log_add(rk_job_log *log, int rank, json_t *message, double time) {
+    const char *kind = rk_text_in(message, "is");
+    if (log->observer.receive && strcmp(kind, "observation") == 0)
+        return log->observer.receive(log->observer.user, rank, message);
+    for (int i = 0; i < RK_COMMAND_CHECKS; i++) {
+        const rk_job_check *check = rk_job_check_at(i);
+        for (const char *const *own = check->messages; own && *own; own++)
+            if (strcmp(*own, kind) == 0)
+                return check->receive(log->states[i], log, rank, message);
+    }
+    return rk_rank_log_add(&log->ranks[rank], message, time);
+}
+
+int rk_ranks_that_stepped(const rk_job_log *log) {
+    int count = 0;
+    for (int rank = 0; rank < log->world_size; rank++)
+        count += log->ranks[rank].step > 0;
+    return count;
+}
+
+static unsigned checks_in_force(const rk_job_log *log) {
+    return rk_applied_checks(&log->gaps) & ~log->checks_off;
+}
+
+void rk_job_log_examine(rk_job_log *log) {
+    memset(log->alarms, 0, sizeof *log->alarms);
+    for (int i = 0; i < RK_COMMAND_CHECKS; i++)
+        if ((checks_in_force(log) & 1U << i) && rk_job_check_at(i)->examine)
+            rk_job_check_at(i)->examine(log->states[i], log, log->alarms);
 }
 
 // The first failure stays in `error`, and later events are dropped.
@@ -107,8 +153,7 @@ static const rk_logged_entry *awaited_by(const rk_rank_log *own, bool is_cut_off
     return is_alive && entry && entry->end == 0 ? entry : NULL;
 }
 
-rk_status rk_job_log_to_record(const rk_job_log *log, int sampled_steps, rk_job_record *record,
-                               rk_error *error) {
+rk_status rk_job_log_to_record(const rk_job_log *log, rk_job_record *record, rk_error *error) {
     *error = (rk_error){0};
     if (rk_record_open(record, log->world_size, error) != RK_OK)
         return error->status;
@@ -121,7 +166,8 @@ rk_status rk_job_log_to_record(const rk_job_log *log, int sampled_steps, rk_job_
                                      .computes_copies_per_rank = true};
     record->interruption = log->interruption;
     record->launcher_failure = log->launcher_failure[0] ? log->launcher_failure : NULL;
-    unsigned checks = rk_applied_checks(&log->gaps) & ~log->checks_off;
+    record->alarms = log->alarms;
+    unsigned checks = checks_in_force(log);
     bool has_ledgers = checks & RK_CHECK_COLLECTIVES;
     bool has_replicas = checks & RK_CHECK_REPLICAS;
     for (int rank = 0; rank < log->world_size; rank++) {
@@ -131,9 +177,7 @@ rk_status rk_job_log_to_record(const rk_job_log *log, int sampled_steps, rk_job_
         const rk_logged_entry *awaited = has_ledgers ? awaited_by(own, is_cut_off) : NULL;
         if (has_ledgers)
             write_ledger(&self, awaited);
-        if (sampled_steps > 0)
-            write_tensors(&self, &own->samples, sampled_steps);
-        else if (has_replicas)
+        if (has_replicas)
             write_norms(&self, log);
         write_ending(&self, awaited, is_cut_off);
     }

@@ -76,7 +76,8 @@ static rk_status take_news(watch *self, rk_error *error) {
 static rk_status examine(rk_world *world, rk_error *error) {
     rk_evidence evidence = {0};
     rk_examination examination;
-    rk_status status = rk_job_log_to_record(&world->log, 0, &evidence.job, error);
+    rk_job_log_examine(&world->log);
+    rk_status status = rk_job_log_to_record(&world->log, &evidence.job, error);
     if (status == RK_OK)
         status = rk_examine(&evidence, &examination, error);
     rk_evidence_close(&evidence);
@@ -157,7 +158,7 @@ static bool must_be_ended(watch *self, rk_world *world) {
 static bool has_ended(const watch *self) {
     if (!is_launcher(self)) {
         rank_states ranks = states_of(&self->worlds.list.items[0].log);
-        return ranks.exited + (self->job->extra_steps ? ranks.paused : 0) == self->job->world_size;
+        return ranks.exited + (self->job->extra ? ranks.paused : 0) == self->job->world_size;
     }
     int connected = 0;
     RK_EACH(world, self->worlds.list)
@@ -276,7 +277,7 @@ static rk_status conclude(watch *self, rk_job_log *log, rk_error *error) {
     }
     world->log.blames_the_cut_off = world->found == RK_NO_FINDING;
     *log = rk_worlds_take_log(&self->worlds, world);
-    for (int rank = 0; self->job->extra_steps && rank < log->world_size; rank++)
+    for (int rank = 0; self->job->extra && rank < log->world_size; rank++)
         log->ranks[rank].has_exited = log->ranks[rank].has_exited || log->ranks[rank].is_paused;
     log->seconds = rk_now() - self->started_at;
     return RK_OK;
@@ -284,9 +285,10 @@ static rk_status conclude(watch *self, rk_job_log *log, rk_error *error) {
 
 rk_status rk_watch_job(const rk_command_job *job, const pid_t *processes, rk_channel *channel,
                        rk_job_log *log, rk_error *error) {
-    watch self = {
-        job, processes, channel, .started_at = rk_now(),
-        .worlds = {.started = job->world_size ? processes : NULL, .checks_off = job->checks_off}};
+    watch self = {job, processes, channel, .started_at = rk_now(),
+                  .worlds = {.started = job->world_size ? processes : NULL,
+                             .checks_off = job->checks_off,
+                             .observer = job->observer}};
     rk_status status =
         is_launcher(&self) ? RK_OK : rk_worlds_add(&self.worlds, job->world_size, "", error);
     for (bool is_over = false; status == RK_OK && !is_over;) {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "harness/pytorch/checks/message.h"
 #include "harness/pytorch/exec/applied_checks.h"
 #include "runtime/base/clock.h"
 
@@ -23,6 +24,7 @@ rk_status rk_worlds_add(rk_worlds *worlds, int size, const char *key, rk_error *
     rk_job_log *log = &worlds->list.items[worlds->list.count - 1].log;
     rk_status status = rk_job_log_open(log, size, error);
     log->checks_off = worlds->checks_off;
+    log->observer = worlds->observer;
     return status;
 }
 
@@ -30,11 +32,6 @@ void rk_worlds_close(rk_worlds *worlds) {
     RK_EACH(world, worlds->list)
         rk_job_log_close(&world->log);
     free(worlds->list.items);
-}
-
-static const char *text_in(const json_t *message, const char *key) {
-    const char *text = json_string_value(json_object_get(message, key));
-    return text ? text : "";
 }
 
 // -1 if it is missing, or no rank or size.
@@ -45,7 +42,7 @@ static int number_in(const json_t *message, const char *key) {
 }
 
 static bool is_a(const json_t *message, const char *kind) {
-    return strcmp(text_in(message, "is"), kind) == 0;
+    return strcmp(rk_text_in(message, "is"), kind) == 0;
 }
 
 static rk_status damaged(rk_error *error) {
@@ -57,9 +54,9 @@ static void note_gap(rk_gaps *gaps, unsigned *lost_checks, const json_t *message
     unsigned checks = names ? 0 : RK_ALL_CHECKS;
     for (size_t i = 0; i < json_array_size(names); i++)
         checks |= rk_check_named(json_string_value(json_array_get(names, i)));
-    const char *extent = text_in(message, "extent");
+    const char *extent = rk_text_in(message, "extent");
     (strcmp(extent, "part") == 0 ? rk_leave_out : rk_rule_out)(gaps, checks, "%s",
-                                                               text_in(message, "reason"));
+                                                               rk_text_in(message, "reason"));
     *lost_checks |= strcmp(extent, "lost") == 0 ? checks : 0;
 }
 
@@ -68,7 +65,7 @@ static void admit(rk_worlds *self, rk_connection *connection, int world, const j
     rk_rank_log *rank = &log->ranks[connection->rank];
     if (rank->step > 0)
         rk_rule_out(&log->gaps, RK_CHECK_REFERENCE, "the command runs several programs");
-    rk_rank_log_begin_program(rank, text_in(hello, "pytorch"));
+    rk_rank_log_begin_program(rank, rk_text_in(hello, "pytorch"));
     connection->world = world;
 }
 
@@ -97,7 +94,7 @@ static void greet_started_rank(rk_worlds *self, rk_connection *connection, const
 static rk_status greet_launched_rank(rk_worlds *self, rk_connection *connection,
                                      const json_t *hello, rk_error *error) {
     int size = number_in(hello, "size");
-    rk_label key = rk_label_of("%s", text_in(hello, "job"));
+    rk_label key = rk_label_of("%s", rk_text_in(hello, "job"));
     int index = 0;
     RK_EACH(world, self->list) {
         if (world->log.world_size == size && strcmp(world->key.text, key.text) == 0 &&
@@ -144,12 +141,12 @@ static rk_status greet(rk_worlds *self, rk_connection *connection, const json_t 
 // A helper of a rank may fail and do no harm, so its exception counts only if the command fails.
 static void note_exception(rk_worlds *self, const rk_connection *connection,
                            const json_t *message) {
-    const char *text = text_in(message, "message");
+    const char *text = rk_text_in(message, "message");
     if (strncmp(text, TORCHRUNS_EXCEPTION, strlen(TORCHRUNS_EXCEPTION)) == 0)
         return;
     if (self->started && connection->process == self->started[connection->rank]) {
         rk_rank_log_fail(&self->list.items[0].log.ranks[connection->rank], text,
-                         text_in(message, "at"));
+                         rk_text_in(message, "at"));
     } else if (!self->exception.text[0] || rk_now() - self->exception_at > SECONDS_OF_ONE_FAILURE) {
         rk_copy_keeping_end(self->exception.text, sizeof self->exception.text, text);
         self->exception_at = rk_now();
@@ -190,7 +187,7 @@ rk_status rk_worlds_receive(void *user, rk_connection *connection, json_t *messa
         rank->has_exited = rank->has_exited || !self->started;
     } else if (is_a(message, "gap")) {
         note_gap(&log->gaps, &log->lost_checks, message);
-    } else if (!rk_rank_log_add(rank, message, rk_now())) {
+    } else if (!rk_job_log_add(log, connection->rank, message, rk_now())) {
         damaged(error);
         return rk_error_prefix(error, "rank %d", connection->rank);
     }

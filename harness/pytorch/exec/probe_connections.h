@@ -9,7 +9,7 @@
 #include "harness/pytorch/exec/channel.h"
 #include "harness/pytorch/exec/job_log.h"
 
-enum { RK_PROBE_PROTOCOL = 1 };
+enum { RK_PROBE_PROTOCOL = 2 };
 
 typedef struct {
     rk_job_log log;
@@ -24,6 +24,7 @@ typedef struct {
 typedef struct {
     const pid_t *started; // the process of each rank, if Rankle has started them; otherwise NULL
     unsigned checks_off;
+    rk_observer observer;
     RK_ARRAY(rk_world) list;
 
     // What processes have sent that are no rank, or none yet.

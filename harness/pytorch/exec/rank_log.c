@@ -20,14 +20,10 @@ void rk_rank_log_close(rk_rank_log *log) {
         free(group->members);
     forget_tensors(&log->norms, log->norms.count);
     forget_tensors(&log->last_norms, log->last_norms.count);
-    forget_tensors(&log->samples, log->samples.count);
-    for (int step = 0; step < RK_SAMPLED_STEPS; step++)
-        json_decref(log->conditions[step]);
     free(log->groups.items);
     free(log->ledger.items);
     free(log->norms.items);
     free(log->last_norms.items);
-    free(log->samples.items);
 }
 
 bool rk_rank_log_is_full(const rk_rank_log *log) {
@@ -237,25 +233,6 @@ static bool parse_last(const message *received) {
     return read_norms(received, &received->log->last_norms);
 }
 
-static bool parse_samples(const message *received) {
-    rk_rank_log *log = received->log;
-    int step = log->step;
-    if (step >= RK_SAMPLED_STEPS || log->conditions[step])
-        return true; // of a later program
-    log->conditions[step] = json_incref(received->fields);
-    rk_dtype dtype = json_is_true(json_object_get(received->fields, "is_double")) ? RK_F64 : RK_F32;
-    const char *name = NULL;
-    json_t *digits = NULL;
-    json_object_foreach(json_object_get(received->fields, "values"), name, digits) {
-        if (!json_is_string(digits) ||
-            !add_tensor(&log->samples, name, step, dtype, json_string_value(digits),
-                        json_string_length(digits) / DIGITS))
-            return false;
-        json_string_set(digits, ""); // only the name is needed again
-    }
-    return true;
-}
-
 static bool parse_failed_wait(const message *received) {
     received->log->failed_wait = ticket_in(received);
     return true;
@@ -284,17 +261,11 @@ bool rk_rank_log_add(rk_rank_log *log, json_t *fields, double time) {
         const char *kind;
         bool (*parse)(const message *received);
     } kinds[] = {
-        {"post", parse_post},
-        {"last", parse_last},
-        {"wait", parse_wait},
-        {"step", parse_step},
-        {"replicas", parse_replicas},
-        {"samples", parse_samples},
-        {"group", parse_group},
-        {"world", parse_world},
-        {"wait_failed", parse_failed_wait},
-        {"failure", parse_failure},
-        {"pause", parse_pause},
+        {"post", parse_post},         {"last", parse_last},
+        {"wait", parse_wait},         {"step", parse_step},
+        {"replicas", parse_replicas}, {"group", parse_group},
+        {"world", parse_world},       {"wait_failed", parse_failed_wait},
+        {"failure", parse_failure},   {"pause", parse_pause},
         {"exit", parse_exit},
     };
     // Any message may carry the tickets that have ended, and shows that the rank has moved on.

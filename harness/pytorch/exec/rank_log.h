@@ -6,8 +6,6 @@
 #include "harness/check/job_record.h"
 #include "harness/pytorch/exec/output_excerpt.h"
 
-enum { RK_SAMPLED_STEPS = 16 };
-
 typedef struct {
     rk_group_event about;
     int *members; // owned
@@ -45,10 +43,6 @@ typedef struct {
 
     rk_logged_tensors norms;      // of its replicas
     rk_logged_tensors last_norms; // the same, sent again as it exits
-    rk_logged_tensors samples;    // of its parameters, in the first steps
-    // Under which each of those steps was taken: "inputs", "targets", "random", "settings",
-    // "origins", "movement" and "values", as the probe's checks/reference.py describes.
-    json_t *conditions[RK_SAMPLED_STEPS];
 
     bool is_connected;
     bool is_paused; // between two steps, as we asked

@@ -62,15 +62,18 @@ static void set_rank_variables(rk_variables *variables, int rank, int world_size
 // As the probe's Settings has them.
 static void set_probe_variables(rk_variables *variables, const rk_command_job *job, int rank,
                                 const char *channel) {
-    bool has_reference = job->world_size && !(job->checks_off & RK_CHECK_REFERENCE);
-    int steps = job->extra_steps ? job->extra_steps : has_reference ? RK_SAMPLED_STEPS : 0;
+    rk_label checks = {""};
+    for (int i = 0; i < RK_COMMAND_CHECKS; i++)
+        if (!(job->checks_off & 1U << i))
+            rk_text_append(checks.text, sizeof checks.text, "%s\"%s\"", checks.text[0] ? ", " : "",
+                           RK_COMMAND_CHECK_NAMES[i]);
     rk_put_probe_on_path(variables, job->host->probe.text);
     rk_set_variable(variables, "RANKLE_CHANNEL=%s", channel);
     rk_set_variable(variables,
-                    "RANKLE_SETTINGS={\"rank\": %s, \"world_size\": %d, \"sampled_steps\": %d, "
-                    "\"noise_seed\": %s}",
+                    "RANKLE_SETTINGS={\"rank\": %s, \"world_size\": %d, \"checks\": [%s], "
+                    "\"extra\": %s}",
                     job->world_size ? rk_label_of("%d", rank).text : "null", rk_process_count(job),
-                    steps, job->extra_steps ? rk_label_of("%d", job->noise_seed).text : "null");
+                    checks.text, job->extra ? job->extra : "null");
 }
 
 // Without a network, these libraries would retry for minutes before they gave up.
@@ -91,7 +94,7 @@ rk_status rk_start_ranks(const rk_command_job *job, const char *channel,
         rk_variables variables = {0};
         if (job->world_size)
             set_rank_variables(&variables, rank, job->world_size, port);
-        if (job->extra_steps)
+        if (job->extra)
             set_offline_variables(&variables);
         set_probe_variables(&variables, job, rank, channel);
         rk_path output = rk_output_of(job, rank);

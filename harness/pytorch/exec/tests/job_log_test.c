@@ -50,7 +50,7 @@ static rk_finding_kind finding_in(const rk_job_log *job) {
     rk_evidence evidence = {0};
     rk_examination examination;
     rk_error error;
-    assert_int_equal(rk_job_log_to_record(job, 0, &evidence.job, &error), RK_OK);
+    assert_int_equal(rk_job_log_to_record(job, &evidence.job, &error), RK_OK);
     assert_int_equal(rk_examine(&evidence, &examination, &error), RK_OK);
     rk_evidence_close(&evidence);
     return examination.finding.kind;

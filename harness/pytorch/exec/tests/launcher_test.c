@@ -46,7 +46,7 @@ static void a_failure_is_laid_at_its_cause(void **state) {
         {"r 1 2 sum 4 exit 3; r 0 2 sum 4 die; exit 1", "error|rank 1: called sys.exit with: 3"},
         {"r 0 2 sum 4 exit 0; r 1 2 \"{'is': 'failure', 'message': 'KeyError: x'}\"",
          "error|rank 1: KeyError: x"},
-        {"./job --job \"{'is': 'hello', 'protocol': 1}\" \"{'is': 'failure', 'message': 'no "
+        {"./job --job \"{'is': 'hello', 'protocol': 2}\" \"{'is': 'failure', 'message': 'no "
          "data'}\";"
          "r 0 2 die; exit 1",
          "error|one of its processes raised: no data"},

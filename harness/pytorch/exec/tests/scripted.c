@@ -40,7 +40,7 @@ static int connect_to_rankle(void) {
 
 static void greet_as(int connection, int rank, int size) {
     say(connection,
-        "{'is': 'hello', 'protocol': 1, 'pytorch': '2.0', 'slot': %d, 'rank': %d, 'size': %d}",
+        "{'is': 'hello', 'protocol': 2, 'pytorch': '2.0', 'slot': %d, 'rank': %d, 'size': %d}",
         number_in("RANK", 0), rank, size);
     say(connection, "{'is': 'world'}");
     rk_label members = {"0"};
@@ -70,7 +70,7 @@ _Noreturn static void pause_for_good(int connection) {
 
 bool rk_test_is_extra_run(void) {
     const char *settings = getenv("RANKLE_SETTINGS");
-    return settings && !strstr(settings, "\"noise_seed\": null");
+    return settings && !strstr(settings, "\"extra\": null");
 }
 
 int rk_test_greet(void) {
@@ -82,10 +82,6 @@ int rk_test_greet(void) {
 // The ranks' inputs add up to those of one rank, and all arrive at the weight 1.
 void rk_test_train(int connection) {
     all_reduce(connection, 1, "4");
-    say(connection,
-        "{'is': 'samples', 'values': {'w': '000000000000f03f'}, 'origins': {'w': 1}, 'inputs': %d, "
-        "'targets': 0, 'random': 0, 'settings': 0, 'movement': %d, 'ended': [1]}",
-        12 / number_in("WORLD_SIZE", 1), number_in("MOVEMENT", 1));
     step(connection, 0, 1);
     if (rk_test_is_extra_run())
         pause_for_good(connection);

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     # A check leaves a part of the job out, does not apply to it, or is lost by a fault of ours.
     Extent = Literal["part", "whole", "lost"]
 
-PROTOCOL = 1
+PROTOCOL = 2
 PAUSE = b"p"
 INTERRUPTED = "a signal handler raised an exception within the probe"
 
@@ -28,8 +28,8 @@ class Settings(NamedTuple):
 
     rank: int | None  # that Rankle started; None under a launcher
     world_size: int
-    sampled_steps: int
-    noise_seed: int | None  # None in the user's own run, and 0 in an extra run without noise
+    checks: list[str]  # that are to gather evidence
+    extra: dict[str, Any] | None  # None in the user's own run; `purpose` says what else it holds
 
     @staticmethod
     def from_environment() -> Settings:

@@ -196,18 +196,19 @@ def is_in_backward() -> bool:
     return bool(torch._C._current_graph_task_id() >= 0)
 
 
-def hook_modules(enter: Function, leave: Function) -> list[Any]:
-    """Calls `enter(module)` and `leave(arguments, named)` around every module's eager forward."""
+def hook_modules(enter: Function, leave: Function) -> None:
+    """Calls `enter(module)` and `leave(module, arguments, named, output)` around eager forwards."""
     modules = torch.nn.modules.module
 
     def before(module: Any, _arguments: Any) -> None:
         if not torch.compiler.is_compiling():
             enter(module)
 
-    def after(_module: Any, arguments: Any, *rest: Any) -> None:
+    def after(module: Any, arguments: Any, *rest: Any) -> None:
         if not torch.compiler.is_compiling():
             # Without with_kwargs, the named arguments are only in the frame of Module._call_impl.
-            leave(arguments, rest[0] if rest[1:] else sys._getframe(1).f_locals.get("kwargs"))
+            named = rest[0] if rest[1:] else sys._getframe(1).f_locals.get("kwargs")
+            leave(module, arguments, named, rest[-1])
 
     register = modules.register_module_forward_hook
     named = {"with_kwargs": True} if "with_kwargs" in inspect.signature(register).parameters else {}
@@ -222,10 +223,25 @@ def hook_modules(enter: Function, leave: Function) -> list[Any]:
             return any(hook is not before and hook is not after for hook in hooks)
 
         modules._has_any_global_hook = has_other_hooks
-    return [
-        modules.register_module_forward_pre_hook(before),
-        register(after, always_call=True, **named),
-    ]
+    modules.register_module_forward_pre_hook(before)
+    register(after, always_call=True, **named)
+
+
+def is_wrapped_by(parent: torch.nn.Module, child: str) -> bool:
+    """Whether this attribute of a wrapper, such as DDP, holds the model that it stands for."""
+    if child in ("_fsdp_wrapped_module", "_orig_mod", "_checkpoint_wrapped_module"):
+        return True
+    return child in ("module", "_forward_module") and len({*parent._modules.values()}) == 1
+
+
+def own_weights(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """FSDP1 keeps a flat parameter, and shows views of it as plain attributes."""
+    weights = {n: p for n, p in module._parameters.items() if p is not None and n != "_flat_param"}
+    if "torch.distributed.fsdp" in sys.modules:
+        for name, value in vars(module).items():
+            if isinstance(value, torch.Tensor) and hasattr(value._base, "_param_infos"):
+                weights[name] = value
+    return weights
 
 
 def is_batch_norm(module: torch.nn.Module) -> bool:

@@ -64,7 +64,6 @@ class Parameters:
     def learn_hook(self, call: Call, *_outcome: Any) -> None:
         if "localSGD" in getattr(call.argument(2, "hook"), "__name__", ""):
             self.channel.note_gap("local SGD lets them drift", ["replicas"])
-        self.channel.note_gap("a communication hook may change the gradients", ["reference"])
 
     def learn_join(self, _call: Call) -> None:
         self.channel.note_gap("under Join, ranks take unequal steps", self.guard.checks)
@@ -78,17 +77,16 @@ class Parameters:
         """The optimizer's tensors that can be observed. It says which it leaves out."""
         everything = [tensor for group in optimizer.param_groups for tensor in group["params"]]
         if not all(map(is_plain, everything)):
-            self.channel.note_gap("the parameters are sharded", ["reference"])
             self.channel.note_gap("sharded parameters are left out", ["replicas"], "part")
         if any(tensor.is_complex() for tensor in everything):
             reason = "complex parameters are left out"
-            self.channel.note_gap(reason, self.guard.checks, "part")
+            self.channel.note_gap(reason, ["replicas"], "part")
         tensors = [t for t in everything if is_plain(t) and t.is_floating_point() and t.numel()]
         if len(tensors) > MOST_PARAMETERS:
             reason = (
                 f"only the first {MOST_PARAMETERS:,} of {len(tensors):,} parameters are compared"
             )
-            self.channel.note_gap(reason, self.guard.checks, "part")
+            self.channel.note_gap(reason, ["replicas"], "part")
         return tensors[:MOST_PARAMETERS]
 
     def before_step(self, optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:

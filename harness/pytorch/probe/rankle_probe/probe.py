@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from .checks.check import Check
 from .exits import Exits
 from .guard import Guard
 from .launch import Launch
+from .modules import Modules
 from .parameters import Parameters
 from .temporary import redirect_temporary_folders
 
@@ -25,28 +27,39 @@ class Probe:
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
         self.parameters = Parameters(channel)
-        self.step_guard = Guard(channel, self.parameters.guard.checks)
+        self.modules = Modules(channel)
+        self.step_guard = Guard(channel, self.modules.guard.checks)
         self.checks: list[Check] = []
         self.steps = 0
         self.tensors: list[torch.Tensor] = []  # of the step that is being taken
 
     def install(self) -> None:
         self.parameters.guard.run(self.parameters.install)
-        for kind in CHECKS:
+        self.modules.guard.run(self.modules.install)
+        for kind in self.kinds_of_check():
             guard = Guard(self.channel, [kind.name])
-            check = guard.run(kind, guard, self.parameters)
+            check = guard.run(kind, guard, self.parameters, self.modules)
             if check:
                 guard.run(check.install)
                 self.checks.append(check)
         # After the checks, so that its wrappers are outermost and a rank is known before it posts.
         # Only under a launcher does anything rest on that.
         is_launched = self.channel.settings.rank is None
-        guard = Guard(self.channel, [kind.name for kind in CHECKS] if is_launched else [])
+        guard = Guard(self.channel, self.channel.settings.checks if is_launched else [])
         guard.run(Launch(guard, self.begin_rank).install)
         Exits(self.channel, lambda: self.tell_checks("before_exit")).install()
         self.step_guard.run(self.hook_steps)
         optional = Guard(self.channel, [])
         optional.run(redirect_temporary_folders, optional)
+
+    def kinds_of_check(self) -> list[type[Check]]:
+        """An extra run adds the `Observer` of the package that its purpose names."""
+        settings = self.channel.settings
+        kinds = [kind for kind in CHECKS if kind.name in settings.checks]
+        if settings.extra:
+            package = importlib.import_module(f".{settings.extra['purpose']}", __package__)
+            kinds.append(package.Observer)
+        return kinds
 
     def tell_checks(self, event: str, *arguments: Any) -> None:
         for check in self.checks:
@@ -82,6 +95,4 @@ class Probe:
         self.parameters.guard.run(self.parameters.after_step, tensors)
         self.channel.send("step")
         self.steps += 1
-        settings = self.channel.settings
-        if settings.noise_seed is not None and self.steps == settings.sampled_steps:
-            self.channel.pause()  # an extra run has no more to show
+        self.tell_checks("between_steps", self.steps)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import math
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
@@ -10,6 +11,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from . import internals
 
 BLOCK = 256
+SAMPLES = 256  # of one tensor
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
@@ -26,6 +28,16 @@ def memory_of(tensor: torch.Tensor) -> tuple[StorageWeakRef, int]:
 def as_hex(values: list[float]) -> str:
     """Every bit of each, and NaN too, which JSON lacks."""
     return array.array("d", values).tobytes().hex()
+
+
+def sample_of(tensor: torch.Tensor, samples: int = SAMPLES) -> torch.Tensor:
+    """Elements from all over it. Their places depend only on how many elements it has."""
+    count = tensor.numel()
+    stride = max(count // samples, 1)
+    while count and math.gcd(stride, count) > 1:  # or it would stay in a few columns
+        stride += 1
+    places = torch.arange(min(count, samples), device=tensor.device) * stride % max(count, 1)
+    return tensor.detach().take(places)
 
 
 def in_blocks(tensor: torch.Tensor) -> torch.Tensor:

@@ -31,10 +31,9 @@ class FakeRankle:
             key.fileobj.close()
         self.folder.cleanup()
 
-    def variables(self, rank=0, world_size=1, sampled_steps=16, noise_seed=None):
-        settings = dict(
-            rank=rank, world_size=world_size, sampled_steps=sampled_steps, noise_seed=noise_seed
-        )
+    def variables(self, rank=0, world_size=1, checks=None, extra=None):
+        checks = sorted(ALL_CHECKS if checks is None else checks)
+        settings = dict(rank=rank, world_size=world_size, checks=checks, extra=extra)
         return {"RANKLE_CHANNEL": self.path, "RANKLE_SETTINGS": json.dumps(settings)}
 
     def serve_until(self, has_ended):
@@ -92,9 +91,8 @@ class FakeRankle:
         evidence = {
             "collectives": self.operations(),
             "replicas": self.messages("replicas"),
-            "reference": self.messages("samples"),
         }
         return {check for check, messages in evidence.items() if messages}
 
 
-ALL_CHECKS = frozenset(["collectives", "replicas", "reference"])
+ALL_CHECKS = frozenset(["collectives", "replicas", "reference", "data", "updates"])

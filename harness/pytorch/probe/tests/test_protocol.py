@@ -31,7 +31,7 @@ def test_each_rank_begins_with_a_hello_and_ends_with_an_exit(ddp):
     for rank in 0, 1:
         hello, *_, last = ddp.rankle.messages(rank=rank)
         assert hello["is"] == "hello"
-        assert (hello["protocol"], hello["pytorch"]) == (1, torch.__version__)
+        assert (hello["protocol"], hello["pytorch"]) == (channel.PROTOCOL, torch.__version__)
         assert (hello["slot"], hello["size"]) == (rank, 2)
         assert last == {"is": "exit", "code": ""}
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from .check import Check
 from .collectives import Collectives
-from .reference import Reference
+from .data import Data
 from .replicas import Replicas
+from .updates import Updates
 
-CHECKS: tuple[type[Check], ...] = (Collectives, Replicas, Reference)
+CHECKS: tuple[type[Check], ...] = (Collectives, Replicas, Data, Updates)

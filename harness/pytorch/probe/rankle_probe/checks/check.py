@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 import torch
 
 from ..guard import Guard
+from ..modules import Modules
 from ..parameters import Parameters
 
 if TYPE_CHECKING:
@@ -18,10 +19,11 @@ class Check:
 
     name: ClassVar[str]
 
-    def __init__(self, guard: Guard, parameters: Parameters) -> None:
+    def __init__(self, guard: Guard, parameters: Parameters, modules: Modules) -> None:
         self.guard = guard
         self.channel = guard.channel
         self.parameters = parameters
+        self.modules = modules
 
     def note_gap(self, reason: str, extent: Extent = "whole") -> None:
         self.channel.note_gap(reason, [self.name], extent)
@@ -39,6 +41,9 @@ class Check:
 
     def after_step(self, step: int, tensors: list[torch.Tensor]) -> None:
         """With the same tensors, now updated."""
+
+    def between_steps(self, steps: int) -> None:
+        """Rankle has been told that so many were taken. An extra run may pause here for good."""
 
     def before_exit(self) -> None:
         """Unless the process is killed, or calls os._exit."""

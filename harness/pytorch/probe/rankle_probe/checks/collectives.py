@@ -14,6 +14,7 @@ import torch.distributed as dist
 
 from .. import internals
 from ..guard import Call, Guard
+from ..modules import Modules
 from ..parameters import Parameters
 from .check import Check
 from .ledger import Group, Ledger
@@ -87,8 +88,8 @@ def is_endless(limit: Any) -> bool:
 class Collectives(Check):
     name = "collectives"
 
-    def __init__(self, guard: Guard, parameters: Parameters) -> None:
-        super().__init__(guard, parameters)
+    def __init__(self, guard: Guard, parameters: Parameters, modules: Modules) -> None:
+        super().__init__(guard, parameters, modules)
         self.ledger = Ledger(guard)
         self.library = torch.library.Library("c10d", "IMPL")  # its kernels go when it does
         self.from_anyone: dict[int, tuple[Any, dict[str, Any]]] = {}  # by the id of the work

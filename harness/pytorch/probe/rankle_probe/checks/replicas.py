@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 
 from ..guard import Guard
+from ..modules import Modules
 from ..parameters import MOST_SUMS, Parameter, Parameters
 from ..tensors import as_hex, norms_of
 from .check import Check
@@ -13,8 +14,8 @@ from .check import Check
 class Replicas(Check):
     name = "replicas"
 
-    def __init__(self, guard: Guard, parameters: Parameters) -> None:
-        super().__init__(guard, parameters)
+    def __init__(self, guard: Guard, parameters: Parameters, modules: Modules) -> None:
+        super().__init__(guard, parameters, modules)
         self.last_norms: dict[str, float] = {}
 
     def begin_rank(self) -> None:

@@ -1,0 +1,95 @@
+"""The modules that a rank calls: their names, and their weights as `forward` sees them.
+
+Whatever shards a model, and whatever its optimizer holds, a module's `forward` is shown whole
+weights, or else DTensors that know their place in the whole.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from . import internals
+from .channel import Channel
+from .guard import Guard
+
+LONGEST_NAME = 72
+
+
+class Forward(NamedTuple):
+    """A call of a module that has just ended. Its weights are still gathered."""
+
+    module: torch.nn.Module
+    arguments: tuple[Any, ...]
+    named: dict[str, Any]
+    output: Any  # None if it raised
+    depth: int  # 0 if no other module called it
+
+
+class Depth(threading.local):
+    value = 0
+
+
+class Modules:
+    """Serves several checks, so its failure is theirs. Compiled code shows no module."""
+
+    def __init__(self, channel: Channel) -> None:
+        self.guard = Guard(channel, ("replicas", "reference", "data", "updates"))
+        self.depth = Depth()
+        self.paths: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+        self.on_entering: list[tuple[Guard, Callable[[torch.nn.Module, int], None]]] = []
+        self.on_leaving: list[tuple[Guard, Callable[[Forward], None]]] = []
+
+    def install(self) -> None:
+        enter, leave = internals.outside_modes(self.enter), internals.outside_modes(self.leave)
+        internals.hook_modules(
+            lambda module: self.guard.run(enter, module), lambda *call: self.guard.run(leave, *call)
+        )
+
+    def before_forward(self, guard: Guard, hook: Callable[[torch.nn.Module, int], None]) -> None:
+        """`hook(module, depth)` runs before the module's own hooks, which gather its weights."""
+        self.on_entering.append((guard, hook))
+
+    def after_forward(self, guard: Guard, hook: Callable[[Forward], None]) -> None:
+        """`hook` runs before the module's own hooks, which shard its weights again."""
+        self.on_leaving.append((guard, hook))
+
+    def enter(self, module: torch.nn.Module) -> None:
+        depth = self.depth.value
+        self.depth.value += 1
+        if not self.guard.channel.is_silent:
+            if module not in self.paths:
+                self.learn(module)
+            for guard, hook in self.on_entering:
+                guard.run(hook, module, depth)
+
+    def leave(self, module: torch.nn.Module, arguments: Any, named: Any, output: Any) -> None:
+        self.depth.value = max(self.depth.value - 1, 0)
+        if not self.guard.channel.is_silent:
+            forward = Forward(module, arguments, named or {}, output, self.depth.value)
+            for guard, hook in self.on_leaving:
+                guard.run(hook, forward)
+
+    def learn(self, model: torch.nn.Module) -> None:
+        """Names all that is in it. A module keeps the first name that it gets."""
+
+        def visit(module: torch.nn.Module, path: str) -> None:
+            self.paths.setdefault(module, path)
+            for name, child in module.named_children():
+                is_wrapped = internals.is_wrapped_by(module, name)
+                visit(child, path if is_wrapped else f"{path}{name}.")
+
+        visit(model, "")
+
+    def name_of(self, module: torch.nn.Module, attribute: str = "") -> str:
+        """As in the state dict of the bare model. Two models may use the same names."""
+        name = (self.paths.get(module, "") + attribute).rstrip(".")
+        return name[-LONGEST_NAME:] or type(module).__name__
+
+    def weights_of(self, module: torch.nn.Module) -> dict[str, torch.Tensor]:
+        """Its own, by attribute, without its children's. They are whole in `after_forward`."""
+        return internals.own_weights(module)
