@@ -75,7 +75,6 @@ static rk_status find_module(const rk_command_job *job, const char *name, bool *
 // One cell, from its start to its evidence.
 typedef struct {
     exec_session *session;
-    rk_references *references;
     rk_cell_run run;
     rk_command_job job;
     rk_job_log log;
@@ -83,7 +82,7 @@ typedef struct {
     rk_label launched_text;
 } trial;
 
-// Under the session's folder: "CASE/world-2", "CASE/faulty/reference".
+// Under the session's folder: "CASE/world-2", "CASE/faulty/world-2".
 static rk_path logs_of(const trial *self, const char *root, const char *run) {
     const rk_case *subject = self->run.cell.pairing->subject;
     return subject->command->faulty ? rk_path_of("%s/%s/%s/%s", root, subject->name,
@@ -107,10 +106,10 @@ static rk_status gather_evidence(trial *self, rk_error *error) {
     if (!is_quiet(evidence))
         return RK_OK;
     rk_gaps gaps = rk_gaps_of(&self->log);
-    rk_comparison_request request = {self->job, &self->log, self->references};
-    request.job.outputs = logs_of(self, self->session->logs.text, "reference");
+    rk_command_job job = self->job;
+    job.outputs = rk_path_of("%s/reference", self->job.outputs.text);
     int compared_steps = 0;
-    if (rk_add_references(&request, evidence, &gaps, &compared_steps, error) != RK_OK)
+    if (rk_check_against_reference(&job, &self->log, &gaps, &compared_steps, error) != RK_OK)
         return error->status;
     rk_job_coverage *coverage = &self->run.command.coverage;
     *coverage = (rk_job_coverage){.is_known = true,
@@ -136,15 +135,6 @@ static rk_status find_modules(const trial *self, rk_error *error) {
     return RK_OK;
 }
 
-static rk_status warm_up(trial *self, rk_error *error) {
-    rk_command_job *job = &self->job;
-    rk_job_host *host = job->host;
-    job->is_warm = self->session->is_warm && rk_can_start_warm(job->words);
-    rk_fork_server_request request = {job->words[0], job->folder, host->probe.text, &host->reaper,
-                                      host->signals};
-    return job->is_warm ? rk_fork_servers_prepare(&host->fork_servers, &request, error) : RK_OK;
-}
-
 static void take_launched_world(trial *self) {
     self->launched = *self->run.cell.pairing;
     self->launched.topology.dp = self->log.world_size;
@@ -158,7 +148,7 @@ static rk_status play(trial *self, rk_error *error) {
     rk_command_job *job = &self->job;
     if (rk_reason_to_skip(self->run.cell))
         return RK_OK;
-    if (find_modules(self, error) != RK_OK || warm_up(self, error) != RK_OK)
+    if (find_modules(self, error) != RK_OK || (session->is_warm && rk_warm_up(job, error) != RK_OK))
         return error->status;
     rk_label run =
         job->world_size ? rk_label_of("world-%d", job->world_size) : (rk_label){"launcher"};
@@ -210,18 +200,15 @@ static rk_status run_plan(void *state, const rk_launch *launch, rk_error *error)
     const rk_runner_settings *settings = &launch->settings;
     double timeout =
         settings->timeout > 0 || settings->is_untimed ? settings->timeout : DEFAULT_TIMEOUT;
-    rk_references references[RK_FIXED + 1] = {0}; // by variant, since those take turns
     rk_status status = RK_OK;
     for (int64_t i = 0; status == RK_OK && i < rk_plan_size(launch->plan); i++) {
         rk_cell cell = rk_plan_cell(launch->plan, i);
         trial self = {
-            state, &references[cell.variant], {.cell = cell}, .job = job_for(state, cell, timeout)};
+            state, {.cell = cell}, .job = job_for(state, cell, timeout)};
         status = try_cell(&self, launch, error);
         rk_evidence_close(&self.run.evidence);
         rk_job_log_close(&self.log);
     }
-    for (int i = 0; i < RK_LENGTH(references); i++)
-        rk_references_close(&references[i]);
     return status;
 }
 

@@ -18,10 +18,24 @@ static rk_status confine(const rk_command_job *job, const char *channel,
     return job->host->allows_unconfined ? RK_OK : status;
 }
 
-rk_status rk_try_confinement(const rk_command_job *job, rk_error *error) {
+rk_status rk_warm_up(rk_command_job *job, rk_error *error) {
+    rk_job_host *host = job->host;
+    if (!rk_can_start_warm(job->words))
+        return RK_OK;
+    rk_fork_server_request request = {job->words[0], job->folder, host->probe.text, &host->reaper,
+                                      host->signals};
+    rk_status status = rk_fork_servers_prepare(&host->fork_servers, &request, error);
+    job->is_warm = status == RK_OK;
+    return status;
+}
+
+rk_status rk_warm_up_extra_runs(rk_command_job *job, rk_error *error) {
     rk_confinement confinement;
     rk_status status = confine(job, NULL, &confinement, error);
+    bool can_fork = status == RK_OK && rk_can_fork_into(&confinement.entry);
     rk_confinement_close(&confinement);
+    if (can_fork && !job->is_warm && rk_warm_up(job, error) == RK_ABORTED)
+        return RK_ABORTED; // after any other failure, they start cold
     return status;
 }
 

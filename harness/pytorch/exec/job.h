@@ -35,5 +35,9 @@ typedef struct {
 // if an extra run cannot be confined, and then nothing has run.
 rk_status rk_run_command_job(const rk_command_job *job, rk_job_log *log, rk_error *error);
 
-// Whether an extra run of it could be made. Fails as rk_run_command_job would.
-rk_status rk_try_confinement(const rk_command_job *job, rk_error *error);
+// Readies the fork servers for the job, if it is a command that they can start.
+rk_status rk_warm_up(rk_command_job *job, rk_error *error);
+
+// Importing torch is most of an extra run's time, so they start warm wherever they can. Fails as
+// such a run would, if it cannot be confined.
+rk_status rk_warm_up_extra_runs(rk_command_job *job, rk_error *error);

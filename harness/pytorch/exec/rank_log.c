@@ -174,6 +174,9 @@ static bool parse_wait(const message *received) {
 
 static bool parse_step(const message *received) {
     received->log->is_paused = false;
+    received->log->last_step_at = received->time;
+    if (received->log->step == 0)
+        received->log->first_step_at = received->time;
     received->log->step += received->log->step < INT32_MAX;
     return true;
 }

@@ -30,6 +30,7 @@ typedef RK_ARRAY(rk_logged_tensor) rk_logged_tensors;
 typedef struct {
     rk_label pytorch; // its version; empty until a probe speaks
     int step, worlds;
+    double first_step_at, last_step_at;
     // Of the rank's earlier programs, whose evidence stays.
     rk_ticket earlier_tickets;
     int earlier_trainings;

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 import multiprocessing
+import os
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -85,8 +86,20 @@ def observe_operator(library: Any, operator: str, guard: Guard, **hooks: Functio
     library.impl(operator, uncompiled(kernel), "BackendSelect", with_keyset=True)
 
 
-def destroy_library(library: Any) -> None:
-    library._destroy()
+def replace_operator(library: Any, operator: str, guard: Guard, replacement: Function) -> None:
+    """For an extra run. Where the replacement returns None, the operator itself is called."""
+    name, _, overload = operator.partition(".")
+    target = getattr(getattr(getattr(torch.ops, library.ns), name), overload or "default")
+    select = torch._C.DispatchKey.BackendSelect
+
+    def kernel(keys: Any, *arguments: Any, **named: Any) -> Any:
+        with torch._C.DisableTorchFunction():
+            result = guard.run(functools.partial(replacement, **named), *arguments)
+            if result is None:
+                result = target.redispatch(keys.remove(select), *arguments, **named)
+        return result
+
+    library.impl(operator, kernel, "BackendSelect", with_keyset=True)
 
 
 # Process groups
@@ -244,6 +257,29 @@ def own_weights(module: torch.nn.Module) -> dict[str, torch.Tensor]:
     return weights
 
 
+FSDP_PACKAGES = "torch.distributed.fsdp", "torch.distributed._composable.fsdp"
+
+
+def is_flat(tensor: torch.Tensor) -> bool:
+    """A flat parameter of FSDP1's, or a piece of one."""
+    return hasattr(tensor, "_fsdp_flattened") or hasattr(tensor._base, "_param_infos")
+
+
+def has_weights(module: torch.nn.Module) -> bool:
+    """A model does, and a loss or a metric does not."""
+    return any(own_weights(part) for part in module.modules())
+
+
+def with_uncalled_children(module: torch.nn.Module) -> list[torch.nn.Module]:
+    """It, and those of its children whose weights its own `forward` uses."""
+    is_attention = isinstance(module, torch.nn.MultiheadAttention)
+    return [module, module.out_proj] if is_attention else [module]
+
+
+def disable_compiler() -> None:
+    os.environ["TORCHDYNAMO_DISABLE"] = "1"  # read at each torch.compile
+
+
 def is_batch_norm(module: torch.nn.Module) -> bool:
     return isinstance(module, torch.nn.modules.batchnorm._BatchNorm)
 
@@ -257,11 +293,6 @@ def tensors_in(tree: Any) -> list[torch.Tensor]:
 
 def float64_norms(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     return list(torch._foreach_norm(tensors, 2, dtype=torch.float64))
-
-
-def has_compiled() -> bool:
-    frames = sys.modules.get("torch._dynamo.convert_frame")
-    return frames is not None and frames.FRAME_COUNTER > 0
 
 
 def import_compiler() -> None:

@@ -1,0 +1,196 @@
+"""The forward passes and losses of a step: which rows they were given, and with what weight.
+
+A pass counts once a gradient flows through it, so evaluation never does.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.overrides import TorchFunctionMode
+
+from .. import internals
+from ..guard import Call, Guard
+from ..modules import Modules
+from ..tensors import is_plain
+from . import precision
+from .direct_batches import DirectBatches
+from .draws import Draws, torch_state
+from .provenance import Origin, Provenance
+from .recording import Batch
+from .trees import tensors_of
+
+# Functions whose second argument is a batch's targets.
+LOSSES = frozenset(
+    "cross_entropy nll_loss mse_loss l1_loss smooth_l1_loss huber_loss kl_div "
+    "binary_cross_entropy binary_cross_entropy_with_logits".split()
+)
+
+
+def checksum_of(tensor: torch.Tensor) -> list[float]:
+    """A sum, its magnitude and the rows. It is the same however the rows are dealt out."""
+    terms = torch.atleast_1d(tensor.detach()).double().nan_to_num(0, 0, 0)
+    for axis in range(1, terms.dim()):  # so that a flip or a shift shows
+        weights = 2 + torch.sin(torch.arange(terms.shape[axis], device=terms.device) + 0.5 * axis)
+        terms = terms * weights.view(-1, *[1] * (terms.dim() - axis - 1))
+    return [float(terms.sum()), float(terms.abs().sum()), len(terms)]
+
+
+@dataclass
+class StepFacts:
+    batches: list[Batch] = field(default_factory=list)  # that no earlier step trained on
+    # Checksums of what a model or a loss was given, unless that was a loader's own tensor.
+    inputs: list[float] = field(default_factory=lambda: [0.0] * 3)
+    targets: list[float] = field(default_factory=lambda: [0.0] * 3)
+    has_data: bool = False
+    gathers_rows: bool = False  # from every rank, between a forward pass and its backward pass
+    # The name, the weight in the backward pass, and the value of each loss that is a mean.
+    means: list[tuple[str, float, float]] = field(default_factory=list)
+    total_loss: float = 0.0
+    doubts: set[str] = field(default_factory=set)
+
+
+class Passes(TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, guard: Guard, modules: Modules, noise_seed: int) -> None:
+        super().__init__()
+        self.guard = guard
+        self.modules = modules
+        self.draws = Draws(guard, noise_seed, self.is_training)
+        self.provenance = Provenance()
+        self.direct = DirectBatches()
+        self.facts = StepFacts()
+        self.is_in_model = False
+        self.awaits_backward = False
+
+    def install(self) -> None:
+        self.draws.install()
+        call = torch.nn.Module.__call__
+        torch.nn.Module.__call__ = lambda module, /, *a, **n: self.call(call, module, a, n)
+        for name, argument in ("all_gather", "tensor"), ("all_gather_into_tensor", "input_tensor"):
+            self.guard.observe(dist, name, before=functools.partial(self.note_gather, argument))
+        self.__enter__()
+
+    def is_training(self, is_float: bool) -> bool:
+        """Without a loader, the program may be drawing its next batch, or that batch's indices."""
+        is_within = self.is_in_model or internals.is_in_backward()
+        return is_within or self.provenance.has_loaded or (self.awaits_backward and is_float)
+
+    def is_watching(self) -> bool:
+        return not (self.draws.is_exempt or self.guard.channel.is_silent or self.guard.has_failed)
+
+    def note_gather(self, argument: str, call: Call) -> None:
+        rows = call.argument(1, argument)
+        is_from_all = dist.get_world_size(call.argument(2, "group")) == dist.get_world_size()
+        if is_from_all and rows.dim() > 1 and rows.is_floating_point():
+            self.facts.gathers_rows |= self.is_in_model or self.awaits_backward
+
+    # Models
+
+    def call(self, plain: Callable[..., Any], module: Any, positional: Any, named: Any) -> Any:
+        is_outermost = not self.is_in_model and not internals.is_in_backward()
+        if not is_outermost or not self.is_watching() or not internals.has_weights(module):
+            return plain(module, *positional, **named)
+        given = self.guard.run(self.before_model, (positional, named))
+        (positional, named), origin, state = given or ((positional, named), Origin(), 0)
+        self.is_in_model = True
+        try:
+            output = plain(module, *positional, **named)
+        finally:
+            self.is_in_model = False
+        self.guard.run(self.after_model, (positional, named), origin, state, output)
+        return output
+
+    def before_model(self, arguments: Any) -> tuple[Any, Origin, int]:
+        precision.forbid_tf32()
+        self.draws.share_generators()
+        origin = self.provenance.of(arguments)
+        if not origin.batches and self.provenance.without_tensors:
+            origin = Origin((self.provenance.without_tensors,))
+        elif not self.provenance.has_loaded and torch.is_grad_enabled():
+            arguments, origin = self.direct.for_model(arguments)
+        return arguments, origin, torch_state()
+
+    def after_model(self, arguments: Any, origin: Origin, state: int, output: Any) -> None:
+        if not self.provenance.has_loaded:
+            self.draws.restore_generators()
+        outputs = list(tensors_of(output))
+        self.provenance.mark([t for t in outputs if not t.requires_grad], Origin(origin.batches))
+        outputs = [tensor for tensor in outputs if tensor.requires_grad]
+        if not outputs:
+            return
+        self.awaits_backward = True
+        if state != torch_state():
+            self.facts.doubts.add("the model draws random numbers in a way that cannot be stopped")
+        data = list(tensors_of(arguments))
+        is_given_data = bool(data) and not data[0].requires_grad
+        if self.provenance.has_loaded:  # masks and positions follow the padding, which will differ
+            data = [] if origin.is_as_loaded else data[:1]
+        self.count_on_backward(outputs, origin, data, "inputs", is_given_data)
+
+    def count_on_backward(
+        self, outputs: list[Any], origin: Origin, data: list[Any], role: str, has_data: bool
+    ) -> None:
+        pending = [[checksum_of(t) for t in data if is_plain(t) and not t.requires_grad]]
+
+        def count() -> None:
+            if not pending:
+                return
+            sums = getattr(self.facts, role)
+            sums[:] = [sum(terms) for terms in zip(sums, *pending.pop())]
+            self.facts.has_data |= has_data
+            self.facts.batches += [batch for batch in origin.batches if not batch.is_used]
+            for batch in origin.batches:
+                batch.is_used = True
+            self.awaits_backward = False
+
+        for output in outputs:
+            output.register_hook(lambda _gradient: self.guard.run(count))
+
+    # Functions
+
+    def __torch_function__(
+        self, function: Any, _types: Any, positional: Any = (), named: Any = None
+    ) -> Any:
+        name = getattr(function, "__name__", "")
+        function, positional, named = precision.widened(function, positional, named or {})
+        if not self.is_watching():
+            return function(*positional, **named)
+        is_loss = name in LOSSES and len(positional) > 1 and positional[0].requires_grad
+        if is_loss and not self.is_in_model and not self.provenance.has_loaded:
+            positional = self.guard.run(self.direct.for_loss, positional) or positional
+        result = function(*positional, **named)
+        if is_loss:
+            self.guard.run(self.after_loss, name, positional[1], named, result)
+        elif name == "backward":
+            self.guard.run(self.after_backward, positional[0])
+        elif self.provenance.has_loaded and not self.is_in_model:
+            self.guard.run(self.provenance.follow, name, positional, result)
+        return result
+
+    def after_loss(self, name: str, targets: Any, named: dict[str, Any], loss: Any) -> None:
+        if not loss.requires_grad or not is_plain(loss):
+            return
+        if not self.is_in_model:
+            origin = self.provenance.of(targets)
+            data = [] if origin.is_as_loaded else [targets]
+            self.count_on_backward([loss], origin, data, "targets", False)
+        if named.get("reduction", "mean") in ("mean", "batchmean"):
+            value = float(loss.detach())
+            loss.register_hook(lambda weight: self.guard.run(self.note_mean, name, weight, value))
+
+    def note_mean(self, name: str, weight: torch.Tensor | None, value: float) -> None:
+        if weight is not None:
+            self.facts.means.append((name, float(weight.detach()), value))
+
+    def after_backward(self, root: torch.Tensor) -> None:
+        if is_plain(root) and root.numel() == 1:
+            self.facts.total_loss += float(root.detach())
+
+    def take_facts(self) -> StepFacts:
+        facts, self.facts = self.facts, StepFacts()
+        return facts
