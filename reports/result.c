@@ -50,6 +50,7 @@ json_t *rk_result_json(const rk_result *result) {
         {"seconds", json_real(result->seconds)},
         {"expected", rk_json_text(result->expected)},
         {"finding", result->finding ? json_incref(result->finding) : json_null()},
+        {"warnings", result->warnings ? json_incref(result->warnings) : json_array()},
         {"reason", rk_json_text(result->reason)},
         {"sample", json_integer(result->sample)},
         {"unchecked", json_integer(result->unchecked)},

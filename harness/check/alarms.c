@@ -8,3 +8,17 @@ rk_finding *rk_warn(rk_alarms *alarms, rk_finding_kind kind, int step) {
 rk_finding *rk_find(rk_alarms *alarms, rk_finding_kind kind, int step) {
     return rk_finding_claim(&alarms->finding, kind, step) ? &alarms->finding : NULL;
 }
+
+rk_warnings rk_warnings_of(const rk_alarms *alarms) {
+    rk_warnings sorted = {0};
+    for (int i = 0; alarms && i < RK_WARNING_KINDS; i++) {
+        const rk_finding *warning = &alarms->warnings[i];
+        if (warning->kind == RK_NO_FINDING)
+            continue;
+        int at = sorted.count++;
+        for (; at > 0 && sorted.items[at - 1]->step > warning->step; at--)
+            sorted.items[at] = sorted.items[at - 1];
+        sorted.items[at] = warning;
+    }
+    return sorted;
+}

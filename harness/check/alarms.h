@@ -16,3 +16,12 @@ rk_finding *rk_warn(rk_alarms *alarms, rk_finding_kind kind, int step);
 
 // The finding, started afresh. NULL if the one that is there comes first.
 rk_finding *rk_find(rk_alarms *alarms, rk_finding_kind kind, int step);
+
+// Warnings in the order of their steps, and within a step of their kinds. They are borrowed.
+typedef struct {
+    const rk_finding *items[RK_WARNING_KINDS];
+    int count;
+} rk_warnings;
+
+// `alarms` may be NULL.
+rk_warnings rk_warnings_of(const rk_alarms *alarms);

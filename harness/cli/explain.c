@@ -237,10 +237,23 @@ void rk_print_headline(const rk_terminal *terminal, const rk_outcome *outcome, c
         fprintf(out, "%sit ran, but no check applied", terminal->yellow);
 }
 
+static void print_warnings(const rk_terminal *terminal, const rk_warnings *warnings) {
+    for (int i = 0; i < warnings->count; i++) {
+        const rk_finding *warning = warnings->items[i];
+        fprintf(terminal->stream, "\n  %sWarning: %s in step %d%s\n", terminal->yellow,
+                rk_finding_kind_name(warning->kind), warning->step, terminal->plain);
+        rk_print_paragraph(terminal, "", 2 * INDENT, warning->message);
+        if (warning->usual_cause)
+            rk_print_paragraph(terminal, "", 2 * INDENT, warning->usual_cause);
+    }
+}
+
 void rk_explain_command(const rk_terminal *terminal, const rk_outcome *outcome) {
     enum { NOTE_WIDTH = 15 };
     const rk_job_coverage *coverage = &outcome->command.coverage;
-    if (outcome->command.logs[0] && outcome->examination.finding.kind != RK_NO_FINDING)
+    print_warnings(terminal, &outcome->warnings);
+    if (outcome->command.logs[0] &&
+        (outcome->examination.finding.kind != RK_NO_FINDING || outcome->warnings.count > 0))
         fputc('\n', terminal->stream);
     if (coverage->compared_steps > 0 && coverage->compared_steps < coverage->steps)
         rk_print_paragraph(terminal, "", INDENT,

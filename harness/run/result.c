@@ -35,6 +35,13 @@ json_t *rk_finding_json(const rk_finding *finding) {
     return object;
 }
 
+static json_t *warnings_json(const rk_warnings *warnings) {
+    json_t *list = warnings->count > 0 ? json_array() : NULL;
+    for (int i = 0; i < warnings->count; i++)
+        json_array_append_new(list, rk_finding_json(warnings->items[i]));
+    return list;
+}
+
 bool rk_make_result(rk_result *result, rk_cell cell, const char *backend, const char *device,
                     const rk_evidence *evidence, const rk_outcome *outcome) {
     rk_finding_kind expected = rk_documented_finding(cell);
@@ -51,6 +58,7 @@ bool rk_make_result(rk_result *result, rk_cell cell, const char *backend, const 
         .verdict = rk_verdict_name(outcome->verdict),
         .expected = expected == RK_NO_FINDING ? NULL : rk_finding_kind_name(expected),
         .finding = rk_finding_json(&outcome->examination.finding),
+        .warnings = warnings_json(&outcome->warnings),
         .reason = passed ? NULL : strdup(outcome->reason),
         .timeline = rk_timeline_of(&evidence->job, &outcome->examination.finding),
         .seconds = outcome->seconds,
@@ -68,6 +76,7 @@ bool rk_make_result(rk_result *result, rk_cell cell, const char *backend, const 
 
 void rk_release_result(rk_result *result) {
     json_decref(result->finding);
+    json_decref(result->warnings);
     free((char *)result->reason);
     free((char *)result->timeline);
     free((char *)result->checked);

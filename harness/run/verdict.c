@@ -100,6 +100,7 @@ void rk_judge(rk_cell cell, const rk_evidence *evidence, rk_outcome *outcome) {
         return;
     rk_error error;
     if (rk_examine(evidence, &outcome->examination, &error) == RK_OK) {
+        outcome->warnings = rk_warnings_of(evidence->job.alarms);
         hold_against_the_case(cell, evidence, outcome);
     } else {
         outcome->examination = (rk_examination){0};

@@ -21,6 +21,7 @@ typedef struct {
     rk_job_cost cost; // of the variant alone
 
     rk_command_facts command;
+    rk_warnings warnings; // of a command; they last as long as its evidence
     unsigned lacking; // the checks that had to apply to a command, and did not
 } rk_outcome;
 
