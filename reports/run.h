@@ -37,10 +37,11 @@ typedef struct {
     double
         *variant_seconds; // [samples]: the part without reference and checks; 0 if it is not known
     rk_coverage coverage;
+    const char *warnings; // JSON: the first of each kind that any sample had; or NULL
 
     // Of its first worst sample. Each is NULL, or 0, if there is none.
     const char *expected, *reason, *finding_kind, *message;
-    const char *finding; // JSON
+    const char *finding, *comparison; // JSON
     int64_t timeline_id;
 } rk_stored_cell;
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "reports/store/sql.h"
+#include "reports/warnings.h"
 
 // clang-format off
 // Runs go by when they started, since an old one may be merged late. ?1 is the run to look before.
@@ -134,7 +135,9 @@ enum {
     TIMELINE,
     VARIANT_SECONDS,
     CHECKED,
-    NOT_CHECKED
+    NOT_CHECKED,
+    WARNINGS,
+    COMPARISON
 };
 
 static rk_cell_state state_of(const char *verdict) {
@@ -163,6 +166,8 @@ static rk_stored_cell read_sample(const loader *self, const rk_stored_cell *last
         .finding_kind = keep_optional(self, KIND, last->finding_kind),
         .message = keep_optional(self, MESSAGE, last->message),
         .finding = keep_optional(self, FINDING, last->finding),
+        .comparison = keep_optional(self, COMPARISON, last->comparison),
+        .warnings = keep_optional(self, WARNINGS, last->warnings),
         .timeline_id = sqlite3_column_int64(self->query, TIMELINE),
         .coverage = {.checked = checked,
                      .ever_checked = checked,
@@ -185,7 +190,9 @@ static void add_sample(const loader *self, rk_stored_cell *cell, rk_cell_state *
     joined.seconds = cell->seconds;
     joined.variant_seconds = cell->variant_seconds;
     joined.coverage = cell->coverage;
-    if (!rk_join_coverage(self->run, &joined.coverage, &sample.coverage))
+    joined.warnings = cell->warnings;
+    if (!rk_join_coverage(self->run, &joined.coverage, &sample.coverage) ||
+        !rk_join_warnings(self->run, &joined.warnings, sample.warnings))
         rk_sql_refuse(self->store, "out of memory");
     *cell = joined;
 }
@@ -200,7 +207,8 @@ static void load_cells(loader *self) {
     start(self, "SELECT case_name, variant, topology, backend, device, seed, shard, verdict, "
                 "seconds, expected, reason, "
                 "finding_kind, message, finding, timeline_id, compute_seconds + "
-                "communication_seconds, checked, not_checked FROM cells WHERE run_id = ? "
+                "communication_seconds, checked, not_checked, warnings, comparison "
+                "FROM cells WHERE run_id = ? "
                 "ORDER BY case_name, variant, topology, backend, device, seed, sample");
     rk_stored_cell sample = {0};
     rk_cell_state worst = RK_CELL_PASSED;

@@ -109,6 +109,9 @@ static const char *const migrations[] = {
 
     "ALTER TABLE cells ADD COLUMN checked TEXT;\n"
     "UPDATE cells SET checked = " CHECKED_IN_VERSION_1 " WHERE backend = 'exec';\n",
+
+    "ALTER TABLE cells ADD COLUMN warnings TEXT;\n"
+    "ALTER TABLE cells ADD COLUMN comparison TEXT;\n",
 };
 
 enum { SCHEMA_VERSION = sizeof migrations / sizeof migrations[0] };
@@ -116,8 +119,11 @@ enum { SCHEMA_VERSION = sizeof migrations / sizeof migrations[0] };
 // Entry N shows a reader a file of version N as if it had today's schema. The file stays as it is,
 // since it may be read-only or still in use by the release that wrote it. SQLite looks a name up
 // among the temporary views first.
+#define CELLS_WITH(columns) "CREATE TEMP VIEW cells AS SELECT *, " columns " FROM main.cells"
+#define NEW_IN_VERSION_3 "NULL AS warnings, NULL AS comparison"
 static const char *const views_for_readers[] = {
-    [1] = "CREATE TEMP VIEW cells AS SELECT *, " CHECKED_IN_VERSION_1 " AS checked FROM main.cells",
+    [1] = CELLS_WITH(CHECKED_IN_VERSION_1 " AS checked, " NEW_IN_VERSION_3),
+    [2] = CELLS_WITH(NEW_IN_VERSION_3),
 };
 _Static_assert(sizeof views_for_readers == sizeof migrations, "each earlier version needs views");
 

@@ -48,12 +48,16 @@ static int64_t id_of_timeline(const char *text) {
     return (int64_t)(hash >> 1) | 1;
 }
 
+// NULL for NULL. The caller frees it.
+static char *text_of(rk_store *store, const json_t *value) {
+    return value ? rk_sql_allocated(store, json_dumps(value, JSON_COMPACT | JSON_REAL_PRECISION(6)))
+                 : NULL;
+}
+
 static void insert_result(rk_store *store, sqlite3_stmt *insert, rk_run_key key,
                           const rk_result *result, int64_t timeline) {
-    char *finding = result->finding
-                        ? rk_sql_allocated(store, json_dumps(result->finding,
-                                                             JSON_COMPACT | JSON_REAL_PRECISION(6)))
-                        : NULL;
+    char *finding = text_of(store, result->finding);
+    char *warnings = text_of(store, json_array_size(result->warnings) ? result->warnings : NULL);
     rk_sql_bind(store, insert, RK_INTEGER(key.run_id), RK_INTEGER(key.shard),
                 RK_TEXT(result->case_name), RK_TEXT(result->variant), RK_TEXT(result->topology),
                 RK_TEXT(result->backend), RK_TEXT(result->device), RK_INTEGER(result->seed),
@@ -64,9 +68,11 @@ static void insert_result(rk_store *store, sqlite3_stmt *insert, rk_run_key key,
                 RK_IF(result->has_costs, RK_REAL(result->compute_seconds)),
                 RK_IF(result->has_costs, RK_REAL(result->communication_seconds)),
                 RK_IF(result->has_costs, RK_INTEGER(result->bytes_moved)),
-                RK_TEXT(result->not_checked), RK_TEXT(result->checked));
+                RK_TEXT(result->not_checked), RK_TEXT(result->checked), RK_TEXT(warnings),
+                RK_TEXT(result->comparison));
     rk_sql_step(store, insert);
     free(finding);
+    free(warnings);
 }
 
 bool rk_store_add_results(rk_store *store, rk_run_key key, const rk_result *results, int count) {
@@ -74,12 +80,13 @@ bool rk_store_add_results(rk_store *store, rk_run_key key, const rk_result *resu
     sqlite3_stmt *add_timeline =
         rk_sql_prepare(store, "INSERT OR IGNORE INTO timelines VALUES (?, ?)");
     sqlite3_stmt *add_cell = rk_sql_prepare(
-        store, "INSERT INTO cells (run_id, shard, case_name, variant, topology, "
-               "backend, device, seed, sample, verdict, "
-               "reason, expected, unchecked, finding_kind, message, finding, "
-               "timeline_id, seconds, compute_seconds, "
-               "communication_seconds, bytes_moved, not_checked, checked) VALUES (?, ?, ?, ?, "
-               "?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
+        store,
+        "INSERT INTO cells (run_id, shard, case_name, variant, topology, "
+        "backend, device, seed, sample, verdict, "
+        "reason, expected, unchecked, finding_kind, message, finding, "
+        "timeline_id, seconds, compute_seconds, "
+        "communication_seconds, bytes_moved, not_checked, checked, warnings, comparison) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
     for (const rk_result *result = results; result < results + count; result++) {
         int64_t timeline = result->timeline ? id_of_timeline(result->timeline) : 0;
         if (timeline)
