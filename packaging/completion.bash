@@ -14,6 +14,9 @@ _rankle_field() {
 
 # _rankle_values OPTION PLACEHOLDER
 _rankle_values() {
+    local checks='collectives replicas reference data updates'
+    local warnings='shared-group repeated-samples repeated-order evaluation-padding copy-divergence
+        untrained-parameters zero-learning-rate not-finite loss-scale'
     case $1:$2 in
     *:FILE) paths=default ;;
     *:DIR) paths=dirnames ;;
@@ -22,13 +25,17 @@ _rankle_values() {
     --device:*) choices='cpu cuda' ;;
     --family:*) choices=$(_rankle_field family) ;;
     --finding:*)
-        choices='crash race collective-mismatch error deadlock timeout replica-divergence
-            reference-divergence leak'
+        choices="crash race collective-mismatch error deadlock timeout replica-divergence
+            reference-divergence leak $warnings"
         ;;
     --format:*) choices='text markdown json junit html' ;;
-    --no-check:* | --must-check:*)
+    --must-check:*)
         current=${current##*,}
-        choices='collectives replicas reference'
+        choices=$checks
+        ;;
+    --no-check:*)
+        current=${current##*,}
+        choices="$checks $warnings"
         ;;
     --symptom:*) choices='hang error silent' ;;
     --topology:*)

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "reports/warnings.h"
+
 static const struct {
     const char *name, *title;
 } changes[] = {
@@ -17,7 +19,9 @@ static const struct {
     [RK_GOT_SLOWER] = {"slower", "Slower"},
     [RK_STILL_FAILING] = {"still_failing", "Still failing"},
     [RK_NEWLY_PARTIAL] = {"newly_partial", "Now checked in part"},
+    [RK_NEW_WARNINGS] = {"new_warnings", "With new warnings"},
     [RK_NEWLY_FIXED] = {"newly_fixed", "Newly fixed"},
+    [RK_GONE_WARNINGS] = {"gone_warnings", "With warnings gone"},
     [RK_GOT_FASTER] = {"faster", "Faster"},
     [RK_ADDED] = {"added", "Added"},
     [RK_UNCHANGED] = {"unchanged", "Unchanged"},
@@ -97,6 +101,26 @@ static bool has_changed_check(rk_entry entry, rk_change change) {
     return rk_next_changed_check(&entry, &list, &(rk_substring){0});
 }
 
+static bool has_warning_beyond(const rk_stored_cell *cell, const rk_stored_cell *other) {
+    if (!cell || !cell->warnings)
+        return false;
+    json_t *warnings = rk_warnings_only_in(cell, other);
+    bool any = json_array_size(warnings) > 0;
+    json_decref(warnings);
+    return any;
+}
+
+// A job that a new finding has cut short may not have come as far as its warning.
+static void compare_warnings(rk_comparison *self, rk_entry *entry) {
+    const rk_stored_cell *now = entry->now;
+    entry->has_new_warnings = has_warning_beyond(now, entry->before);
+    entry->has_gone_warnings = rk_has_run(now) && now->state != RK_CELL_ERRED &&
+                               has_warning_beyond(entry->before, now) &&
+                               (!now->finding || is_same_finding(entry->before, now));
+    self->counts[RK_NEW_WARNINGS] += entry->has_new_warnings;
+    self->counts[RK_GONE_WARNINGS] += entry->has_gone_warnings;
+}
+
 static void add_entry(rk_comparison *self, const rk_stored_cell *before,
                       const rk_stored_cell *now) {
     if (!now && (!rk_has_run(before) || self->run->is_rerun))
@@ -110,6 +134,8 @@ static void add_entry(rk_comparison *self, const rk_stored_cell *before,
     else if (entry->change == RK_UNCHANGED && has_changed_check(*entry, RK_NEWLY_PARTIAL))
         entry->change = RK_NEWLY_PARTIAL;
     entry->is_regression = is_regression(entry);
+    if (self->baseline)
+        compare_warnings(self, entry);
     self->counts[entry->change]++;
     self->regressions[entry->change] += entry->is_regression;
     if (self->entry_count == 0 || rk_order_series(rk_cell_of(entry - 1), rk_cell_of(entry)) != 0)
@@ -156,6 +182,10 @@ bool rk_is_reported_as(const rk_comparison *comparison, int entry, rk_change cha
     if (change == RK_GOT_SLOWER || change == RK_GOT_FASTER)
         return series->timed == entry &&
                series->timing.verdict == (change == RK_GOT_SLOWER ? RK_SLOWER : RK_FASTER);
+    if (change == RK_NEW_WARNINGS)
+        return comparison->entries[entry].has_new_warnings;
+    if (change == RK_GONE_WARNINGS)
+        return comparison->entries[entry].has_gone_warnings;
     return comparison->entries[entry].change == change;
 }
 
@@ -163,7 +193,9 @@ rk_change rk_foremost_change(const rk_comparison *comparison, int entry) {
     rk_change own = comparison->entries[entry].change;
     if (rk_is_reported_as(comparison, entry, RK_GOT_SLOWER))
         return RK_GOT_SLOWER;
-    return own == RK_UNCHANGED && rk_is_reported_as(comparison, entry, RK_GOT_FASTER)
-               ? RK_GOT_FASTER
-               : own;
+    static const rk_change lesser[] = {RK_NEW_WARNINGS, RK_GONE_WARNINGS, RK_GOT_FASTER};
+    for (size_t i = 0; own == RK_UNCHANGED && i < sizeof lesser / sizeof lesser[0]; i++)
+        if (rk_is_reported_as(comparison, entry, lesser[i]))
+            return lesser[i];
+    return own;
 }

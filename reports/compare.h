@@ -15,7 +15,9 @@ typedef enum {
     RK_GOT_SLOWER, // like RK_GOT_FASTER, it is reported on one entry for its whole series
     RK_STILL_FAILING,
     RK_NEWLY_PARTIAL,
+    RK_NEW_WARNINGS, // like RK_GONE_WARNINGS, it is reported beside the entry's own change
     RK_NEWLY_FIXED,
+    RK_GONE_WARNINGS,
     RK_GOT_FASTER,
     RK_ADDED,
     RK_UNCHANGED,
@@ -23,8 +25,9 @@ typedef enum {
 
 typedef struct {
     const rk_stored_cell *now, *before; // either may be NULL
-    rk_change change;                   // of the outcome, and never of the speed
+    rk_change change;                   // of the outcome, and never of the speed or the warnings
     bool is_regression;
+    bool has_new_warnings, has_gone_warnings; // by kind
     int series;
 } rk_entry;
 
@@ -67,7 +70,7 @@ static inline bool rk_is_change_of_checks(rk_change change) {
     return change == RK_NEWLY_UNCHECKED || change == RK_NEWLY_PARTIAL;
 }
 
-// One change for the entry: that of its series' speed, if it is reported on it and matters more.
+// One change for the entry: that of its series' speed or of its warnings, if that matters more.
 rk_change rk_foremost_change(const rk_comparison *comparison, int entry);
 
 const char *rk_change_name(rk_change change);  // "newly_failing"

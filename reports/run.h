@@ -87,7 +87,13 @@ static inline bool rk_has_run(const rk_stored_cell *cell) {
 }
 
 static inline bool rk_passed_unchecked(const rk_stored_cell *cell) {
-    return cell && cell->state == RK_CELL_PASSED && rk_no_check_applied(cell->coverage.checked);
+    return cell && cell->state == RK_CELL_PASSED && !cell->expected &&
+           rk_no_check_applied(cell->coverage.checked);
+}
+
+// Whether its warnings call for attention. Those that come with a documented bug do not.
+static inline bool rk_is_warned(const rk_stored_cell *cell) {
+    return cell && cell->warnings && !(cell->state == RK_CELL_PASSED && cell->expected);
 }
 
 // For a pass "shown", "hidden", "clean" or "unchecked"; otherwise "skipped", "flaky", "error" or

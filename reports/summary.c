@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "reports/coverage.h"
+#include "reports/shorten.h"
 
 enum { NO_TROUBLE, SKIPPED, WENT_WRONG };
 enum { FAULTY_COLUMN = 30, WIDEST_TOPOLOGY = 48 };
@@ -11,7 +12,8 @@ enum { FAULTY_COLUMN = 30, WIDEST_TOPOLOGY = 48 };
 void rk_tally_add(rk_tally *tally, const rk_result *result) {
     bool passed = strcmp(result->verdict, "pass") == 0;
     tally->passed += passed;
-    tally->unchecked += passed && rk_no_check_applied(result->checked);
+    tally->unchecked += passed && !result->expected && rk_no_check_applied(result->checked);
+    tally->warned += json_array_size(result->warnings) > 0 && !(passed && result->expected);
     tally->failed += strcmp(result->verdict, "fail") == 0;
     tally->skipped += strcmp(result->verdict, "skip") == 0;
     tally->errors += strcmp(result->verdict, "error") == 0;
@@ -36,8 +38,8 @@ void rk_summary_add(rk_summary_row *row, const rk_result *result) {
     row->trouble = trouble;
     row->variant = result->variant;
     row->seed = result->seed;
-    snprintf(row->detail, sizeof row->detail, "%s%s%s", result->reason, message ? ": " : "",
-             message ? message : "");
+    snprintf(row->detail, sizeof row->detail, "%s%s", result->reason, message ? ": " : "");
+    rk_append_message(row->detail, sizeof row->detail, message ? message : "");
 }
 
 static void print_entry(const rk_terminal *terminal, const rk_tally *tally, const char *if_passed,
@@ -49,13 +51,15 @@ static void print_entry(const rk_terminal *terminal, const rk_tally *tally, cons
         snprintf(text, sizeof text, "%s (%" PRId64 " of %" PRId64 ")", word, wrong,
                  rk_tally_total(tally));
     else
-        snprintf(text, sizeof text, "%s",
+        snprintf(text, sizeof text, "%s%s",
                  wrong              ? word
                  : tally->unchecked ? "unchecked"
                  : tally->passed    ? if_passed
                  : tally->skipped   ? "skipped"
-                                    : "-");
-    color = wrong ? terminal->red : tally->passed && !tally->unchecked ? color : terminal->yellow;
+                                    : "-",
+                 tally->warned && !wrong ? ", with warnings" : "");
+    bool is_plain_pass = tally->passed && !tally->unchecked && !tally->warned;
+    color = wrong ? terminal->red : is_plain_pass ? color : terminal->yellow;
     fprintf(terminal->stream, "%s%-*s%s", color, width, text, terminal->plain);
 }
 
@@ -149,9 +153,9 @@ void rk_print_tally(const rk_terminal *terminal, const rk_tally *tally, const ch
     bool red = tally->failed || tally->errors || !tally->passed;
     int64_t total = rk_tally_total(tally);
     fprintf(out, "%s%" PRId64 " %s%s: %" PRId64 " pass, %" PRId64 " fail",
-            red                ? terminal->red
-            : tally->unchecked ? terminal->yellow
-                               : terminal->green,
+            red                                 ? terminal->red
+            : tally->unchecked || tally->warned ? terminal->yellow
+                                                : terminal->green,
             total, noun, total == 1 ? "" : "s", tally->passed, tally->failed);
     if (tally->errors)
         fprintf(out, ", %" PRId64 " error", tally->errors);
@@ -159,5 +163,7 @@ void rk_print_tally(const rk_terminal *terminal, const rk_tally *tally, const ch
         fprintf(out, ", %" PRId64 " skip", tally->skipped);
     if (tally->unchecked)
         fprintf(out, " (%" PRId64 " passed unchecked)", tally->unchecked);
+    if (tally->warned)
+        fprintf(out, " (%" PRId64 " with warnings)", tally->warned);
     fputs(terminal->plain, out);
 }

@@ -8,6 +8,7 @@
 typedef struct {
     int64_t passed, failed, skipped, errors;
     int64_t unchecked; // of those that passed: no check applied to them
+    int64_t warned;    // those with warnings, unless they show a documented bug
 } rk_tally;
 
 void rk_tally_add(rk_tally *tally, const rk_result *result);

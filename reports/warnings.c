@@ -42,6 +42,18 @@ json_t *rk_warnings_only_in(const rk_stored_cell *cell, const rk_stored_cell *ot
     return warnings;
 }
 
+void rk_write_warning_kinds(FILE *out, const rk_stored_cell *cell, const rk_stored_cell *other) {
+    json_t *warnings = rk_warnings_only_in(cell, other);
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        fprintf(out, "%s%s", i ? ", " : "", rk_warning_kind(json_array_get(warnings, i)));
+    json_decref(warnings);
+}
+
+void rk_name_warning(const json_t *warning, char *name, size_t size) {
+    snprintf(name, size, "%.40s in step %" JSON_INTEGER_FORMAT, rk_warning_kind(warning),
+             json_integer_value(json_object_get(warning, "step")));
+}
+
 static const char *keep(rk_run *run, const json_t *warnings) {
     const size_t flags = JSON_COMPACT | JSON_REAL_PRECISION(6);
     size_t size = json_dumpb(warnings, NULL, 0, flags);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "harness/case/command_case.h"
 #include "harness/cli/subcommand.h"
 #include "harness/plan/shrink_candidates.h"
 #include "harness/plan/topology_text.h"
@@ -176,8 +177,9 @@ static void print_row(const entry *row) {
     for (const char *letter = subject->summary; *letter; letter++)
         printf("%s%c", strchr("\\|*<[", *letter) ? "\\" : "", *letter);
     const char *bold = row->shows_on_two_gpus ? "" : "**";
-    printf(" | %s | `%s` | %s`%s`%s | %s | ", rk_symptom_name(rk_symptom_of(subject)),
-           rk_finding_kind_name(subject->finding), bold, row->smallest.text, bold,
+    printf(" | %s | `%s`%s | %s`%s`%s | %s | ", rk_symptom_name(rk_symptom_of(subject)),
+           rk_finding_kind_name(rk_case_alarm(subject)),
+           subject->finding == RK_NO_FINDING ? " (a warning)" : "", bold, row->smallest.text, bold,
            row->hides[0] ? row->hides : "none listed");
     if (subject->source[0])
         printf("[%s](%s) |\n", rk_origin_name(subject->origin), subject->source);

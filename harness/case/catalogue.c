@@ -52,6 +52,8 @@ static rk_symptom usual_symptom(rk_finding_kind kind) {
 }
 
 rk_symptom rk_symptom_of(const rk_case *subject) {
+    if (subject->finding == RK_NO_FINDING && rk_case_warning(subject) != RK_NO_FINDING)
+        return RK_SYMPTOM_SILENT;
     return subject->symptom ? subject->symptom : usual_symptom(subject->finding);
 }
 

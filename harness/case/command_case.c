@@ -18,22 +18,31 @@ rk_label rk_checks_list(unsigned checks) {
     return list;
 }
 
-static rk_label join(unsigned checks, unsigned partial, const char *last) {
+rk_label rk_checks_label(unsigned checks, unsigned partial) {
     rk_label label = {""};
     for (int i = 0; i < RK_COMMAND_CHECKS; i++) {
         if (!(checks & 1U << i))
             continue;
-        const char *before = !label.text[0] ? "" : checks >> (i + 1) ? ", " : last;
+        const char *before = !label.text[0] ? "" : checks >> (i + 1) ? ", " : " and ";
         rk_text_append(label.text, sizeof label.text, "%s%s%s", before, RK_COMMAND_CHECK_NAMES[i],
                        partial & 1U << i ? " (in part)" : "");
     }
     return label;
 }
 
-rk_label rk_checks_label(unsigned checks, unsigned partial) {
-    return join(checks, partial, " and ");
+rk_switches rk_switches_of_commands(void) {
+    rk_switches switches = {0};
+    for (int i = 0; i < RK_COMMAND_CHECKS; i++)
+        switches.names[i] = RK_COMMAND_CHECK_NAMES[i];
+    for (int i = 0; i < RK_WARNING_KINDS; i++)
+        switches.names[RK_COMMAND_CHECKS + i] = rk_finding_kind_name(RK_FIRST_WARNING + i);
+    return switches;
 }
 
-rk_label rk_any_check_label(void) {
-    return join(RK_ALL_CHECKS, 0, " or ");
+rk_finding_kind rk_case_warning(const rk_case *subject) {
+    return subject->command ? subject->command->warning : RK_NO_FINDING;
+}
+
+rk_finding_kind rk_case_alarm(const rk_case *subject) {
+    return subject->finding != RK_NO_FINDING ? subject->finding : rk_case_warning(subject);
 }

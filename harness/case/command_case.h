@@ -34,8 +34,12 @@ rk_label rk_checks_list(unsigned checks);
 // "collectives, replicas (in part) and reference".
 rk_label rk_checks_label(unsigned checks, unsigned partial);
 
-// "collectives, replicas or reference".
-rk_label rk_any_check_label(void);
+// What can be switched off: the checks in the order of their bits, and then the kinds of warning.
+typedef struct {
+    const char *names[RK_COMMAND_CHECKS + RK_WARNING_KINDS + 1]; // up to a NULL
+} rk_switches;
+
+rk_switches rk_switches_of_commands(void);
 
 typedef struct rk_case_command {
     // Whole command lines, each up to a NULL. A plain regression test has no faulty one.
@@ -45,6 +49,9 @@ typedef struct rk_case_command {
     // them all, its cells are skipped.
     const char *const *modules;
     unsigned checks_off, must_check; // sets of rk_command_check
+    unsigned warnings_off;           // a set of rk_warning_bit
+    rk_finding_kind warning;         // that the faulty one gets where its bug shows; or none
+    bool is_strict;                  // any other warning counts as a finding
     bool is_launcher; // it starts its own ranks, so it runs once, on whatever world it makes
     int shows_from;   // the smallest world at which the faulty one's bug shows
     const char *file; // that describes it, or NULL
@@ -52,3 +59,9 @@ typedef struct rk_case_command {
     // A --timeout goes right after that. A launcher's has no such place.
     const char *replay;
 } rk_case_command;
+
+// RK_NO_FINDING unless it is a command that expects a warning.
+rk_finding_kind rk_case_warning(const rk_case *subject);
+
+// What shows the case's bug: its finding, or if it has none, its warning.
+rk_finding_kind rk_case_alarm(const rk_case *subject);

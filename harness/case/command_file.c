@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "harness/check/alarms.h"
 #include "reports/escape.h"
 
 #define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_."
@@ -71,26 +72,31 @@ static int read_worlds(rk_command_file *file, rk_yaml_field worlds) {
     return largest;
 }
 
-// A race and a leak are not among them: those are seen in the runtime's own memory.
+// A leak is not among them: that is seen in the runtime's own memory.
 static rk_finding_kind read_finding(rk_yaml *yaml, rk_yaml_field field) {
-    static const rk_finding_kind kinds[] = {RK_CRASH,
-                                            RK_COLLECTIVE_MISMATCH,
-                                            RK_ERROR,
-                                            RK_DEADLOCK,
-                                            RK_TIMEOUT,
-                                            RK_REPLICA_DIVERGENCE,
-                                            RK_REFERENCE_DIVERGENCE};
+    static const rk_finding_kind kinds[] = {
+        RK_CRASH,    RK_RACE,    RK_COLLECTIVE_MISMATCH, RK_ERROR,
+        RK_DEADLOCK, RK_TIMEOUT, RK_REPLICA_DIVERGENCE,  RK_REFERENCE_DIVERGENCE};
     const char *names[RK_LENGTH(kinds) + 1] = {0};
     for (int i = 0; i < RK_LENGTH(kinds); i++)
         names[i] = rk_finding_kind_name(kinds[i]);
     return kinds[rk_yaml_choice(yaml, field, names)];
 }
 
+static rk_finding_kind read_warning(rk_yaml *yaml, rk_yaml_field field) {
+    rk_switches switches = rk_switches_of_commands();
+    return RK_FIRST_WARNING + rk_yaml_choice(yaml, field, switches.names + RK_COMMAND_CHECKS);
+}
+
 static void read_bug(rk_command_file *file, const yaml_node_t *root, int largest_world) {
     rk_yaml *yaml = &file->yaml;
     rk_yaml_field mentions = rk_yaml_optional(yaml, root, "mentions");
     rk_yaml_field shows_from = rk_yaml_optional(yaml, root, "shows_from");
-    file->subject.finding = read_finding(yaml, rk_yaml_required(yaml, root, "finding"));
+    rk_yaml_field warning = rk_yaml_optional(yaml, root, "warning");
+    if (warning.node)
+        file->command.warning = read_warning(yaml, warning);
+    if (!warning.node || rk_yaml_optional(yaml, root, "finding").node)
+        file->subject.finding = read_finding(yaml, rk_yaml_required(yaml, root, "finding"));
     file->subject.mentions = mentions.node ? rk_yaml_text(yaml, mentions) : NULL;
     file->command.shows_from = read_world(yaml, shows_from, DEFAULT_SHOWS_FROM);
     if (file->command.shows_from > largest_world)
@@ -101,7 +107,7 @@ static void read_bug(rk_command_file *file, const yaml_node_t *root, int largest
 }
 
 static void refuse_a_bug(rk_yaml *yaml, const yaml_node_t *root) {
-    static const char *const keys[] = {"finding", "shows_from", "mentions"};
+    static const char *const keys[] = {"finding", "warning", "shows_from", "mentions"};
     for (int i = 0; i < RK_LENGTH(keys); i++) {
         rk_yaml_field field = rk_yaml_optional(yaml, root, keys[i]);
         if (field.node)
@@ -124,19 +130,29 @@ static void read_requirements(rk_command_file *file, rk_yaml_field modules) {
     file->command.modules = join(file, modules, (rk_yaml_field){0});
 }
 
-static unsigned read_checks(rk_yaml *yaml, rk_yaml_field list) {
+static unsigned read_checks(rk_yaml *yaml, rk_yaml_field list, const char *const *names) {
     unsigned checks = 0;
     for (int i = 0; i < rk_yaml_length(yaml, list); i++) {
         rk_yaml_field check = {rk_yaml_item(yaml, list, i).node, "check"};
-        checks |= 1U << rk_yaml_choice(yaml, check, RK_COMMAND_CHECK_NAMES);
+        checks |= 1U << rk_yaml_choice(yaml, check, names);
     }
     return checks;
 }
 
+static void read_switches(rk_command_file *file, rk_yaml_field list) {
+    rk_switches switches = rk_switches_of_commands();
+    unsigned off = read_checks(&file->yaml, list, switches.names);
+    file->command.checks_off = off & RK_ALL_CHECKS;
+    file->command.warnings_off = off >> RK_COMMAND_CHECKS;
+    if (file->command.warnings_off & rk_warning_bit(file->command.warning))
+        rk_yaml_fail(&file->yaml, list.node, "'no_check' lists %s, which 'warning' expects",
+                     rk_finding_kind_name(file->command.warning));
+}
+
 static void read_case(rk_command_file *file, const char *path) {
     static const char *const keys[] = {
-        "summary",    "source",   "command",  "faulty",   "fixed",      "worlds", "finding",
-        "shows_from", "mentions", "requires", "no_check", "must_check", NULL};
+        "summary", "source",     "command",  "faulty",   "fixed",    "worlds",     "finding",
+        "warning", "shows_from", "mentions", "requires", "no_check", "must_check", NULL};
     rk_yaml *yaml = &file->yaml;
     const yaml_node_t *root = rk_yaml_open(yaml, path);
     if (!root || !rk_yaml_is_mapping(yaml, root, "a case", keys))
@@ -150,9 +166,9 @@ static void read_case(rk_command_file *file, const char *path) {
     else
         refuse_a_bug(yaml, root);
     read_requirements(file, rk_yaml_optional(yaml, root, "requires"));
-    file->command.checks_off = read_checks(yaml, rk_yaml_optional(yaml, root, "no_check"));
+    read_switches(file, rk_yaml_optional(yaml, root, "no_check"));
     rk_yaml_field demanded = rk_yaml_optional(yaml, root, "must_check");
-    file->command.must_check = read_checks(yaml, demanded);
+    file->command.must_check = read_checks(yaml, demanded, RK_COMMAND_CHECK_NAMES);
     unsigned both = file->command.must_check & file->command.checks_off;
     if (both)
         rk_yaml_fail(yaml, demanded.node, "'must_check' and 'no_check' both list %s",
@@ -214,6 +230,15 @@ rk_status rk_command_file_open(rk_command_file **opened, const char *folder, con
     read_case(file, file->command.file);
     *error = file->yaml.error;
     return error->status;
+}
+
+rk_status rk_command_file_make_strict(rk_command_file *file, rk_error *error) {
+    char *line = NULL;
+    if (asprintf(&line, "%s --strict", file->command.replay) < 0 || !keep(file, line))
+        return rk_error_no_memory(error);
+    file->command.replay = line;
+    file->command.is_strict = true;
+    return RK_OK;
 }
 
 void rk_command_file_close(rk_command_file *file) {

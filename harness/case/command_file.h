@@ -23,3 +23,6 @@ typedef struct {
 rk_status rk_command_file_open(rk_command_file **opened, const char *folder, const char *name,
                                rk_provenance provenance, rk_error *error);
 void rk_command_file_close(rk_command_file *file);
+
+// As --strict asks. Its replay line then has that option too.
+rk_status rk_command_file_make_strict(rk_command_file *file, rk_error *error);

@@ -23,5 +23,13 @@ typedef struct {
     int count;
 } rk_warnings;
 
-// `alarms` may be NULL.
-rk_warnings rk_warnings_of(const rk_alarms *alarms);
+// All but those in the set `off`. `alarms` may be NULL.
+rk_warnings rk_warnings_of(const rk_alarms *alarms, unsigned off);
+
+// NULL if there is none of this kind.
+const rk_finding *rk_warning_of_kind(const rk_warnings *warnings, rk_finding_kind kind);
+
+// A kind's place in a set of warnings. It is 0 for a kind of finding.
+static inline unsigned rk_warning_bit(rk_finding_kind kind) {
+    return (int)kind >= RK_FIRST_WARNING ? 1U << (kind - RK_FIRST_WARNING) : 0;
+}

@@ -28,6 +28,9 @@ rk_status rk_open_catalogue(rk_catalogue *catalogue, const rk_options *options, 
     RK_EACH(folder, options->case_folders)
         if (status == RK_OK)
             status = rk_catalogue_add_folder(catalogue, *folder, RK_USERS_OWN, error);
+    RK_EACH(file, catalogue->files)
+        if (status == RK_OK && (options->given & RK_OPTION_STRICT))
+            status = rk_command_file_make_strict(*file, error);
     return status;
 }
 

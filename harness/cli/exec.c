@@ -59,6 +59,11 @@ static char *replay_of(const char *const *words, const rk_options *options) {
     for (int i = 0; i < RK_COMMAND_CHECKS; i++)
         if (options->checks_off & 1U << i)
             fprintf(stream, " --no-check %s", RK_COMMAND_CHECK_NAMES[i]);
+    for (int i = 0; i < RK_WARNING_KINDS; i++)
+        if (options->warnings_off & 1U << i)
+            fprintf(stream, " --no-check %s", rk_finding_kind_name(RK_FIRST_WARNING + i));
+    if (options->given & RK_OPTION_STRICT)
+        fputs(" --strict", stream);
     if (options->must_check)
         fprintf(stream, " --must-check %s", rk_checks_list(options->must_check).text);
     if (options->given & RK_OPTION_ALLOW_UNCONFINED)
@@ -115,6 +120,8 @@ static rk_status make_case(exec_state *self, rk_error *error) {
     self->command = (rk_case_command){.fixed = self->words.items,
                                       .checks_off = options->checks_off,
                                       .must_check = options->must_check,
+                                      .warnings_off = options->warnings_off,
+                                      .is_strict = options->given & RK_OPTION_STRICT,
                                       .is_launcher = options->given & RK_OPTION_LAUNCHER,
                                       .replay = self->replay};
     self->subject = (rk_case){.name = self->name.text,
@@ -179,6 +186,8 @@ static void print_cell(const exec_state *self, rk_cell cell, const rk_evidence *
         puts("\n  If the copies are meant to drift, add --no-check replicas.");
     if (finding->kind == RK_REFERENCE_DIVERGENCE)
         puts("\n  If the loss is meant to couple a rank's own rows, add --no-check reference.");
+    if (rk_warning_bit(finding->kind))
+        printf("\n  If that is meant, add --no-check %s.\n", rk_finding_kind_name(finding->kind));
     rk_explain_command(terminal, outcome);
     putchar('\n');
     fflush(stdout);
@@ -275,6 +284,7 @@ const rk_command rk_exec_command = {
         "  rankle exec --warm --no-check reference -- python train.py --steps 20\n"
         "  rankle exec --launcher --must-check replicas -- torchrun --nproc-per-node 2 train.py\n",
     .options = RK_OPTION_WORLD | RK_OPTION_LAUNCHER | RK_OPTION_MUST_CHECK | RK_OPTION_NO_CHECK |
-               RK_PROGRAM_OPTIONS | RK_OPTION_TIMEOUT | RK_OPTION_DB | RK_OPTION_JSON,
+               RK_OPTION_STRICT | RK_PROGRAM_OPTIONS | RK_OPTION_TIMEOUT | RK_OPTION_DB |
+               RK_OPTION_JSON,
     .run = exec,
 };

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "harness/case/command_case.h"
+#include "harness/check/usual_cause.h"
 #include "reports/checks.h"
 #include "reports/escape.h"
 
@@ -214,12 +215,26 @@ void rk_explain(const rk_terminal *terminal, const rk_job_record *job,
         print_ranks(terminal, job, finding);
     if (finding->is_cycle)
         print_cycle(terminal, finding);
+    if (finding->usual_cause) {
+        fputc('\n', terminal->stream);
+        rk_print_paragraph(terminal, "", INDENT, finding->usual_cause);
+    }
+}
+
+// Under --strict one of the warnings is the finding, and is not told twice.
+static int count_other_warnings(const rk_outcome *outcome) {
+    return outcome->warnings.count -
+           (rk_warning_of_kind(&outcome->warnings, outcome->examination.finding.kind) != NULL);
 }
 
 void rk_print_headline(const rk_terminal *terminal, const rk_outcome *outcome, const char *clean) {
     FILE *out = terminal->stream;
     const rk_finding *finding = &outcome->examination.finding;
     const rk_job_coverage *coverage = &outcome->command.coverage;
+    int warnings = count_other_warnings(outcome);
+    const char *color = warnings ? terminal->yellow : terminal->green;
+    if (warnings && strcmp(clean, "clean") == 0)
+        clean = "no finding";
     if (outcome->lacking)
         fprintf(out, "%s%s must apply, and did not", terminal->yellow,
                 rk_checks_label(outcome->lacking, 0).text);
@@ -229,37 +244,40 @@ void rk_print_headline(const rk_terminal *terminal, const rk_outcome *outcome, c
         fprintf(out, "%s%s in step %d", terminal->red, rk_finding_kind_name(finding->kind),
                 finding->step);
     else if (!coverage->is_known)
-        fprintf(out, "%s%s", terminal->green, clean);
+        fprintf(out, "%s%s", color, clean);
     else if (coverage->applied)
-        fprintf(out, "%s%s under %s", terminal->green, clean,
+        fprintf(out, "%s%s under %s", color, clean,
                 rk_checks_label(coverage->applied, coverage->partial).text);
     else
         fprintf(out, "%sit ran, but no check applied", terminal->yellow);
+    if (warnings)
+        fprintf(out, ", with %s", rk_count_label(warnings, "warning").text);
 }
 
-static void print_warnings(const rk_terminal *terminal, const rk_warnings *warnings) {
-    for (int i = 0; i < warnings->count; i++) {
-        const rk_finding *warning = warnings->items[i];
-        fprintf(terminal->stream, "\n  %sWarning: %s in step %d%s\n", terminal->yellow,
-                rk_finding_kind_name(warning->kind), warning->step, terminal->plain);
-        rk_print_paragraph(terminal, "", 2 * INDENT, warning->message);
-        if (warning->usual_cause)
-            rk_print_paragraph(terminal, "", 2 * INDENT, warning->usual_cause);
-    }
+static void print_warning(const rk_terminal *terminal, const rk_finding *warning) {
+    fprintf(terminal->stream, "\n  %sWarning: %s in step %d%s\n", terminal->yellow,
+            rk_finding_kind_name(warning->kind), warning->step, terminal->plain);
+    rk_print_paragraph(terminal, "", 2 * INDENT, warning->message);
+    for (int i = 0; i < warning->location_count; i++)
+        if (!strstr(warning->message, warning->locations[i].text))
+            rk_print_paragraph(terminal, "    at", 7, warning->locations[i].text);
+    rk_print_paragraph(terminal, "", 2 * INDENT, rk_usual_cause_of(warning));
 }
 
 void rk_explain_command(const rk_terminal *terminal, const rk_outcome *outcome) {
     enum { NOTE_WIDTH = 15 };
     const rk_job_coverage *coverage = &outcome->command.coverage;
-    print_warnings(terminal, &outcome->warnings);
-    if (outcome->command.logs[0] &&
-        (outcome->examination.finding.kind != RK_NO_FINDING || outcome->warnings.count > 0))
-        fputc('\n', terminal->stream);
     if (coverage->compared_steps > 0 && coverage->compared_steps < coverage->steps)
         rk_print_paragraph(terminal, "", INDENT,
                            rk_label_of("That covers the first %d of the job's %d steps.",
                                        coverage->compared_steps, coverage->steps)
                                .text);
+    for (int i = 0; i < outcome->warnings.count; i++)
+        if (outcome->warnings.items[i]->kind != outcome->examination.finding.kind)
+            print_warning(terminal, outcome->warnings.items[i]);
+    if (outcome->command.logs[0] &&
+        (outcome->examination.finding.kind != RK_NO_FINDING || outcome->warnings.count > 0))
+        fputc('\n', terminal->stream);
     const char *label = "  Not checked";
     rk_gap gap;
     for (const char *rest = coverage->gaps; rk_next_gap(&rest, &gap); label = "") {

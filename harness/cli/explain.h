@@ -7,7 +7,7 @@
 void rk_explain(const rk_terminal *terminal, const rk_job_record *job,
                 const rk_examination *examination);
 
-// What a command's cell left unchecked, and where its logs are. Nothing for any other cell.
+// A command's warnings, what it left unchecked, and where its logs are. Nothing for any other cell.
 void rk_explain_command(const rk_terminal *terminal, const rk_outcome *outcome);
 
 // A few words on a cell that was not skipped, in a colour that the caller ends. `clean` is the

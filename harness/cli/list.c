@@ -2,24 +2,34 @@
 #include <string.h>
 
 #include "harness/base/spelling.h"
+#include "harness/case/command_case.h"
 #include "harness/cli/case_lookup.h"
 #include "harness/cli/subcommand.h"
 #include "reports/result.h"
 #include "reports/terminal.h"
 
-// NULL for a plain regression test.
-static const char *finding_of(const rk_case *subject) {
-    return subject->finding == RK_NO_FINDING ? NULL : rk_finding_kind_name(subject->finding);
+static const char *name_of(rk_finding_kind kind) {
+    return kind == RK_NO_FINDING ? NULL : rk_finding_kind_name(kind);
+}
+
+// "deadlock", "warning repeated-order", or both.
+static rk_label alarms_of(const rk_case *subject) {
+    const char *finding = name_of(subject->finding);
+    const char *warning = name_of(rk_case_warning(subject));
+    if (!warning)
+        return rk_label_of("%s", finding ? finding : "no faulty variant");
+    return rk_label_of("%s%swarning %s", finding ? finding : "", finding ? ", " : "", warning);
 }
 
 static json_t *case_json(const rk_case *subject) {
     return json_pack(
-        "{s:o, s:o, s:o, s:s?, s:o, s:s, s:s?, s:s?, s:s?}", "case", rk_json_text(subject->name),
-        "family", rk_json_text(subject->family), "source", rk_json_text(subject->source), "origin",
+        "{s:o, s:o, s:o, s:s?, s:o, s:s, s:s?, s:s?, s:s?, s:s*}", "case",
+        rk_json_text(subject->name), "family", rk_json_text(subject->family), "source",
+        rk_json_text(subject->source), "origin",
         subject->command ? NULL : rk_origin_name(subject->origin), "summary",
         rk_json_text(subject->summary), "runs_on", subject->command ? "command" : "runtime",
-        "symptom", rk_symptom_name(rk_symptom_of(subject)), "finding", finding_of(subject),
-        "expected", finding_of(subject));
+        "symptom", rk_symptom_name(rk_symptom_of(subject)), "finding", name_of(subject->finding),
+        "expected", name_of(rk_case_alarm(subject)), "warning", name_of(rk_case_warning(subject)));
 }
 
 static void print_by_family(rk_case_list cases) {
@@ -31,7 +41,7 @@ static void print_by_family(rk_case_list cases) {
             printf("%s%s\n", family ? "\n" : "", subject->family);
         family = subject->family;
         printf("  %s%s%s  %s%s, %s%s\n", terminal.bold, subject->name, terminal.plain, terminal.dim,
-               finding_of(subject) ? finding_of(subject) : "no faulty variant",
+               alarms_of(subject).text,
                subject->command ? "command" : rk_origin_name(subject->origin), terminal.plain);
         rk_print_paragraph(&terminal, "", 4, subject->summary);
     }
@@ -77,7 +87,7 @@ static rk_status check_filters(const rk_options *options, const rk_catalogue *ca
     const char *symptoms[RK_SYMPTOM_SILENT];
     for (int i = 0; i < RK_LENGTH(symptoms); i++)
         symptoms[i] = rk_symptom_name(i + 1);
-    const char *kinds[RK_LEAK];
+    const char *kinds[RK_LEAK + RK_WARNING_KINDS];
     for (int i = 0; i < RK_LENGTH(kinds); i++)
         kinds[i] = rk_finding_kind_name(i + 1);
     if (require_one_of(options->symptom, "symptom", (rk_words){symptoms, RK_LENGTH(symptoms), 0},
@@ -97,7 +107,8 @@ static void apply_filters(const rk_options *options, rk_case_list *cases) {
     RK_EACH(subject, *cases)
         if (passes(options->family, (*subject)->family) &&
             passes(options->symptom, rk_symptom_name(rk_symptom_of(*subject))) &&
-            passes(options->finding, finding_of(*subject)))
+            (passes(options->finding, name_of((*subject)->finding)) ||
+             passes(options->finding, name_of(rk_case_warning(*subject)))))
             cases->items[kept++] = *subject;
     cases->count = kept;
     if (kept == 0)

@@ -44,13 +44,14 @@ static const option_entry entries[] = {
     {RK_OPTION_MUST_CHECK, "--must-check", "LIST",
      .help = "exit 3 unless these checks apply, such as replicas,reference"},
     {RK_OPTION_NO_CHECK, "--no-check", "NAME",
-     .help = "leave out a check"},
+     .help = "leave out a check, such as reference, or a kind of warning; repeatable"},
+    {RK_OPTION_STRICT, "--strict", .help = "count a command's warning as a finding"},
     {RK_OPTION_CASES, "--cases", "DIR",
      .help = "read more cases from this folder, in YAML or C; repeatable"},
     {RK_OPTION_FAMILY, "--family", "F", "only the cases of this family", TEXT(family)},
     {RK_OPTION_SYMPTOM, "--symptom", "S", "only bugs whose victims saw this: hang, error or silent",
      TEXT(symptom)},
-    {RK_OPTION_FINDING, "--finding", "KIND", "only bugs that give this finding, such as deadlock",
+    {RK_OPTION_FINDING, "--finding", "KIND", "only bugs that give this finding or warning, such as deadlock",
      TEXT(finding)},
     {RK_OPTION_VARIANT, "--variant", "V", .help = "only faulty, or only fixed"},
     {RK_OPTION_MATRIX, "--matrix", "FILE", "run the cells that this YAML file lists", TEXT(matrix)},
@@ -120,12 +121,8 @@ const char *rk_option_name(rk_option options) {
 void rk_print_options(FILE *stream, rk_option allowed) {
     for (const option_entry *entry = entries; entry < entries + RK_LENGTH(entries); entry++) {
         rk_label usage = rk_label_of("%s %s", entry->name, entry->value ? entry->value : "");
-        rk_label help =
-            entry->option == RK_OPTION_NO_CHECK
-                ? rk_label_of("%s: %s; repeatable", entry->help, rk_any_check_label().text)
-                : rk_label_of("%s", entry->help);
         if (entry->option & (allowed | RK_OPTION_HELP))
-            fprintf(stream, "  %-19s %s\n", usage.text, help.text);
+            fprintf(stream, "  %-19s %s\n", usage.text, entry->help);
     }
 }
 
@@ -168,21 +165,50 @@ static rk_status read_integer(const char *name, const char *text, int64_t least,
                         least, most, text);
 }
 
-static rk_status read_checks(const char *option, const char *list, unsigned *checks,
-                             rk_error *error) {
+// The bit at the name's place, or 0.
+static unsigned bit_of(const char *name, const char *const *names) {
+    for (int i = 0; names[i]; i++)
+        if (strcmp(name, names[i]) == 0)
+            return 1U << i;
+    return 0;
+}
+
+static rk_status refuse_names(const char *option, const char *list, const char *const *names,
+                              rk_error *error) {
+    char known[RK_MESSAGE_SIZE] = "";
+    for (int i = 0; names[i]; i++)
+        rk_text_append(known, sizeof known, "%s%s",
+                       i == 0         ? ""
+                       : names[i + 1] ? ", "
+                                      : " or ",
+                       names[i]);
+    return rk_error_set(error, RK_INVALID, "%s must be %s, not '%s'", option, known, list);
+}
+
+static rk_status read_checks(const char *option, const char *list, const char *const *names,
+                             unsigned *checks, rk_error *error) {
     for (const char *item = list;; item++) {
         item += strspn(item, " ");
         rk_label name = rk_label_of("%.*s", (int)strcspn(item, ", "), item);
-        unsigned check = rk_check_named(name.text);
+        unsigned check = bit_of(name.text, names);
         item += strlen(name.text);
         item += strspn(item, " ");
         if (!check || (*item && *item != ','))
-            return rk_error_set(error, RK_INVALID, "%s must be %s, not '%s'", option,
-                                rk_any_check_label().text, list);
+            return refuse_names(option, list, names, error);
         *checks |= check;
         if (!*item)
             return RK_OK;
     }
+}
+
+static rk_status read_switches(rk_options *options, const char *option, const char *list,
+                               rk_error *error) {
+    rk_switches switches = rk_switches_of_commands();
+    unsigned off = 0;
+    rk_status status = read_checks(option, list, switches.names, &off, error);
+    options->checks_off |= off & RK_ALL_CHECKS;
+    options->warnings_off |= off >> RK_COMMAND_CHECKS;
+    return status;
 }
 
 static rk_status read_value(rk_options *options, const option_entry *entry, const char *value,
@@ -197,9 +223,9 @@ static rk_status read_value(rk_options *options, const option_entry *entry, cons
     case RK_OPTION_CASES:
         return RK_PUSH(&options->case_folders, value) ? RK_OK : rk_error_no_memory(error);
     case RK_OPTION_NO_CHECK:
-        return read_checks(entry->name, value, &options->checks_off, error);
+        return read_switches(options, entry->name, value, error);
     case RK_OPTION_MUST_CHECK:
-        return read_checks(entry->name, value, &options->must_check, error);
+        return read_checks(entry->name, value, RK_COMMAND_CHECK_NAMES, &options->must_check, error);
     case RK_OPTION_TIMEOUT:
         if (rk_parse_real(value, &options->timeout) && options->timeout > 0)
             return RK_OK;

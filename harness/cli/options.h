@@ -54,6 +54,7 @@ typedef uint64_t rk_option;
 #define RK_OPTION_LAUNCHER ((rk_option)1 << 41)
 #define RK_OPTION_MUST_CHECK ((rk_option)1 << 42)
 #define RK_OPTION_ALLOW_UNCONFINED ((rk_option)1 << 43)
+#define RK_OPTION_STRICT ((rk_option)1 << 44)
 
 #define RK_PLACEMENT_OPTIONS (RK_OPTION_HOSTFILE | RK_OPTION_MPIRUN_ARG)
 
@@ -75,6 +76,7 @@ typedef struct {
     int64_t epochs, seed, seeds, jobs, repeat, run, stop_after, save_every;
     double timeout;
     unsigned checks_off, must_check; // sets of rk_command_check
+    unsigned warnings_off;           // a set of rk_warning_bit
     rk_option given;
 } rk_options;
 

@@ -1,3 +1,4 @@
+#include "harness/case/command_case.h"
 #include "harness/cli/case_lookup.h"
 #include "harness/cli/explain.h"
 #include "harness/cli/run_settings.h"
@@ -48,9 +49,14 @@ static void print_headline(const rk_terminal *terminal, rk_cell cell, const rk_o
     rk_label what = rk_has_faulty_variant(cell.pairing->subject)
                         ? rk_label_of("%s variant", rk_variant_name(cell.variant))
                         : (rk_label){"command"};
+    const rk_finding *warning =
+        rk_warning_of_kind(&outcome->warnings, rk_case_warning(cell.pairing->subject));
     printf("\n%sThe %s on %s: ", terminal->bold, what.text, cell.pairing->topology_text);
     if (outcome->verdict == RK_VERDICT_SKIP)
         printf("%sskipped", terminal->yellow);
+    else if (warning && outcome->examination.finding.kind == RK_NO_FINDING && !outcome->lacking)
+        printf("%sthe warning %s in step %d", terminal->yellow, rk_finding_kind_name(warning->kind),
+               warning->step);
     else
         rk_print_headline(terminal, outcome,
                           cell.variant == RK_FAULTY && outcome->verdict == RK_VERDICT_PASS
@@ -133,7 +139,7 @@ const rk_command rk_repro_command = {
                    "Without --topology it takes one on which the bug shows.",
     .examples = "  rankle repro pipeline-receive-before-drain\n"
                 "  rankle repro syncbn-gathers-on-default-group --topology dp=2\n",
-    .options =
-        RK_JOB_OPTIONS | RK_OPTION_TOPOLOGY | RK_OPTION_DB | RK_OPTION_CASES | RK_PROGRAM_OPTIONS,
+    .options = RK_JOB_OPTIONS | RK_OPTION_TOPOLOGY | RK_OPTION_DB | RK_OPTION_CASES |
+               RK_OPTION_STRICT | RK_PROGRAM_OPTIONS,
     .run = repro,
 };

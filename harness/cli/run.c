@@ -5,6 +5,7 @@
 #include "harness/cli/run_settings.h"
 #include "harness/run/database.h"
 #include "reports/formats/formats.h"
+#include "reports/warnings.h"
 #include "runtime/base/clock.h"
 
 typedef struct {
@@ -39,6 +40,8 @@ static void draw_progress(const run_state *run, int64_t done, int64_t total) {
 static void log_progress(const run_state *run, const rk_result *result, int64_t done,
                          int64_t total) {
     const char *kind = rk_result_finding_kind(result);
+    if (!kind)
+        kind = rk_warning_kind(json_array_get(result->warnings, 0));
     rk_label platform = run->recording.matrix->plans.count > 1
                             ? rk_label_of(" %s/%s", result->backend, result->device)
                             : (rk_label){""};
@@ -79,6 +82,8 @@ static rk_status print_stored_cells(const rk_terminal *terminal, const rk_record
                   rk_report_open(&report, &store, recording->run_id, RK_NO_BASELINE);
     if (loaded && rk_print_coverage(terminal, &report, ""))
         fputc('\n', terminal->stream);
+    if (loaded && rk_print_warnings(terminal, &report, ""))
+        fputc('\n', terminal->stream);
     if (loaded && report.comparison.counts[RK_FLAKY]) {
         rk_print_section(terminal, &report, RK_FLAKY);
         fputc('\n', terminal->stream);
@@ -100,7 +105,7 @@ static rk_status print_ending(const run_state *run, double seconds, rk_error *er
         rk_print_summary(&terminal, run->rows + first_row_of(matrix, plan), plan->pairings.count,
                          rk_invocation_of(&recording->settings, plan));
     }
-    if ((matrix->repeats > 1 || run->has_coverage) &&
+    if ((matrix->repeats > 1 || run->has_coverage || recording->tally.warned) &&
         print_stored_cells(&terminal, recording, error) != RK_OK)
         return error->status;
     rk_print_tally(&terminal, &recording->tally, matrix->repeats > 1 ? "sample" : "cell");
@@ -182,6 +187,6 @@ const rk_command rk_run_command = {
     .options = RK_JOB_OPTIONS | RK_OPTION_TOPOLOGIES | RK_OPTION_VARIANT | RK_OPTION_SEEDS |
                RK_OPTION_MATRIX | RK_OPTION_SHARD | RK_OPTION_LABEL | RK_OPTION_REPEAT |
                RK_OPTION_FAILED | RK_OPTION_FAIL_ON_SKIP | RK_OPTION_JOBS | RK_OPTION_DB |
-               RK_OPTION_CASES | RK_PROGRAM_OPTIONS,
+               RK_OPTION_CASES | RK_OPTION_STRICT | RK_PROGRAM_OPTIONS,
     .run = run,
 };

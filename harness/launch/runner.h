@@ -25,7 +25,7 @@ typedef struct {
 typedef struct {
     bool is_known;             // once it has run to its end
     unsigned applied, partial; // the second is within the first
-    char gaps[8192];           // "CHECK: reason" for each, with "; " between
+    char gaps[16384];          // "CHECK: reason" for each, with "; " between
     int steps, compared_steps; // that it took, and that were held against the reference
 } rk_job_coverage;
 

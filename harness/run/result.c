@@ -5,7 +5,23 @@
 #include <string.h>
 
 #include "harness/case/command_case.h"
+#include "harness/check/usual_cause.h"
 #include "harness/timeline/report_timeline.h"
+
+// The sentence on its cause is joined on here, so that a long message cannot crowd it out.
+static json_t *message_json(const rk_finding *finding) {
+    json_t *message = rk_json_text(finding->message);
+    const char *cause =
+        rk_warning_bit(finding->kind) ? rk_usual_cause_of(finding) : finding->usual_cause;
+    if (!message || !cause)
+        return message;
+    const char *text = json_string_value(message);
+    size_t length = strlen(text);
+    const char *between = length == 0 ? "" : text[length - 1] == '.' ? " " : ". ";
+    json_t *whole = json_sprintf("%s%s%s", text, between, cause);
+    json_decref(message);
+    return whole;
+}
 
 json_t *rk_finding_json(const rk_finding *finding) {
     if (finding->kind == RK_NO_FINDING)
@@ -15,7 +31,7 @@ json_t *rk_finding_json(const rk_finding *finding) {
         json_array_append_new(ranks, json_integer(finding->ranks[i]));
     json_t *object =
         json_pack("{s:s, s:o, s:o, s:i}", "kind", rk_finding_kind_name(finding->kind), "message",
-                  rk_json_text(finding->message), "ranks", ranks, "step", finding->step);
+                  message_json(finding), "ranks", ranks, "step", finding->step);
     if (finding->tensor.text[0])
         json_object_set_new(object, "tensor", rk_json_text(finding->tensor.text));
     if (finding->error > 0) {
@@ -45,6 +61,8 @@ static json_t *warnings_json(const rk_warnings *warnings) {
 bool rk_make_result(rk_result *result, rk_cell cell, const char *backend, const char *device,
                     const rk_evidence *evidence, const rk_outcome *outcome) {
     rk_finding_kind expected = rk_documented_finding(cell);
+    if (expected == RK_NO_FINDING)
+        expected = rk_documented_warning(cell);
     bool passed = outcome->verdict == RK_VERDICT_PASS;
     const rk_job_coverage *coverage = &outcome->command.coverage;
     *result = (rk_result){

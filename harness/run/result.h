@@ -4,7 +4,7 @@
 #include "harness/run/verdict.h"
 #include "reports/result.h"
 
-// It borrows the names, and owns its finding, reason and timeline. False if memory ran out. Release
+// It borrows the names, and owns all else that it points at. False if memory ran out. Release
 // it either way.
 bool rk_make_result(rk_result *result, rk_cell cell, const char *backend, const char *device,
                     const rk_evidence *evidence, const rk_outcome *outcome);

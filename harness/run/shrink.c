@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "harness/case/command_case.h"
 #include "harness/plan/shrink_candidates.h"
 #include "harness/plan/topology_text.h"
 #include "harness/run/cell_choice.h"
@@ -21,6 +22,10 @@ static void inspect(void *user, rk_cell cell, const rk_evidence *evidence,
     const rk_search *search = ((step_state *)user)->search;
     rk_search_step *step = ((step_state *)user)->step;
     const rk_finding *finding = &outcome->examination.finding;
+    const rk_finding *warning =
+        rk_warning_of_kind(&outcome->warnings, rk_case_warning(search->subject));
+    if (warning && finding->kind == RK_NO_FINDING && search->subject->finding == RK_NO_FINDING)
+        finding = warning;
     step->topology = rk_label_of("%s", cell.pairing->topology_text);
     if (finding->kind == RK_NO_FINDING) {
         // Without a finding, a failed cell has run only if something was compared.

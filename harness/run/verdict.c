@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "harness/case/command_case.h"
+#include "harness/check/usual_cause.h"
 #include "reports/checks.h"
 #include "runtime/base/clock.h"
 
@@ -23,9 +24,16 @@ void rk_set_verdict(rk_outcome *outcome, rk_verdict verdict, const char *format,
     va_end(arguments);
 }
 
+static bool should_show(rk_cell cell) {
+    return cell.variant == RK_FAULTY && cell.pairing->prediction.shows;
+}
+
 rk_finding_kind rk_documented_finding(rk_cell cell) {
-    bool shows = cell.variant == RK_FAULTY && cell.pairing->prediction.shows;
-    return shows ? cell.pairing->subject->finding : RK_NO_FINDING;
+    return should_show(cell) ? cell.pairing->subject->finding : RK_NO_FINDING;
+}
+
+rk_finding_kind rk_documented_warning(rk_cell cell) {
+    return should_show(cell) ? rk_case_warning(cell.pairing->subject) : RK_NO_FINDING;
 }
 
 // The reason, if every rank declined the topology before doing any work. If only some did, or
@@ -52,10 +60,29 @@ static bool is_usable_reference(const rk_job_record *reference, rk_outcome *outc
     return trouble.kind == RK_NO_FINDING;
 }
 
+static void take_warnings(rk_cell cell, const rk_evidence *evidence, rk_outcome *outcome) {
+    const rk_case_command *command = cell.pairing->subject->command;
+    rk_finding *finding = &outcome->examination.finding;
+    outcome->warnings = rk_warnings_of(evidence->job.alarms, command->warnings_off);
+    bool promotes = command->is_strict && rk_record_ended_well(&evidence->job);
+    for (int i = 0; promotes && i < outcome->warnings.count; i++)
+        if (finding->kind == RK_NO_FINDING &&
+            outcome->warnings.items[i]->kind != rk_documented_warning(cell))
+            *finding = *outcome->warnings.items[i];
+    finding->usual_cause = rk_usual_cause_of(finding);
+}
+
+static bool has_text(const rk_finding *finding, const char *text) {
+    return finding && strstr(finding->message, text);
+}
+
+// The kind of warning that a case names must be there where its bug shows, and nowhere else.
 static void hold_against_the_case(rk_cell cell, const rk_evidence *evidence, rk_outcome *outcome) {
     const rk_finding *finding = &outcome->examination.finding;
     rk_finding_kind documented = rk_documented_finding(cell);
-    const char *mentions = documented == RK_NO_FINDING ? NULL : cell.pairing->subject->mentions;
+    const char *mentions = should_show(cell) ? cell.pairing->subject->mentions : NULL;
+    rk_finding_kind named = rk_case_warning(cell.pairing->subject);
+    const rk_finding *warning = rk_warning_of_kind(&outcome->warnings, named);
     // Silence counts as clean only if there was something to hear. A command has its exit status,
     // and says which of the other checks did not apply.
     if (finding->kind == RK_NO_FINDING && !rk_record_ended_well(&evidence->job))
@@ -68,10 +95,16 @@ static void hold_against_the_case(rk_cell cell, const rk_evidence *evidence, rk_
     else if (finding->kind != documented)
         rk_set_verdict(outcome, RK_VERDICT_FAIL, "expected %s, found %s",
                        rk_finding_kind_name(documented), rk_finding_kind_name(finding->kind));
-    else if (mentions && !strstr(finding->message, mentions))
+    else if (warning && !should_show(cell))
+        rk_set_verdict(outcome, RK_VERDICT_FAIL, "expected nothing, found the warning %s",
+                       rk_finding_kind_name(named));
+    else if (!warning && rk_documented_warning(cell) != RK_NO_FINDING)
+        rk_set_verdict(outcome, RK_VERDICT_FAIL, "expected the warning %s, which was not given",
+                       rk_finding_kind_name(named));
+    else if (mentions && !has_text(finding, mentions) && !has_text(warning, mentions))
         rk_set_verdict(outcome, RK_VERDICT_FAIL,
                        "found another %s than the documented one, which mentions '%s'",
-                       rk_finding_kind_name(documented), mentions);
+                       rk_finding_kind_name(rk_case_alarm(cell.pairing->subject)), mentions);
 }
 
 void rk_judge(rk_cell cell, const rk_evidence *evidence, rk_outcome *outcome) {
@@ -100,7 +133,8 @@ void rk_judge(rk_cell cell, const rk_evidence *evidence, rk_outcome *outcome) {
         return;
     rk_error error;
     if (rk_examine(evidence, &outcome->examination, &error) == RK_OK) {
-        outcome->warnings = rk_warnings_of(evidence->job.alarms);
+        if (cell.pairing->subject->command)
+            take_warnings(cell, evidence, outcome);
         hold_against_the_case(cell, evidence, outcome);
     } else {
         outcome->examination = (rk_examination){0};

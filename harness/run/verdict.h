@@ -22,11 +22,14 @@ typedef struct {
 
     rk_command_facts command;
     rk_warnings warnings; // of a command; they last as long as its evidence
-    unsigned lacking; // the checks that had to apply to a command, and did not
+    unsigned lacking;     // the checks that had to apply to a command, and did not
 } rk_outcome;
 
 // RK_NO_FINDING for a fixed variant, and for a faulty one where its bug hides.
 rk_finding_kind rk_documented_finding(rk_cell cell);
+
+// The same for the warning that a command case expects.
+rk_finding_kind rk_documented_warning(rk_cell cell);
 
 // Runs the checks, and only then looks at the case.
 void rk_judge(rk_cell cell, const rk_evidence *evidence, rk_outcome *outcome);

@@ -16,6 +16,7 @@ void rk_print_section(const rk_terminal *terminal, const rk_report *report, rk_c
 
 // The section on which checks applied to commands, after `before`. False if there is none.
 bool rk_print_coverage(const rk_terminal *terminal, const rk_report *report, const char *before);
+bool rk_print_warnings(const rk_terminal *terminal, const rk_report *report, const char *before);
 
 // A run's line in a list of runs, and the same as JSON, which the caller owns.
 void rk_print_run_line(FILE *stream, const rk_run *run);
@@ -24,3 +25,6 @@ json_t *rk_run_json(const rk_run *run);
 // What the page shares with the JSON: a cell's identity, and an outcome but for its finding.
 json_t *rk_identity_json(const rk_stored_cell *cell);
 json_t *rk_outcome_json(const rk_stored_cell *cell);
+
+// Gives the object "new_warnings" and "gone_warnings", as lists of kinds, where there are any.
+void rk_add_warning_changes(json_t *cell, const rk_entry *entry);

@@ -6,15 +6,34 @@
 
 #include "reports/formats/coverage_text.h"
 #include "reports/replay.h"
+#include "reports/shorten.h"
 #include "reports/store/sql.h"
+#include "reports/warnings.h"
+
+// In what is left of an item's detail, and in `most` bytes at most.
+static void write_message(FILE *out, const char *message, long most) {
+    char text[RK_DETAIL_SIZE] = "";
+    long room = RK_DETAIL_SIZE - 2 - ftell(out);
+    if (room > 0)
+        rk_append_message(text, 1 + (room < most ? room : most), message);
+    fputs(text, out);
+}
+
+static void write_finding(FILE *out, const char *before, const rk_stored_cell *cell) {
+    enum { LONGEST = 300 };
+    fprintf(out, "%s%s: ", before, cell->finding_kind ? cell->finding_kind : "no finding");
+    write_message(out, cell->message ? cell->message : rk_state_word(cell), LONGEST);
+}
 
 static void write_outcome(FILE *out, const rk_stored_cell *cell) {
     if (cell->state == RK_CELL_FLAKY)
         fprintf(out, "%d of %d samples passed; ", cell->passed, cell->samples);
     const char *lead = cell->reason ? cell->reason : cell->finding_kind;
     fputs(lead ? lead : rk_state_word(cell), out);
-    if (cell->message)
-        fprintf(out, ": %s", cell->message);
+    if (cell->message) {
+        fputs(": ", out);
+        write_message(out, cell->message, RK_DETAIL_SIZE);
+    }
 }
 
 static void write_detail(FILE *out, const rk_report *report, const rk_entry *entry,
@@ -32,11 +51,12 @@ static void write_detail(FILE *out, const rk_report *report, const rk_entry *ent
         fputs("before: ", out);
         write_outcome(out, entry->before);
     } else if (change == RK_CHANGED_FINDING) {
-        fprintf(out, "now %s: %.300s; before, %s: %.300s",
-                entry->now->finding_kind ? entry->now->finding_kind : "no finding",
-                entry->now->message ? entry->now->message : rk_state_word(entry->now),
-                entry->before->finding_kind ? entry->before->finding_kind : "no finding",
-                entry->before->message ? entry->before->message : rk_state_word(entry->before));
+        write_finding(out, "now ", entry->now);
+        write_finding(out, "; before, ", entry->before);
+    } else if (change == RK_NEW_WARNINGS) {
+        rk_write_warning_kinds(out, entry->now, entry->before);
+    } else if (change == RK_GONE_WARNINGS) {
+        rk_write_warning_kinds(out, entry->before, entry->now);
     } else if (entry->now && change != RK_ADDED) {
         write_outcome(out, entry->now);
     }
@@ -104,6 +124,18 @@ bool rk_next_item(const rk_report *report, rk_change change, int *cursor, rk_rep
         snprintf(item->title + length, sizeof item->title - length, " and %d more",
                  item->cells - 1);
     return true;
+}
+
+bool rk_next_warned_item(const rk_report *report, int *cursor, rk_report_item *item) {
+    const rk_comparison *comparison = &report->comparison;
+    while (*cursor < comparison->entry_count) {
+        const rk_entry *entry = &comparison->entries[(*cursor)++];
+        if (rk_is_warned(entry->now)) {
+            rk_describe_entry(report, entry, entry->change, item);
+            return true;
+        }
+    }
+    return false;
 }
 
 void rk_describe_changes(const rk_report *report, char sentence[RK_SENTENCE_SIZE]) {

@@ -1,5 +1,6 @@
 #include "reports/formats/formats.h"
 #include "reports/result.h"
+#include "reports/warnings.h"
 
 json_t *rk_run_json(const rk_run *run) {
     return json_pack(
@@ -40,6 +41,7 @@ static json_t *whole_outcome(const rk_stored_cell *cell) {
     json_t *finding = cell->finding ? json_loads(cell->finding, 0, NULL) : NULL;
     json_object_update_missing_new(
         object, json_pack("{s:n, s:n, s:o?}", "expected", "reason", "finding", finding));
+    json_object_set_new(object, "warnings", rk_cell_warnings(cell));
     if (cell->coverage.checked)
         json_object_set_new(object, "checked", rk_checks_json(cell->coverage.checked));
     if (cell->coverage.not_checked)
@@ -55,6 +57,22 @@ static json_t *changed_checks(const rk_entry *entry) {
     return names;
 }
 
+static json_t *kinds_only_in(const rk_stored_cell *cell, const rk_stored_cell *other) {
+    json_t *warnings = rk_warnings_only_in(cell, other);
+    json_t *kinds = json_array();
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        json_array_append(kinds, json_object_get(json_array_get(warnings, i), "kind"));
+    json_decref(warnings);
+    return kinds;
+}
+
+void rk_add_warning_changes(json_t *cell, const rk_entry *entry) {
+    if (entry->has_new_warnings)
+        json_object_set_new(cell, "new_warnings", kinds_only_in(entry->now, entry->before));
+    if (entry->has_gone_warnings)
+        json_object_set_new(cell, "gone_warnings", kinds_only_in(entry->before, entry->now));
+}
+
 static json_t *cells_json(const rk_comparison *comparison) {
     json_t *cells = json_array();
     for (int i = 0; i < comparison->entry_count; i++) {
@@ -67,6 +85,7 @@ static json_t *cells_json(const rk_comparison *comparison) {
                             whole_outcome(entry->now), "before", whole_outcome(entry->before)));
         if (rk_is_change_of_checks(entry->change))
             json_object_set_new(cell, "changed_checks", changed_checks(entry));
+        rk_add_warning_changes(cell, entry);
         json_array_append_new(cells, cell);
     }
     return cells;

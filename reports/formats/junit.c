@@ -10,6 +10,7 @@
 #include "reports/formats/formats.h"
 #include "reports/formats/items.h"
 #include "reports/store/sql.h"
+#include "reports/warnings.h"
 
 typedef enum { PASSED, FAILURE, ERROR, SKIPPED, RESULTS } result;
 
@@ -92,6 +93,32 @@ static void write_coverage(FILE *out, const rk_entry *entry, const json_t *cover
     fputs("</system-out>\n", out);
 }
 
+static void write_warnings_of(FILE *out, const char *heading, json_t *warnings) {
+    for (size_t i = 0; i < json_array_size(warnings); i++) {
+        char name[RK_SENTENCE_SIZE];
+        rk_name_warning(json_array_get(warnings, i), name, sizeof name);
+        write_xml(out, heading, name);
+        write_xml(out, ": ", rk_warning_message(json_array_get(warnings, i)));
+        fputc('\n', out);
+    }
+    json_decref(warnings);
+}
+
+static void write_warnings(FILE *out, const rk_report *report, const rk_entry *entry) {
+    fputs("      <system-err>", out);
+    write_warnings_of(out, "Warning: ", rk_cell_warnings(entry->now));
+    if (entry->has_new_warnings) {
+        rk_report_item item;
+        rk_describe_entry(report, entry, RK_NEW_WARNINGS, &item);
+        write_xml(out, "New since the baseline: ", item.detail);
+        fputc('\n', out);
+    }
+    if (entry->has_gone_warnings)
+        write_warnings_of(
+            out, "Gone since the baseline: ", rk_warnings_only_in(entry->before, entry->now));
+    fputs("</system-err>\n", out);
+}
+
 static void write_test(FILE *out, const rk_report *report, int index) {
     const rk_entry *entry = &report->comparison.entries[index];
     const rk_stored_cell *cell = rk_cell_of(entry);
@@ -103,7 +130,8 @@ static void write_test(FILE *out, const rk_report *report, int index) {
     fprintf(out, " seed %" PRId64 "\" time=\"%.3f\"", cell->seed, seconds_of(entry));
     result ending = result_of(&report->comparison, index);
     json_t *coverage = entry->now ? rk_describe_coverage(&entry->now->coverage) : NULL;
-    if (ending == PASSED && !coverage) {
+    bool tells_of_warnings = entry->has_gone_warnings || (entry->now && entry->now->warnings);
+    if (ending == PASSED && !coverage && !tells_of_warnings) {
         fputs("/>\n", out);
         return;
     }
@@ -112,6 +140,8 @@ static void write_test(FILE *out, const rk_report *report, int index) {
         write_ending(out, report, index, ending);
     if (coverage)
         write_coverage(out, entry, coverage);
+    if (tells_of_warnings)
+        write_warnings(out, report, entry);
     fputs("    </testcase>\n", out);
     json_decref(coverage);
 }

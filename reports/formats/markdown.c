@@ -7,7 +7,9 @@
 #include "reports/formats/coverage_text.h"
 #include "reports/formats/formats.h"
 #include "reports/formats/items.h"
+#include "reports/shorten.h"
 #include "reports/store/sql.h"
+#include "reports/warnings.h"
 
 // With these the whole stays under the 65,536 characters that GitHub allows a comment.
 enum { MOST_ITEMS = 10, SECTION_BYTES = 2800, LONGEST_REPLAY = 400, LONGEST_FACT = 200 };
@@ -47,6 +49,40 @@ static void write_section(FILE *out, const rk_report *report, rk_change change) 
     }
     if (left > 0)
         fprintf(out, "- and %d more\n", left);
+}
+
+static void write_warnings_of(FILE *out, const rk_stored_cell *cell, size_t *bytes) {
+    json_t *warnings = rk_cell_warnings(cell);
+    size_t shown = 0;
+    for (; shown < json_array_size(warnings) && *bytes < SECTION_BYTES; shown++) {
+        char name[RK_SENTENCE_SIZE];
+        char message[RK_DETAIL_SIZE] = "";
+        rk_name_warning(json_array_get(warnings, shown), name, sizeof name);
+        rk_append_message(message, sizeof message,
+                          rk_warning_message(json_array_get(warnings, shown)));
+        write_code(out, "  - ", name, ": ");
+        write_code(out, "", message, "\n");
+        *bytes += strlen(name) + strlen(message);
+    }
+    if (shown < json_array_size(warnings))
+        fprintf(out, "  - and %zu more\n", json_array_size(warnings) - shown);
+    json_decref(warnings);
+}
+
+static void write_warnings(FILE *out, const rk_report *report) {
+    fprintf(out, "\n### Warnings (%d)\n\n", report->warned);
+    rk_report_item item;
+    size_t bytes = 0;
+    int shown = 0;
+    for (int cursor = 0;
+         shown < MOST_ITEMS && bytes < SECTION_BYTES && rk_next_warned_item(report, &cursor, &item);
+         shown++) {
+        write_code(out, "- **", item.title, "**\n");
+        write_warnings_of(out, item.entry->now, &bytes);
+        bytes += strlen(item.title) + write_replay(out, report, item.entry);
+    }
+    if (shown < report->warned)
+        fprintf(out, "- and %d more\n", report->warned - shown);
 }
 
 // Returns about how many bytes it wrote.
@@ -127,6 +163,8 @@ bool rk_render_markdown(FILE *stream, const rk_report *report) {
     for (rk_change change = 0; change < RK_UNCHANGED; change++)
         if (report->comparison.counts[change])
             write_section(stream, report, change);
+    if (report->warned)
+        write_warnings(stream, report);
     write_coverage(stream, report);
     if (report->timing[0])
         fprintf(stream, "\n%s\n", report->timing);

@@ -123,6 +123,11 @@ static void add_notes(rk_report *report, int64_t baseline_id) {
         say(report->notes[report->note_count++], "%d %s passed although no check applied to %s.",
             report->unchecked, report->unchecked == 1 ? "cell" : "cells",
             report->unchecked == 1 ? "it" : "them");
+    for (int i = 0; i < report->run.cell_count; i++)
+        report->warned += rk_is_warned(&report->run.cells[i]);
+    if (report->warned)
+        say(report->notes[report->note_count++], "%d %s warnings.", report->warned,
+            report->warned == 1 ? "cell has" : "cells have");
     int stand_ins = 0;
     for (int i = 0; i < report->run.cell_count; i++)
         stand_ins +=

@@ -14,7 +14,7 @@ typedef enum {
     RK_GONE_WRONG, // a regression; or without a baseline, any trouble
 } rk_standing;
 
-enum { RK_MOST_NOTES = 5, RK_SENTENCE_SIZE = 512 };
+enum { RK_MOST_NOTES = 6, RK_SENTENCE_SIZE = 512 };
 
 // Its sentences have nothing in them that came from the database but numbers.
 typedef struct {
@@ -28,6 +28,7 @@ typedef struct {
     char notes[RK_MOST_NOTES][RK_SENTENCE_SIZE];
     int note_count;
     int unchecked;       // cells that passed with no check
+    int warned;          // cells for which rk_is_warned holds
     json_t *environment; // [{name, value, baseline}], each value joined over the shards, or null
 } rk_report;
 
@@ -40,10 +41,10 @@ void rk_report_close(rk_report *report);
 // "86 cells: 80 pass, 4 fail, 2 skip".
 void rk_describe_tally(const rk_run *run, char sentence[RK_SENTENCE_SIZE]);
 
-// Whether its verdict is shown as a warning, being neither a failure nor a checked pass.
+// Whether its verdict is shown as a warning, being neither a failure nor a checked, quiet pass.
 static inline bool rk_is_warning(const rk_report *report) {
     return report->standing == RK_NO_WORSE ||
-           (report->standing == RK_ALL_IS_WELL && report->unchecked > 0);
+           (report->standing == RK_ALL_IS_WELL && report->unchecked + report->warned > 0);
 }
 
 // Whether an item of `environment` differs between the two runs.

@@ -7,6 +7,7 @@
 #include "reports/formats/formats.h"
 #include "reports/formats/items.h"
 #include "reports/store/sql.h"
+#include "reports/warnings.h"
 
 enum { MOST_ITEMS = 10, LABEL_WIDTH = 13 };
 
@@ -69,6 +70,38 @@ void rk_print_section(const rk_terminal *terminal, const rk_report *report, rk_c
     }
     if (left > 0)
         fprintf(out, "  and %d more, which --format html or json has\n", left);
+}
+
+static void print_warnings_of(const rk_terminal *terminal, const rk_stored_cell *cell) {
+    json_t *warnings = rk_cell_warnings(cell);
+    for (size_t i = 0; i < json_array_size(warnings); i++) {
+        char name[RK_SENTENCE_SIZE];
+        rk_name_warning(json_array_get(warnings, i), name, sizeof name);
+        fprintf(terminal->stream, "    %s", terminal->yellow);
+        rk_write_text(terminal->stream, RK_FOR_TERMINAL, name);
+        fprintf(terminal->stream, "%s\n", terminal->plain);
+        rk_print_paragraph(terminal, "", 6, rk_warning_message(json_array_get(warnings, i)));
+    }
+    json_decref(warnings);
+}
+
+bool rk_print_warnings(const rk_terminal *terminal, const rk_report *report, const char *before) {
+    if (!report->warned)
+        return false;
+    fprintf(terminal->stream, "%s%sWarnings (%d)%s\n", before, terminal->bold, report->warned,
+            terminal->plain);
+    rk_report_item item;
+    int shown = 0;
+    for (int cursor = 0; shown < MOST_ITEMS && rk_next_warned_item(report, &cursor, &item);
+         shown++) {
+        rk_print_paragraph(terminal, "", 2, item.title);
+        print_warnings_of(terminal, item.entry->now);
+        print_replay(terminal, report, item.entry);
+    }
+    if (shown < report->warned)
+        fprintf(terminal->stream, "  and %d more, which a report as html or json has\n",
+                report->warned - shown);
+    return true;
 }
 
 static void print_coverage_of(const rk_terminal *terminal, const json_t *group) {
@@ -187,6 +220,7 @@ bool rk_render_text(FILE *stream, const rk_report *report) {
             fputc('\n', stream);
             rk_print_section(&terminal, report, change);
         }
+    rk_print_warnings(&terminal, report, "\n");
     rk_print_coverage(&terminal, report, "\n");
     if (report->timing[0]) {
         fputc('\n', stream);

@@ -3,6 +3,8 @@
 function renderChanges() {
     fill(byId("changes"),
         report.sections.map(changeSection),
+        warningsSection(),
+        comparisonsSection(),
         coverageSection(),
         environmentChanges(),
         report.timing && html("p", { class: "aside timing" }, report.timing));
@@ -36,7 +38,7 @@ function changeSection(section, position) {
 // Seeds that fared alike share a row.
 function changedCase(section, cells) {
     const rows = groupsOf(cells, (cell) =>
-        [cell.series, stateOf(cell.now), findingOf(cell.now)?.kind].join());
+        [cell.series, stateOf(cell.now), findingOf(cell.now)?.kind, cell[section.kind]].join());
     return [
         html("h3", {}, cells[0].case),
         cappedList({}, rows, (row) => changeRow(section, row), { first: 2, step: 50 }),
@@ -50,9 +52,10 @@ function changeRow(section, cells) {
     const which = phrases(seriesName(cell), HAS_SEEDS && !isTiming && seeds);
     // Beside the name of a lost check, an unchanged mark would seem to be that check's.
     const hasMark = !cell.changed_checks || cell.before.state !== cell.now.state;
+    const warningKinds = section.kind.endsWith("_warnings") ? cell[section.kind] : null;
     const what = isTiming
         ? timingChange(seriesOf(cell))
-        : [hasMark && transition(cell), changeText(cell)];
+        : warningKinds?.join(", ") ?? [hasMark && transition(cell), changeText(cell)];
     return cellLink(cell, { class: "change" },
         html("span", {}, topologyCode(cell.topology), " ", muted(which)),
         html("span", { class: "what" }, what));

@@ -26,11 +26,10 @@ function coverageSection() {
         cappedList({ class: "cases" }, rows, coverageRow, { first: 4, step: 25 }));
 }
 
-function coverageRow(cells) {
+function cellLinks(cells) {
     const link = (cell) =>
         cellLink(cell, {}, cell.case, " ", topologyCode(cell.topology), " ", muted(cell.variant));
-    return [
-        cappedList({}, cells, link, { first: 3, step: 50, noun: "cells" }),
-        coverageFacts(coverageOf(cells[0].now)),
-    ];
+    return cappedList({ class: "links" }, cells, link, { first: 3, step: 50, noun: "cells" });
 }
+
+const coverageRow = (cells) => [cellLinks(cells), coverageFacts(coverageOf(cells[0].now))];

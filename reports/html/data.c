@@ -13,8 +13,9 @@
 #include "reports/result.h"
 #include "reports/store/load.h"
 #include "reports/store/sql.h"
+#include "reports/warnings.h"
 
-enum { TEXT_BYTES = 1500000, TIMELINE_BYTES = 3500000, SHORT_TEXT = 60 };
+enum { TEXT_BYTES = 1500000, TIMELINE_BYTES = 3500000, PLOT_BYTES = 1000000, SHORT_TEXT = 60 };
 
 typedef struct {
     json_t *items;
@@ -24,7 +25,8 @@ typedef struct {
 
 typedef struct {
     const rk_report *report;
-    shared_list findings, coverages, timelines;
+    shared_list findings, warnings, coverages, timelines;
+    size_t plot_bytes;
 } page;
 
 static shared_list new_list(void) {
@@ -48,7 +50,7 @@ static json_t *shortened(const char *text) {
     return rk_json_text(start);
 }
 
-// These three give a borrowed index, or NULL.
+// These four give a borrowed index, or NULL.
 
 static json_t *finding_of(page *self, const rk_stored_cell *cell) {
     json_t *index = json_object_get(self->findings.index_of, cell->finding);
@@ -60,6 +62,19 @@ static json_t *finding_of(page *self, const rk_stored_cell *cell) {
         json_object_del(finding, "locations");
     }
     return add_to(&self->findings, cell->finding, finding, strlen(cell->finding));
+}
+
+static json_t *warnings_of(page *self, const rk_stored_cell *cell) {
+    json_t *index = json_object_get(self->warnings.index_of, cell->warnings);
+    if (index)
+        return index;
+    json_t *warnings = rk_cell_warnings(cell);
+    for (size_t i = 0; self->warnings.bytes > TEXT_BYTES && i < json_array_size(warnings); i++) {
+        json_t *warning = json_array_get(warnings, i);
+        json_object_set_new(warning, "message", shortened(rk_warning_message(warning)));
+        json_object_del(warning, "locations");
+    }
+    return add_to(&self->warnings, cell->warnings, warnings, strlen(cell->warnings));
 }
 
 static json_t *coverage_of(page *self, const rk_stored_cell *cell) {
@@ -98,10 +113,20 @@ static json_t *outcome_of(page *self, const rk_stored_cell *cell, size_t timelin
         json_object_set_new(outcome, "reason", shortened(cell->reason));
     if (cell->finding)
         json_object_set(outcome, "finding", finding_of(self, cell));
+    if (cell->warnings)
+        json_object_set(outcome, "warnings", warnings_of(self, cell));
     json_object_set(outcome, "coverage", coverage_of(self, cell));
     if (cell->timeline_id)
         json_object_set(outcome, "timeline", timeline_of(self, cell, timeline_budget));
     return outcome;
+}
+
+// Null if the page has no room for it.
+static json_t *plot_of(page *self, const rk_stored_cell *cell) {
+    if (self->plot_bytes > PLOT_BYTES)
+        return json_null();
+    self->plot_bytes += strlen(cell->comparison);
+    return json_loads(cell->comparison, 0, NULL);
 }
 
 typedef enum { CHANGED, WITH_A_FINDING, THE_REST, INTERESTS } interest;
@@ -128,6 +153,9 @@ static json_t *cells_of(page *self) {
             if (comparison->baseline && entry->change != RK_UNCHANGED)
                 json_object_set_new(cell, "before",
                                     outcome_of(self, entry->before, TIMELINE_BYTES / 8));
+            rk_add_warning_changes(cell, entry);
+            if (entry->now && entry->now->comparison)
+                json_object_set_new(cell, "comparison", plot_of(self, entry->now));
             if (rk_is_change_of_checks(entry->change)) {
                 rk_report_item item;
                 rk_describe_entry(self->report, entry, entry->change, &item);
@@ -198,8 +226,11 @@ static json_t *verdict_of(const rk_report *report) {
 
 json_t *rk_page_data(const rk_report *report) {
     const rk_comparison *comparison = &report->comparison;
-    page self = {
-        .report = report, .findings = new_list(), .coverages = new_list(), .timelines = new_list()};
+    page self = {.report = report,
+                 .findings = new_list(),
+                 .warnings = new_list(),
+                 .coverages = new_list(),
+                 .timelines = new_list()};
     json_t *cases = json_object();
     add_cases_of(cases, &report->baseline);
     add_cases_of(cases, &report->run);
@@ -223,6 +254,7 @@ json_t *rk_page_data(const rk_report *report) {
         {"cases", cases},
         {"cells", cells},
         {"findings", self.findings.items},
+        {"warnings", self.warnings.items},
         {"coverages", self.coverages.items},
         {"timelines", self.timelines.items},
         {"series", series},
@@ -233,6 +265,7 @@ json_t *rk_page_data(const rk_report *report) {
         if (json_object_set_new(data, fields[i].key, fields[i].value) != 0)
             rk_sql_refuse(report->store, "out of memory");
     json_decref(self.findings.index_of);
+    json_decref(self.warnings.index_of);
     json_decref(self.coverages.index_of);
     json_decref(self.timelines.index_of);
     if (rk_sql_is_sound(report->store))

@@ -58,7 +58,8 @@ function detailOf(cell) {
         source && html("p", { class: "source aside" }, "Source: ", sourceLink(source)),
         picker(cell),
         outcomes(cell),
-        part("Timeline", timelinePart(cell.now)),
+        part("Comparison", comparisonPart(cell)),
+        part("Timeline", !("comparison" in cell) && timelinePart(cell.now)),
         part("Replay", replayPart(cell)),
         part("Timing", timingPart(cell)),
     ];
@@ -96,7 +97,9 @@ function picker(current) {
 function outcomes(cell) {
     const { before, now } = cell;
     return [
-        html("section", { class: "outcome" }, outcomeOf(now), findingFacts(now)),
+        html("section", { class: "outcome" }, outcomeOf(now), findingFacts(now),
+            warningFacts(now, cell.new_warnings),
+            cell.gone_warnings && aside(`No longer warned of: ${cell.gone_warnings.join(", ")}`)),
         "before" in cell && html("section", { class: "outcome before" },
             before
                 ? outcomeOf(before, `In run ${report.baseline.id}: `)
@@ -107,7 +110,9 @@ function outcomes(cell) {
 function outcomeOf(outcome, prefix = "") {
     const state = stateOf(outcome);
     const finding = findingOf(outcome);
-    const { reason = STATES[state].meaning, passed, samples } = outcome ?? {};
+    const isQuiet = state !== "clean" || warningsOf(outcome).length === 0;
+    const meaning = isQuiet ? STATES[state].meaning : "No finding, but there are warnings";
+    const { reason = meaning, passed, samples } = outcome ?? {};
     const tally = samples > 1 && state !== "skipped" && `${passed} of ${samples} samples passed`;
     return [
         html("h3", {}, mark(state), prefix ? prefix + state : capitalized(state), " ",

@@ -52,6 +52,7 @@ function searchableText(cell) {
         cell.case, caseOf(cell).family, cell.topology, cell.variant, platformOf(cell),
         stateOf(cell.now), cell.now?.reason, finding?.kind, finding?.message,
         coverageOf(cell.now)?.reasons,
+        warningsOf(cell.now).map(({ kind, message }) => `warning ${kind} ${message}`),
     ].join("\n").toLowerCase();
 }
 

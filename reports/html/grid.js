@@ -54,12 +54,16 @@ function gridEntry({ siblings, worst }, matches) {
         const cell = worstOf(cells.filter(matches)) ?? worstOf(cells);
         return cell && stateOf(cell.now);
     });
-    const inWords = VARIANTS.map((name, i) => `${name} ${states[i] ?? "not run"}`).join(", ");
+    const hasWarnings = siblings.some(isWarned);
+    const inWords = VARIANTS.map((name, i) => `${name} ${states[i] ?? "not run"}`).join(", ") +
+        (hasWarnings ? ", with warnings" : "");
     const attributes = {
         class: "entry",
         "data-state": stateOf(worst.now),
+        "data-warned": hasWarnings,
         "aria-label": `${worst.topology}: ${inWords}`,
         title: inWords,
     };
-    return cellLink(worst, attributes, states.map(mark), topologyCode(worst.topology));
+    return cellLink(worst, attributes, states.map(mark), topologyCode(worst.topology),
+        hasWarnings && muted("warnings"));
 }

@@ -19,6 +19,7 @@ const distinct = (items, keyOf) => [...new Set(items.map(keyOf))];
 const caseOf = (cell) => (Object.hasOwn(report.cases, cell.case) ? report.cases[cell.case] : {});
 const platformOf = (cell) => `${cell.backend}/${cell.device}`;
 const findingOf = (outcome) => report.findings[outcome?.finding];
+const warningsOf = (outcome) => report.warnings[outcome?.warnings] ?? [];
 const coverageOf = (outcome) => report.coverages[outcome?.coverage];
 const timelineOf = (outcome) => report.timelines[outcome?.timeline];
 const seriesOf = (cell) => report.series[cell.series];

@@ -1,5 +1,6 @@
 #include "reports/tests/command_runs.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "reports/store/write.h"
@@ -39,4 +40,14 @@ void rk_test_store_run(const char *path, const rk_result *results, int count, co
     rk_store_close(&store);
     free(cases);
     assert_true(stored);
+}
+
+void rk_test_add_warning(const char *path, int run, const char *name, const char *kind) {
+    char sql[512];
+    snprintf(sql, sizeof sql,
+             "UPDATE cells SET warnings = json_insert(ifnull(warnings, '[]'), '$[#]', json_object("
+             "'kind', '%s', 'message', '%s <seen>.', 'step', 4)) "
+             "WHERE run_id = %d AND case_name = '%s'",
+             kind, kind, run, name);
+    rk_test_query(path, sql);
 }

@@ -115,6 +115,10 @@ static void a_bad_file_gets_its_line_and_cause(void **state) {
         {PLAIN "requires: [torch>=2]\n", ":4:", "Python could import"},
         {PLAIN "must_check: [replica]\n", ":4:", "did you mean 'replicas'"},
         {PLAIN "no_check: [replicas]\nmust_check: [Replicas]\n", ":5:", "both list replicas"},
+        {PLAIN "warning: not-finite\n", ":4:", "needs 'faulty'"},
+        {PLAIN "faulty: []\nwarning: deadlock\n", ":5:", "no known warning"},
+        {PLAIN "faulty: []\nwarning: not-finite\nno_check: [not-finite]\n", ":6:", "expects"},
+        {PLAIN "must_check: [not-finite]\n", ":4:", "no known check"},
         {PLAIN "no_check: [replica]\n", ":4:", "did you mean 'replicas'"},
     };
     for (int i = 0; i < RK_LENGTH(files); i++) {

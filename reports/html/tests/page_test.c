@@ -321,6 +321,52 @@ static void ten_thousand_cells_are_rendered_on_request(void **state) {
     assert_nothing_overflows();
 }
 
+static void warnings_are_listed_and_compared(void **state) {
+    rk_result result = rk_test_command_cell("a", "data", NULL);
+    for (int run = 1; run <= 2; run++) {
+        rk_test_store_run(DATABASE, &result, 1, NULL);
+        rk_test_add_warning(DATABASE, run, "a", run == 1 ? "earlier" : "later");
+    }
+    REPORT(0, "html", "--baseline", "1");
+    rk_test_visit(PAGE, "", PHONE);
+    assert_text(".warning .note", "1 cell has warnings.");
+    assert_text("#new_warnings .what", "later");
+    assert_value("document.querySelector('#gone_warnings .what').textContent", "earlier");
+    assert_text("#warnings .warned > *", "New warning: later in step 4\nlater <seen>.");
+    rk_test_click(".entry[data-warned]");
+    assert_mentions(rk_test_text_of(".outcome"), "but there are warnings", "later <seen>.",
+                    "No longer warned of: earlier");
+    assert_nothing_overflows();
+}
+
+static void a_comparison_is_plotted_on_a_log_scale(void **state) {
+    rk_result results[] = {rk_test_command_cell("a", NULL, NULL),
+                           rk_test_command_cell("b", NULL, NULL)};
+    results[0].comparison = "{\"commands\":[\"one\",\"<two>\"],\"steps\":[4,5,6],\"series\":["
+                            "{\"module\":\"stem\",\"what\":\"input\",\"ratios\":[0,null,0.1]},"
+                            "{\"module\":\"head\",\"what\":\"weight\",\"ratios\":[0.5,100,1e12]}],"
+                            "\"first\":{\"step\":5,\"series\":1}}";
+    results[1].comparison = "{\"commands\":[],\"steps\":[],\"series\":[],\"first\":null}";
+    rk_test_store_run(DATABASE, results, 2, NULL);
+    REPORT(0, "html");
+    rk_test_visit(PAGE, "", PHONE);
+    assert_text("figcaption b", "The runs first part in step 5, at head weight.");
+    assert_mentions(rk_test_text_of(".comparison"), "<two>", "head weight", "parts in step 5",
+                    "stem input", "at most 0.1", "Nothing was compared.");
+    assert_value("[...document.querySelectorAll('.tick, .tolerance')].map((g) => g.textContent)",
+                 "0,0.1,1,10,100,\u221e");
+    assert_value("document.querySelector('.tolerance line').getAttribute('y1')", "142");
+    assert_value("[...document.querySelectorAll('.lines path')].map((p) => p.getAttribute('d'))",
+                 "M2.00 222.0M98.00 182.0,M2.00 222.0h0M98.00 182.0h0,"
+                 "M2.00 154.0L50.00 62.0L98.00 22.0");
+    assert_count(".parting circle[cx='50%'][cy='62']", 1);
+    rk_test_click(".modules li:last-child div");
+    assert_count(".lines .chosen:not(.first)", 1);
+    rk_test_click("#comparisons a");
+    assert_count("dialog .plot", 1);
+    assert_nothing_overflows();
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(a_clean_run_says_so_in_light_and_dark),
@@ -336,6 +382,8 @@ int main(void) {
         FOLDER_TEST(hostile_text_stays_text),
         FOLDER_TEST(a_command_is_replayed_by_its_own_line),
         FOLDER_TEST(what_was_not_checked_is_told_and_never_clean),
+        FOLDER_TEST(warnings_are_listed_and_compared),
+        FOLDER_TEST(a_comparison_is_plotted_on_a_log_scale),
         FOLDER_TEST(ten_thousand_cells_are_rendered_on_request),
     };
     return cmocka_run_group_tests(tests, rk_test_browser_open, rk_test_browser_close);
