@@ -21,7 +21,7 @@ static void write_text(void **state, const char *name, const char *text) {
 static void the_shipped_family_is_listed_beside_a_folders(void **state) {
     rk_test_process process;
     IN_FOLDER(0, "list", "pytorch", "--json");
-    assert_int_equal(rk_test_occurrences(process.out, "\"runs_on\": \"command\""), 6);
+    assert_int_equal(rk_test_occurrences(process.out, "\"runs_on\": \"command\""), 24);
     write_text(state, "team/plain.yaml", RUNS("true"));
     IN_FOLDER(0, "list", "--cases", "team");
     assert_mentions(process.out, "pipeline\n", "pytorch\n",

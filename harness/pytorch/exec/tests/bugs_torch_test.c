@@ -8,11 +8,14 @@ static void the_shipped_family_is_as_documented(void **state) {
     rk_test_process process;
     rk_test_run(&process, 0,
                 (rk_test_command){WORDS("run", "pytorch", "--warm"), .folder = *state});
-    assert_mentions(process.out, "24 cells: 24 pass");
+    assert_mentions(process.out, "60 cells: 60 pass");
     assert_rows(FOLDERS_DATABASE, "SELECT value GLOB '2.*' FROM environment WHERE name = 'pytorch'",
                 "1");
+    // The cases with one world name the checks that they rely on themselves.
     assert_rows(FOLDERS_DATABASE,
-                "SELECT count(*) FROM cells WHERE not_checked LIKE '%reference:%'", "0");
+                "SELECT count(*) FROM cells WHERE not_checked LIKE '%reference:%' AND case_name IN "
+                "(SELECT case_name FROM cells GROUP BY 1 HAVING count(DISTINCT topology) > 1)",
+                "0");
 }
 
 static void a_cold_hang_is_explained_with_both_sides(void **state) {

@@ -1,0 +1,10 @@
+summary: Each microbatch's token mean weighs the same, however many tokens it has.
+source: https://github.com/huggingface/accelerate/pull/3193
+command: [python3, accelerate_token_mean.py]
+requires: [torch, accelerate, transformers]
+faulty: []
+fixed: [--fixed]
+worlds: [2]
+finding: reference-divergence
+mentions: gradient
+must_check: [replicas, reference]

@@ -1,0 +1,9 @@
+summary: Each rank creates only the group that it belongs to.
+source: https://github.com/pytorch/pytorch/issues/25390
+command: [python3, new_group_own_members_only.py]
+requires: [torch]
+faulty: []
+fixed: [--fixed]
+worlds: [4]
+finding: collective-mismatch
+mentions: new_group

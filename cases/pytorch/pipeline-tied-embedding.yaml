@@ -1,0 +1,9 @@
+summary: A tied embedding's gradient is not summed between the first stage and the last.
+command: [python3, pipeline_tied_embedding.py]
+# A stage infers its shapes from PyTorch 2.6 on, which also brought this module.
+requires: [torch, torch.distributed.fsdp._fully_shard]
+faulty: []
+fixed: [--fixed]
+worlds: [2]
+warning: copy-divergence
+mentions: 0.weight

@@ -1,0 +1,10 @@
+summary: ReduceLROnPlateau is given the local loss, so the ranks lower their rates in different epochs.
+source: https://github.com/lucidrains/DALLE-pytorch/issues/268
+command: [python3, plateau_on_local_loss.py]
+requires: [torch]
+faulty: []
+fixed: [--fixed]
+worlds: [2]
+finding: replica-divergence
+mentions: learning rate
+must_check: [replicas, reference]

@@ -1,0 +1,10 @@
+summary: A streaming data set is not split by rank, so every rank reads the same samples.
+source: https://github.com/huggingface/datasets/issues/5360
+command: [python3, stream_not_split_by_rank.py]
+requires: [torch]
+faulty: []
+fixed: [--fixed]
+worlds: [2]
+warning: repeated-samples
+mentions: sample
+must_check: [replicas]

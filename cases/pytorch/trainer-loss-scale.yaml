@@ -1,0 +1,10 @@
+summary: A custom compute_loss ignores num_items_in_batch, so four microbatch means are added.
+source: https://github.com/MakazhanAlpamys/Soup/issues/720
+command: [python3, trainer_loss_scale.py]
+requires: [torch, accelerate, transformers]
+faulty: []
+fixed: [--fixed]
+worlds: [2]
+warning: loss-scale
+mentions: "4"
+must_check: [replicas, reference]
