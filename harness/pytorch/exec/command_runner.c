@@ -203,8 +203,7 @@ static rk_status run_plan(void *state, const rk_launch *launch, rk_error *error)
     rk_status status = RK_OK;
     for (int64_t i = 0; status == RK_OK && i < rk_plan_size(launch->plan); i++) {
         rk_cell cell = rk_plan_cell(launch->plan, i);
-        trial self = {
-            state, {.cell = cell}, .job = job_for(state, cell, timeout)};
+        trial self = {state, {.cell = cell}, .job = job_for(state, cell, timeout)};
         status = try_cell(&self, launch, error);
         rk_evidence_close(&self.run.evidence);
         rk_job_log_close(&self.log);

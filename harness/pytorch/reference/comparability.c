@@ -106,19 +106,26 @@ typedef struct {
 // A mean, since one rank is given each row once for every microbatch.
 static row_mean mean_row(const rk_extra_run *run, int step, const char *role) {
     double totals[3] = {0};
-    for (int rank = 0; rank < run->world_size; rank++)
+    for (int rank = 0; rank < run->world_size; rank++) {
+        const json_t *checksums = json_object_get(rk_facts_of(run, rank, step), "checksums");
         for (int i = 0; i < RK_LENGTH(totals); i++)
-            totals[i] += json_number_value(
-                json_array_get(json_object_get(rk_facts_of(run, rank, step), role), i));
+            totals[i] += json_number_value(json_array_get(json_object_get(checksums, role), i));
+    }
     double rows = fmax(totals[2], 1);
     return (row_mean){totals[0] / rows, totals[1] / rows};
 }
 
-static bool have_the_same_rows(const rk_run_pair *pair, int step, const char *role) {
+static bool have_the_same_mean(const rk_run_pair *pair, int step, const char *role) {
     row_mean theirs = mean_row(pair->ranks, step, role);
     row_mean own = mean_row(pair->alone, step, role);
     double limit = CHECKSUM_TOLERANCE * own.magnitude;
     return fabs(theirs.sum - own.sum) <= limit && fabs(theirs.magnitude - own.magnitude) <= limit;
+}
+
+// A loader's own tensors hold the samples that were replayed, however they are padded.
+static bool have_the_same_rows(const rk_run_pair *pair, int step, const char *role) {
+    return have_the_same_mean(pair, step, role) ||
+           have_the_same_mean(pair, step, rk_label_of("computed %s", role).text);
 }
 
 const char *rk_unlike_in(const rk_run_pair *pair, int step) {

@@ -77,14 +77,16 @@ static bool measure(measurement *self, const char *name, double largest_gradient
     self->name = name;
     self->twin = rk_twin_of(pair, self->rank, name);
     self->seen = sample(pair->ranks, self->rank, self->step, self->quantity, name);
-    self->wanted = self->twin ? sample(pair->alone, 0, self->step, self->quantity, self->twin) : NULL;
+    self->wanted =
+        self->twin ? sample(pair->alone, 0, self->step, self->quantity, self->twin) : NULL;
     if (!self->seen || !self->wanted)
         return false;
     self->scale = self->quantity == RK_WEIGHT ? movement_of(self) : rk_largest_in(self->wanted);
     self->error = distance_from_twin(self, self->seen);
     self->tolerance = least_tolerance(self, largest_gradient);
     for (int i = 0; i < self->runs.noisy_count; i++) {
-        const json_t *noisy = sample(&self->runs.noisy[i], 0, self->step, self->quantity, self->twin);
+        const json_t *noisy =
+            sample(&self->runs.noisy[i], 0, self->step, self->quantity, self->twin);
         self->tolerance = fmax(self->tolerance, SAMPLING_MARGIN * distance_from_twin(self, noisy));
     }
     return true;
@@ -188,7 +190,8 @@ static bool is_near(double value, double wanted) {
 
 // "2.0", "0.25", "1.41".
 static rk_label factor_label(double factor) {
-    return is_near(factor, round(factor)) ? rk_label_of("%.1f", factor) : rk_label_of("%.3g", factor);
+    return is_near(factor, round(factor)) ? rk_label_of("%.1f", factor)
+                                          : rk_label_of("%.3g", factor);
 }
 
 static const char *cause_of_factor(double factor, int world_size) {
@@ -230,7 +233,8 @@ void rk_describe_divergence(rk_reference_runs runs, const rk_divergence *diverge
     for (measurement peer = at; peer.rank < world_size; peer.rank++) {
         if (!measure(&peer, at.name, largest))
             continue;
-        do_ranks_differ = do_ranks_differ || rk_residual(peer.seen, 1, at.seen, 0, NULL) > at.tolerance;
+        do_ranks_differ =
+            do_ranks_differ || rk_residual(peer.seen, 1, at.seen, 0, NULL) > at.tolerance;
         if (peer.error > peer.tolerance)
             rk_finding_add_rank(finding, peer.rank);
     }
@@ -245,7 +249,8 @@ void rk_describe_divergence(rk_reference_runs runs, const rk_divergence *diverge
         return;
     }
     if (at.quantity == RK_WEIGHT) {
-        rk_finding_say(finding, "%s is updated otherwise than in the reference, from equal gradients",
+        rk_finding_say(finding,
+                       "%s is updated otherwise than in the reference, from equal gradients",
                        at.name);
         finding->usual_cause = "This usually means that the optimizer takes a norm or another "
                                "statistic from one rank's shard alone.";
@@ -261,7 +266,8 @@ void rk_describe_divergence(rk_reference_runs runs, const rk_divergence *diverge
                 ? "The ranks differ among themselves too, which usually means that a reduction of "
                   "this gradient is missing."
                 : "This usually means that rows are weighed unequally, as in a mean of means over "
-                  "unequal numbers of tokens, or that a norm or a reduction leaves out other ranks.";
+                  "unequal numbers of tokens, or that a norm or a reduction leaves out other "
+                  "ranks.";
     }
     say_how_many(at, finding);
 }

@@ -9,7 +9,8 @@
 
 void rk_extra_run_close(rk_extra_run *run) {
     for (rk_observed_rank *rank = run->ranks; rank && rank < run->ranks + run->world_size; rank++) {
-        for (rk_observed_step *step = rank->steps; step < rank->steps + RK_REFERENCE_STEPS; step++) {
+        for (rk_observed_step *step = rank->steps; step < rank->steps + RK_REFERENCE_STEPS;
+             step++) {
             for (int quantity = 0; quantity < RK_QUANTITIES; quantity++)
                 json_decref(step->samples[quantity]);
             json_decref(step->facts);
@@ -60,7 +61,8 @@ static bool take_samples(rk_extra_run *run, int rank, int step, json_t *message)
                                                      "unclipped"};
     rk_observed_step *observed = &run->ranks[rank].steps[step];
     rk_quantity quantity = 0;
-    while (quantity < RK_QUANTITIES && strcmp(names[quantity], rk_text_in(message, "quantity")) != 0)
+    while (quantity < RK_QUANTITIES &&
+           strcmp(names[quantity], rk_text_in(message, "quantity")) != 0)
         quantity++;
     json_t *resolution = json_object_get(message, "resolution");
     const char *name = NULL;
@@ -111,10 +113,10 @@ void rk_forget_recording(const rk_command_job *job) {
 
 // NULL if memory ran out.
 static char *as_json(rk_extra_request request, const char *recording) {
-    json_t *object = json_pack("{s:s, s:i, s:s?, s:s?, s:f, s:i}", "purpose", "reference", "steps",
-                               request.steps, "recording", request.records ? NULL : recording,
-                               "control", request.control, "stretch", request.stretch, "noise_seed",
-                               request.noise_seed);
+    json_t *object =
+        json_pack("{s:s, s:i, s:s?, s:s?, s:f, s:i}", "purpose", "reference", "steps",
+                  request.steps, "recording", request.records ? NULL : recording, "control",
+                  request.control, "stretch", request.stretch, "noise_seed", request.noise_seed);
     char *text = json_dumps(object, JSON_ENSURE_ASCII);
     json_decref(object);
     return text;
@@ -128,7 +130,8 @@ static rk_label name_of(rk_extra_request request) {
 }
 
 static rk_status cannot_record(rk_error *error) {
-    return rk_error_set(error, RK_INVALID, "the samples could not be recorded: %s", strerror(errno));
+    return rk_error_set(error, RK_INVALID, "the samples could not be recorded: %s",
+                        strerror(errno));
 }
 
 rk_status rk_make_extra_run(const rk_command_job *job, rk_extra_request request, rk_extra_run *run,

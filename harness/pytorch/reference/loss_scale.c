@@ -62,11 +62,12 @@ void rk_check_loss_scale(const rk_extra_run *alone, rk_alarms *alarms) {
     rk_finding *warning = is_added || is_divided_twice ? rk_warn(alarms, RK_LOSS_SCALE, 0) : NULL;
     if (!warning)
         return;
-    rk_finding_say(warning,
-                   "the mean losses of a step's %d microbatches are %s, so the gradient is %d times "
-                   "too %s",
-                   microbatches, is_added ? "added and not averaged" : "divided by their number twice",
-                   microbatches, is_added ? "large" : "small");
+    rk_finding_say(
+        warning,
+        "the mean losses of a step's %d microbatches are %s, so the gradient is %d times "
+        "too %s",
+        microbatches, is_added ? "added and not averaged" : "divided by their number twice",
+        microbatches, is_added ? "large" : "small");
     warning->usual_cause =
         is_added ? "This usually means that neither the script nor its framework divides the loss "
                    "by the steps of accumulation."

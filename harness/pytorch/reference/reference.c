@@ -26,8 +26,8 @@ typedef struct {
     rk_extra_run ranks, alone, noisy[NOISY_RUNS], controls[3];
     rk_run_pair pair;
     int noisy_count;
-    int steps;            // that it is fair to compare
-    int controlled_step;  // in which the controls have cleared a difference; or -1
+    int steps;                       // that it is fair to compare
+    int controlled_step;             // in which the controls have cleared a difference; or -1
     char limit[2 * RK_MESSAGE_SIZE]; // why no more steps are; or empty
 } trial;
 
@@ -84,7 +84,8 @@ static rk_status run_both(trial *self, rk_error *error) {
     stop_with(self, &self->ranks, "when it is run again");
     if (self->steps == 0)
         return RK_OK;
-    int affordable = affordable_steps(self->log, world_size * (int)fmax(microbatches_in(self, 0), 1));
+    int affordable =
+        affordable_steps(self->log, world_size * (int)fmax(microbatches_in(self, 0), 1));
     stop_before(self, affordable, "%s", "");
     self->request = (rk_extra_request){self->steps, .stretch = 1};
     if (rk_make_extra_run(&self->job, self->request, &self->alone, error) != RK_OK)
@@ -177,7 +178,8 @@ static void conclude(trial *self, const rk_divergence *found) {
     const rk_agreement *agreement = &found->agreement;
     self->log->alarms->agreement = *agreement;
     if (self->limit[0] && agreement->compared > 0)
-        rk_leave_out(self->gaps, RK_CHECK_REFERENCE, "from step %d on, %s", self->steps, self->limit);
+        rk_leave_out(self->gaps, RK_CHECK_REFERENCE, "from step %d on, %s", self->steps,
+                     self->limit);
     else if (self->limit[0])
         rk_rule_out(self->gaps, RK_CHECK_REFERENCE, "%s", self->limit);
     else if (self->steps > 0 && agreement->compared == 0)
@@ -203,8 +205,9 @@ static rk_status compare(trial *self, rk_error *error) {
             return RK_OK;
         }
         bool is_controlled = self->controlled_step == found.step;
-        bool is_measured = self->noisy_count == NOISY_RUNS ||
-                           (self->noisy_count > 0 && found.error > HOPELESS_RATIO * found.tolerance);
+        bool is_measured =
+            self->noisy_count == NOISY_RUNS ||
+            (self->noisy_count > 0 && found.error > HOPELESS_RATIO * found.tolerance);
         if (is_controlled && is_measured) {
             rk_finding *finding = rk_find(self->log->alarms, RK_REFERENCE_DIVERGENCE, found.step);
             if (finding)

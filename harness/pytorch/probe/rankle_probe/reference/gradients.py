@@ -62,7 +62,6 @@ class Gradients:
         self.origins: dict[str, int] = {}  # a checksum of each weight before its first step
         self.shown: dict[str, tuple[int, torch.Tensor]] = {}  # the step, and forward's sample
         self.trainable: set[str] = set()
-        self.has_origin: set[int] = set()  # DTensors, which every rank gathers once
         self.hooked = WeakIdKeyDictionary()
         self.has_stepped = WeakIdKeyDictionary()
         self.before: dict[int, torch.Tensor] = {}  # copies of this step's tensors, by their ids
@@ -106,6 +105,9 @@ class Gradients:
                     self.see(self.name_of(module, attribute), tensor)
 
     def see(self, name: str, tensor: torch.Tensor) -> None:
+        is_trained = tensor.requires_grad and torch.is_grad_enabled()
+        if self.steps > 0 and name not in self.shown and not is_trained:
+            return  # such as a moving average, which has its rounding from the steps so far
         if tensor.requires_grad:
             self.trainable.add(name)
             if self.raw_step is not None and tensor not in self.hooked:
@@ -153,8 +155,7 @@ class Gradients:
         if self.is_flat is None:
             self.is_flat = self.holds_flat_shards(tensors, names)
         for name, tensor in weights:
-            if is_distributed(tensor) and id(tensor) not in self.has_origin:
-                self.has_origin.add(id(tensor))
+            if is_distributed(tensor) and self.steps == 0:
                 self.note_origin(name, tensor, whole_sample(self.before.get(id(tensor), tensor)))
         if not self.is_flat:
             self.sample_directly(tensors, names)

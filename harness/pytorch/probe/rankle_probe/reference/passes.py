@@ -44,9 +44,9 @@ def checksum_of(tensor: torch.Tensor) -> list[float]:
 @dataclass
 class StepFacts:
     batches: list[Batch] = field(default_factory=list)  # that no earlier step trained on
-    # Checksums of what a model or a loss was given, unless that was a loader's own tensor.
-    inputs: list[float] = field(default_factory=lambda: [0.0] * 3)
-    targets: list[float] = field(default_factory=lambda: [0.0] * 3)
+    # Of the "inputs" of models and the "targets" of losses; and as "computed inputs" and "computed
+    # targets", of those among them that are not a loader's own tensors, whose padding may differ.
+    checksums: dict[str, list[float]] = field(default_factory=dict)
     has_data: bool = False
     gathers_rows: bool = False  # from every rank, between a forward pass and its backward pass
     # The name, the weight in the backward pass, and the value of each loss that is a mean.
@@ -129,7 +129,7 @@ class Passes(TorchFunctionMode):  # type: ignore[misc]
         data = list(tensors_of(arguments))
         is_given_data = bool(data) and not data[0].requires_grad
         if self.provenance.has_loaded:  # masks and positions follow the padding, which will differ
-            data = [] if origin.is_as_loaded else data[:1]
+            data = data[:1]
         self.count_on_backward(outputs, origin, data, "inputs", is_given_data)
 
     def count_on_backward(
@@ -140,8 +140,10 @@ class Passes(TorchFunctionMode):  # type: ignore[misc]
         def count() -> None:
             if not pending:
                 return
-            sums = getattr(self.facts, role)
-            sums[:] = [sum(terms) for terms in zip(sums, *pending.pop())]
+            checksums = pending.pop()
+            for key in [role] if origin.is_as_loaded else [role, f"computed {role}"]:
+                so_far = self.facts.checksums.get(key, [0.0] * 3)
+                self.facts.checksums[key] = [sum(terms) for terms in zip(so_far, *checksums)]
             self.facts.has_data |= has_data
             self.facts.batches += [batch for batch in origin.batches if not batch.is_used]
             for batch in origin.batches:
@@ -177,8 +179,7 @@ class Passes(TorchFunctionMode):  # type: ignore[misc]
             return
         if not self.is_in_model:
             origin = self.provenance.of(targets)
-            data = [] if origin.is_as_loaded else [targets]
-            self.count_on_backward([loss], origin, data, "targets", False)
+            self.count_on_backward([loss], origin, [targets], "targets", False)
         if named.get("reduction", "mean") in ("mean", "batchmean"):
             value = float(loss.detach())
             loss.register_hook(lambda weight: self.guard.run(self.note_mean, name, weight, value))
