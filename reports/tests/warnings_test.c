@@ -38,7 +38,7 @@ static void new_and_gone_warnings_are_changes_and_no_regression(void **state) {
                     "\"change\": \"unchanged\"");
     TROUBLES_IN_FOLDER(0, "report", "--baseline=1", "--format=junit");
     assert_mentions(process.out, "failures=\"0\"",
-                    "<system-err>Warning: later in step 4: later &lt;seen&gt;.\n",
+                    "<system-err>Warning: later in step 4: later &#60;seen&#62;.\n",
                     "New since the baseline: later\n", "Gone since the baseline: earlier");
 }
 
