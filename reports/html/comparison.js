@@ -88,7 +88,8 @@ function lineShape({ points, name }, { x }, { y }) {
 function partingMarker(line, steps, ratios) {
     const point = line.known.find(({ step }) => step === line.partsAt);
     const x = steps.x(line.partsAt);
-    return svg("g", { class: "parting", "text-anchor": x < 15 ? "start" : x > 85 ? "end" : "middle" },
+    const anchor = x < 15 ? "start" : x > 85 ? "end" : "middle";
+    return svg("g", { class: "parting", "text-anchor": anchor },
         svg("line", { x1: `${x}%`, x2: `${x}%`, y1: PLOT.top - 6, y2: PLOT.bottom }),
         point && svg("circle", { cx: `${x}%`, cy: ratios.y(point.ratio), r: 4.5 }),
         svg("text", { x: `${x}%`, y: PLOT.top - 11 }, "first parting"));
@@ -100,7 +101,8 @@ function plotOf(lines, allSteps, summary) {
         { class: classes({ first: line.isFirst, parts: line.partsAt !== undefined }) },
         lineShape(line, steps, ratios)));
     const stretched = { viewBox: `0 0 100 ${PLOT.height}`, preserveAspectRatio: "none" };
-    const plot = svg("svg", { class: "plot", height: PLOT.height, role: "img", "aria-label": summary },
+    const attributes = { class: "plot", height: PLOT.height, role: "img", "aria-label": summary };
+    const plot = svg("svg", attributes,
         ratios.ticks.map(({ y, text, isOne }) => svg("g", { class: isOne ? "tolerance" : "tick" },
             svg("line", { x2: "100%", y1: y, y2: y }),
             svg("text", { x: -6, y: y + 4, "text-anchor": "end" }, text))),
@@ -120,9 +122,10 @@ function legendRow(line, shape) {
         onpointerenter: choose(true), onpointerleave: choose(false),
         onfocus: choose(true), onblur: choose(false),
     };
+    const verb = line.isFirst ? "parts" : "passes 1";
     return html("div", attributes,
         html("span", {}, code(line.module), " ", muted(line.what)),
-        muted(phrases(line.partsAt !== undefined && `parts in step ${line.partsAt}`,
+        muted(phrases(line.partsAt !== undefined && `${verb} in step ${line.partsAt}`,
             `at most ${ratioText(line.largest)}`)));
 }
 
@@ -134,7 +137,7 @@ function comparisonFigure(comparison) {
         return html("figure", { class: "comparison" }, commands, aside("Nothing was compared."));
     const summary = lines[0].isFirst
         ? `The runs first part in step ${lines[0].partsAt}, at ${lines[0].name}.`
-        : "The runs do not part.";
+        : "The runs do not part in what was compared.";
     const { plot, shapes } = plotOf(lines, comparison.steps, summary);
     return html("figure", { class: "comparison" },
         commands,

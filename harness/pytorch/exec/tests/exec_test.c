@@ -53,7 +53,8 @@ static void a_message_keeps_the_cause_whatever_was_printed_before(void **state) 
     static const char *const samples[][2] = {
         {"seq 9999 | sed 's/$/%|###|/' | tr '\\n' '\\r'; echo loss is NaN",
          "printing: loss is NaN"},
-        {"printf '\\033[31mloss is NaN\\033[0m\\r\\n\\n======\\n'", "printing: loss is NaN\""},
+        {"printf '\\033[31mloss is NaN\\033[0m\\r\\n\\n======\\n'",
+         "printing: loss is NaN. The usual cause"},
         {"printf 'loss is NaN\\n\\r10%%|#|\\r20%%|##|\\n'", "printing: loss is NaN ... 20%|##|"},
         {"printf 'Error: '; seq -s \u00e9 9999 | tr -d '\\n'; echo ' is NaN'", "\u00e99999 is NaN"},
     };
