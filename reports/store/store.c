@@ -110,8 +110,7 @@ static const char *const migrations[] = {
     "ALTER TABLE cells ADD COLUMN checked TEXT;\n"
     "UPDATE cells SET checked = " CHECKED_IN_VERSION_1 " WHERE backend = 'exec';\n",
 
-    "ALTER TABLE cells ADD COLUMN warnings TEXT;\n"
-    "ALTER TABLE cells ADD COLUMN comparison TEXT;\n",
+    "ALTER TABLE cells ADD COLUMN warnings TEXT; ALTER TABLE cells ADD COLUMN comparison TEXT;\n",
 };
 
 enum { SCHEMA_VERSION = sizeof migrations / sizeof migrations[0] };
