@@ -72,7 +72,7 @@ static int affordable_steps(const rk_job_log *log, int work) {
 }
 
 static int microbatches_in(const trial *self, int step) {
-    return (int)json_array_size(json_object_get(rk_facts_of(&self->ranks, 0, step), "loaded"));
+    return (int)rk_integer_in(rk_facts_of(&self->ranks, 0, step), "microbatches");
 }
 
 static rk_status run_both(trial *self, rk_error *error) {

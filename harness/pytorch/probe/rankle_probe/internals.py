@@ -276,6 +276,17 @@ def with_uncalled_children(module: torch.nn.Module) -> list[torch.nn.Module]:
     return [module, module.out_proj] if is_attention else [module]
 
 
+def keep_mode_in_backward(mode: Any) -> None:
+    """A function mode is set aside while it handles `backward`, and so for all that pass's hooks."""
+    run = torch.autograd._engine_run_backward
+
+    def run_in_mode(*arguments: Any, **named: Any) -> Any:
+        with mode:
+            return run(*arguments, **named)
+
+    torch.autograd._engine_run_backward = run_in_mode
+
+
 def disable_compiler() -> None:
     os.environ["TORCHDYNAMO_DISABLE"] = "1"  # read at each torch.compile
 

@@ -15,7 +15,7 @@ import torch
 
 from ..checks.check import Check
 from ..guard import Guard
-from ..modules import Forward, Modules
+from ..modules import Modules
 from ..noise import Noise
 from ..parameters import Parameters
 from . import precision
@@ -71,7 +71,6 @@ class Observer(Check):
         precision.compute_in_single_precision(self.guard)
         precision.drop_compression(lambda: setattr(self, "has_own_hook", True))
         self.modules.before_forward(self.guard, precision.take_no_batch_statistics)
-        self.modules.after_forward(self.guard, self.check_precision)
         if self.recording:
             self.passes.direct.recording = self.recording
             self.gradients.raw_step = self.request.steps - 1 if self.request.control else 0
@@ -85,10 +84,6 @@ class Observer(Check):
 
     def tell(self, what: str, **fields: Any) -> None:
         self.channel.send("observation", what=what, **fields)
-
-    def check_precision(self, forward: Forward) -> None:
-        if getattr(forward.output, "dtype", None) in precision.HALVES:
-            self.passes.facts.doubts.add("it computes in 16 bits, which could not be switched off")
 
     def before_step(
         self, step: int, optimizer: torch.optim.Optimizer, tensors: list[torch.Tensor]
@@ -152,6 +147,7 @@ class Observer(Check):
             is_flat=self.gradients.is_flat,
             settings=zlib.crc32(repr([group.get("lr") for group in settings]).encode()),
             loaded=[] if is_direct else [batch.rows for batch in batches],
+            microbatches=len(batches),
             is_short=any(batch.is_short for batch in facts.batches),
             is_as_recorded=all(batch.step == step for batch in facts.batches),
             is_natural=all(batch.place.get("is_natural") for batch in facts.batches),

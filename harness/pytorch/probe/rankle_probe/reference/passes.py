@@ -64,6 +64,7 @@ class Passes(TorchFunctionMode):  # type: ignore[misc]
         self.provenance = Provenance()
         self.direct = DirectBatches()
         self.facts = StepFacts()
+        self.has_begun = False  # to call its model
         self.is_in_model = False
         self.awaits_backward = False
 
@@ -74,6 +75,7 @@ class Passes(TorchFunctionMode):  # type: ignore[misc]
         for name, argument in ("all_gather", "tensor"), ("all_gather_into_tensor", "input_tensor"):
             self.guard.observe(dist, name, before=functools.partial(self.note_gather, argument))
         self.__enter__()
+        internals.keep_mode_in_backward(self)
 
     def is_training(self, is_float: bool) -> bool:
         """Without a loader, the program may be drawing its next batch, or that batch's indices."""
@@ -97,7 +99,7 @@ class Passes(TorchFunctionMode):  # type: ignore[misc]
             return plain(module, *positional, **named)
         given = self.guard.run(self.before_model, (positional, named))
         (positional, named), origin, state = given or ((positional, named), Origin(), 0)
-        self.is_in_model = True
+        self.has_begun = self.is_in_model = True
         try:
             output = plain(module, *positional, **named)
         finally:
@@ -162,10 +164,16 @@ class Passes(TorchFunctionMode):  # type: ignore[misc]
         function, positional, named = precision.widened(function, positional, named or {})
         if not self.is_watching():
             return function(*positional, **named)
-        is_loss = name in LOSSES and len(positional) > 1 and positional[0].requires_grad
+        is_in_backward = internals.is_in_backward()
+        is_loss = name in LOSSES and len(positional) > 1 and not is_in_backward
+        is_loss = is_loss and positional[0].requires_grad
         if is_loss and not self.is_in_model and not self.provenance.has_loaded:
             positional = self.guard.run(self.direct.for_loss, positional) or positional
         result = function(*positional, **named)
+        if self.has_begun and isinstance(result, torch.Tensor) and result.dtype in precision.HALVES:
+            self.facts.doubts.add("it computes in 16 bits, which could not be switched off")
+        if is_in_backward:
+            return result
         if is_loss:
             self.guard.run(self.after_loss, name, positional[1], named, result)
         elif name == "backward":

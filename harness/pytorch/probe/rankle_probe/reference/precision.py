@@ -14,7 +14,8 @@ from ..guard import Call, Guard
 from ..imports import after_import
 
 HALVES = (torch.float16, torch.bfloat16)
-CASTS = ("to", "type")
+# Not those that read bytes as a dtype, such as `view` and `frombuffer`.
+CASTS = frozenset("to type empty zeros ones full empty_like zeros_like new_empty new_zeros".split())
 
 
 def compute_in_single_precision(guard: Guard) -> None:
