@@ -2,6 +2,7 @@
 // whether or not the operations ever reached the heads of their queues.
 #include <stdlib.h>
 
+#include "harness/check/call_text.h"
 #include "harness/check/check.h"
 #include "harness/check/mismatch_message.h"
 #include "runtime/base/random.h"
@@ -44,8 +45,15 @@ typedef struct {
     int step, index; // the earliest among the sides
 } match;
 
+// Calls of one size would add up, or put together, the shards of different parameters.
+static bool move_other_parameters(const rk_posted *a, const rk_posted *b) {
+    return a->notes && b->notes && a->notes->digest && b->notes->digest &&
+           a->notes->digest != b->notes->digest;
+}
+
 static const char *conflict_between(const rk_posted *a, const rk_posted *b) {
-    return rk_signature_conflict(&a->entry->signature, &b->entry->signature);
+    const char *conflict = rk_signature_conflict(&a->entry->signature, &b->entry->signature);
+    return conflict ? conflict : move_other_parameters(a, b) ? "parameters" : NULL;
 }
 
 static match match_at(const rk_posted *first, const rk_posted *end) {
@@ -66,8 +74,18 @@ static bool differ(const void *user, const void *entry, const void *other) {
 
 static void say_call(rk_finding *finding, const void *user, const void *entry) {
     (void)user;
-    const rk_ledger_entry *call = ((const rk_posted *)entry)->entry;
-    rk_finding_say(finding, "%s at %s", rk_signature_label(&call->signature).text, call->location);
+    rk_say_call(finding, entry);
+}
+
+static void say_parameters(rk_finding *finding, const rk_posted *a, const rk_posted *b) {
+    if (a->entry->signature.op != b->entry->signature.op)
+        return;
+    rk_say_lacking_parameters(finding, a, b);
+    rk_say_lacking_parameters(finding, b, a);
+    if (finding->tensor.text[0])
+        finding->usual_cause = "FSDP needs every rank to run the same modules and to give the same "
+                               "parameters a gradient, so a branch or an expert that only some "
+                               "ranks take usually causes this.";
 }
 
 // False if memory ran out.
@@ -95,7 +113,15 @@ static bool describe(const rk_job_record *job, const match *wrong, rk_finding *f
         .differ = differ,
         .say_call = say_call,
     };
-    rk_describe_mismatch(finding, &mismatch);
+    if (job->traits.has_user_call_sites && entry->signature.roster.size > 0) {
+        mismatch.noun = "call";
+        mismatch.group = "new_group";
+        finding->usual_cause = "Every rank must call new_group for every group, in the same order, "
+                               "even for the groups that it does not belong to.";
+    }
+    rk_named_calls calls = rk_describe_mismatch(finding, &mismatch);
+    if (calls.count > 1)
+        say_parameters(finding, calls.entries[0], calls.entries[1]);
     free(sides);
     return true;
 }

@@ -1,12 +1,14 @@
 // In the record of a job that is over: ranks that waited for each other, or for one that had ended.
 #include <stdlib.h>
 
+#include "harness/check/call_text.h"
 #include "harness/check/check.h"
 #include "harness/check/wait_graph.h"
 
 typedef struct {
     const rk_posted *waits_in; // NULL unless the rank was stopped while waiting
     bool is_resolved;          // its edge in the graph is known
+    bool is_stuck;             // it can never post again
     bool opens_cycle;          // it is the lowest rank of one
 } waiter;
 
@@ -43,6 +45,8 @@ static bool has_posted_its_side(const rk_job_record *job, int rank, const rk_pos
 static int first_missing(const job_waits *waits, const rk_posted *wait) {
     const rk_job_record *job = waits->job;
     int peer = wait->entry->signature.peer;
+    if (rk_is_from_anyone(wait))
+        return RK_NOBODY; // until all the other waits are known
     if (!rk_is_collective(wait->entry->signature.op))
         return job->traits.has_no_queue && has_posted_its_side(job, peer, wait) ? RK_NOBODY : peer;
     const rk_group_record *group = rk_record_group(job, wait->entry->group);
@@ -76,6 +80,59 @@ static void resolve(job_waits *waits, int rank) {
     }
 }
 
+static bool has_a_message_for(const rk_job_record *job, int sender, const rk_posted *wait) {
+    for (int i = job->ranks[sender].ledger.count - 1; i >= 0; i--) {
+        const rk_posted *send = &job->ranks[sender].ledger.items[i];
+        if (send->entry->group == wait->entry->group && send->entry->signature.op == RK_SEND &&
+            send->entry->signature.peer == wait->rank)
+            return !has_posted_its_side(job, wait->rank, send);
+    }
+    return false;
+}
+
+// A receive from any source waits for all the others at once. This gives one of them, if possible
+// one that waits too, and RK_NOBODY if any may yet send.
+static int stuck_sender(const job_waits *waits, const rk_posted *wait) {
+    const rk_group_record *group = rk_record_group(waits->job, wait->entry->group);
+    int sender = RK_NOBODY;
+    for (int i = 0; i < group->size; i++) {
+        int member = group->members[i];
+        if (member == wait->rank)
+            continue;
+        if (!waits->ranks[member].is_stuck || has_a_message_for(waits->job, member, wait))
+            return RK_NOBODY;
+        if (sender == RK_NOBODY || !waits->ranks[sender].waits_in)
+            sender = member;
+    }
+    return sender;
+}
+
+// Takes every rank for stuck that waits or has ended, and then frees those that wait for a free
+// one.
+static void resolve_receives_from_anyone(job_waits *waits) {
+    const rk_job_record *job = waits->job;
+    bool has_changed = false;
+    for (int rank = 0; rank < job->world_size; rank++) {
+        waiter *own = &waits->ranks[rank];
+        const rk_exit_event *exit = job->ranks[rank].exit;
+        own->is_stuck = own->waits_in || (exit && exit->status == RK_OK);
+        has_changed = has_changed || (own->waits_in && rk_is_from_anyone(own->waits_in));
+    }
+    while (has_changed) {
+        has_changed = false;
+        for (int rank = 0; rank < job->world_size; rank++) {
+            waiter *own = &waits->ranks[rank];
+            if (!own->waits_in || !own->is_stuck)
+                continue;
+            if (rk_is_from_anyone(own->waits_in))
+                waits->graph[rank].waits_for = stuck_sender(waits, own->waits_in);
+            int missing = waits->graph[rank].waits_for;
+            own->is_stuck = missing != RK_NOBODY && waits->ranks[missing].is_stuck;
+            has_changed = has_changed || !own->is_stuck;
+        }
+    }
+}
+
 static void mark_cycle(job_waits *waits, int member) {
     int lowest = member;
     for (int rank = waits->graph[member].waits_for; rank != member;
@@ -87,13 +144,15 @@ static void mark_cycle(job_waits *waits, int member) {
 // The finding takes its group and number from its first rank.
 static void say_wait(rk_finding *finding, const void *user, int rank) {
     const job_waits *waits = user;
-    const rk_ledger_entry *entry = waits->ranks[rank].waits_in->entry;
+    const rk_posted *wait = waits->ranks[rank].waits_in;
+    const rk_ledger_entry *entry = wait->entry;
     const char *group = rk_record_group(waits->job, entry->group)->about->name;
     if (rank == finding->ranks[0]) {
         rk_text_copy(finding->group, sizeof finding->group, group);
         finding->sequence = entry->sequence;
     }
-    rk_finding_say(finding, " in %s on group %s", rk_signature_op(&entry->signature), group);
+    rk_finding_say(finding, " in %s%s on group %s%s", rk_signature_op(&entry->signature),
+                   rk_is_from_anyone(wait) ? " from any rank" : "", group, rk_remark_on(wait).text);
     if (waits->job->traits.has_user_call_sites && entry->location[0])
         rk_finding_say(finding, " at %s", entry->location);
 }
@@ -136,6 +195,7 @@ static void check_waits(job_waits *waits, rk_finding *finding) {
     for (int rank = 0; rank < job->world_size; rank++)
         if (!waits->ranks[rank].is_resolved)
             resolve(waits, rank);
+    resolve_receives_from_anyone(waits);
     // By the time that this comes to a cycle's lowest rank, a walk has found the cycle.
     for (int rank = 0; rank < job->world_size; rank++) {
         int member = rk_walk_to_cycle(waits->graph, rank);

@@ -39,6 +39,13 @@ const rk_posted *rk_record_pending(const rk_job_record *record, int rank) {
     return NULL;
 }
 
+const rk_posted *rk_record_in_flight(const rk_job_record *record, int rank, rk_ticket ticket) {
+    RK_EACH(posted, record->ranks[rank].ledger)
+        if (!posted->ended && posted->entry->batch == ticket)
+            return posted;
+    return NULL;
+}
+
 bool rk_record_ended_well(const rk_job_record *record) {
     for (int rank = 0; rank < record->world_size; rank++)
         if (!record->ranks[rank].exit || record->ranks[rank].exit->status != RK_OK)

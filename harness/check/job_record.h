@@ -6,8 +6,26 @@
 #include "runtime/comm/job.h"
 #include "runtime/tensor/traced.h"
 
+// What the probe knows of a call in a user's job, beyond its ledger entry.
+typedef struct {
+    rk_label purpose;       // "DDP's broadcast of buffers"; or empty
+    char thread[32];        // empty for the main thread
+    const char *parameters; // the names that FSDP moves, between spaces; NULL if they are not known
+    uint64_t digest;        // of those names, if they must be the same on all sides; or 0
+    bool is_from_anyone;    // a receive, whose peer is the rank itself
+} rk_call_notes;
+
+// A wait that does not prove that its rank cannot go on: in a thread, with a limit, or on a future.
+typedef struct {
+    rk_ticket ticket; // or 0
+    char what[32];    // if it has no ticket: "for a future"; or empty
+    char location[96];
+    bool is_main;
+} rk_other_wait;
+
 typedef struct {
     const rk_ledger_entry *entry;
+    const rk_call_notes *notes; // or NULL
     int rank, step;
     int index;         // in its rank's ledger
     double start, end; // seconds on the host's clock
@@ -41,7 +59,9 @@ typedef struct {
     const rk_race_event *race;    // its first, or NULL
     int race_step;
     int observed;
-    rk_ticket awaited; // what it last said that it was waiting for; 0 for nothing
+    rk_ticket awaited;                // what it last said that it was waiting for; 0 for nothing
+    const rk_other_wait *other_waits; // [other_wait_count]
+    int other_wait_count;
 } rk_rank_record;
 
 typedef struct {
@@ -59,6 +79,7 @@ typedef enum {
     RK_GOT_NO_DATA,              // it waited at that limit, for an operation that all had come to
     RK_FELL_SILENT,              // for `seconds`
     RK_LAUNCHER_RAN_OUT_OF_TIME, // before its ranks began, or after they ended
+    RK_WAS_LEFT_WAITING,         // it waited at that limit, and the ledgers prove no cause
 } rk_ending;
 
 // Why a job was cut short, and by which rank.
@@ -109,6 +130,9 @@ const rk_group_record *rk_record_group(const rk_job_record *record, uint64_t id)
 // The head of a rank's queue: the first entry that never ended, or NULL. Without a queue, the one
 // that it waits for.
 const rk_posted *rk_record_pending(const rk_job_record *record, int rank);
+
+// The entry that has this ticket and has not ended, or NULL.
+const rk_posted *rk_record_in_flight(const rk_job_record *record, int rank, rk_ticket ticket);
 
 // Whether every rank has exited, and none with a failure.
 bool rk_record_ended_well(const rk_job_record *record);

@@ -28,9 +28,10 @@ static void name_next_call(rk_finding *finding, const rk_mismatch *mismatch,
 }
 
 rk_named_calls rk_describe_mismatch(rk_finding *finding, const rk_mismatch *mismatch) {
+    const char *noun = mismatch->is_collective ? "collective" : "message";
     rk_finding_say(finding, "%s %" PRId64 " of %s differs in %s",
-                   mismatch->is_collective ? "collective" : "message", finding->sequence,
-                   mismatch->group, mismatch->conflict);
+                   mismatch->noun ? mismatch->noun : noun, finding->sequence, mismatch->group,
+                   mismatch->conflict);
     rk_named_calls calls = {.lone_rank = -1, .others = mismatch->count};
     while (calls.others > 0 && calls.count < RK_MAX_NAMED_CALLS)
         name_next_call(finding, mismatch, &calls);

@@ -11,6 +11,7 @@ typedef struct {
 
 typedef struct {
     bool is_collective;
+    const char *noun;     // in place of "collective" or "message"; or NULL
     const char *group;    // "group world"
     const char *conflict; // "size"
     rk_side *sides;       // [count] by rank; describing the mismatch overwrites them

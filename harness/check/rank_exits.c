@@ -2,6 +2,7 @@
 #include <string.h>
 #include <sys/wait.h>
 
+#include "harness/check/call_text.h"
 #include "harness/check/check.h"
 
 static void describe_ending(const rk_interruption *cut, rk_finding *finding) {
@@ -16,6 +17,8 @@ static void describe_ending(const rk_interruption *cut, rk_finding *finding) {
                        "was still waiting after %g s, though its peers had come: the network "
                        "between them is slow or cut, or a GPU is stuck",
                        cut->seconds);
+    else if (cut->how == RK_WAS_LEFT_WAITING)
+        rk_finding_say(finding, "was still waiting after %g s", cut->seconds);
     else if (cut->how == RK_FELL_SILENT)
         rk_finding_say(
             finding,
@@ -28,6 +31,40 @@ static void describe_ending(const rk_interruption *cut, rk_finding *finding) {
                        strsignal(WTERMSIG(status)));
     else
         rk_finding_say(finding, "ended its process with status %d", WEXITSTATUS(status));
+}
+
+static void say_wait(rk_finding *finding, const rk_posted *call) {
+    rk_finding_say(finding, "; rank %d waits in ", call->rank);
+    rk_say_call(finding, call);
+    rk_finding_add_location(finding, call->entry->location);
+}
+
+// False if it waits for nothing.
+static bool say_waits(const rk_job_record *job, int rank, rk_finding *finding) {
+    const rk_rank_record *own = &job->ranks[rank];
+    const rk_posted *pending = rk_record_pending(job, rank);
+    bool waits = pending;
+    if (pending)
+        say_wait(finding, pending);
+    for (int i = 0; i < own->other_wait_count; i++) {
+        const rk_other_wait *other = &own->other_waits[i];
+        const rk_posted *call = rk_record_in_flight(job, rank, other->ticket);
+        if (call) {
+            say_wait(finding, call);
+        } else if (other->what[0]) {
+            rk_finding_say(finding, "; rank %d waits %s%s%s", rank, other->what,
+                           other->location[0] ? " at " : "", other->location);
+            rk_finding_add_location(finding, other->location);
+        }
+        waits = waits || call || other->what[0];
+    }
+    return waits;
+}
+
+static void say_other_ranks_waits(const rk_job_record *job, rk_finding *finding) {
+    enum { MOST_NAMED = 3 };
+    for (int rank = 0, named = 0; rank < job->world_size && named < MOST_NAMED; rank++)
+        named += rank != job->interruption.rank && say_waits(job, rank, finding);
 }
 
 static void check_interruption(const rk_job_record *job, rk_finding *finding) {
@@ -49,12 +86,15 @@ static void check_interruption(const rk_job_record *job, rk_finding *finding) {
     describe_ending(cut, finding);
 
     const rk_rank_record *rank = &job->ranks[cut->rank];
-    if (rank->ledger.count > 0) {
-        const rk_ledger_entry *last = rank->ledger.items[rank->ledger.count - 1].entry;
-        rk_finding_say(finding, "; it last posted %s at %s",
-                       rk_signature_label(&last->signature).text, last->location);
-        rk_finding_add_location(finding, last->location);
+    bool tells_waits = kind == RK_TIMEOUT && job->traits.may_time_out_waiting;
+    if (!(tells_waits && say_waits(job, cut->rank, finding)) && rank->ledger.count > 0) {
+        const rk_posted *last = &rank->ledger.items[rank->ledger.count - 1];
+        rk_finding_say(finding, "; it last posted ");
+        rk_say_call(finding, last);
+        rk_finding_add_location(finding, last->entry->location);
     }
+    if (tells_waits)
+        say_other_ranks_waits(job, finding);
 }
 
 static void check_failure(const rk_job_record *job, int first, rk_finding *finding) {

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "harness/case/command_case.h"
+#include "harness/check/call_text.h"
 #include "reports/checks.h"
 #include "reports/escape.h"
 
@@ -30,31 +31,55 @@ typedef struct {
     int rank;
     rk_label state, group, peer;
     const char *location;
+    rk_call_remark remark;
 } rank_row;
 
-static rank_row row_for(const rk_job_record *job, int rank) {
-    const rk_exit_event *exit = job->ranks[rank].exit;
-    const rk_posted *pending =
-        exit && exit->status == RK_ABORTED ? rk_record_pending(job, rank) : NULL;
-    if (!pending) {
-        const char *state = !exit ? "(running)" : exit->status == RK_OK ? "(ended)" : "(failed)";
-        return (rank_row){rank, rk_label_of("%s", state), {"-"}, {"-"}, "-"};
-    }
+static rank_row row_for_call(const rk_job_record *job, const rk_posted *pending) {
     const rk_ledger_entry *entry = pending->entry;
     const rk_group_record *group = rk_record_group(job, entry->group);
     rk_signature operation = entry->signature;
     bool collective = rk_is_collective(operation.op);
     return (rank_row){
-        .rank = rank,
+        .rank = pending->rank,
         .state = collective ? rk_signature_label(&operation)
                             : rk_label_of("%s %s%s", rk_comm_op_name(operation.op),
                                           rk_signature_dtype(&operation),
                                           rk_shape_label(operation.shape).text),
         .group = rk_label_of("%s #%" PRId64, harmless(group->about->name).text, entry->sequence),
-        .peer = collective ? rk_ranks_label(group->members, group->size)
-                           : rk_ranks_label(&operation.peer, 1),
+        .peer = collective                   ? rk_ranks_label(group->members, group->size)
+                : rk_is_from_anyone(pending) ? (rk_label){"any rank"}
+                                             : rk_ranks_label(&operation.peer, 1),
         .location = entry->location,
+        .remark = rk_remark_on(pending),
     };
+}
+
+static rank_row row_for_state(int rank, rk_label state, const char *location) {
+    return (rank_row){rank, state, {"-"}, {"-"}, location[0] ? location : "-", {""}};
+}
+
+// A row for each of the rank's waits, as far as there is room. Returns how many it has written.
+static int rows_for(const rk_job_record *job, int rank, rank_row *rows, int room) {
+    const rk_rank_record *own = &job->ranks[rank];
+    const rk_exit_event *exit = own->exit;
+    const rk_posted *pending =
+        exit && exit->status == RK_ABORTED ? rk_record_pending(job, rank) : NULL;
+    int count = 0;
+    if (pending)
+        rows[count++] = row_for_call(job, pending);
+    for (int i = 0; i < own->other_wait_count && count < room; i++) {
+        const rk_other_wait *other = &own->other_waits[i];
+        const rk_posted *call = rk_record_in_flight(job, rank, other->ticket);
+        if (call && call != pending)
+            rows[count++] = row_for_call(job, call);
+        else if (!call && other->what[0])
+            rows[count++] = row_for_state(
+                rank, rk_label_of("(waits %s)", harmless(other->what).text), other->location);
+    }
+    const char *state = !exit ? "(running)" : exit->status == RK_OK ? "(ended)" : "(failed)";
+    if (count == 0)
+        rows[count++] = row_for_state(rank, rk_label_of("%s", state), "");
+    return count;
 }
 
 static void widen(int *width, const rk_label *label) {
@@ -65,12 +90,16 @@ static void widen(int *width, const rk_label *label) {
 // Where each rank stands. In a large world, only those that the finding names.
 static void print_ranks(const rk_terminal *terminal, const rk_job_record *job,
                         const rk_finding *finding) {
-    rank_row rows[MOST_ROWS + 1] = {
+    enum { ROWS_PER_RANK = 3 };
+    rank_row rows[ROWS_PER_RANK * MOST_ROWS + 1] = {
         {.state = {"waits in"}, .group = {"group"}, .peer = {"peer"}, .location = "at"}};
     int count = 1;
-    for (int rank = 0; rank < job->world_size && count <= MOST_ROWS; rank++)
-        if (job->world_size <= MOST_ROWS || is_named(finding, rank))
-            rows[count++] = row_for(job, rank);
+    int shown = 0;
+    for (int rank = 0; rank < job->world_size && shown < MOST_ROWS; rank++)
+        if (job->world_size <= MOST_ROWS || is_named(finding, rank)) {
+            count += rows_for(job, rank, &rows[count], ROWS_PER_RANK);
+            shown++;
+        }
     int widths[3] = {0};
     for (int i = 0; i < count; i++) {
         widen(&widths[0], &rows[i].state);
@@ -80,15 +109,18 @@ static void print_ranks(const rk_terminal *terminal, const rk_job_record *job,
     // A location that would be broken by the edge of the terminal gets a line of its own.
     int room = terminal->width - (int)strlen("  rank        ") - widths[0] - widths[1] - widths[2];
     fputc('\n', terminal->stream);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         fprintf(terminal->stream, "  %s%-4s  %-*s  %-*s  %-*s%s%s%s\n",
                 i > 0 && is_named(finding, rows[i].rank) ? "" : terminal->dim,
                 i > 0 ? rk_label_of("%d", rows[i].rank).text : "rank", widths[0],
                 rows[i].state.text, widths[1], rows[i].group.text, widths[2], rows[i].peer.text,
                 terminal->interactive && (int)strlen(rows[i].location) > room ? "\n        " : "  ",
                 harmless(rows[i].location).text, terminal->plain);
-    if (count - 1 < job->world_size)
-        fprintf(terminal->stream, "  and %d more\n", job->world_size - count + 1);
+        if (rows[i].remark.text[0])
+            rk_print_paragraph(terminal, "", (int)strlen("  rank  "), rows[i].remark.text + 1);
+    }
+    if (shown < job->world_size)
+        fprintf(terminal->stream, "  and %d more\n", job->world_size - shown);
 }
 
 static void print_cycle(const rk_terminal *terminal, const rk_finding *finding) {
@@ -173,7 +205,8 @@ static void print_retries(const rk_terminal *terminal, const rk_job_record *job,
 
 static bool is_anyone_waiting(const rk_job_record *job) {
     for (int rank = 0; rank < job->world_size; rank++)
-        if (job->ranks[rank].exit && job->ranks[rank].exit->status == RK_ABORTED)
+        if (job->ranks[rank].other_wait_count > 0 ||
+            (job->ranks[rank].exit && job->ranks[rank].exit->status == RK_ABORTED))
             return true;
     return false;
 }

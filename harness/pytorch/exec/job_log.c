@@ -93,9 +93,17 @@ static void write_ledger(const writer *self, const rk_logged_entry *awaited) {
         const rk_logged_entry *logged = &self->log->ledger.items[index];
         write_event(self, (rk_event){RK_EVENT_POSTED, .step = logged->step, BODY(logged->entry)},
                     logged->start);
+        if (self->error->status == RK_OK)
+            self->record->ranks[self->rank].ledger.items[index].notes = &logged->notes;
         if (logged->end > 0 && logged != awaited)
             write_event(self, (rk_event){RK_EVENT_COMPLETED, BODY(index)}, logged->end);
     }
+}
+
+static void write_other_waits(const writer *self) {
+    rk_rank_record *rank = &self->record->ranks[self->rank];
+    rank->other_waits = self->log->other_waits;
+    rank->other_wait_count = self->log->has_exited ? 0 : self->log->other_wait_count;
 }
 
 static void write_tensor(const writer *self, const rk_logged_tensor *logged, int step) {
@@ -175,8 +183,10 @@ rk_status rk_job_log_to_record(const rk_job_log *log, rk_job_record *record, rk_
         writer self = {record, own, rank, error};
         bool is_cut_off = own->cut_off_in && !log->blames_the_cut_off;
         const rk_logged_entry *awaited = has_ledgers ? awaited_by(own, is_cut_off) : NULL;
-        if (has_ledgers)
+        if (has_ledgers) {
             write_ledger(&self, awaited);
+            write_other_waits(&self);
+        }
         if (has_replicas)
             write_norms(&self, log);
         write_ending(&self, awaited, is_cut_off);

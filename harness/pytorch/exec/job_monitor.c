@@ -8,6 +8,7 @@
 #include "harness/pytorch/exec/probe_connections.h"
 #include "harness/pytorch/exec/rank_exits.h"
 #include "harness/pytorch/exec/start_ranks.h"
+#include "harness/pytorch/exec/timeout_cause.h"
 #include "runtime/base/clock.h"
 
 #define OWN_LAUNCHER "the command starts its own ranks, so check it with `rankle exec --launcher`"
@@ -91,18 +92,17 @@ static rk_status examine(rk_world *world, rk_error *error) {
 
 typedef struct {
     int running; // a rank that has not exited, and neither waits nor pauses; or -1
-    int waiting; // one that waits, or -1
     int exited, paused, connected;
     bool is_any_busy; // running, and with a probe that can pause it
     bool has_any_failed, is_any_full;
 } rank_states;
 
 static rank_states states_of(const rk_job_log *log) {
-    rank_states ranks = {.running = -1, .waiting = -1};
+    rank_states ranks = {.running = -1};
     for (int rank = log->world_size - 1; rank >= 0; rank--) {
         const rk_rank_log *own = &log->ranks[rank];
-        if (!own->has_exited && !own->is_paused)
-            *(own->awaited ? &ranks.waiting : &ranks.running) = rank;
+        if (!own->has_exited && !own->is_paused && !own->awaited)
+            ranks.running = rank;
         ranks.is_any_busy = ranks.is_any_busy || (own->is_connected && ranks.running == rank);
         ranks.exited += own->has_exited;
         ranks.paused += own->is_paused && !own->has_exited;
@@ -246,11 +246,8 @@ static void note_timeout(const watch *self, rk_job_log *log) {
     rk_interruption *cut = &log->interruption;
     if (is_launcher(self) && ranks.connected == 0)
         *cut = (rk_interruption){.how = RK_LAUNCHER_RAN_OUT_OF_TIME};
-    else if (ranks.running < 0 && ranks.waiting >= 0)
-        *cut = (rk_interruption){.how = RK_GOT_NO_DATA, .rank = ranks.waiting};
     else
-        *cut = (rk_interruption){.how = RK_RAN_OUT_OF_TIME,
-                                 .rank = ranks.running < 0 ? 0 : ranks.running};
+        *cut = rk_cause_of_timeout(log);
     cut->seconds = self->job->timeout;
 }
 

@@ -20,6 +20,8 @@ void rk_rank_log_close(rk_rank_log *log) {
         free(group->members);
     forget_tensors(&log->norms, log->norms.count);
     forget_tensors(&log->last_norms, log->last_norms.count);
+    for (int i = 0; i < RK_CALLS_WITH_PARAMETERS; i++)
+        free(log->parameters[i]);
     free(log->groups.items);
     free(log->ledger.items);
     free(log->norms.items);
@@ -62,6 +64,7 @@ void rk_rank_log_begin_program(rk_rank_log *log, const char *pytorch) {
     log->is_training = false;
     log->exit = (rk_exit_event){0};
     log->awaited = log->failed_wait = log->cut_off_in = 0;
+    log->other_wait_count = 0;
     log->pytorch = rk_label_of("%s", pytorch);
     log->is_connected = true;
 }
@@ -154,6 +157,41 @@ static bool read_signature(const message *received, rk_signature *signature) {
     return false;
 }
 
+// Ranks that each make a group of themselves alone never meet, so all such groups count as alike.
+static rk_roster roster_in(const message *received) {
+    const json_t *members = json_object_get(received->fields, "roster");
+    rk_roster roster = {.size = (int)json_array_size(members)};
+    for (int i = 0; i < roster.size; i++) {
+        int member = (int)json_integer_value(json_array_get(members, i));
+        if (i < RK_LENGTH(roster.first))
+            roster.first[i] = member;
+        roster.digest = roster.size > 1 ? rk_random_bits(roster.digest + 1, member) : 0;
+    }
+    return roster;
+}
+
+static bool read_notes(const message *received, rk_logged_entry *posted) {
+    rk_call_notes *notes = &posted->notes;
+    COPY_TEXT(notes->purpose.text, received, "purpose");
+    COPY_TEXT(notes->thread, received, "thread");
+    notes->is_from_anyone = json_is_true(json_object_get(received->fields, "from_anyone"));
+    const char *names = text_in(received, "parameters");
+    if (!names[0])
+        return true;
+    if (json_is_true(json_object_get(received->fields, "must_agree")))
+        notes->digest = rk_rng_for(0, names).key;
+    char **kept = &received->log->parameters[posted->entry.batch % RK_CALLS_WITH_PARAMETERS];
+    rk_logged_entry *ledger = received->log->ledger.items;
+    for (int i = received->log->ledger.count - 1; *kept && i >= 0; i--)
+        if (ledger[i].notes.parameters == *kept) {
+            ledger[i].notes.parameters = NULL;
+            break;
+        }
+    free(*kept);
+    notes->parameters = *kept = strdup(names);
+    return *kept;
+}
+
 static bool parse_post(const message *received) {
     rk_logged_entry posted = {.entry = {.group = group_in(received, "group"),
                                         .sequence = number_in(received, "sequence"),
@@ -163,12 +201,24 @@ static bool parse_post(const message *received) {
     COPY_TEXT(posted.entry.location, received, "at");
     if (!json_is_true(json_object_get(received->fields, "is_setup")))
         received->log->has_communicated = true;
-    return read_signature(received, &posted.entry.signature) &&
+    posted.entry.signature.roster = roster_in(received);
+    return read_signature(received, &posted.entry.signature) && read_notes(received, &posted) &&
            RK_PUSH(&received->log->ledger, posted);
 }
 
 static bool parse_wait(const message *received) {
-    received->log->awaited = ticket_in(received);
+    rk_rank_log *log = received->log;
+    log->awaited = ticket_in(received);
+    const json_t *others = json_object_get(received->fields, "others");
+    log->other_wait_count = 0;
+    for (size_t i = 0; i < json_array_size(others) && i < RK_MOST_OTHER_WAITS; i++) {
+        const message *other = &(message){log, json_array_get(others, i), received->time};
+        rk_other_wait *wait = &log->other_waits[log->other_wait_count++];
+        wait->ticket = ticket_in(other);
+        wait->is_main = json_is_true(json_object_get(other->fields, "is_main"));
+        COPY_TEXT(wait->what, other, "what");
+        COPY_TEXT(wait->location, other, "at");
+    }
     return true;
 }
 

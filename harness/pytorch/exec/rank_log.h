@@ -14,6 +14,7 @@ typedef struct {
 
 typedef struct {
     rk_ledger_entry entry; // its batch is the probe's ticket
+    rk_call_notes notes;   // only the latest calls keep their parameters
     int step;
     double start, end; // the second is 0 until it has ended
 } rk_logged_entry;
@@ -26,6 +27,8 @@ typedef struct {
 
 typedef RK_ARRAY(rk_logged_tensor) rk_logged_tensors;
 
+enum { RK_MOST_OTHER_WAITS = 4, RK_CALLS_WITH_PARAMETERS = 64 };
+
 // Zeroed, nothing has been sent.
 typedef struct {
     rk_label pytorch; // its version; empty until a probe speaks
@@ -36,8 +39,11 @@ typedef struct {
     bool is_training; // whether this program has sent norms
 
     RK_ARRAY(rk_logged_group) groups;
-    RK_ARRAY(rk_logged_entry) ledger; // by ticket
+    RK_ARRAY(rk_logged_entry) ledger;           // by ticket
+    char *parameters[RK_CALLS_WITH_PARAMETERS]; // owned; by ticket, modulo their number
     rk_ticket awaited;
+    rk_other_wait other_waits[RK_MOST_OTHER_WAITS];
+    int other_wait_count;
     rk_ticket failed_wait; // the last one that raised
     bool has_communicated; // beyond making its groups
 

@@ -7,8 +7,10 @@ needs it.
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
 import multiprocessing
+import re
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -18,6 +20,7 @@ import torch
 import torch.distributed as dist
 
 from .guard import Call, Guard
+from .imports import after_import
 
 if TYPE_CHECKING:
     Function = Callable[..., Any]
@@ -146,6 +149,15 @@ def new_group_of(call: Call) -> NewGroup:
     )
 
 
+def number_of_new_group(call: Call) -> int | None:
+    """Its place among the calls that every rank must make alike. None for any other call.
+
+    A group with local synchronization is named by a hash. One with a tag is PyTorch's own doing.
+    """
+    name = str(new_group_of(call).name)
+    return int(name) if name.isdigit() and len(name) < 16 and not call.named.get("pg_tag") else None
+
+
 class Rendezvous(NamedTuple):
     port: int
     rank: int
@@ -180,6 +192,158 @@ def choose_store_listeners(guard: Guard, listener_for: Callable[[int], int | Non
 
     module = rendezvous_module()
     module.TCPStore = guard.observed(functools.partial(module.TCPStore), before=hand_over)
+
+
+# Process groups: what a call is for
+
+# By the end of a file's path and a function's name, or "" for any function of the files there.
+CALLS_OF = {
+    ("nn/parallel/distributed.py", "__init__"): "DDP's first broadcast of parameters and buffers",
+    ("nn/parallel/distributed.py", "_sync_buffers"): "DDP's broadcast of buffers",
+    ("nn/parallel/distributed.py", "_sync_module_buffers"): "DDP's broadcast of buffers",
+    ("nn/parallel/distributed.py", "_pre_forward"): "DDP's rebuilding of buckets",
+    ("nn/parallel/distributed.py", "_check_global_requires_backward_grad_sync"): "DDP's Join",
+    ("distributed/utils.py", "_verify_param_shape_across_processes"): "DDP's check of shapes",
+    ("fsdp/_init_utils.py", ""): "FSDP's first broadcast of parameters and buffers",
+    ("/ddp_comm_hooks/", ""): "DDP's bucket of gradients",
+    ("algorithms/join.py", ""): "DDP's Join",
+    ("nn/modules/_functions.py", ""): "SyncBatchNorm's statistics",
+    ("optim/zero_redundancy_optimizer.py", ""): "ZeroRedundancyOptimizer's exchange of shards",
+    ("_fsdp_collectives.py", "foreach_all_gather"): "FSDP's gather",
+    ("_fsdp_collectives.py", "foreach_reduce"): "FSDP's reduction of the gradients",
+    ("fsdp/_flat_param.py", "_all_gather_flat_param"): "FSDP's gather",
+    ("fsdp/_runtime_utils.py", "_reduce_grad"): "FSDP's reduction of the gradients",
+    ("fsdp/_runtime_utils.py", "_reduce_grad_no_shard"): "FSDP's reduction of the gradients",
+    ("fsdp/_exec_order_utils.py", ""): "FSDP's check of the order of modules",
+    ("tensor/_redistribute.py", ""): "a DTensor's redistribution",
+    ("api.py", "distribute_tensor"): "the distribution of a DTensor",
+    ("/pipelining/", ""): "a pipeline's message",
+    **{
+        ("distributed_c10d.py", name): name
+        for name in (
+            *("all_gather_object", "gather_object", "scatter_object_list"),
+            *("broadcast_object_list", "send_object_list", "recv_object_list"),
+        )
+    },
+}
+CALLS_FOR = {
+    ("api.py", "full_tensor"): "full_tensor",
+    ("nn/modules/module.py", "state_dict"): "a state dict",
+    ("nn/modules/module.py", "load_state_dict"): "a state dict",
+    ("distributed/checkpoint/state_dict.py", ""): "a state dict",
+    ("distributed/_state_dict_utils.py", ""): "a state dict",
+    ("fsdp/_optim_utils.py", ""): "an optimizer's state dict",
+    ("zero_redundancy_optimizer.py", "consolidate_state_dict"): "an optimizer's state dict",
+    ("checkpoint/state_dict_saver.py", ""): "saving a checkpoint",
+    ("checkpoint/state_dict_loader.py", ""): "loading a checkpoint",
+    ("nn/utils/clip_grad.py", ""): "clipping gradients",
+    ("fully_sharded_data_parallel.py", "clip_grad_norm_"): "clipping gradients",
+}
+# The Python beneath a call that C++ makes during backward.
+BACKWARD = "_engine_run_backward"
+# What lies between the program's call of torch.distributed and the operator.
+PLUMBING = ("distributed/distributed_c10d.py", "distributed/c10d_logger.py", "torch/overrides.py")
+# These only pass a call on.
+WRAPPERS = (
+    *("torch/_ops.py", "torch/_compile.py", "_dynamo/eval_frame.py"),
+    *("/typing_extensions.py", "/warnings.py", "torch/utils/_device.py"),
+)
+
+
+def fsdp2_names(variables: Any) -> list[str]:
+    """Of the parameters of a gather or a reduction, given the variables of its function."""
+    parameters = variables.get("fsdp_params", ())
+    return [name for p in parameters if (name := getattr(p, "_param_fqn", None))]
+
+
+def fsdp1_places(variables: Any) -> list[tuple[Any, str]]:
+    """The same for FSDP1: each parameter's module and attribute."""
+    flat = getattr(variables.get("handle", variables.get("self")), "flat_param", None)
+    return [(info.module, info.param_name) for info in getattr(flat, "_param_infos", ())]
+
+
+# Process groups: waits, and the uses of buffers
+
+
+def is_method_call(names: Sequence[str]) -> bool:
+    """Whether code with these names calls a ProcessGroup's method, and so gets its Work."""
+    method = "_?(all_?reduce|all_?gather|all_?to_?all|reduce|broadcast|gather|scatter|send|recv)"
+    return "_broadcast_coalesced" not in names and any(re.match(method, name) for name in names)
+
+
+def may_be_waited_for_by_tensor() -> bool:
+    is_allowed = getattr(
+        torch._C._distributed_c10d, "_allow_inflight_collective_as_graph_input", None
+    )
+    return bool(is_allowed and is_allowed())
+
+
+def observe_handovers(guard: Guard, hook: Callable[[Any], None]) -> None:
+    """`hook(work)` when the program gives a Work to C++, which will wait for it."""
+    if hasattr(torch._C._distributed_c10d, "_register_work"):
+        guard.observe(
+            torch._C._distributed_c10d,
+            "_register_work",
+            before=lambda c: hook(c.argument(1, "work")),
+        )
+
+
+def future_class() -> Any:
+    return torch._C.Future
+
+
+def observe_collect_all(guard: Guard, **hooks: Function) -> None:
+    guard.observe(torch._C, "_collect_all", **hooks)
+
+
+def observe_backward(guard: Guard, **hooks: Function) -> None:
+    guard.observe(torch.autograd, BACKWARD, **hooks)
+
+
+def observe_waits_for_many(guard: Guard, hook: Callable[[Any], None]) -> None:
+    """`hook(futures)` when concurrent.futures' `wait` or `as_completed` has looked at them."""
+    owner = importlib.import_module("concurrent.futures._base")._AcquireFutures
+    guard.observe(owner, "__exit__", before=lambda call: hook(call.positional[0].futures))
+
+
+def is_foreign(thread: Any) -> bool:
+    """Python has only this stand-in for a thread that C++ has started."""
+    return type(thread).__name__ == "_DummyThread"
+
+
+def is_joining_at_exit(frame: Any) -> bool:
+    return frame.f_code.co_name == "_shutdown" and frame.f_globals.get("__name__") == "threading"
+
+
+def storage_key(tensor: torch.Tensor) -> int:
+    """The same for all views of one storage, and 0 for a tensor without one."""
+    return int(tensor.untyped_storage()._cdata) if torch._C._has_storage(tensor) else 0
+
+
+def function_modes() -> list[Any]:
+    """This thread's, from the bottom."""
+    count = torch._C._len_torch_function_stack()
+    return [torch._C._get_function_stack_at(index) for index in range(count)]
+
+
+def set_function_modes(modes: list[Any]) -> None:
+    for _ in range(torch._C._len_torch_function_stack()):
+        torch._C._pop_torch_function_stack()
+    for mode in modes:
+        torch._C._push_on_torch_function_stack(mode)
+
+
+def around_compiled_code(guard: Guard, enter: Callable[[], Callable[[], None]]) -> None:
+    """`enter` runs before each call of what torch.compile has made, and its result after it."""
+
+    def add_hook(call: Call, *_outcome: Any) -> None:
+        call.positional[0].enter_exit_hooks.append(enter)
+
+    def observe() -> None:
+        context = sys.modules["torch._dynamo.eval_frame"].OptimizeContext
+        guard.observe(context, "__init__", after=add_hook)
+
+    after_import("torch._dynamo.eval_frame", lambda: guard.run(observe))
 
 
 # Modules and optimizers

@@ -44,14 +44,28 @@ def users_line(calls: Iterable[tuple[FrameType, int]]) -> str:
     return location if is_short else "..." + location[3 - LONGEST_LOCATION :]
 
 
+def frames_from(frame: FrameType | None) -> Iterator[tuple[FrameType, int]]:
+    while frame:
+        yield frame, frame.f_lineno
+        frame = frame.f_back
+
+
+def own_calls() -> Iterator[tuple[FrameType, int]]:
+    return frames_from(sys._getframe(1))
+
+
 def main_frame() -> FrameType | None:
     return sys._current_frames().get(threading.main_thread().ident or 0)
 
 
 def calls_so_far() -> Iterator[tuple[FrameType, int]]:
     """This thread's, and then the main thread's, since autograd's threads work for that one."""
-    for innermost in sys._getframe, main_frame:
-        frame = innermost()
-        while frame:
-            yield frame, frame.f_lineno
-            frame = frame.f_back
+    yield from own_calls()
+    yield from frames_from(main_frame())
+
+
+def line_in_thread(innermost: FrameType | None, origin: str) -> str:
+    """A thread that runs only a library's code is shown at `origin`, which gave it its work."""
+    calls = list(frames_from(innermost))
+    has_own = any(place_of(frame.f_code.co_filename)[0] == 0 for frame, _ in calls)
+    return origin if origin and not has_own else users_line(calls)

@@ -61,12 +61,13 @@ def test_each_operation_has_its_signature_and_its_result():
     assert rankle.messages("gap") == []
 
 
-def test_a_receive_from_anyone_is_posted_with_its_source():
+def test_a_receive_from_anyone_is_posted_again_with_its_source():
     def job():
         return dist.send(torch.ones(1), 0) if join() else dist.recv(torch.ones(1))
 
-    (post,) = run_unchanged(job, 2).rankle.operations()
-    assert (post["op"], post["peer"]) == ("receive", 1)
+    first, second = run_unchanged(job, 2).rankle.operations()
+    assert first["from_anyone"]
+    assert (second["op"], second["peer"], second["sequence"]) == ("receive", 1, 0)
 
 
 def test_a_long_wait_is_told_with_its_line(tmp_path):

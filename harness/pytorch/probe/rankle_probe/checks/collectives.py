@@ -6,18 +6,24 @@ A kernel under the BackendSelect key sees it there, and hands it on.
 
 from __future__ import annotations
 
-import datetime
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.utils.weak import WeakIdKeyDictionary
 
 from .. import internals
 from ..guard import Call, Guard
 from ..modules import Modules
 from ..parameters import Parameters
 from .check import Check
-from .ledger import Group, Ledger
+from .ledger import Flight, Group, Ledger, Posted
+from .purposes import purpose_of
+from .races import Races
+from .regions import tensors_among
+from .threads import Threads
+from .waits import Wait, Waits, is_endless
 
 # Each operator's name in the ledger, the nearest of Rankle's own operations, and the argument that
 # holds one member's part.
@@ -45,7 +51,6 @@ OPERATORS = {
     "monitored_barrier_": ("monitored_barrier", "barrier", ""),
 }
 MOST_AXES = 6
-LONG_WAIT_SECONDS = 60
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -79,20 +84,24 @@ def signature_of(operator: str, call: dict[str, Any], group: Group) -> dict[str,
     return signature
 
 
-def is_endless(limit: Any) -> bool:
-    """A wait with a short limit of its own will end, so it is no part of a deadlock."""
-    seconds = limit.total_seconds() if isinstance(limit, datetime.timedelta) else limit
-    return not isinstance(seconds, (int, float)) or not 0 < seconds < LONG_WAIT_SECONDS
-
-
 class Collectives(Check):
     name = "collectives"
 
     def __init__(self, guard: Guard, parameters: Parameters, modules: Modules) -> None:
         super().__init__(guard, parameters, modules)
-        self.ledger = Ledger(guard)
+        self.threads = Threads(guard)
+        self.waits = Waits(guard, self.threads)
+        self.races = Races(guard)
+        self.ledger = self.new_ledger()
         self.library = torch.library.Library("c10d", "IMPL")  # its kernels go when it does
         self.from_anyone: dict[int, tuple[Any, dict[str, Any]]] = {}  # by the id of the work
+        self.calls = WeakIdKeyDictionary()  # by work: its Posted, and whether it is on the host
+        self.futures = WeakIdKeyDictionary()  # the tickets that must end before each can
+        self.is_stock_step = False
+
+    def new_ledger(self) -> Ledger:
+        self.threads.turns.clear()
+        return Ledger(self.guard, self.threads, lambda: self.waits.start(self.ledger))
 
     def install(self) -> None:
         for operator in internals.operators_of("c10d"):
@@ -104,19 +113,24 @@ class Collectives(Check):
         waits: dict[str, Any] = {"after": self.after_setup, "failed": self.after_failure}
         internals.observe_rendezvous(self.guard, before=self.before_rendezvous, **waits)
         internals.observe_new_groups(self.guard, before=self.before_new_group, **waits)
-        self.guard.observe(
-            dist.Work,
-            "wait",
-            before=self.before_wait,
-            after=self.after_wait,
-            failed=self.after_failure,
-        )
+        self.threads.install()
+        self.waits.install()
+        self.races.watcher.install(self.modules)
+        self.observe_waits()
 
     def begin_rank(self) -> None:
         self.ledger.is_closed = True
-        self.ledger = Ledger(self.guard)
+        self.ledger = self.new_ledger()
+        self.waits.current.clear()
+        self.races.begin_rank()
+
+    def before_step(
+        self, step: int, optimizer: torch.optim.Optimizer, tensors: list[torch.Tensor]
+    ) -> None:
+        self.is_stock_step = type(optimizer).__module__.startswith("torch.optim.")
 
     def after_step(self, step: int, tensors: list[torch.Tensor]) -> None:
+        self.races.after_step(tensors, self.is_stock_step)
         self.ledger.tell_ends()
 
     def before_exit(self) -> None:
@@ -125,16 +139,22 @@ class Collectives(Check):
     # Operations
 
     def observe(self, operator: str, names: list[str]) -> None:
-        def before(call: Call) -> int:
-            ticket = self.post(operator, dict(zip(names, call.positional)))  # without defaults
-            return self.ledger.begin_wait(ticket) if operator == "monitored_barrier_" else ticket
+        def before(call: Call) -> Posted | None:
+            posted = self.post(operator, dict(zip(names, call.positional)))  # without defaults
+            if posted and operator == "monitored_barrier_":
+                self.waits.begin(Wait(posted.ticket))
+            return posted
 
-        def after(call: Call, ticket: int, result: Any) -> None:
+        def after(call: Call, posted: Posted | None, result: Any) -> None:
             if operator == "monitored_barrier_":
-                self.ledger.end_wait()
-            self.follow(operator, dict(zip(names, call.positional)), ticket, result)
+                self.waits.end()
+            if posted:
+                self.follow(operator, dict(zip(names, call.positional)), posted, result)
 
-        hooks: dict[str, Any] = {"before": before, "after": after, "failed": self.after_failure}
+        def failed(posted: Posted | None, error: BaseException) -> None:
+            self.after_failure(posted.ticket if posted else 0, error)
+
+        hooks: dict[str, Any] = {"before": before, "after": after, "failed": failed}
         internals.observe_operator(self.library, operator, self.guard, **hooks)
 
     def observe_unknown(self, operator: str) -> None:
@@ -156,45 +176,107 @@ class Collectives(Check):
             name += f" tag {call['tag']}"
         return Group(f"{name} {list(members)}", name, members)
 
-    def post(self, operator: str, call: dict[str, Any]) -> int:
-        """Its ticket, or 0 if it is not in the ledger."""
+    def post(self, operator: str, call: dict[str, Any]) -> Posted | None:
+        """None if it is not in the ledger."""
         group = None if self.channel.is_silent else self.group_of(call)
-        if not group or (operator == "recv_any_source_" and "src" not in call):
-            return 0
+        if not group:
+            return None
         if OPERATORS[operator][0] == "all_reduce":
             self.parameters.guard.run(self.parameters.note_sum, call["tensors"], group.members)
-        return self.ledger.post(group, **signature_of(operator, call, group))
+        signature = signature_of(operator, call, group)
+        if operator == "recv_any_source_" and "src" not in call:
+            # It meets no send as it stands, and is posted again once its source is known.
+            signature.update(peer=dist.get_rank(), from_anyone=True)
+        return self.ledger.post(group, **signature, **purpose_of(signature, self.modules))
 
-    def follow(self, operator: str, call: dict[str, Any], ticket: int, result: Any) -> None:
+    def follow(self, operator: str, call: dict[str, Any], posted: Posted, result: Any) -> None:
         boxed = result[-1] if isinstance(result, tuple) else result
         work = None if boxed is None else internals.unbox_work(boxed)
-        if operator == "recv_any_source_":  # it joins the ledger once its source is known
+        self.races.post(posted, call, internals.unbox_group(call["process_group"]), work)
+        if work is None:
+            self.ledger.ended.append(posted.ticket)
+            return
+        if operator == "recv_any_source_":
             self.from_anyone[id(work)] = work, call
-        elif ticket and work is None:
-            self.ledger.ended.append(ticket)
-        elif ticket:
-            self.ledger.follow(ticket, work, operator not in ("send", "recv_"))
+        is_on_host = all(tensor.is_cpu for tensor in tensors_among([*call.values()]))
+        self.calls[work] = posted, is_on_host
+        hides_its_end = is_on_host and posted.op == "reduce_scatter"
+        is_collective = posted.op not in ("send", "receive")
+        self.ledger.follow(Flight(posted, work, is_collective, not hides_its_end))
 
     # Waits
 
+    def observe_waits(self) -> None:
+        def release(call: Call, *_outcome: Any) -> None:
+            self.races.release(call.positional[0])
+
+        def release_if_done(call: Call, _state: None, is_done: bool) -> None:
+            if is_done:
+                self.races.release(call.positional[0])
+
+        observe, future = self.guard.observe, internals.future_class()
+        failed = self.after_failure
+        observe(dist.Work, "wait", before=self.before_wait, after=self.after_wait, failed=failed)
+        observe(dist.Work, "is_completed", after=release_if_done)
+        observe(dist.Work, "boxed", after=release)
+        observe(dist.Work, "get_future", after=self.after_get_future)
+        internals.observe_handovers(self.guard, self.races.release)
+        observe(future, "wait", before=self.before_future, after=self.waits.end, failed=failed)
+        observe(future, "done", after=release_if_done)
+        observe(future, "then", before=self.before_callback, after=self.after_chaining)
+        observe(future, "add_done_callback", before=self.before_callback)
+        internals.observe_collect_all(
+            self.guard, before=self.before_callback, after=self.after_chaining
+        )
+
     def before_wait(self, call: Call) -> int:
-        flight = self.ledger.flights.get(id(call.argument(0, "self")))
-        counts = flight and is_endless(call.argument(1, "timeout"))
-        return self.ledger.begin_wait(flight.ticket if flight and counts else -1)
+        work = call.argument(0, "self")
+        self.races.release(work)
+        posted, _ = self.calls.get(work, (None, False)) if work is not None else (None, False)
+        limit = call.argument(1, "timeout")
+        return self.waits.begin(Wait(posted.ticket if posted else 0, "", is_endless(limit)))
 
     def after_wait(self, call: Call, *_outcome: Any) -> None:
-        self.ledger.end_wait()
+        self.waits.end()
         work = call.argument(0, "self")
+        posted, is_on_host = self.calls.pop(work, (None, False))
+        if posted and (
+            is_on_host or posted.op in ("send", "receive")
+        ):  # or it may not have blocked
+            self.ledger.end(id(work))
+        if posted and posted.op == "barrier" and self.races.pending:
+            self.races.pass_barrier(posted)
         if id(work) in self.from_anyone:
             receive = {**self.from_anyone.pop(id(work))[1], "src": internals.source_of(work)}
-            if ticket := self.post("recv_any_source_", receive):
-                self.ledger.ended.append(ticket)
-        elif (flight := self.ledger.flights.get(id(work))) and not flight.is_collective:
-            self.ledger.end(id(work))
+            if posted := self.post("recv_any_source_", receive):
+                self.ledger.ended.append(posted.ticket)
+
+    def after_get_future(self, call: Call, _state: None, future: Any) -> None:
+        work = call.positional[0]
+        if work in self.calls:
+            self.futures[future] = (self.calls[work][0].ticket,)
+        self.races.give_future(work, future)
+
+    def before_callback(self, call: Call) -> tuple[int, ...]:
+        """Of a future, or of a list of them. What follows them may order any later use."""
+        first = call.positional[0] if call.positional else []
+        tickets: tuple[int, ...] = ()
+        for future in first if isinstance(first, (list, tuple)) else [first]:
+            if isinstance(future, internals.future_class()):
+                self.races.release(future)
+                tickets += self.futures.get(future, ())
+        return tickets
+
+    def after_chaining(self, _call: Call, tickets: tuple[int, ...], future: Any) -> None:
+        if tickets:
+            self.futures[future] = tickets
+
+    def before_future(self, call: Call) -> int:
+        return self.waits.begin(Wait(0, "for a future", behind=self.before_callback(call)))
 
     def after_failure(self, ticket: int, _error: BaseException) -> None:
-        self.ledger.end_wait()
-        if ticket > 0:
+        self.waits.end()
+        if ticket:
             self.ledger.tell("wait_failed", ticket=ticket)
 
     # Making stores and groups, which returns once all the members have made the same call
@@ -202,11 +284,12 @@ class Collectives(Check):
     def begin_setup(self, op: str, group: Group) -> int:
         if self.channel.is_silent:
             return 0
-        return self.ledger.begin_wait(self.ledger.post(group, op, like="barrier", is_setup=True))
+        posted = self.ledger.post(group, op, like="barrier", is_setup=True)
+        return self.waits.begin(Wait(posted.ticket))
 
     def after_setup(self, _call: Call, ticket: int, _result: Any) -> None:
         if ticket:
-            self.ledger.end_wait()
+            self.waits.end()
             self.ledger.ended.append(ticket)
 
     def before_rendezvous(self, call: Call) -> int:
@@ -217,6 +300,9 @@ class Collectives(Check):
 
     def before_new_group(self, call: Call) -> int:
         rank, size, members, name, _ = internals.new_group_of(call)
+        number = internals.number_of_new_group(call)
+        if members and number is not None and not self.channel.is_silent:
+            self.post_members(number, members)
         if rank is None or not 0 <= rank < size:
             return 0
         op = "new_group"
@@ -224,3 +310,10 @@ class Collectives(Check):
             self.ledger.begin_world()
             op, name, members = "init_process_group", "world", range(size)
         return self.begin_setup(op, Group(f"new {name} {list(members)}", name, tuple(members)))
+
+    def post_members(self, number: int, members: Sequence[int]) -> None:
+        """Every rank must make the same calls of new_group, though only the members wait."""
+        everyone = Group("new_group", "world", tuple(range(dist.get_world_size())))
+        fields = {"like": "barrier", "sequence": number, "roster": [*map(int, members)]}
+        posted = self.ledger.post(everyone, "new_group", is_setup=True, **fields)
+        self.ledger.ended.append(posted.ticket)
