@@ -41,6 +41,17 @@ static bool has_posted_its_side(const rk_job_record *job, int rank, const rk_pos
     return false;
 }
 
+static bool is_in_a_thread(const rk_posted *posted) {
+    return posted && posted->notes && posted->notes->thread[0];
+}
+
+// A thread's call is usually met by a thread of the peer's, which may be at work though the peer's
+// main thread waits.
+static bool may_be_met_by_a_thread(const job_waits *waits, const rk_posted *wait, int peer) {
+    return peer != RK_NOBODY && is_in_a_thread(wait) && waits->job->ranks[peer].has_threads &&
+           !is_in_a_thread(waits->ranks[peer].waits_in);
+}
+
 // RK_NOBODY if all have come to the operation, which then is a mismatch or, without a queue, slow.
 static int first_missing(const job_waits *waits, const rk_posted *wait) {
     const rk_job_record *job = waits->job;
@@ -67,6 +78,8 @@ static int first_missing(const job_waits *waits, const rk_posted *wait) {
 static void resolve(job_waits *waits, int rank) {
     const rk_posted *wait = waits->ranks[rank].waits_in;
     int missing = wait ? first_missing(waits, wait) : RK_NOBODY;
+    if (may_be_met_by_a_thread(waits, wait, missing))
+        missing = RK_NOBODY;
     waits->graph[rank].waits_for = missing;
     if (!wait || !rk_is_collective(wait->entry->signature.op))
         return;
@@ -99,7 +112,8 @@ static int stuck_sender(const job_waits *waits, const rk_posted *wait) {
         int member = group->members[i];
         if (member == wait->rank)
             continue;
-        if (!waits->ranks[member].is_stuck || has_a_message_for(waits->job, member, wait))
+        if (!waits->ranks[member].is_stuck || waits->job->ranks[member].has_threads ||
+            has_a_message_for(waits->job, member, wait))
             return RK_NOBODY;
         if (sender == RK_NOBODY || !waits->ranks[sender].waits_in)
             sender = member;

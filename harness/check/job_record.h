@@ -62,6 +62,7 @@ typedef struct {
     rk_ticket awaited;                // what it last said that it was waiting for; 0 for nothing
     const rk_other_wait *other_waits; // [other_wait_count]
     int other_wait_count;
+    bool has_threads; // others than the main one, which may yet post
 } rk_rank_record;
 
 typedef struct {

@@ -104,6 +104,7 @@ static void write_other_waits(const writer *self) {
     rk_rank_record *rank = &self->record->ranks[self->rank];
     rank->other_waits = self->log->other_waits;
     rank->other_wait_count = self->log->has_exited ? 0 : self->log->other_wait_count;
+    rank->has_threads = self->log->has_threads && !self->log->has_exited;
 }
 
 static void write_tensor(const writer *self, const rk_logged_tensor *logged, int step) {

@@ -209,6 +209,7 @@ static bool parse_post(const message *received) {
 static bool parse_wait(const message *received) {
     rk_rank_log *log = received->log;
     log->awaited = ticket_in(received);
+    log->has_threads = json_is_true(json_object_get(received->fields, "has_threads"));
     const json_t *others = json_object_get(received->fields, "others");
     log->other_wait_count = 0;
     for (size_t i = 0; i < json_array_size(others) && i < RK_MOST_OTHER_WAITS; i++) {

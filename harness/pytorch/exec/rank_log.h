@@ -44,6 +44,7 @@ typedef struct {
     rk_ticket awaited;
     rk_other_wait other_waits[RK_MOST_OTHER_WAITS];
     int other_wait_count;
+    bool has_threads;
     rk_ticket failed_wait; // the last one that raised
     bool has_communicated; // beyond making its groups
 

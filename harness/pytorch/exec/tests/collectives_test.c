@@ -150,6 +150,19 @@ static void a_receive_from_anyone_is_stuck_only_if_nobody_can_send(void **state)
     rk_job_log_close(&job);
 }
 
+static void a_threads_wait_proves_nothing_while_the_peer_has_a_free_thread(void **state) {
+    (void)state;
+    rk_job_log job = begin();
+    post(&job, 0, "receive", "'peer': 1, 'thread': 'saver'");
+    wait_in_last(&job, 0);
+    post(&job, 1, "receive", "'peer': 0");
+    say(&job, 1, "{'is': 'wait', 'ticket': 1, 'has_threads': true}");
+    assert_int_equal(finding_in(&job).kind, RK_NO_FINDING);
+    wait_in_last(&job, 1);
+    assert_int_equal(finding_in(&job).kind, RK_DEADLOCK);
+    rk_job_log_close(&job);
+}
+
 static void a_timeout_blames_the_network_only_if_all_sides_wait(void **state) {
     (void)state;
     rk_job_log job = begin();
@@ -182,6 +195,7 @@ int main(void) {
         cmocka_unit_test(calls_of_new_group_must_agree_unless_each_rank_is_alone),
         cmocka_unit_test(reductions_of_one_size_must_have_the_same_parameters),
         cmocka_unit_test(a_receive_from_anyone_is_stuck_only_if_nobody_can_send),
+        cmocka_unit_test(a_threads_wait_proves_nothing_while_the_peer_has_a_free_thread),
         cmocka_unit_test(a_timeout_blames_the_network_only_if_all_sides_wait),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -312,7 +312,7 @@ def is_foreign(thread: Any) -> bool:
 
 
 def is_joining_at_exit(frame: Any) -> bool:
-    return frame.f_code.co_name == "_shutdown" and frame.f_globals.get("__name__") == "threading"
+    return (frame.f_globals.get("__name__"), frame.f_code.co_name) == ("threading", "_shutdown")
 
 
 def storage_key(tensor: torch.Tensor) -> int:

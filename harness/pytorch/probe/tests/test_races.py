@@ -158,6 +158,32 @@ def test_what_is_only_sent_may_be_read_and_not_written(name):
     assert [told["use"] for told in early_uses(job, 2)] == ["zero_", "zero_"]
 
 
+def test_a_ranks_own_part_of_a_gather_in_place_may_be_read():
+    def job():
+        rank, whole = join(), torch.ones(2, 3)
+        work = dist.all_gather_into_tensor(whole.view(-1), whole[rank], async_op=True)
+        whole[rank].sum()
+        whole[1 - rank].mean()
+        work.wait()
+
+    assert [told["use"] for told in early_uses(job, 2)] == ["mean", "mean"]
+
+
+def test_a_line_that_costs_too_much_is_no_longer_watched():
+    def job():
+        join()
+        other, modes = torch.ones(1), []
+        for _ in range(2000):
+            work = dist.all_reduce(torch.ones(1), async_op=True)
+            modes.append(len(internals.function_modes()))
+            for _ in range(20):
+                other.neg_()
+            work.wait()
+        return modes[0], modes[-1]
+
+    assert run_well(job).results == [(1, 0)]
+
+
 @pytest.mark.parametrize("waits", [False, True])
 @pytest.mark.parametrize("has_own_mode", [False, True])
 def test_a_step_on_gradients_that_hooks_reduce(waits, has_own_mode):

@@ -44,6 +44,17 @@ class Pending:
     buffers: list[Buffer]
     handles: list[weakref.ref[Any]] = field(default_factory=list)  # its Work, and its futures
 
+    def conflicts_with(self, use: Use, region: Region) -> bool:
+        buffers = [buffer for buffer in self.buffers if buffer.region.storage == region.storage]
+        is_sent = any(not b.is_written and b.region.holds(region) for b in buffers)
+        if is_sent and not use.writes and self.posted.op == "all_gather":
+            return False  # a gather in place leaves the rank's own part as it is
+        return any(
+            (b.region.meets if use.is_whole else b.region.holds)(region)
+            for b in buffers
+            if use.writes or b.is_written
+        )
+
 
 def buffers_of(op: str, call: dict[str, Any], group: Any) -> list[Use]:
     """What an operator does to each of its tensors on this rank."""
@@ -219,11 +230,8 @@ class Races:
         if not tickets or not (region := region_of(use.tensor)):
             return
         for pending in filter(None, map(self.pending.get, sorted(tickets))):
-            for buffer in pending.buffers:
-                touches = buffer.region.meets if use.is_whole else buffer.region.holds
-                conflicts = buffer.region.storage == region.storage and touches(region)
-                if conflicts and (use.writes or buffer.is_written):
-                    return self.tell(pending.posted, use, name)
+            if pending.conflicts_with(use, region):
+                return self.tell(pending.posted, use, name)
 
     def tell(self, posted: Posted, use: Use, name: str) -> None:
         if any(isinstance(f.f_locals.get("self"), torch.optim.Optimizer) for f, _ in own_calls()):

@@ -14,9 +14,9 @@ from .. import internals
 IN_PLACE = re.compile(r".*[^_]_|__setitem__|__i(add|sub|mul|\w*div|mod|pow|and|x?or|[lr]shift)__")
 LEAVES_VALUES = re.compile(
     r"(requires_grad|detach|(un)?squeeze|t|transpose|swap\w+|as_strided|set|rename|share_memory)_"
-    r"|\w+_like|new(_\w+)?|__[gs]et__|backward|grad|wait_tensor"
+    r"|\w+_like|new(_\w+)?|__[gs]et__|backward|grad|wait_tensor|as_subclass"
 )
-READS_ONLY_THE_FIRST = re.compile(r"\w+_as|to|resize_as_")
+READS_ONLY_THE_FIRST = re.compile(r"\w+_as|to|unflatten_dense_tensors")
 GIVES_VALUES = re.compile(
     r"item|tolist|equal|allclose|is_nonzero"
     r"|__(bool|int|float|complex|index|repr|format|contains|reduce_ex)__"

@@ -58,6 +58,7 @@ class Past:
     tickets: dict[Hashable, int] = field(default_factory=dict)  # by sequence
     origin: str = ""  # the user's line that started the thread, or submitted the task
     runner: int = 0  # of a task: the thread that runs it
+    has_posted: bool = False  # of a thread
 
     def learn(self, other: Past) -> None:
         for sequence, ticket in other.tickets.copy().items():
@@ -141,13 +142,19 @@ class Threads:
         thread = self.current()
         return line_in_thread(next(own_calls())[0], self.past_of(thread).origin if thread else "")
 
+    def are_there_others(self) -> bool:
+        """Whether a thread but the main one is alive that has posted, or is no daemon."""
+        others = (t for t in threading.enumerate() if t is not threading.main_thread())
+        return any(not t.daemon or self.past_of(t).has_posted for t in others)
+
     def take_turn(self, sequence: Hashable, ticket: int, at: str, op: str) -> Turn | None:
         """The call before this one, unless that is certain to have come first."""
         thread = self.current()
         # The workers of a ThreadPool get their tasks through a queue that cannot be observed.
         if thread is None or type(thread).__module__ == "multiprocessing.dummy":
             return None
-        tickets = self.past_of(thread).tickets
+        past = self.past_of(thread)
+        past.has_posted, tickets = True, past.tickets
         last = self.turns.get(sequence)
         is_ordered = last is None or tickets.get(sequence, 0) >= last.ticket
         self.turns[sequence] = Turn(ticket, thread.name, at, op)

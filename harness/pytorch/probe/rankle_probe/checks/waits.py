@@ -100,7 +100,8 @@ class Watch:
             # The frames must not outlive the poll, or they would keep the program's tensors alive.
             ticket, others = self.poll(sys._current_frames())
             if ticket or others or has_told or ledger.flights or ledger.ended:
-                ledger.tell("wait", ticket=ticket, others=others)
+                has_threads = self.waits.threads.are_there_others()
+                ledger.tell("wait", ticket=ticket, others=others, has_threads=has_threads)
             has_told = bool(ticket or others)
 
     def poll(self, frames: dict[int, FrameType]) -> tuple[int, list[dict[str, Any]]]:
@@ -159,7 +160,7 @@ class Watch:
                 break
             if wait.ticket:
                 # Another thread may yet make the call that a peer waits for.
-                has_others = sum(not thread.daemon for thread in threading.enumerate()) > 1
+                has_others = self.waits.threads.are_there_others()
                 patience = 3.5 if has_others or len(standing) > 1 else POLL_SECONDS
                 return wait.ticket if now - self.stands[ident].since >= patience else 0
             ident = wait.thread() if wait.thread else 0
