@@ -173,7 +173,7 @@ def test_a_line_that_costs_too_much_is_no_longer_watched():
     def job():
         join()
         other, modes = torch.ones(1), []
-        for _ in range(2000):
+        for _ in range(600):
             work = dist.all_reduce(torch.ones(1), async_op=True)
             modes.append(len(internals.function_modes()))
             for _ in range(20):

@@ -29,7 +29,7 @@ MOST_PENDING = 1024
 # that posts is watched until it has cost this many, and this many more for each step.
 FIRST_CALLS = 20000
 CALLS_PER_STEP = 50
-COST_OF_POSTING = 5
+COST_OF_POSTING = 25
 
 
 class Buffer(NamedTuple):

@@ -7,6 +7,7 @@ functions do not pass all their arguments on.
 
 from __future__ import annotations
 
+import inspect
 import sys
 import threading
 from collections.abc import Callable
@@ -28,6 +29,7 @@ def restore_arguments(function: Any, count: int, named: dict[str, Any], dispatch
     """Adds those that a Python function has dropped on its way here, as l1_loss drops `weight`."""
     caller = dispatch.f_back
     code = caller.f_code
+    function = inspect.unwrap(function)
     if hasattr(function, "__code__") and function.__code__ is code:
         last = code.co_argcount + code.co_kwonlyargcount
         for name in code.co_varnames[min(count, code.co_argcount) : last]:
