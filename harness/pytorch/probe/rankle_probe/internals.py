@@ -269,6 +269,60 @@ def import_compiler() -> None:
     __import__("torch._dynamo")
 
 
+# Data loaders
+
+
+def concealed(hook: Function) -> Function:
+    """From both the compiler and the program's dispatch modes."""
+    return uncompiled(outside_modes(hook))
+
+
+def observe_loaders(guard: Guard, begin: Function, draw: Function, **delivery: Function) -> None:
+    """Hooks as for Guard.observe, whose calls have the iterator as `self`.
+
+    `begin` follows the start of a pass over a `loader`, and may come twice. `draw` follows each
+    draw from the sampler, which runs ahead of the batches if there are workers. The other hooks
+    are around the delivery of a batch.
+    """
+    iterator = torch.utils.data.dataloader._BaseDataLoaderIter
+    guard.observe(iterator, "__init__", after=concealed(begin))
+    guard.observe(iterator, "_reset", after=concealed(begin))
+    guard.observe(iterator, "_next_index", after=concealed(draw))
+    guard.observe(iterator, "__next__", **{n: concealed(hook) for n, hook in delivery.items()})
+
+
+# Values in forward and backward
+
+
+def is_transformed(tensor: torch.Tensor) -> bool:
+    """Whether it is one of the wrappers of torch.func or vmap, which have no memory."""
+    functorch = torch._C._functorch
+    return bool(
+        functorch.is_functorch_wrapped_tensor(tensor) or functorch.is_legacy_batchedtensor(tensor)
+    )
+
+
+def local_part(tensor: torch.Tensor) -> torch.Tensor:
+    """Of a DTensor, without communication. Any other tensor is its own."""
+    return getattr(tensor, "_local_tensor", tensor)
+
+
+def arrived(tensor: torch.Tensor) -> torch.Tensor:
+    """The plain result of a functional collective, if the program has waited for it."""
+    is_result = type(tensor).__name__ == "AsyncCollectiveTensor" and tensor.completed
+    return tensor.elem if is_result else tensor
+
+
+def node_of(tensor: torch.Tensor) -> Any:
+    """Autograd's, or None. A view's own is dropped if the view is changed in place."""
+    return (tensor if tensor._base is None else tensor._base).grad_fn
+
+
+def own_parameters(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Those that an optimizer could be given, FSDP1's flat one too."""
+    return {name: tensor for name, tensor in module._parameters.items() if tensor is not None}
+
+
 # Python's own
 
 
