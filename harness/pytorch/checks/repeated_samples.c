@@ -29,6 +29,7 @@ static bool add_batch(rk_row_source *source, const json_t *message) {
         if (!RK_PUSH(&source->rows, row))
             return false;
     }
+    source->first_pass_batches += rk_flag_in(message, "is_first_pass");
     rk_model_digests digests = {digest_in(message, "weights"), digest_in(message, "inputs"),
                                 digest_in(message, "work")};
     return length % DIGITS == 0 && RK_PUSH(&source->batches, digests);
@@ -147,7 +148,7 @@ static bool have_distinct_shards(const peers *self, const char *key) {
 // Then a rank has neither sliced its batches nor skipped any, however it has changed their values.
 static bool takes_whole_batches(const rk_row_source *line, const rk_row_source *loader) {
     return strcmp(line->size.text, loader->size.text) == 0 &&
-           4 * line->batches.count >= 3 * loader->batches.count;
+           4 * line->first_pass_batches >= 3 * loader->batches.count;
 }
 
 static const char *cause_of(const rk_row_source *source, rk_overlap_kind kind) {
@@ -187,20 +188,19 @@ static void examine_peers(const peers *self, const rk_row_source *line, rk_alarm
     for (int peer = 0; peer < self->count; peer++)
         have_loaders = have_loaders && loader_of(self, peer, key);
     bool is_repeated = overlap_at_line(self, key).kind != RK_NO_OVERLAP;
-    if (!have_loaders) {
-        if (is_repeated && !differ_at_some_line(self))
+    for (int peer = 0; have_loaders && peer < self->count; peer++)
+        self->rows[peer] = loader_of(self, peer, key)->rows;
+    rk_overlap loaded = rk_overlap_of(self->rows, have_loaders ? self->count : 0);
+    // A loader with few distinct rows tells nothing: its only tensors may be the labels of texts.
+    if (loaded.kind == RK_NO_OVERLAP) {
+        if (is_repeated && loaded.distinct < ENOUGH_TO_DIFFER && !differ_at_some_line(self))
             warn_of_ranks(self, line, overlap_at_line(self, key), alarms);
         return;
     }
     const rk_row_source *loader = loader_of(self, 0, key);
-    if (!is_repeated && !takes_whole_batches(line, loader))
-        return;
-    for (int peer = 0; peer < self->count; peer++)
-        self->rows[peer] = loader_of(self, peer, key)->rows;
-    rk_overlap overlap = rk_overlap_of(self->rows, self->count);
-    bool is_the_data = overlap.kind == RK_SAME_BATCHES && have_distinct_shards(self, key);
-    if (overlap.kind != RK_NO_OVERLAP && !is_the_data)
-        warn_of_ranks(self, loader, overlap, alarms);
+    bool is_the_data = loaded.kind == RK_SAME_BATCHES && have_distinct_shards(self, key);
+    if (!is_the_data && (is_repeated || takes_whole_batches(line, loader)))
+        warn_of_ranks(self, loader, loaded, alarms);
 }
 
 static bool examine_line(peers *self, int first, const char *key, rk_alarms *alarms) {

@@ -20,6 +20,7 @@ typedef struct {
     int step;    // of its first batch
     int shard;   // the rank that its DistributedSampler was given, or -1
     int workers; // that each iterate over its stream
+    int first_pass_batches; // of a line: those that came from its loader's first pass
     rk_rows rows;
     RK_ARRAY(rk_model_digests) batches;
 } rk_row_source;

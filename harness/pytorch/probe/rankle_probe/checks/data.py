@@ -249,6 +249,7 @@ class Data(Check):
                 at=source.at,
                 batch=source.batches,
                 loader=call.passes[-1].key if call.passes else "",
+                is_first_pass=bool(call.passes and call.passes[-1].told_batches),
                 weights=self.weights.hex(),
                 inputs=self.inputs.hex(),
                 work=self.work.hex(),
