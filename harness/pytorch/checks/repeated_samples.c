@@ -173,7 +173,8 @@ static void warn_of_ranks(const peers *self, const rk_row_source *source, rk_ove
     for (int peer = 0; peer < self->count; peer++)
         if (!is_lockstep || rk_have_same_batches(&self->rows[overlap.first], &self->rows[peer]))
             rk_finding_add_rank(warning, self->ranks[peer]);
-    rk_finding_say(warning, "%s train one model on %s, %s at %s: their first %d rows hold %d distinct ones",
+    rk_finding_say(warning,
+                   "%s train one model on %s, %s at %s: their first %d rows hold %d distinct ones",
                    rk_ranks_label(warning->ranks, warning->rank_count).text,
                    is_lockstep ? "the same batches" : "overlapping samples",
                    source->is_loader ? "from the loader" : "which it is given", source->at.text,
@@ -229,8 +230,8 @@ static bool examine_workers(const rk_row_source *loader, int rank, rk_alarms *al
     rk_rows workers[MOST_WORKERS] = {0};
     bool has_room = true;
     RK_EACH(row, loader->rows)
-        has_room = has_room && RK_PUSH(&workers[row->batch % count],
-                                       (rk_row){row->digest, row->batch / count});
+        has_room = has_room &&
+                   RK_PUSH(&workers[row->batch % count], (rk_row){row->digest, row->batch / count});
     rk_overlap overlap = rk_overlap_of(workers, has_room ? count : 0);
     for (int worker = 0; worker < count; worker++)
         free(workers[worker].items);

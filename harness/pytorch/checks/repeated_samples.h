@@ -17,9 +17,9 @@ typedef struct {
     rk_label size;   // of its first batch
     rk_label loader; // the key of the one that feeds this line; or empty
     bool is_loader, is_closed;
-    int step;    // of its first batch
-    int shard;   // the rank that its DistributedSampler was given, or -1
-    int workers; // that each iterate over its stream
+    int step;               // of its first batch
+    int shard;              // the rank that its DistributedSampler was given, or -1
+    int workers;            // that each iterate over its stream
     int first_pass_batches; // of a line: those that came from its loader's first pass
     rk_rows rows;
     RK_ARRAY(rk_model_digests) batches;

@@ -207,10 +207,11 @@ static void examine_left_out(const rank_updates *ranks, int world_size, rk_alarm
             if (ranks[rank].left_out.sign == own->sign)
                 rk_finding_add_rank(warning, rank);
         if (own->count > 1)
-            rk_finding_say(warning, "%s and %s get gradients, but no optimizer holds them", own->name.text,
-                           rk_count_label(own->count - 1, "other parameter").text);
+            rk_finding_say(warning, "%s and %s get gradients, but no optimizer holds them",
+                           own->name.text, rk_count_label(own->count - 1, "other parameter").text);
         else
-            rk_finding_say(warning, "the elements of %s get gradients, but no optimizer holds them", own->name.text);
+            rk_finding_say(warning, "the elements of %s get gradients, but no optimizer holds them",
+                           own->name.text);
         rk_finding_say(warning, ": the one built at %s %s", own->at.text, own->sign->text);
         rk_finding_add_location(warning, own->at.text);
         warning->tensor = own->name;

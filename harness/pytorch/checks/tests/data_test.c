@@ -206,9 +206,10 @@ static void padding_counts_if_every_rank_sums_all_that_it_drew(void **state) {
 static rk_finding_kind finding_for_inputs(int second_rows, double second_value) {
     rk_job_log log = rk_test_job_log(2);
     for (int rank = 0; rank < 2; rank++)
-        TELL(&log, rank,
-             "{'is': 'replicated_input', 'module': 'up', 'leader': 0, 'rows': '%d', 'values': '%s'}",
-             rank * second_rows, rk_test_hex(rank ? second_value : 1).text);
+        TELL(
+            &log, rank,
+            "{'is': 'replicated_input', 'module': 'up', 'leader': 0, 'rows': '%d', 'values': '%s'}",
+            rank * second_rows, rk_test_hex(rank ? second_value : 1).text);
     assert_string_equal(rk_test_lack(&log, &rk_data_check), "");
     rk_job_log_examine(&log);
     rk_finding_kind kind = log.alarms->finding.kind;
@@ -230,7 +231,8 @@ static void damaged_messages_are_refused_and_endless_ones_dropped(void **state) 
     assert_false(rk_test_tell(&log, 0, "{'is': 'replicated_input', 'leader': 2}"));
     for (int batch = 0; batch < 4 * RK_MOST_BATCHES; batch++)
         for (int rank = 0; rank < 2; rank++)
-            TELL(&log, rank, "{'is': 'rows', 'source': 'b', 'at': 'b', 'batch': %d, 'rows': '%016x'}", batch,
+            TELL(&log, rank,
+                 "{'is': 'rows', 'source': 'b', 'at': 'b', 'batch': %d, 'rows': '%016x'}", batch,
                  batch);
     assert_warns(log, RK_REPEATED_SAMPLES, "their first 512 rows");
 }

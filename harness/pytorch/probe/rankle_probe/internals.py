@@ -318,6 +318,14 @@ def node_of(tensor: torch.Tensor) -> Any:
     return (tensor if tensor._base is None else tensor._base).grad_fn
 
 
+def referent_of(reference: Callable[[], torch.Tensor | None] | None) -> torch.Tensor | None:
+    """A tensor that only autograd had kept must be told that Python holds it again."""
+    tensor = reference() if reference else None
+    if tensor is not None and hasattr(tensor, "_fix_weakref"):
+        tensor._fix_weakref()
+    return tensor
+
+
 def own_parameters(module: torch.nn.Module) -> dict[str, torch.Tensor]:
     """Those that an optimizer could be given, FSDP1's flat one too."""
     return {name: tensor for name, tensor in module._parameters.items() if tensor is not None}

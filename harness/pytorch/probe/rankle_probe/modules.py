@@ -30,6 +30,14 @@ class Forward(NamedTuple):
     depth: int  # 0 if no other module called it
 
 
+class Watcher(NamedTuple):
+    """Hooks around each outermost call. Those of the calls within it cost only when wanted."""
+
+    guard: Guard
+    begin: Callable[[torch.nn.Module], bool]  # whether `leave` is to see the calls within
+    leave: Callable[[Forward], None]
+
+
 class Depth(threading.local):
     value = 0
 
@@ -43,6 +51,8 @@ class Modules:
         self.paths: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self.on_entering: list[tuple[Guard, Callable[[torch.nn.Module, int], None]]] = []
         self.on_leaving: list[tuple[Guard, Callable[[Forward], None]]] = []
+        self.watchers: list[Watcher] = []
+        self.watching: list[Watcher] = []  # that want the calls within the present one
 
     def install(self) -> None:
         enter, leave = internals.outside_modes(self.enter), internals.outside_modes(self.leave)
@@ -58,6 +68,9 @@ class Modules:
         """`hook` runs before the module's own hooks, which shard its weights again."""
         self.on_leaving.append((guard, hook))
 
+    def watch(self, watcher: Watcher) -> None:
+        self.watchers.append(watcher)
+
     def enter(self, module: torch.nn.Module) -> None:
         depth = self.depth.value
         self.depth.value += 1
@@ -66,12 +79,16 @@ class Modules:
                 self.learn(module)
             for guard, hook in self.on_entering:
                 guard.run(hook, module, depth)
+            if depth == 0:
+                self.watching = [w for w in self.watchers if w.guard.run(w.begin, module)]
 
     def leave(self, module: torch.nn.Module, arguments: Any, named: Any, output: Any) -> None:
         self.depth.value = max(self.depth.value - 1, 0)
         if not self.guard.channel.is_silent:
             forward = Forward(module, arguments, named or {}, output, self.depth.value)
             for guard, hook in self.on_leaving:
+                guard.run(hook, forward)
+            for guard, _, hook in self.watching if forward.depth else self.watchers:
                 guard.run(hook, forward)
 
     def learn(self, model: torch.nn.Module) -> None:

@@ -17,7 +17,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from .. import internals
 from ..guard import Guard
 from ..locations import calls_so_far, users_line
-from ..modules import Forward, Modules
+from ..modules import Forward, Modules, Watcher
 from ..parameters import Parameters
 from ..tensors import as_hex, sample_of
 from ..values import (
@@ -122,8 +122,7 @@ class Data(Check):
 
     def install(self) -> None:
         self.loaders.install()
-        self.modules.before_forward(self.guard, self.enter)
-        self.modules.after_forward(self.guard, self.leave)
+        self.modules.watch(Watcher(self.guard, self.begin, self.leave))
 
     def between_steps(self, steps: int) -> None:
         self.steps = steps
@@ -147,12 +146,10 @@ class Data(Check):
         model.close_calls += is_due
         return is_due and model.close_calls <= MOST_CLOSE_CALLS
 
-    def enter(self, module: torch.nn.Module, depth: int) -> None:
-        if depth > 0:
-            return
+    def begin(self, module: torch.nn.Module) -> bool:
         self.call = None
         if internals.is_in_backward() or is_recording():
-            return
+            return False
         model = self.model_of(module)
         if model.number:
             passes = self.loaders.sources()
@@ -160,6 +157,7 @@ class Data(Check):
             is_close = self.is_due_a_close_look(model)
             self.call = ModelCall(model, passes, torch.is_grad_enabled(), is_close)
             self.call.random_state = random_state() if is_close else b""
+        return bool(self.call and self.call.is_close)
 
     def leave(self, forward: Forward) -> None:
         call = self.call

@@ -11,22 +11,21 @@ import weakref
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.weak import TensorWeakRef
 
 from .. import internals
 from ..guard import Guard
 from ..locations import calls_so_far, users_line
-from ..modules import Forward, Modules
+from ..modules import Forward, Modules, Watcher
 from ..values import in_backward_of, is_recording, numbers_of, tensors_of
 
-# In each step, so many small outputs are read at once, and their gradients too. Of the others,
+# A step's first outputs are read at once if they are small, and their gradients too. Of the others,
 # those that autograd has kept are read only if the model's own output is suspect.
-SMALL_OUTPUTS = 16
+FIRST_OUTPUTS = 12
 SMALL = 1 << 13
 MOST_MODULES = 4096
 # Of the weights, each step reads the next few, unless it has a suspect.
-WEIGHTS_PER_STEP = 16
-ELEMENTS_PER_STEP = 1 << 19
+WEIGHTS_PER_STEP = 4
+ELEMENTS_PER_STEP = 1 << 17
 
 
 class Suspect(NamedTuple):
@@ -34,12 +33,6 @@ class Suspect(NamedTuple):
     name: str
     value: str
     at: str
-
-
-class Trace(NamedTuple):
-    module: torch.nn.Module
-    given: TensorWeakRef | None
-    output: TensorWeakRef
 
 
 def flaw_in(tensor: torch.Tensor | None, counts_negative: bool = False) -> str:
@@ -54,7 +47,7 @@ def flaw_in(tensor: torch.Tensor | None, counts_negative: bool = False) -> str:
 
 
 def first_of(tree: Any) -> torch.Tensor | None:
-    first = tree[0] if isinstance(tree, tuple) and tree else tree
+    first = tree[0] if type(tree) is tuple and tree else tree
     return first if isinstance(first, torch.Tensor) else None
 
 
@@ -64,37 +57,38 @@ class Finiteness:
         self.channel = guard.channel
         self.modules = modules
         self.is_watching = self.has_told = False
-        self.small_outputs = 0  # in this step
-        self.traces: list[Trace] = []  # of the call of a model that is under way
+        self.outputs = 0  # in this step
+        # Of the model's present call: each module, and weak references to its input and output.
+        self.traces: list[tuple[torch.nn.Module, Any, Any]] = []
         self.suspect: Suspect | None = None
         self.models: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
         self.next_weight = 0
 
     def install(self) -> None:
-        self.modules.before_forward(self.guard, self.enter)
-        self.modules.after_forward(self.guard, self.leave)
+        self.modules.watch(Watcher(self.guard, self.begin, self.leave))
 
-    def enter(self, module: torch.nn.Module, depth: int) -> None:
-        if depth == 0:
-            is_wanted = torch.is_grad_enabled() and not self.has_told and not self.suspect
-            self.is_watching = is_wanted and not internals.is_in_backward() and not is_recording()
-            if self.is_watching:
-                self.models.add(module)
+    def begin(self, module: torch.nn.Module) -> bool:
+        is_wanted = torch.is_grad_enabled() and not self.has_told and not self.suspect
+        self.is_watching = is_wanted and not internals.is_in_backward() and not is_recording()
+        if self.is_watching:
+            self.models.add(module)
+        return self.is_watching
 
     def leave(self, forward: Forward) -> None:
         if not self.is_watching:
             return
-        given, output = first_of(forward.arguments), first_of(forward.output)
+        output = first_of(forward.output)
         if forward.depth == 0:
             for tensor in tensors_of(forward.output)[:2]:
                 self.examine(forward, tensor)
         elif output is not None:
-            if self.small_outputs < SMALL_OUTPUTS and output.is_cpu and output.numel() <= SMALL:
-                self.small_outputs += 1
+            self.outputs += 1
+            if self.outputs <= FIRST_OUTPUTS and output.numel() <= SMALL and output.is_cpu:
                 self.examine(forward, output)
             elif len(self.traces) < MOST_MODULES:
-                reference = None if given is None else TensorWeakRef(given)
-                self.traces.append(Trace(forward.module, reference, TensorWeakRef(output)))
+                given = first_of(forward.arguments)
+                reference = None if given is None else weakref.ref(given)
+                self.traces.append((forward.module, reference, weakref.ref(output)))
         if forward.depth == 0 or self.suspect:
             self.is_watching = False
             self.traces.clear()
@@ -117,10 +111,10 @@ class Finiteness:
             in_backward_of(self.guard, output, hook)
 
     def earliest(self) -> Suspect | None:
-        for trace in self.traces:
-            given, output = trace.given() if trace.given else None, trace.output()
+        for module, *references in self.traces:
+            given, output = map(internals.referent_of, references)
             if flaw_in(given) or flaw_in(output):
-                return self.blame(trace.module, given, output)
+                return self.blame(module, given, output)
         return None
 
     def blame(
@@ -155,7 +149,7 @@ class Finiteness:
         return "a parameter of the optimizer"
 
     def after_step(self, held: list[torch.Tensor]) -> None:
-        suspect, self.suspect, self.small_outputs = self.suspect, None, 0
+        suspect, self.suspect, self.outputs = self.suspect, None, 0
         held = [] if self.has_told else [tensor for tensor in held if tensor.grad is not None]
         if not any(map(flaw_in, held if suspect else self.due(held))):
             return

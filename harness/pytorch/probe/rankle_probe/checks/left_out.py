@@ -16,7 +16,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from .. import internals
 from ..guard import Call, Guard
 from ..locations import calls_so_far, users_line
-from ..modules import Forward, Modules
+from ..modules import Forward, Modules, Watcher
 from ..tensors import norms_of
 from ..values import numbers_of, sampled_bytes, tensors_of
 
@@ -28,7 +28,7 @@ LATER_LOOKS = 32  # steps apart
 
 @dataclasses.dataclass
 class Called:
-    """A module with parameters, in a step that is looked at."""
+    """A module that was called in a step that is looked at."""
 
     module: weakref.ref[torch.nn.Module]
     model: weakref.ref[torch.nn.Module]  # the outermost module of its call
@@ -84,8 +84,7 @@ class LeftOut:
                 self.guard.run(self.note_registration, module, attribute)
 
         torch.nn.modules.module.register_module_parameter_registration_hook(hook)
-        self.modules.before_forward(self.guard, self.enter)
-        self.modules.after_forward(self.guard, self.leave)
+        self.modules.watch(Watcher(self.guard, self.begin, self.leave))
 
     def after_new_group(self, call: Call, *_outcome: Any) -> None:
         self.groups_made += 1
@@ -104,19 +103,18 @@ class LeftOut:
         if self.groups_made and self.modules.depth.value == 0 and not internals.is_in_backward():
             self.registered.setdefault(module, {})[attribute] = self.groups_made
 
-    def enter(self, module: torch.nn.Module, depth: int) -> None:
-        if self.is_looking and depth == 0:
-            is_training = torch.is_grad_enabled() and not internals.is_in_backward()
-            self.model = weakref.ref(module) if is_training else None
+    def begin(self, module: torch.nn.Module) -> bool:
+        is_wanted = self.is_looking and torch.is_grad_enabled() and not internals.is_in_backward()
+        self.model = weakref.ref(module) if is_wanted else None
+        return is_wanted
 
     def leave(self, forward: Forward) -> None:
-        if not self.is_looking or not self.model:
+        if not self.model:
             return
-        if internals.own_parameters(forward.module) or forward.depth <= 1:
-            if len(self.called) < MOST_MODULES:
-                called = Called(weakref.ref(forward.module), self.model)
-                self.called.setdefault(id(forward.module), called)
-        if forward.depth == 0 and any(t.grad_fn for t in tensors_of(forward.arguments)[:1]):
+        if len(self.called) < MOST_MODULES:
+            called = Called(weakref.ref(forward.module), self.model)
+            self.called.setdefault(id(forward.module), called)
+        if forward.depth == 0 and any(map(internals.node_of, tensors_of(forward.arguments)[:1])):
             for called in self.called.values():
                 called.follows_a_model |= called.model is self.model
 
@@ -144,9 +142,8 @@ class LeftOut:
         tails: dict[int, list[torch.Tensor]] = {}  # left out after its last trained module
         for called in self.called.values():
             module, model = called.module(), id(called.model())
-            for attribute, tensor in (
-                internals.own_parameters(module) if module is not None else {}
-            ).items():
+            own = {} if module is None else internals.own_parameters(module)
+            for attribute, tensor in own.items():
                 if not tensor.requires_grad:
                     self.frozen.setdefault(module, {})[attribute] = self.groups_made
                 elif id(tensor) in self.held:
