@@ -205,6 +205,30 @@ static const char *cause_of_factor(double factor, int world_size) {
            "only one rank's rows or shards went into.";
 }
 
+// Whether its elements are the reference's times one factor for each rank's shard.
+static bool has_factors_by_shard(const measurement *self, double *least, double *most) {
+    double factors[RK_MAX_COMMAND_WORLD];
+    int count = 0;
+    int explained = 0;
+    for (int i = 0; i < rk_hex_count(self->seen) && i < rk_hex_count(self->wanted); i++) {
+        double seen = rk_hex_at(self->seen, i);
+        double wanted = rk_hex_at(self->wanted, i);
+        if (fabs(wanted) < 0.1 * self->scale) // too small to tell a factor from
+            continue;
+        int known = 0;
+        while (known < count && !is_near(seen, factors[known] * wanted))
+            known++;
+        explained += known < count;
+        if (known == self->runs.pair->ranks->world_size)
+            return false;
+        if (known == count)
+            factors[count++] = seen / wanted;
+        *least = fmin(*least, factors[known]);
+        *most = fmax(*most, factors[known]);
+    }
+    return explained > count;
+}
+
 static void say_how_many(measurement at, rk_finding *finding) {
     double largest = largest_gradient_in(at.runs, at.step);
     int all = 0;
@@ -242,6 +266,8 @@ void rk_describe_divergence(rk_reference_runs runs, const rk_divergence *diverge
     finding->error = at.error;
     finding->tolerance = at.tolerance;
     double factor = rk_dot(at.seen, at.wanted) / rk_dot(at.wanted, at.wanted);
+    double least = INFINITY;
+    double most = -INFINITY;
     if (!isnan(divergence->factor)) {
         rk_finding_say(finding, "every gradient is %s times the reference's, from %s on",
                        factor_label(divergence->factor).text, at.name);
@@ -258,6 +284,11 @@ void rk_describe_divergence(rk_reference_runs runs, const rk_divergence *diverge
         rk_finding_say(finding, "%s has %s times the reference's gradient", at.name,
                        factor_label(factor).text);
         finding->usual_cause = cause_of_factor(factor, world_size);
+    } else if (has_factors_by_shard(&at, &least, &most)) {
+        rk_finding_say(finding, "%s has from %s to %s times the reference's gradient, by shard",
+                       at.name, factor_label(least).text, factor_label(most).text);
+        finding->usual_cause =
+            "This usually means that each rank clips by the norm of its own shards.";
     } else {
         rk_finding_say(finding, "%s has a gradient that is off by %.3g%%", at.name,
                        100 * at.error / fmax(at.scale, rk_largest_in(at.seen)));

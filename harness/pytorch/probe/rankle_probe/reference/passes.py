@@ -64,6 +64,7 @@ class Passes(TorchFunctionMode):  # type: ignore[misc]
         self.provenance = Provenance()
         self.direct = DirectBatches()
         self.facts = StepFacts()
+        self.function_name = ""  # of the latest that the program has called
         self.has_begun = False  # to call its model
         self.is_in_model = False
         self.awaits_backward = False
@@ -140,7 +141,8 @@ class Passes(TorchFunctionMode):  # type: ignore[misc]
         pending = [[checksum_of(t) for t in data if is_plain(t) and not t.requires_grad]]
 
         def count() -> None:
-            if not pending:
+            # A pipeline learns its shapes by differentiating a loss that no step trains on.
+            if not pending or (role == "targets" and self.function_name == "grad"):
                 return
             checksums = pending.pop()
             for key in [role] if origin.is_as_loaded else [role, f"computed {role}"]:
@@ -165,6 +167,7 @@ class Passes(TorchFunctionMode):  # type: ignore[misc]
         if not self.is_watching():
             return function(*positional, **named)
         is_in_backward = internals.is_in_backward()
+        self.function_name = self.function_name if is_in_backward else name
         is_loss = name in LOSSES and len(positional) > 1 and not is_in_backward
         is_loss = is_loss and positional[0].requires_grad
         if is_loss and not self.is_in_model and not self.provenance.has_loaded:
