@@ -79,8 +79,6 @@ typedef struct {
     bool may_time_out_waiting;     // a hang that the ledgers cannot prove ends as a timeout
     bool has_user_call_sites;      // a ledger entry's location is a line of the user's program
     bool may_observe_nothing;      // a job with no tensor to compare can still be clean
-    bool observes_norms;           // replicas are compared by their norms, not their elements
-    bool computes_copies_per_rank; // copies of a tensor in the reference may differ by rounding
 } rk_job_traits;
 
 typedef struct {

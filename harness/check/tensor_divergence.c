@@ -184,8 +184,7 @@ static rk_status check_against_reference(const rk_evidence *evidence, observatio
         if (rk_tolerance_of(evidence, i, &tolerance, error) != RK_OK)
             return error->status;
         observation_run run = observations_of(sorted, wanted);
-        if (!evidence->job.traits.computes_copies_per_rank)
-            check_copies(run, &result->finding);
+        check_copies(run, &result->finding);
         for (const rk_observation *seen = run.first; seen < run.end; seen++) {
             compare_with_reference(seen, wanted, evidence->dtype, tolerance, result);
             checked[seen - sorted.first] = true;
@@ -241,8 +240,6 @@ rk_status rk_check_tensors(const rk_evidence *evidence, rk_examination *result, 
         if (status == RK_OK)
             status = check_against_reference(evidence, sorted, checked, result, error);
         check_the_rest(evidence, sorted, checked, &result->finding);
-        if (evidence->job.traits.observes_norms && result->finding.kind == RK_REPLICA_DIVERGENCE)
-            rk_finding_say(&result->finding, " (that is the difference of their norms)");
     } else {
         status = rk_error_no_memory(error);
     }

@@ -98,34 +98,6 @@ static void write_ledger(const writer *self, const rk_logged_entry *awaited) {
     }
 }
 
-static void write_tensor(const writer *self, const rk_logged_tensor *logged, int step) {
-    size_t size = rk_shape_count(logged->about.shape) * rk_dtype_size(logged->about.dtype);
-    write_event(self,
-                (rk_event){RK_EVENT_TENSOR, .step = step, BODY(logged->about),
-                           .tail = logged->values, .tail_size = size},
-                last_time(self));
-}
-
-static void write_tensors(const writer *self, const rk_logged_tensors *tensors, int steps) {
-    RK_EACH(logged, *tensors)
-        if (logged->step < steps)
-            write_tensor(self, logged, logged->step);
-}
-
-// The last norms stand in the first step that some rank did not take, once all have ended well.
-static void write_norms(const writer *self, const rk_job_log *log) {
-    write_tensors(self, &self->log->norms, INT32_MAX);
-    int step = INT32_MAX;
-    for (int rank = 0; rank < log->world_size; rank++) {
-        const rk_rank_log *peer = &log->ranks[rank];
-        if (!peer->has_exited || peer->exit.status != RK_OK)
-            return;
-        step = peer->step < step ? peer->step : step;
-    }
-    RK_EACH(logged, self->log->last_norms)
-        write_tensor(self, logged, step);
-}
-
 // A rank that waits is written as if the job were stopped now.
 static void write_ending(const writer *self, const rk_logged_entry *awaited, bool is_cut_off) {
     static const rk_exit_event left_waiting = {.status = RK_ABORTED};
@@ -161,15 +133,12 @@ rk_status rk_job_log_to_record(const rk_job_log *log, rk_job_record *record, rk_
                                      .may_crash_on_mismatch = true,
                                      .may_time_out_waiting = true,
                                      .has_user_call_sites = true,
-                                     .may_observe_nothing = true,
-                                     .observes_norms = true,
-                                     .computes_copies_per_rank = true};
+                                     .may_observe_nothing = true};
     record->interruption = log->interruption;
     record->launcher_failure = log->launcher_failure[0] ? log->launcher_failure : NULL;
     record->alarms = log->alarms;
     unsigned checks = checks_in_force(log);
     bool has_ledgers = checks & RK_CHECK_COLLECTIVES;
-    bool has_replicas = checks & RK_CHECK_REPLICAS;
     for (int rank = 0; rank < log->world_size; rank++) {
         const rk_rank_log *own = &log->ranks[rank];
         writer self = {record, own, rank, error};
@@ -177,8 +146,6 @@ rk_status rk_job_log_to_record(const rk_job_log *log, rk_job_record *record, rk_
         const rk_logged_entry *awaited = has_ledgers ? awaited_by(own, is_cut_off) : NULL;
         if (has_ledgers)
             write_ledger(&self, awaited);
-        if (has_replicas)
-            write_norms(&self, log);
         write_ending(&self, awaited, is_cut_off);
     }
     return error->status;

@@ -5,35 +5,21 @@
 
 #include "runtime/base/random.h"
 
-enum { MOST_ENTRIES = 4096, MOST_NORMS = 8192 };
-
-static void forget_tensors(rk_logged_tensors *tensors, int count) {
-    for (int i = 0; i < count; i++)
-        free(tensors->items[i].values);
-    tensors->count -= count;
-    if (tensors->count > 0)
-        memmove(tensors->items, tensors->items + count, tensors->count * sizeof *tensors->items);
-}
+enum { MOST_ENTRIES = 4096 };
 
 void rk_rank_log_close(rk_rank_log *log) {
     RK_EACH(group, log->groups)
         free(group->members);
-    forget_tensors(&log->norms, log->norms.count);
-    forget_tensors(&log->last_norms, log->last_norms.count);
     free(log->groups.items);
     free(log->ledger.items);
-    free(log->norms.items);
-    free(log->last_norms.items);
 }
 
 bool rk_rank_log_is_full(const rk_rank_log *log) {
-    return log->ledger.count >= MOST_ENTRIES || log->norms.count >= MOST_NORMS;
+    return log->ledger.count >= MOST_ENTRIES;
 }
 
 // What is still in flight stays, and the probe follows too few for that to fill the ledger.
 void rk_rank_log_forget(rk_rank_log *log) {
-    if (log->norms.count >= MOST_NORMS)
-        forget_tensors(&log->norms, log->norms.count - MOST_NORMS / 2);
     if (log->ledger.count < MOST_ENTRIES)
         return;
     int kept = 0;
@@ -174,63 +160,9 @@ static bool parse_wait(const message *received) {
 
 static bool parse_step(const message *received) {
     received->log->is_paused = false;
+    received->log->is_training = true;
     received->log->step += received->log->step < INT32_MAX;
     return true;
-}
-
-enum { DIGITS = 2 * sizeof(double) };
-
-static double decode(const char *digits) {
-    unsigned char bytes[sizeof(double)];
-    for (size_t i = 0; i < sizeof bytes; i++)
-        bytes[i] = strtol((char[]){digits[2 * i], digits[2 * i + 1], '\0'}, NULL, 16);
-    double value = 0;
-    memcpy(&value, bytes, sizeof value);
-    return value;
-}
-
-static bool add_tensor(rk_logged_tensors *tensors, const char *name, int step, rk_dtype dtype,
-                       const char *digits, size_t count) {
-    rk_logged_tensor tensor = {
-        .about = {.dtype = dtype, .shape = RK_SHAPE(count), .first_row = RK_WHOLE_TENSOR},
-        .step = step,
-        .values = calloc(count + 1, rk_dtype_size(dtype)),
-    };
-    rk_text_copy(tensor.about.name, sizeof tensor.about.name, name);
-    for (size_t i = 0; tensor.values && i < count; i++)
-        if (dtype == RK_F64)
-            ((double *)tensor.values)[i] = decode(digits + i * DIGITS);
-        else
-            ((float *)tensor.values)[i] = (float)decode(digits + i * DIGITS);
-    if (tensor.values && RK_PUSH(tensors, tensor))
-        return true;
-    free(tensor.values);
-    return false;
-}
-
-static bool read_norms(const message *received, rk_logged_tensors *tensors) {
-    const json_t *names = json_object_get(received->fields, "names");
-    const json_t *steps = json_object_get(received->fields, "steps");
-    const char *norms = text_in(received, "norms");
-    int earlier = received->log->earlier_trainings;
-    bool is_sound = strlen(norms) == json_array_size(names) * DIGITS;
-    for (size_t i = 0; is_sound && i < json_array_size(names); i++) {
-        const char *name = json_string_value(json_array_get(names, i));
-        int step = (int)json_integer_value(json_array_get(steps, i));
-        rk_label program = earlier ? rk_label_of("in program %d, ", earlier + 1) : (rk_label){""};
-        is_sound = name && add_tensor(tensors, rk_label_of("%s%s", program.text, name).text, step,
-                                      RK_F64, norms + i * DIGITS, 1);
-    }
-    received->log->is_training = true;
-    return is_sound;
-}
-
-static bool parse_replicas(const message *received) {
-    return read_norms(received, &received->log->norms);
-}
-
-static bool parse_last(const message *received) {
-    return read_norms(received, &received->log->last_norms);
 }
 
 static bool parse_failed_wait(const message *received) {
@@ -261,9 +193,9 @@ bool rk_rank_log_add(rk_rank_log *log, json_t *fields, double time) {
         const char *kind;
         bool (*parse)(const message *received);
     } kinds[] = {
-        {"post", parse_post},         {"last", parse_last},
+        {"post", parse_post},        
         {"wait", parse_wait},         {"step", parse_step},
-        {"replicas", parse_replicas}, {"group", parse_group},
+        {"group", parse_group},
         {"world", parse_world},       {"wait_failed", parse_failed_wait},
         {"failure", parse_failure},   {"pause", parse_pause},
         {"exit", parse_exit},

@@ -18,14 +18,6 @@ typedef struct {
     double start, end; // the second is 0 until it has ended
 } rk_logged_entry;
 
-typedef struct {
-    rk_tensor_event about;
-    int step;
-    void *values; // owned
-} rk_logged_tensor;
-
-typedef RK_ARRAY(rk_logged_tensor) rk_logged_tensors;
-
 // Zeroed, nothing has been sent.
 typedef struct {
     rk_label pytorch; // its version; empty until a probe speaks
@@ -33,16 +25,13 @@ typedef struct {
     // Of the rank's earlier programs, whose evidence stays.
     rk_ticket earlier_tickets;
     int earlier_trainings;
-    bool is_training; // whether this program has sent norms
+    bool is_training; // whether this program has taken a step
 
     RK_ARRAY(rk_logged_group) groups;
     RK_ARRAY(rk_logged_entry) ledger; // by ticket
     rk_ticket awaited;
     rk_ticket failed_wait; // the last one that raised
     bool has_communicated; // beyond making its groups
-
-    rk_logged_tensors norms;      // of its replicas
-    rk_logged_tensors last_norms; // the same, sent again as it exits
 
     bool is_connected;
     bool is_paused; // between two steps, as we asked

@@ -93,18 +93,11 @@ static void a_long_run_stays_small_and_its_end_is_still_checked(void **state) {
     for (int step = 0; step < STEPS; step++)
         for (int rank = 0; rank < 2; rank++) {
             post(&job, (sum){rank, step + 1, "a", step, 4});
-            say(&job, rank, "{'is': 'replicas', 'names': ['w'], 'steps': [%d], 'norms': '%016d'}",
-                step, 0);
             say(&job, rank, "{'is': 'step'}");
             rk_rank_log_forget(&job.ranks[rank]);
         }
     assert_in_range(job.ranks[0].ledger.count, 1, STEPS / 4);
-    assert_in_range(job.ranks[0].norms.count, 1, STEPS / 2);
     assert_int_equal(finding_in(&job), RK_NO_FINDING);
-    for (int rank = 0; rank < 2; rank++)
-        say(&job, rank, "{'is': 'replicas', 'names': ['w'], 'steps': [%d], 'norms': '%016d'}",
-            STEPS, rank);
-    assert_int_equal(finding_in(&job), RK_REPLICA_DIVERGENCE);
     for (int rank = 0; rank < 2; rank++)
         post(&job, (sum){rank, STEPS + 1, "a", STEPS, 4 + rank});
     assert_int_equal(finding_in(&job), RK_COLLECTIVE_MISMATCH);

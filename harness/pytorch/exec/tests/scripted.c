@@ -57,8 +57,11 @@ static void all_reduce(int connection, int ticket, const char *size) {
 }
 
 static void step(int connection, int number, int norm) {
-    say(connection, "{'is': 'replicas', 'names': ['w'], 'steps': [%d], 'norms': '%012d%02x40'}",
-        number, 0, norm);
+    const char *replica = "{'id': 1, 'key': 'w', 'name': 'w', 'kind': 'stepped', 'basis': 'ddp', "
+                          "'is_trained': true}";
+    say(connection,
+        "{'is': 'replicas', 'new': [%s], 'values': [[1, %d, %d, 0, '']], 'numbers': '%012d%02x40'}",
+        number == 0 ? replica : "", number, norm, 0, norm);
     say(connection, "{'is': 'step'}");
 }
 

@@ -259,6 +259,53 @@ def float64_norms(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     return list(torch._foreach_norm(tensors, 2, dtype=torch.float64))
 
 
+def is_dtensor(tensor: torch.Tensor) -> bool:
+    return hasattr(tensor, "_local_tensor") and hasattr(tensor, "placements")
+
+
+def local_part(tensor: Any) -> torch.Tensor:
+    """A DTensor's own elements, without the autograd node of `to_local`. Any other as it is."""
+    part: torch.Tensor = tensor._local_tensor if is_dtensor(tensor) else tensor
+    return part
+
+
+def is_flat_shard(tensor: torch.Tensor) -> bool:
+    """Whether FSDP1 shows an optimizer only this rank's part of it."""
+    return hasattr(tensor, "_fsdp_flattened") or hasattr(tensor, "_param_infos")
+
+
+def is_flat_view(tensor: torch.Tensor) -> bool:
+    """Whether it is a weight as FSDP1 shows it to `forward`."""
+    return hasattr(tensor._base, "_param_infos")
+
+
+def own_buffers(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Those that are saved with it. The others are caches."""
+    caches = module._non_persistent_buffers_set
+    return {n: b for n, b in module._buffers.items() if b is not None and n not in caches}
+
+
+def is_transforming() -> bool:
+    """Under a trace, torch.func or the capture of a CUDA graph, values cannot be read."""
+    is_capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+    is_functional = torch._C._functorch.peek_interpreter_stack() is not None
+    return bool(is_capturing or is_functional or torch._C._get_tracing_state())
+
+
+def is_in_autograd_function() -> bool:
+    """Whether the `forward` of a torch.autograd.Function is running."""
+    apply = vars(torch.autograd.Function)["apply"].__func__.__code__
+    return any(frame.f_code is apply for frame, _ in traceback.walk_stack(sys._getframe()))
+
+
+def remove_function_mode(mode: Any) -> None:
+    """Wherever it is on this thread's stack."""
+    modes = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())]
+    for other in reversed(modes):
+        if other is not mode:
+            torch._C._push_on_torch_function_stack(other)
+
+
 def has_compiled() -> bool:
     frames = sys.modules.get("torch._dynamo.convert_frame")
     return frames is not None and frames.FRAME_COUNTER > 0

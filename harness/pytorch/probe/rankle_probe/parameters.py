@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import weakref
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +12,11 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.weak import WeakIdKeyDictionary
 
+from .averaging import Averaging
 from .channel import Channel
+from .exchanges import Exchanges
 from .guard import Call, Guard
+from .modules import Modules
 from .tensors import is_plain, memory_of
 
 MOST_PARAMETERS = 2048  # of one optimizer
@@ -25,17 +29,22 @@ class Parameter:
     name: str = ""
     holders: tuple[int, ...] = ()  # the ranks whose copies must be equal
     updates: int = 0
+    ddp: weakref.ref[DistributedDataParallel] | None = None  # that reduces its gradient
 
 
 class Parameters:
     """Serves the checks that look at values, so its gaps and its failure are theirs."""
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, modules: Modules) -> None:
         self.channel = channel
+        self.modules = modules
         self.guard = Guard(channel, ("replicas", "reference"))
         self.known = WeakIdKeyDictionary()  # of Parameter, by tensor
         self.uses_of_name: collections.Counter[str] = collections.Counter()
         self.summed: dict[Any, tuple[int, ...]] = {}  # since the last step, by memory
+        self.ddps: weakref.WeakSet[DistributedDataParallel] = weakref.WeakSet()
+        self.averaging = Averaging(self.guard)
+        self.exchanges = Exchanges(modules)
 
     def install(self) -> None:
         observe = self.guard.observe
@@ -43,6 +52,7 @@ class Parameters:
         observe(DistributedDataParallel, "__setstate__", after=self.learn_model)
         observe(DistributedDataParallel, "register_comm_hook", after=self.learn_hook)
         observe(dist.algorithms.Join, "__enter__", before=self.learn_join)
+        self.modules.before_forward(self.guard, lambda *_call: self.averaging.conclude())
 
     def of(self, tensor: torch.Tensor) -> Parameter:
         parameter: Parameter = self.known.setdefault(tensor, Parameter())
@@ -57,9 +67,12 @@ class Parameters:
         ddp = call.argument(0, "self")
         self.learn_names(ddp.module)
         holders = tuple(dist.get_process_group_ranks(ddp.process_group))
+        self.ddps.add(ddp)
+        self.exchanges.data_parallel_groups.add(holders)
         for name, tensor in ddp.module.named_parameters():
             if name not in ddp.parameters_to_ignore:
                 self.of(tensor).holders = holders
+                self.of(tensor).ddp = weakref.ref(ddp)
 
     def learn_hook(self, call: Call, *_outcome: Any) -> None:
         if "localSGD" in getattr(call.argument(2, "hook"), "__name__", ""):
@@ -68,29 +81,35 @@ class Parameters:
     def learn_join(self, _call: Call) -> None:
         self.channel.note_gap("under Join, ranks take unequal steps", self.guard.checks)
 
-    def note_sum(self, tensors: list[torch.Tensor], members: tuple[int, ...]) -> None:
-        if len(self.summed) > MOST_SUMS:
-            self.summed.clear()
-        self.summed.update((memory_of(t), members) for t in tensors if is_plain(t))
+    def note_operation(
+        self, operator: tuple[str, str, str], call: dict[str, Any], members: tuple[int, ...]
+    ) -> None:
+        """A process group is about to run it. `operator` is a row of the collectives' table."""
+        op, _, argument = operator
+        part = call.get(argument, [])
+        tensors = [part] if isinstance(part, torch.Tensor) else part
+        if tensors and len(members) > 1:
+            self.guard.run(self.learn_operation, op, tensors, members, call.get("dst", call.get("src")))
+
+    def learn_operation(
+        self, op: str, tensors: list[torch.Tensor], members: tuple[int, ...], peer: int | None
+    ) -> None:
+        if op == "all_reduce":
+            if len(self.summed) > MOST_SUMS:
+                self.summed.clear()
+            self.summed.update((memory_of(t), members) for t in tensors if is_plain(t))
+        self.averaging.note(op, tensors)
+        self.exchanges.note(op, tensors[0], members if peer is None else (members[peer],))
 
     def choose(self, optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
-        """The optimizer's tensors that can be observed. It says which it leaves out."""
+        """The optimizer's tensors whose numbers are simply there."""
         everything = [tensor for group in optimizer.param_groups for tensor in group["params"]]
-        if not all(map(is_plain, everything)):
-            self.channel.note_gap("sharded parameters are left out", ["replicas"], "part")
-        if any(tensor.is_complex() for tensor in everything):
-            reason = "complex parameters are left out"
-            self.channel.note_gap(reason, ["replicas"], "part")
         tensors = [t for t in everything if is_plain(t) and t.is_floating_point() and t.numel()]
-        if len(tensors) > MOST_PARAMETERS:
-            reason = (
-                f"only the first {MOST_PARAMETERS:,} of {len(tensors):,} parameters are compared"
-            )
-            self.channel.note_gap(reason, ["replicas"], "part")
         return tensors[:MOST_PARAMETERS]
 
     def before_step(self, optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
         """The tensors to observe. One whose gradient was all-reduced is a replica, as in DDP."""
+        self.averaging.conclude()
         tensors = self.choose(optimizer)
         for index, tensor in enumerate(tensors):
             parameter = self.of(tensor)
@@ -100,8 +119,7 @@ class Parameters:
                 uses = self.uses_of_name[name]
                 parameter.name = f"{name} #{uses}" if uses > 1 else name
             elif memory_of(tensor) in self.summed:
-                reason = "the program averages the parameters themselves"
-                self.channel.note_gap(reason, self.guard.checks)
+                self.averaging.note_gap()
             if not parameter.holders and tensor.grad is not None and is_plain(tensor.grad):
                 parameter.holders = self.summed.get(memory_of(tensor.grad), ())
         self.summed.clear()
@@ -110,3 +128,4 @@ class Parameters:
     def after_step(self, tensors: list[torch.Tensor]) -> None:
         for tensor in tensors:
             self.of(tensor).updates += 1
+        self.averaging.watch(tensors)

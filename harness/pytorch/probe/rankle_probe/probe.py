@@ -26,8 +26,8 @@ from .temporary import redirect_temporary_folders
 class Probe:
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
-        self.parameters = Parameters(channel)
         self.modules = Modules(channel)
+        self.parameters = Parameters(channel, self.modules)
         self.step_guard = Guard(channel, self.modules.guard.checks)
         self.checks: list[Check] = []
         self.steps = 0

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import array
+import ctypes
 import math
+import zlib
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
@@ -12,6 +14,8 @@ from . import internals
 
 BLOCK = 256
 SAMPLES = 256  # of one tensor
+ROW = 509  # odd, so that negating a whole row changes its sum
+INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by size
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
@@ -55,3 +59,41 @@ def norms_of(tensors: list[torch.Tensor]) -> list[float]:
     with torch.no_grad():
         norms = internals.float64_norms([*map(in_blocks, tensors)])
         return list(torch.stack([norm.to(norms[0].device) for norm in norms]).tolist())
+
+
+def readable(tensor: torch.Tensor) -> torch.Tensor | None:
+    """This rank's elements, real and in one row. None if there are none to read."""
+    local = internals.local_part(tensor)
+    if not is_plain(local) or local.is_quantized or local.is_nested or not local.numel():
+        return None
+    if not local.untyped_storage().nbytes():  # FSDP frees it, and leaves the shape
+        return None
+    local = local.detach()
+    if local.is_complex():
+        local = torch.view_as_real(local.resolve_conj())
+    return local.contiguous().view(-1)
+
+
+def bytes_of(flat: torch.Tensor) -> bytes:
+    on_host = flat.cpu()
+    return ctypes.string_at(on_host.data_ptr(), on_host.numel() * on_host.element_size())
+
+
+def fingerprint_of(flat: torch.Tensor) -> int:
+    """A checksum of its bits, never 0. Unlike a norm, it changes with signs and with order.
+
+    Of a large tensor it covers the integer sum of each row, which is exact in any order of
+    addition, and the last elements one by one.
+    """
+    rows = flat.numel() // ROW - 1
+    if rows < 8:
+        return zlib.crc32(bytes_of(flat)) + 1
+    bits = flat.view(INTEGERS[flat.element_size()])
+    sums = bits[: rows * ROW].view(rows, ROW).sum(1, dtype=bits.dtype)
+    return zlib.crc32(bytes_of(sums) + bytes_of(bits[rows * ROW :])) + 1
+
+
+def is_varied(flat: torch.Tensor) -> bool:
+    """Whether its first elements differ. Unrelated tensors can both be all zeros or all ones."""
+    head = bytes_of(flat[:SAMPLES])
+    return head != head[: flat.element_size()] * (len(head) // flat.element_size())

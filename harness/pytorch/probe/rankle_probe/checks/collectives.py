@@ -161,8 +161,7 @@ class Collectives(Check):
         group = None if self.channel.is_silent else self.group_of(call)
         if not group or (operator == "recv_any_source_" and "src" not in call):
             return 0
-        if OPERATORS[operator][0] == "all_reduce":
-            self.parameters.guard.run(self.parameters.note_sum, call["tensors"], group.members)
+        self.parameters.note_operation(OPERATORS[operator], call, group.members)
         return self.ledger.post(group, **signature_of(operator, call, group))
 
     def follow(self, operator: str, call: dict[str, Any], ticket: int, result: Any) -> None:

@@ -1,14 +1,21 @@
-"""The norm of every replica after every step: one number that all its elements move."""
+"""Fingerprints of all that other ranks may hold copies of, and what would explain a difference."""
 
 from __future__ import annotations
 
+import weakref
+
 import torch
 
+from .. import internals
 from ..guard import Guard
-from ..modules import Modules
-from ..parameters import MOST_SUMS, Parameter, Parameters
-from ..tensors import as_hex, norms_of
+from ..modules import Forward, Modules
+from ..parameters import Parameters
 from .check import Check
+from .copies.buffers import Buffers
+from .copies.forwarded import Forwarded
+from .copies.models import Models
+from .copies.series import Outbox
+from .copies.stepped import Stepped
 
 
 class Replicas(Check):
@@ -16,33 +23,66 @@ class Replicas(Check):
 
     def __init__(self, guard: Guard, parameters: Parameters, modules: Modules) -> None:
         super().__init__(guard, parameters, modules)
-        self.last_norms: dict[str, float] = {}
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        self.outbox = Outbox(self.channel)
+        self.models = Models()
+        self.stepped = Stepped(self.outbox, self.parameters, self.models)
+        self.forwarded = Forwarded(self.stepped)
+        self.buffers = Buffers(self.guard, self.stepped)
+        self.optimizer: weakref.ref[torch.optim.Optimizer] | None = None  # that is stepping
+        self.steps = self.moment = self.exchanges_told = 0
+
+    def install(self) -> None:
+        self.modules.before_forward(self.guard, self.before_forward)
+        self.modules.after_forward(self.guard, self.after_forward)
 
     def begin_rank(self) -> None:
-        self.last_norms.clear()
+        self.start_afresh()
+
+    def before_forward(self, module: torch.nn.Module, depth: int) -> None:
+        self.models.enter(module, depth)
+        self.buffers.before_forward(module, depth, self.steps)
+
+    def after_forward(self, forward: Forward) -> None:
+        if forward.depth == 0:
+            self.buffers.stop_following()
+        place = self.models.places.get(forward.module)
+        if place is None:  # called by a model that it is no part of
+            self.models.learn(forward.module)
+            place = self.models.places[forward.module]
+        if forward.module not in self.models.called:
+            if internals.is_transforming():
+                return
+            self.models.called.add(forward.module)
+            if place.model.has_buffers:
+                self.buffers.learn(forward)
+        self.forwarded.after_forward(forward, place, self.steps, self.moment)
+
+    def before_step(
+        self, step: int, optimizer: torch.optim.Optimizer, tensors: list[torch.Tensor]
+    ) -> None:
+        self.optimizer = weakref.ref(optimizer)
+        self.stepped.before_step(optimizer)
 
     def after_step(self, step: int, tensors: list[torch.Tensor]) -> None:
-        known = [(tensor, self.parameters.of(tensor)) for tensor in tensors]
-        if any(not about.holders and tensor.grad is not None for tensor, about in known):
-            reason = "parameters that are not under DDP, and not all-reduced, are left out"
-            self.note_gap(reason, "part")
-        replicas = [(tensor, about) for tensor, about in known if len(about.holders) > 1]
-        if replicas:
-            names = [self.name_among_holders(about) for _, about in replicas]
-            norms = norms_of([tensor for tensor, _ in replicas])
-            steps = [about.updates for _, about in replicas]
-            self.channel.send("replicas", names=names, steps=steps, norms=as_hex(norms))
-            if len(self.last_norms) <= MOST_SUMS:
-                self.last_norms.update(zip(names, norms))
+        optimizer = self.optimizer() if self.optimizer else None
+        if optimizer is None:
+            return
+        stepper = self.stepped.after_step(optimizer)
+        # Ranks are at one moment only if the same optimizer has just taken the same step.
+        self.steps = step + 1
+        self.moment = (self.steps << 20) + ((stepper.number & 15) << 16) + (stepper.steps & 0xFFFF)
+        self.buffers.after_step(step, self.moment)
+        self.send()
 
     def before_exit(self) -> None:
-        """A rank that has stopped stepping sends nothing that could differ, but for these."""
-        if self.last_norms:
-            names = [f"{name}, after its last step," for name in self.last_norms]
-            self.channel.send("last", names=names, norms=as_hex([*self.last_norms.values()]))
+        self.parameters.guard.run(self.parameters.averaging.conclude)
+        self.send()
 
-    def name_among_holders(self, parameter: Parameter) -> str:
-        """Pipeline stages may use one name for different parameters."""
-        if len(parameter.holders) == self.channel.identity.size:
-            return parameter.name
-        return f"{parameter.name} (in the group of rank {min(parameter.holders)})"
+    def send(self) -> None:
+        if self.outbox.values:
+            exchanges = list(self.parameters.exchanges.seen)[self.exchanges_told :]
+            self.exchanges_told += len(exchanges)
+            self.outbox.send(exchanges=exchanges, unused=self.stepped.unused)

@@ -1,0 +1,98 @@
+"""The models that a rank calls: where each weight is in them, and how they were called."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ... import internals
+from ...modules import LONGEST_NAME
+from .series import Scope, period_for
+
+
+@dataclass
+class Model:
+    kind: str = ""  # the name of its class, without wrappers
+    size: int = 0  # in modules
+    period: int = 1
+    mesh: tuple[int, ...] = ()  # of the DTensors that its forward computes with
+    has_buffers: bool = False
+
+    def scope(self) -> Scope:
+        """Of its plain tensors, unless more is known of them."""
+        return Scope("beside", self.mesh) if len(self.mesh) > 1 else Scope()
+
+
+class Place(NamedTuple):
+    model: Model
+    path: str  # ends in a dot, unless it is empty
+    index: int
+
+    def name_of(self, attribute: str) -> str:
+        return (self.path + attribute)[-LONGEST_NAME:]
+
+
+class Owner(NamedTuple):
+    module: weakref.ref[torch.nn.Module]
+    attribute: str
+
+
+class Models:
+    """A module belongs to the largest model that has been called with it inside."""
+
+    def __init__(self) -> None:
+        self.places: weakref.WeakKeyDictionary[Any, Place] = weakref.WeakKeyDictionary()
+        self.owners = WeakIdKeyDictionary()  # of Owner, by parameter
+        self.called: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.passes = 0  # calls of a model for training
+        # Whether each DDP's last forward asked for a reduction, until the step that uses it.
+        self.syncs: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+
+    def learn(self, root: torch.nn.Module) -> None:
+        if root in self.places:
+            return
+        model = Model(type(root).__name__, sum(1 for _ in root.modules()))
+        seen: set[int] = set()
+
+        def visit(module: torch.nn.Module, path: str) -> None:
+            if id(module) in seen:
+                return
+            seen.add(id(module))
+            model.kind = model.kind if path else type(module).__name__
+            model.has_buffers = model.has_buffers or bool(internals.own_buffers(module))
+            if module not in self.places or self.places[module].model.size < model.size:
+                self.places[module] = Place(model, path, len(seen))
+            for attribute, tensor in module.named_parameters(recurse=False):
+                self.owners.setdefault(tensor, Owner(weakref.ref(module), attribute))
+            for name, child in module.named_children():
+                visit(child, path if internals.is_wrapped_by(module, name) else f"{path}{name}.")
+
+        visit(root, "")
+        sizes = [tensor.numel() for tensor in root.parameters()]
+        model.period = period_for(max(len(sizes), model.size), sum(sizes))
+
+    def enter(self, module: torch.nn.Module, depth: int) -> None:
+        if depth == 0:
+            self.learn(module)
+            if module.training and torch.is_grad_enabled() and not internals.is_in_backward():
+                self.passes += 1
+        if isinstance(module, DistributedDataParallel) and torch.is_grad_enabled():
+            self.syncs[module] = module.require_backward_grad_sync
+
+    def reduction_by(self, ddp: DistributedDataParallel) -> tuple[str, str]:
+        """What became of its gradients in this step, and a parameter that had none."""
+        if ddp not in self.syncs:
+            return "" if internals.has_compiled() else "bypassed", ""
+        if not self.syncs.pop(ddp):
+            return "no_sync", ""
+        if not ddp.find_unused_parameters and not ddp.static_graph:
+            for name, tensor in ddp.module.named_parameters():
+                is_unused = tensor.requires_grad and tensor.grad is None
+                if is_unused and name not in ddp.parameters_to_ignore:
+                    return "unused", name[-LONGEST_NAME:]
+        return "reduced", ""
