@@ -75,10 +75,10 @@ typedef struct {
     // Operations move as soon as they are posted, and not in turn through one queue per rank. The
     // ledgers may also lack their beginnings.
     bool has_no_queue;
-    bool may_crash_on_mismatch;    // the sides of a collective are not compared before it runs
-    bool may_time_out_waiting;     // a hang that the ledgers cannot prove ends as a timeout
-    bool has_user_call_sites;      // a ledger entry's location is a line of the user's program
-    bool may_observe_nothing;      // a job with no tensor to compare can still be clean
+    bool may_crash_on_mismatch; // the sides of a collective are not compared before it runs
+    bool may_time_out_waiting;  // a hang that the ledgers cannot prove ends as a timeout
+    bool has_user_call_sites;   // a ledger entry's location is a line of the user's program
+    bool may_observe_nothing;   // a job with no tensor to compare can still be clean
 } rk_job_traits;
 
 typedef struct {

@@ -196,11 +196,11 @@ static bool add_exchange(rk_copies *copies, int rank, const json_t *exchange) {
     const json_t *peers = json_array_get(exchange, 1);
     if (!op)
         return false;
-    copies->ranks[rank].exchanges |=
-        strcmp(op, "send") == 0 || strcmp(op, "receive") == 0 ? RK_EXCHANGES_MESSAGES
-        : strcmp(op, "all_gather") == 0                       ? RK_EXCHANGES_GATHERS
-        : strstr(op, "reduce")                                ? RK_EXCHANGES_SUMS
-                                                              : 0;
+    copies->ranks[rank].exchanges |= strcmp(op, "send") == 0 || strcmp(op, "receive") == 0
+                                         ? RK_EXCHANGES_MESSAGES
+                                     : strcmp(op, "all_gather") == 0 ? RK_EXCHANGES_GATHERS
+                                     : strstr(op, "reduce")          ? RK_EXCHANGES_SUMS
+                                                                     : 0;
     for (size_t i = 0; i < json_array_size(peers); i++) {
         int64_t peer = json_integer_value(json_array_get(peers, i));
         if (peer < 0 || peer >= copies->world_size)

@@ -62,8 +62,8 @@ typedef struct rk_copy {
     rk_label name;
     rk_copy_kind kind;
     rk_copy_basis basis;
-    int64_t start;     // its first fingerprint, or 0
-    bool is_varied;    // it did not start as a constant
+    int64_t start;  // its first fingerprint, or 0
+    bool is_varied; // it did not start as a constant
     bool is_trained, is_norm, is_lookup;
     bool may_be_shard; // of a setting: its optimizer holds shards
     bool has_moved, is_read;

@@ -83,9 +83,9 @@ static bool updates_shards_of_one_model(const evidence *self, const rk_copy *cop
     if (!copy->may_be_shard || copy->basis != RK_BASIS_INFERRED)
         return copy->may_be_shard;
     RK_EACH_PAIR(weight, self->copies)
-        if (weight->rank == copy->rank && weight->partner->rank == copy->partner->rank &&
-            weight->kind == RK_COPY_FORWARD && was_trained_alike(weight))
-            return true;
+    if (weight->rank == copy->rank && weight->partner->rank == copy->partner->rank &&
+        weight->kind == RK_COPY_FORWARD && was_trained_alike(weight))
+        return true;
     return false;
 }
 
@@ -123,8 +123,8 @@ static bool comes_before(const rk_copy *copy, const rk_copy *other) {
 static const rk_copy *first_with(const evidence *self, rk_finding_kind kind) {
     const rk_copy *first = NULL;
     RK_EACH_PAIR(copy, self->copies)
-        if ((!first || comes_before(copy, first)) && judge(self, copy) == kind)
-            first = copy;
+    if ((!first || comes_before(copy, first)) && judge(self, copy) == kind)
+        first = copy;
     return first;
 }
 
@@ -144,11 +144,11 @@ static bool has_ended_well(const rk_rank_log *rank) {
 static void check_last_values(const evidence *self, const rk_copy *passes, rk_alarms *alarms) {
     const rk_copy *first = NULL;
     RK_EACH_PAIR(copy, self->copies)
-        if (copy->rank == passes->rank && copy->partner->rank == passes->partner->rank &&
-            (is_declared(copy) || was_trained_alike(copy)) && ends_apart(copy) &&
-            last_of(copy)->fingerprint != last_of(copy->partner)->fingerprint &&
-            (!first || strcmp(copy->name.text, first->name.text) < 0))
-            first = copy;
+    if (copy->rank == passes->rank && copy->partner->rank == passes->partner->rank &&
+        (is_declared(copy) || was_trained_alike(copy)) && ends_apart(copy) &&
+        last_of(copy)->fingerprint != last_of(copy->partner)->fingerprint &&
+        (!first || strcmp(copy->name.text, first->name.text) < 0))
+        first = copy;
     int own = last_of(passes)->step;
     int theirs = last_of(passes->partner)->step;
     int step = (own < theirs ? own : theirs) + 1;
@@ -188,8 +188,8 @@ static void examine(const void *state, const rk_job_log *log, rk_alarms *alarms)
         if (!has_ended_well(&log->ranks[rank]))
             return;
     RK_EACH_PAIR(passes, self.copies)
-        if (passes->kind == RK_COPY_PASSES && ends_apart(passes))
-            check_last_values(&self, passes, alarms);
+    if (passes->kind == RK_COPY_PASSES && ends_apart(passes))
+        check_last_values(&self, passes, alarms);
 }
 
 static const char *lacks(const void *state, const rk_job_log *log) {
@@ -200,9 +200,9 @@ static const char *lacks(const void *state, const rk_job_log *log) {
         log->alarms->warnings[RK_COPY_DIVERGENCE - RK_FIRST_WARNING].kind != RK_NO_FINDING)
         return NULL;
     RK_EACH_PAIR(copy, copies)
-        if ((is_weight(copy) || copy->kind == RK_COPY_TIED) && copy->comparison.compared > 0 &&
-            (is_declared(copy) || (copy->is_trained && !copy->comparison.has_parted)))
-            return NULL;
+    if ((is_weight(copy) || copy->kind == RK_COPY_TIED) && copy->comparison.compared > 0 &&
+        (is_declared(copy) || (copy->is_trained && !copy->comparison.has_parted)))
+        return NULL;
     return "no two ranks were seen to update one parameter";
 }
 

@@ -193,12 +193,9 @@ bool rk_rank_log_add(rk_rank_log *log, json_t *fields, double time) {
         const char *kind;
         bool (*parse)(const message *received);
     } kinds[] = {
-        {"post", parse_post},        
-        {"wait", parse_wait},         {"step", parse_step},
-        {"group", parse_group},
-        {"world", parse_world},       {"wait_failed", parse_failed_wait},
-        {"failure", parse_failure},   {"pause", parse_pause},
-        {"exit", parse_exit},
+        {"post", parse_post},       {"wait", parse_wait},   {"step", parse_step},
+        {"group", parse_group},     {"world", parse_world}, {"wait_failed", parse_failed_wait},
+        {"failure", parse_failure}, {"pause", parse_pause}, {"exit", parse_exit},
     };
     // Any message may carry the tickets that have ended, and shows that the rank has moved on.
     const json_t *ended = json_object_get(received->fields, "ended");

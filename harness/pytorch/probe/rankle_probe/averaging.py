@@ -1,4 +1,4 @@
-"""Recognises local SGD that is written by hand, which lets parameters drift and then aligns them."""
+"""Recognises hand-made local SGD, which lets parameters drift and then aligns them."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import weakref
 
 import torch
 
+from . import internals
 from .guard import Guard
 from .tensors import fingerprint_of, is_plain, memory_of, readable
 
@@ -44,6 +45,8 @@ class Averaging:
             self.before = self.fingerprint()
 
     def conclude(self) -> None:
+        if self.before and internals.is_transforming():
+            return
         if self.before and self.fingerprint() not in (0, self.before):
             self.note_gap()
         self.watched, self.before = None, 0

@@ -300,7 +300,9 @@ def is_in_autograd_function() -> bool:
 
 def remove_function_mode(mode: Any) -> None:
     """Wherever it is on this thread's stack."""
-    modes = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())]
+    modes = [
+        torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())
+    ]
     for other in reversed(modes):
         if other is not mode:
             torch._C._push_on_torch_function_stack(other)

@@ -89,7 +89,9 @@ class Parameters:
         part = call.get(argument, [])
         tensors = [part] if isinstance(part, torch.Tensor) else part
         if tensors and len(members) > 1:
-            self.guard.run(self.learn_operation, op, tensors, members, call.get("dst", call.get("src")))
+            self.guard.run(
+                self.learn_operation, op, tensors, members, call.get("dst", call.get("src"))
+            )
 
     def learn_operation(
         self, op: str, tensors: list[torch.Tensor], members: tuple[int, ...], peer: int | None

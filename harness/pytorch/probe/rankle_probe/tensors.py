@@ -96,4 +96,5 @@ def fingerprint_of(flat: torch.Tensor) -> int:
 def is_varied(flat: torch.Tensor) -> bool:
     """Whether its first elements differ. Unrelated tensors can both be all zeros or all ones."""
     head = bytes_of(flat[:SAMPLES])
-    return head != head[: flat.element_size()] * (len(head) // flat.element_size())
+    size: int = flat.element_size()
+    return head != head[:size] * (len(head) // size)

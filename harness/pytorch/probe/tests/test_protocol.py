@@ -50,12 +50,13 @@ def test_a_plain_job_feeds_every_check_and_has_no_gap(ddp):
 
 def test_the_norms_and_samples_are_those_of_the_weights(ddp):
     weights = [array.array("f", bits).tolist() for bits in ddp.results[0][:4]]
-    replicas = ddp.rankle.messages("replicas", rank=0)[-1]
-    assert replicas["names"] == ["0.weight", "0.bias", "2.weight", "2.bias"]
+    first, *_, last = ddp.rankle.messages("replicas", rank=0)
+    names = [series["name"] for series in first["new"] if series["kind"] == "stepped"]
+    assert names == ["0.weight", "0.bias", "2.weight", "2.bias"]
     norms = [sum(x * x for x in weight) ** 0.5 for weight in weights]
-    assert numbers_in(replicas["norms"]) == pytest.approx(norms, rel=1e-14)
+    assert numbers_in(last["numbers"])[:4] == pytest.approx(norms, rel=1e-14)
     samples = ddp.rankle.messages("samples", rank=0)[-1]["values"]
-    assert [numbers_in(samples[name]) for name in replicas["names"]] == weights
+    assert [numbers_in(samples[name]) for name in names] == weights
 
 
 def test_every_post_is_told_to_have_ended(ddp):

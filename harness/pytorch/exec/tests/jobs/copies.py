@@ -49,8 +49,9 @@ class Net(nn.Module):
 def average(tensors):
     flat = torch.cat([tensor.detach().flatten() for tensor in tensors])
     dist.all_reduce(flat)
-    for tensor, part in zip(tensors, flat.split([tensor.numel() for tensor in tensors])):
-        tensor.data.copy_(part.view_as(tensor) / world)
+    parts = flat.split([tensor.numel() for tensor in tensors])
+    for index, tensor in enumerate(tensors):
+        tensor.data.copy_(parts[index].view_as(tensor) / world)
 
 
 torch.manual_seed(rank if variant == "no-broadcast" else 0)
@@ -94,7 +95,7 @@ for step, rows in enumerate(torch.randn(1 if variant == "unused" else 8, 8, 4)):
     if variant == "local-sgd" and step % 4 == 3:
         average([*net.parameters()])
     if variant == "flat" and rank == 0:
-        for kept, weight in zip(moving_average.parameters(), net.parameters()):
-            kept.lerp_(weight.detach(), 0.1)
+        for name, kept in moving_average.named_parameters():
+            kept.lerp_(net.get_parameter(name).detach(), 0.1)
         moving_average(rows)
 dist.barrier()

@@ -42,19 +42,21 @@ class Replicas(Check):
         self.start_afresh()
 
     def before_forward(self, module: torch.nn.Module, depth: int) -> None:
+        if internals.is_transforming():
+            return
         self.models.enter(module, depth)
         self.buffers.before_forward(module, depth, self.steps)
 
     def after_forward(self, forward: Forward) -> None:
         if forward.depth == 0:
             self.buffers.stop_following()
+        if internals.is_transforming():
+            return
         place = self.models.places.get(forward.module)
         if place is None:  # called by a model that it is no part of
             self.models.learn(forward.module)
             place = self.models.places[forward.module]
         if forward.module not in self.models.called:
-            if internals.is_transforming():
-                return
             self.models.called.add(forward.module)
             if place.model.has_buffers:
                 self.buffers.learn(forward)

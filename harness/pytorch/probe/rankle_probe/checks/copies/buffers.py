@@ -35,7 +35,7 @@ class Buffer:
     series: int | None = None
 
 
-class Reads(TorchFunctionMode):
+class Reads(TorchFunctionMode):  # type: ignore[misc]
     """Follows what is computed from buffers. Every call goes on unchanged."""
 
     def __init__(self, guard: Guard) -> None:
@@ -43,7 +43,9 @@ class Reads(TorchFunctionMode):
         self.guard = guard
         self.sources = WeakIdKeyDictionary()  # the buffers behind a tensor
 
-    def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, function: Any, _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         result = function(*args, **kwargs or {})
         self.guard.run(self.follow, getattr(function, "__name__", ""), args, kwargs, result)
         return result
@@ -84,7 +86,9 @@ class Buffers:
                 continue
             is_per_row = rows in tensor.shape[:-1][:2]  # such as a recurrent state
             if not is_per_row and not self.is_broadcast(module):
-                self.known.append(Buffer(weakref.ref(module), attribute, tensor.shape, is_synchronised))
+                self.known.append(
+                    Buffer(weakref.ref(module), attribute, tensor.shape, is_synchronised)
+                )
 
     def tensors(self) -> list[tuple[Buffer, nn.Module, torch.Tensor]]:
         """It forgets those that are gone, and caches, which change their shape."""
@@ -106,7 +110,7 @@ class Buffers:
 
     def follow(self) -> None:
         unread = [(buffer, tensor) for buffer, _, tensor in self.tensors() if not buffer.is_read]
-        if not unread or self.is_following or internals.is_transforming():
+        if not unread or self.is_following:
             return
         if internals.has_compiled():  # it would compile again, with the mode
             reason = "the buffers of a program that compiles are left out"
@@ -126,7 +130,7 @@ class Buffers:
         self.stop_following()
         for buffer, module, tensor in self.tensors():
             place = self.stepped.models.places.get(module)
-            if not place or not is_due(step, place.index, place.model.period):
+            if not place or not is_due(step, place.number, place.model.period):
                 continue
             flat = readable(tensor)
             if buffer.series is None:

@@ -37,7 +37,7 @@ class Visits:
 
 
 def weights_used_by(module: nn.Module) -> dict[str, torch.Tensor]:
-    """With those of its children that are never called. What `functional_call` lends is left out."""
+    """With those of its children that are never called. What functional_call lends is left out."""
     weights = internals.own_weights(module)
     for name, child in module.named_children():
         is_container = isinstance(child, (nn.ParameterList, nn.ParameterDict))
@@ -62,10 +62,10 @@ class Forwarded:
     def after_forward(self, forward: Forward, place: Place, steps: int, moment: int) -> None:
         if forward.depth == 0 and place.model.mesh and torch.is_grad_enabled():
             self.read_inputs(forward, place, steps)
-        if not is_due(steps - 1, place.index, place.model.period):
+        if not is_due(steps - 1, place.number, place.model.period):
             return
         visits = self.visits.get(forward.module) or self.visits.setdefault(forward.module, Visits())
-        if visits.moment == moment or internals.is_transforming():
+        if visits.moment == moment:
             return
         for name, weight in weights_used_by(forward.module).items():
             if internals.is_dtensor(weight) and not place.model.mesh:
@@ -114,7 +114,7 @@ class Forwarded:
     def read_inputs(self, forward: Forward, place: Place, steps: int) -> None:
         """The first rows of each step, which a tensor-parallel group must share."""
         series, last = self.inputs.get(id(place.model), (None, -1))
-        if last == steps or internals.is_transforming():
+        if last == steps:
             return
         tensors = internals.tensors_in((forward.arguments, forward.named))
         flat = readable(tensors[0]) if tensors and not internals.is_dtensor(tensors[0]) else None

@@ -22,6 +22,7 @@ class Model:
     period: int = 1
     mesh: tuple[int, ...] = ()  # of the DTensors that its forward computes with
     has_buffers: bool = False
+    has_weights: bool = False
 
     def scope(self) -> Scope:
         """Of its plain tensors, unless more is known of them."""
@@ -31,7 +32,7 @@ class Model:
 class Place(NamedTuple):
     model: Model
     path: str  # ends in a dot, unless it is empty
-    index: int
+    number: int  # among the modules of its model
 
     def name_of(self, attribute: str) -> str:
         return (self.path + attribute)[-LONGEST_NAME:]
@@ -74,12 +75,18 @@ class Models:
 
         visit(root, "")
         sizes = [tensor.numel() for tensor in root.parameters()]
+        model.has_weights = bool(sizes)
         model.period = period_for(max(len(sizes), model.size), sum(sizes))
 
     def enter(self, module: torch.nn.Module, depth: int) -> None:
         if depth == 0:
             self.learn(module)
-            if module.training and torch.is_grad_enabled() and not internals.is_in_backward():
+            is_training = module.training and torch.is_grad_enabled()
+            if (
+                is_training
+                and self.places[module].model.has_weights
+                and not internals.is_in_backward()
+            ):
                 self.passes += 1
         if isinstance(module, DistributedDataParallel) and torch.is_grad_enabled():
             self.syncs[module] = module.require_backward_grad_sync

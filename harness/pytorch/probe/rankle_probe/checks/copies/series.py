@@ -98,11 +98,15 @@ class Outbox:
     def add_tensor(
         self, series: int, moment: int, flat: torch.Tensor, gradient: int = 0, note: str = ""
     ) -> None:
-        norm = norms_of([flat if flat.element_size() > 1 and flat.is_floating_point() else flat.float()])
+        norm = norms_of(
+            [flat if flat.element_size() > 1 and flat.is_floating_point() else flat.float()]
+        )
         self.add(series, moment, fingerprint_of(flat), norm[0], gradient, note)
 
     def send(self, **fields: Any) -> None:
         if self.values:
             numbers = as_hex(self.numbers)
-            self.channel.send("replicas", new=self.declared, values=self.values, numbers=numbers, **fields)
+            self.channel.send(
+                "replicas", new=self.declared, values=self.values, numbers=numbers, **fields
+            )
             self.declared, self.values, self.numbers = [], [], []
