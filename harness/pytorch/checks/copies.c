@@ -179,7 +179,7 @@ static bool add_value(rk_copy_holder *holder, int step, const json_t *row, doubl
     copy->has_moved |= last ? last->fingerprint != value.fingerprint
                             : copy->start && copy->start != value.fingerprint;
     copy->is_read |= note == RK_NOTE_READ;
-    if (copy->values.count >= 4 * FIRST_VALUES + MOST_VALUES / holder->by_id.count)
+    if (last && copy->values.count >= 4 * FIRST_VALUES + MOST_VALUES / holder->by_id.count)
         forget_older_half(copy);
     if (!RK_PUSH(&copy->values, value))
         return false;

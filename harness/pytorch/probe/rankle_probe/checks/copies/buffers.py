@@ -51,7 +51,7 @@ class Reads(TorchFunctionMode):  # type: ignore[misc]
         return result
 
     def follow(self, name: str, arguments: Any, named: Any, result: Any) -> None:
-        if name.endswith("_like") or name.startswith("new_"):
+        if name.endswith("like") or name.startswith("new_"):
             return
         operands = arguments[:1] if name in FIRST_ARGUMENT_ONLY else (arguments, named)
         behind = {b for t in internals.tensors_in(operands) for b in self.sources.get(t, ())}
@@ -85,7 +85,7 @@ class Buffers:
             if readable(tensor) is None or (attribute in STATISTICS and not is_synchronised):
                 continue
             is_per_row = rows in tensor.shape[:-1][:2]  # such as a recurrent state
-            if not is_per_row and not self.is_broadcast(module):
+            if not is_per_row:
                 self.known.append(
                     Buffer(weakref.ref(module), attribute, tensor.shape, is_synchronised)
                 )
@@ -129,6 +129,9 @@ class Buffers:
     def after_step(self, step: int, moment: int) -> None:
         self.stop_following()
         for buffer, module, tensor in self.tensors():
+            if buffer.series is None and self.is_broadcast(module):
+                self.known.remove(buffer)
+                continue
             place = self.stepped.models.places.get(module)
             if not place or not is_due(step, place.number, place.model.period):
                 continue

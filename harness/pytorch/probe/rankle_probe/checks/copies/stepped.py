@@ -140,9 +140,10 @@ class Stepped:
         return placement_scope(tensor)
 
     def may_be_shard(self, tensor: torch.Tensor) -> bool:
-        """ZeRO gives its optimizer flat partitions, which belong to no module."""
-        is_loose = tensor not in self.models.owners and tensor.dim() == 1 and tensor.numel() > 1
-        return is_loose or internals.is_flat_shard(tensor)
+        """ZeRO's flat partitions belong to no module, and nor do rows that are optimized."""
+        is_loose = tensor not in self.models.owners and tensor.numel() > 1
+        is_weight = isinstance(tensor, torch.nn.Parameter) and tensor.dim() > 1
+        return (is_loose and not is_weight) or internals.is_flat_shard(tensor)
 
     def declare(self, tensor: torch.Tensor, weight: Weight, index: int) -> None:
         known, owner = self.parameters.of(tensor), self.models.owners.get(tensor)
