@@ -56,7 +56,7 @@ static void compare_at(rk_copy *copy, int64_t moment) {
     rk_copy_comparison *pair = &copy->comparison;
     bool is_equal = own->fingerprint == theirs->fingerprint;
     if (pair->compared == 0)
-        pair->first_fingerprint = rk_started_equal(copy) ? copy->start : own->fingerprint;
+        pair->last_fingerprint = rk_started_equal(copy) ? copy->start : own->fingerprint;
     pair->compared += pair->compared < INT32_MAX;
     pair->times_apart = is_equal ? 0 : pair->times_apart + (pair->times_apart < INT32_MAX);
     if (pair->has_parted) {
@@ -64,7 +64,9 @@ static void compare_at(rk_copy *copy, int64_t moment) {
         return;
     }
     pair->has_shared_gradients |= own->note == RK_NOTE_VARIED && own->gradient == theirs->gradient;
-    pair->has_moved_together |= is_equal && own->fingerprint != pair->first_fingerprint;
+    pair->moves_together +=
+        is_equal && own->fingerprint != pair->last_fingerprint && pair->moves_together < 2;
+    pair->last_fingerprint = own->fingerprint;
     pair->has_parted = !is_equal;
     pair->own = *own;
     pair->theirs = *theirs;

@@ -50,9 +50,9 @@ typedef struct {
     int times_apart;           // in a row, up to the latest comparison
     bool has_parted;           // `theirs` and `own` are then the first values that differ
     bool has_rejoined;         // since they parted
-    bool has_moved_together;   // before they parted
+    int moves_together;        // before they parted, counted up to 2
     bool has_shared_gradients; // up to the step in which they parted
-    int64_t first_fingerprint;
+    int64_t last_fingerprint;
     rk_copy_value theirs, own;
 } rk_copy_comparison;
 

@@ -79,8 +79,11 @@ static bool blame_ddp(const rk_copies *copies, const rk_copy *copy, rk_finding *
 }
 
 static void blame_gradients(const rk_copy *copy, rk_finding *alarm) {
-    if (copy->comparison.own.note == RK_NOTE_REDUCED || copy->basis == RK_BASIS_ALL_REDUCE) {
-        rk_finding_say(alarm, "its gradient was changed after the reduction");
+    bool was_reduced = copy->comparison.own.note == RK_NOTE_REDUCED;
+    if (was_reduced || copy->basis == RK_BASIS_ALL_REDUCE ||
+        copy->comparison.has_shared_gradients) {
+        rk_finding_say(alarm, "its gradient was changed after the reduction%s",
+                       was_reduced ? "" : ", or that was skipped in this step");
         alarm->usual_cause = "Usually each rank scales, clips or adds to its gradients by a value "
                              "of its own, or reads them before the reduction has ended.";
     } else {

@@ -33,9 +33,10 @@ static bool is_declared(const rk_copy *copy) {
 }
 
 // Weight decay alone moves unrelated weights alike, so gradients count where they are known.
+// Otherwise it takes two steps, since Adam's first depends only on the gradient's signs.
 static bool was_trained_alike(const rk_copy *copy) {
     return copy->kind == RK_COPY_STEPPED ? copy->comparison.has_shared_gradients
-                                         : copy->is_trained && copy->comparison.has_moved_together;
+                                         : copy->is_trained && copy->comparison.moves_together == 2;
 }
 
 // The two ranks exchange activations, so one name may well stand for two shards, experts or stages.

@@ -279,6 +279,11 @@ def is_flat_view(tensor: torch.Tensor) -> bool:
     return hasattr(tensor._base, "_param_infos")
 
 
+def parameters_under(ddp: Any) -> list[torch.Tensor]:
+    """Those that it does not ignore. Walking its modules for them takes far longer."""
+    return list(ddp._module_parameters)
+
+
 def own_buffers(module: torch.nn.Module) -> dict[str, torch.Tensor]:
     """Those that are saved with it. The others are caches."""
     caches = module._non_persistent_buffers_set

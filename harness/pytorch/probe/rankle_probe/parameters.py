@@ -12,6 +12,7 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.weak import WeakIdKeyDictionary
 
+from . import internals
 from .averaging import Averaging
 from .channel import Channel
 from .exchanges import Exchanges
@@ -43,6 +44,8 @@ class Parameters:
         self.uses_of_name: collections.Counter[str] = collections.Counter()
         self.summed: dict[Any, tuple[int, ...]] = {}  # since the last step, by memory
         self.ddps: weakref.WeakSet[DistributedDataParallel] = weakref.WeakSet()
+        self.has_summed_outside_backward = False  # since the last step
+        self.stepping: list[Parameter] = []
         self.averaging = Averaging(self.guard)
         self.exchanges = Exchanges(modules)
 
@@ -55,7 +58,7 @@ class Parameters:
         self.modules.before_forward(self.guard, lambda *_call: self.averaging.conclude())
 
     def of(self, tensor: torch.Tensor) -> Parameter:
-        parameter: Parameter = self.known.setdefault(tensor, Parameter())
+        parameter: Parameter = self.known.get(tensor) or self.known.setdefault(tensor, Parameter())
         return parameter
 
     def learn_names(self, module: torch.nn.Module) -> None:
@@ -99,6 +102,7 @@ class Parameters:
         if op == "all_reduce":
             if len(self.summed) > MOST_SUMS:
                 self.summed.clear()
+            self.has_summed_outside_backward |= not internals.is_in_backward()
             self.summed.update((memory_of(t), members) for t in tensors if is_plain(t))
         self.averaging.note(op, tensors)
         self.exchanges.note(op, tensors[0], members if peer is None else (members[peer],))
@@ -113,21 +117,24 @@ class Parameters:
         """The tensors to observe. One whose gradient was all-reduced is a replica, as in DDP."""
         self.averaging.conclude()
         tensors = self.choose(optimizer)
+        self.stepping = [*map(self.of, tensors)]
         for index, tensor in enumerate(tensors):
-            parameter = self.of(tensor)
+            parameter = self.stepping[index]
             if parameter.updates == 0:
                 name = parameter.name or f"parameter {index}"
                 self.uses_of_name[name] += 1
                 uses = self.uses_of_name[name]
                 parameter.name = f"{name} #{uses}" if uses > 1 else name
-            elif memory_of(tensor) in self.summed:
+            elif self.has_summed_outside_backward and memory_of(tensor) in self.summed:
                 self.averaging.note_gap()
             if not parameter.holders and tensor.grad is not None and is_plain(tensor.grad):
                 parameter.holders = self.summed.get(memory_of(tensor.grad), ())
         self.summed.clear()
+        self.has_summed_outside_backward = False
         return tensors
 
     def after_step(self, tensors: list[torch.Tensor]) -> None:
-        for tensor in tensors:
-            self.of(tensor).updates += 1
+        for parameter in self.stepping:
+            parameter.updates += 1
+        self.stepping = []
         self.averaging.watch(tensors)

@@ -42,7 +42,7 @@ class Replicas(Check):
         self.start_afresh()
 
     def before_forward(self, module: torch.nn.Module, depth: int) -> None:
-        if internals.is_transforming():
+        if depth == 0 and internals.is_transforming():
             return
         self.models.enter(module, depth)
         self.buffers.before_forward(module, depth, self.steps)
@@ -50,9 +50,10 @@ class Replicas(Check):
     def after_forward(self, forward: Forward) -> None:
         if forward.depth == 0:
             self.buffers.stop_following()
-        if internals.is_transforming():
-            return
         place = self.models.places.get(forward.module)
+        is_idle = place and forward.depth > 0 and not place.is_due(self.steps - 1)
+        if (is_idle and forward.module in self.models.called) or internals.is_transforming():
+            return
         if place is None:  # called by a model that it is no part of
             self.models.learn(forward.module)
             place = self.models.places[forward.module]

@@ -16,7 +16,7 @@ from ... import internals
 from ...guard import Guard
 from ...modules import Forward
 from ...tensors import readable
-from .series import Scope, is_due, placement_scope
+from .series import Scope, placement_scope
 from .stepped import Stepped
 
 STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
@@ -133,7 +133,7 @@ class Buffers:
                 self.known.remove(buffer)
                 continue
             place = self.stepped.models.places.get(module)
-            if not place or not is_due(step, place.number, place.model.period):
+            if not place or not place.is_due(step):
                 continue
             flat = readable(tensor)
             if buffer.series is None:

@@ -16,7 +16,7 @@ from ... import internals
 from ...modules import Forward
 from ...tensors import fingerprint_of, is_varied, readable
 from .models import Place
-from .series import Scope, is_due, mesh_ranks, placement_scope
+from .series import Scope, mesh_ranks, placement_scope
 from .stepped import Stepped
 
 
@@ -62,7 +62,7 @@ class Forwarded:
     def after_forward(self, forward: Forward, place: Place, steps: int, moment: int) -> None:
         if forward.depth == 0 and place.model.mesh and torch.is_grad_enabled():
             self.read_inputs(forward, place, steps)
-        if not is_due(steps - 1, place.number, place.model.period):
+        if not place.is_due(steps - 1):
             return
         visits = self.visits.get(forward.module) or self.visits.setdefault(forward.module, Visits())
         if visits.moment == moment:

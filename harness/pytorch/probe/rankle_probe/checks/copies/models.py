@@ -12,7 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from ... import internals
 from ...modules import LONGEST_NAME
-from .series import Scope, period_for
+from .series import Scope, is_due, period_for
 
 
 @dataclass
@@ -33,6 +33,9 @@ class Place(NamedTuple):
     model: Model
     path: str  # ends in a dot, unless it is empty
     number: int  # among the modules of its model
+
+    def is_due(self, step: int) -> bool:
+        return is_due(step, self.number, self.model.period)
 
     def name_of(self, attribute: str) -> str:
         return (self.path + attribute)[-LONGEST_NAME:]
@@ -88,7 +91,7 @@ class Models:
                 and not internals.is_in_backward()
             ):
                 self.passes += 1
-        if isinstance(module, DistributedDataParallel) and torch.is_grad_enabled():
+        if DistributedDataParallel in type(module).__mro__ and torch.is_grad_enabled():
             self.syncs[module] = module.require_backward_grad_sync
 
     def reduction_by(self, ddp: DistributedDataParallel) -> tuple[str, str]:
@@ -97,7 +100,10 @@ class Models:
             return "" if internals.has_compiled() else "bypassed", ""
         if not self.syncs.pop(ddp):
             return "no_sync", ""
-        if not ddp.find_unused_parameters and not ddp.static_graph:
+        allows_unused = ddp.find_unused_parameters or ddp.static_graph
+        if not allows_unused and any(
+            t.grad is None for t in internals.parameters_under(ddp) if t.requires_grad
+        ):
             for name, tensor in ddp.module.named_parameters():
                 is_unused = tensor.requires_grad and tensor.grad is None
                 if is_unused and name not in ddp.parameters_to_ignore:

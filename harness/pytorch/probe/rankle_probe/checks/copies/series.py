@@ -14,8 +14,9 @@ from ...tensors import as_hex, fingerprint_of, norms_of
 
 MOST_SERIES = 8192
 FIRST_STEPS = 4  # in which everything is read
-LONGEST_PERIOD = 16
-ELEMENTS_PER_STEP = 1 << 20
+LONGEST_PERIOD = 32
+SMALL_MODEL = 1 << 20  # in elements; it is read in every step
+ELEMENTS_PER_STEP = 3 << 17  # of a larger one
 ELEMENTS_PER_TENSOR = 1 << 15  # that take as long to read as Python takes over one tensor
 
 
@@ -46,7 +47,8 @@ def placement_scope(tensor: torch.Tensor) -> Scope | None:
 
 def period_for(tensors: int, elements: int) -> int:
     """Steps between two readings of a tensor. As powers of two, the ranks' periods coincide."""
-    steps = (elements + tensors * ELEMENTS_PER_TENSOR) / ELEMENTS_PER_STEP
+    cost = elements + tensors * ELEMENTS_PER_TENSOR
+    steps = cost / ELEMENTS_PER_STEP if cost > SMALL_MODEL else 1
     return 1 << int(math.log2(max(min(steps, tensors, LONGEST_PERIOD), 1)))
 
 

@@ -38,7 +38,8 @@ class Stepper:
     number: int
     steps: int = 0
     passes: int = 0  # of all models, as of its last step
-    tensors: int = 0
+    ids: list[int] = field(default_factory=list)  # of its tensors
+    weights: list[Weight | None] = field(default_factory=list)  # of the same, to save look-ups
     period: int = 1
     series: dict[str, int] = field(default_factory=dict)  # by setting
 
@@ -80,9 +81,10 @@ class Stepped:
             self.steppers[optimizer] = Stepper(self.optimizers)
             self.optimizers += 1
         stepper, tensors = self.steppers[optimizer], tensors_of(optimizer)
-        if len(tensors) == stepper.tensors:
+        ids = [*map(id, tensors)]
+        if ids == stepper.ids:
             return
-        stepper.tensors = len(tensors)
+        stepper.ids = ids
         stepper.period = period_for(len(tensors), sum(tensor.numel() for tensor in tensors))
         if len(tensors) > MOST_PARAMETERS:
             counts = f"{MOST_PARAMETERS:,} of {len(tensors):,}"
@@ -93,6 +95,7 @@ class Stepped:
                 self.weights[tensor] = Weight(fingerprint_of(flat), is_varied(flat))
             elif tensor not in self.weights and internals.local_part(tensor).numel():
                 self.note_part("parameters that are sparse, or of a tensor subclass, are left out")
+        stepper.weights = [*map(self.weights.get, tensors[:MOST_PARAMETERS])]
 
     def note_part(self, reason: str) -> None:
         self.outbox.channel.note_gap(reason, ["replicas"], "part")
@@ -100,13 +103,13 @@ class Stepped:
     def after_step(self, optimizer: torch.optim.Optimizer) -> Stepper:
         stepper, tensors = self.steppers[optimizer], tensors_of(optimizer)[:MOST_PARAMETERS]
         reductions: dict[Any, str] = {}  # by DDP
-        for index, tensor in enumerate(tensors):
-            weight = self.weights.get(tensor)
+        for index, weight in enumerate(stepper.weights[: len(tensors)]):
             if weight is None:
                 continue
             weight.steps += 1
             is_read = is_due(weight.steps - 1, 0 if weight.tie else index, stepper.period)
-            if is_read and tensor.grad is not None:
+            tensor = tensors[index]
+            if is_read and tensor.grad is not None and self.weights.get(tensor) is weight:
                 self.read(tensor, weight, index, reductions)
         if tensors:
             self.read_settings(optimizer, stepper, tensors)
