@@ -181,8 +181,7 @@ class Collectives(Check):
         group = None if self.channel.is_silent else self.group_of(call)
         if not group:
             return None
-        if OPERATORS[operator][0] == "all_reduce":
-            self.parameters.guard.run(self.parameters.note_sum, call["tensors"], group.members)
+        self.parameters.note_operation(OPERATORS[operator], call, group.members)
         signature = signature_of(operator, call, group)
         if operator == "recv_any_source_" and "src" not in call:
             # It meets no send as it stands, and is posted again once its source is known.
