@@ -5,6 +5,7 @@
 # make test-gpu  runs the GPU tests on this machine's GPUs; `make test` runs them on stand-ins
 # make test-torch  sets up PyTorch in build/torch, and runs the tests that need it
 # make test-torch-versions  tries the probe on each PyTorch of TORCH_VERSIONS, in build/torch-VERSION
+# make test-frameworks  runs correct jobs of many frameworks, in build/frameworks; none may raise an alarm
 # make install, make uninstall  put Rankle under PREFIX (/usr/local) and DESTDIR, and remove it
 # make deb, make dist  pack it as a Debian package, and as an archive with its libraries
 # make test-install  tries all three
@@ -56,8 +57,8 @@ objects = $(patsubst %,$(BUILD)/objects/%.o,$(basename $(1)))
 TORCH_TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(filter %_torch_test.c,$(TESTS)))
 TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(filter-out %_torch_test.c,$(TESTS)))
 
-.PHONY: all run test soak test-torch test-torch-versions bench-torch test-programs lint format \
-	catalogue check-catalogue bench bench-tools clean check-packages FORCE
+.PHONY: all run test soak test-torch test-torch-versions test-frameworks bench-torch test-programs \
+	lint format catalogue check-catalogue bench bench-tools clean check-packages FORCE
 .SECONDARY:
 
 all: $(BUILD)/rankle $(PLUGINS)
@@ -95,12 +96,24 @@ test-torch-versions:
 		$(MAKE) test-on-torch-$$version || failed="$$failed $$version"; done; \
 		[ -z "$$failed" ] || { echo "These versions of PyTorch failed:$$failed" >&2; exit 1; }
 
+# A case that needs a later PyTorch, or another library, is skipped. A run of skips alone exits 3.
 test-on-torch-%: FORCE
 	@ci/python-env torch-$* build/torch-$*
 	@build/torch-$*/bin/python3 -m pytest
 	@rm -f $(BUILD)/torch-$*.db
-	PATH="$(CURDIR)/build/torch-$*/bin:$$PATH" $(BUILD)/rankle run pytorch --warm --fail-on-skip \
+	PATH="$(CURDIR)/build/torch-$*/bin:$$PATH" $(BUILD)/rankle run pytorch --warm \
 		--db $(BUILD)/torch-$*.db --logs $(BUILD)/torch-$*-logs
+
+FRAMEWORKS_ENV ?= build/frameworks
+test-frameworks:
+	@ci/packages install build
+	@ci/python-env frameworks $(FRAMEWORKS_ENV)
+	@$(MAKE) $(JOBS) all
+	@rm -f $(BUILD)/frameworks.db
+	PATH="$(abspath $(FRAMEWORKS_ENV))/bin:$$PATH" $(BUILD)/rankle run --warm --strict --fail-on-skip \
+		--cases harness/pytorch/exec/tests/correct --db $(BUILD)/frameworks.db \
+		--logs $(BUILD)/frameworks-logs; status=$$?; \
+		$(FRAMEWORKS_ENV)/bin/python3 ci/count_checks.py $(BUILD)/frameworks.db; exit $$status
 
 soak:
 	@ci/packages install build test
@@ -150,7 +163,7 @@ bench-torch:
 	@ci/packages install build tools
 	@ci/python-env torch build/torch
 	@$(MAKE) $(JOBS) all
-	@$(WITH_TORCH) ci/bench/bench-torch $(BUILD)/rankle
+	@$(WITH_TORCH) ci/bench/bench-torch $(BUILD)/rankle $(PARTS)
 
 clean:
 	rm -rf build
