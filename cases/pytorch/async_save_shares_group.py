@@ -25,7 +25,7 @@ saver_group = dist.new_group(backend="gloo") if FIXED else None
 model = DDP(nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 4)))
 opt = torch.optim.SGD(model.parameters(), lr=0.1)
 pending, step = None, 0
-for epoch in range(10):  # each of the 40 saves is a chance for the two threads to cross
+for epoch in range(2):
     sampler.set_epoch(epoch)
     for x, y in loader:
         opt.zero_grad()
@@ -38,6 +38,9 @@ for epoch in range(10):  # each of the 40 saves is a chance for the two threads 
         pending = dcp.async_save(
             model.module.state_dict(), checkpoint_id=path, process_group=saver_group
         )
+        if rank == 0:  # it reports the checkpoint, while the others go on to the barrier
+            pending.result()
+            print(f"saved step {step}")
         dist.barrier()
 pending.result()
 dist.barrier()
