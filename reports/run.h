@@ -37,10 +37,11 @@ typedef struct {
     double
         *variant_seconds; // [samples]: the part without reference and checks; 0 if it is not known
     rk_coverage coverage;
+    const char *warnings; // JSON: the first of each kind that any sample had; or NULL
 
     // Of its first worst sample. Each is NULL, or 0, if there is none.
     const char *expected, *reason, *finding_kind, *message;
-    const char *finding; // JSON
+    const char *finding, *comparison; // JSON
     int64_t timeline_id;
 } rk_stored_cell;
 
@@ -86,7 +87,13 @@ static inline bool rk_has_run(const rk_stored_cell *cell) {
 }
 
 static inline bool rk_passed_unchecked(const rk_stored_cell *cell) {
-    return cell && cell->state == RK_CELL_PASSED && rk_no_check_applied(cell->coverage.checked);
+    return cell && cell->state == RK_CELL_PASSED && !cell->expected &&
+           rk_no_check_applied(cell->coverage.checked);
+}
+
+// Whether its warnings call for attention. Those that come with a documented bug do not.
+static inline bool rk_is_warned(const rk_stored_cell *cell) {
+    return cell && cell->warnings && !(cell->state == RK_CELL_PASSED && cell->expected);
 }
 
 // For a pass "shown", "hidden", "clean" or "unchecked"; otherwise "skipped", "flaky", "error" or

@@ -5,10 +5,20 @@
 
 #include "harness/check/finding.h"
 
+// How closely tensors have matched a reference's, where none differs.
+typedef struct {
+    int compared;      // observations held against the reference
+    int unchecked;     // others, whose rounding noise would hide an error of `resolution`
+    double resolution; // a share of a tensor's largest element
+    rk_label first_unchecked;
+    double worst_ratio; // the largest error over tolerance
+} rk_agreement;
+
 // Zeroed, there are none.
 typedef struct {
     rk_finding finding;
     rk_finding warnings[RK_WARNING_KINDS]; // one of each kind at most, at the place of its kind
+    rk_agreement agreement;
 } rk_alarms;
 
 // The warning of this kind, started afresh. NULL if there is one already, of this step or before.
@@ -16,3 +26,20 @@ rk_finding *rk_warn(rk_alarms *alarms, rk_finding_kind kind, int step);
 
 // The finding, started afresh. NULL if the one that is there comes first.
 rk_finding *rk_find(rk_alarms *alarms, rk_finding_kind kind, int step);
+
+// Warnings in the order of their steps, and within a step of their kinds. They are borrowed.
+typedef struct {
+    const rk_finding *items[RK_WARNING_KINDS];
+    int count;
+} rk_warnings;
+
+// All but those in the set `off`. `alarms` may be NULL.
+rk_warnings rk_warnings_of(const rk_alarms *alarms, unsigned off);
+
+// NULL if there is none of this kind.
+const rk_finding *rk_warning_of_kind(const rk_warnings *warnings, rk_finding_kind kind);
+
+// A kind's place in a set of warnings. It is 0 for a kind of finding.
+static inline unsigned rk_warning_bit(rk_finding_kind kind) {
+    return (int)kind >= RK_FIRST_WARNING ? 1U << (kind - RK_FIRST_WARNING) : 0;
+}
