@@ -32,12 +32,12 @@ class Job(NamedTuple):
 class Jobs(NamedTuple):
     tiny: Job
     ordinary: Job  # a step takes about 100 ms, and the job some 20 s
-    short: Job  # long enough to fill what Rankle keeps of a rank
+    short: Job  # it also runs ten times as long
     large: Job  # 100M parameters
     rounds: int
 
 
-FULL = Jobs(Job(1, 16, 8), Job(8, 192, 170), Job(1, 16, 500), Job(8, 1024, 3), rounds=3)
+FULL = Jobs(Job(1, 16, 8), Job(8, 192, 150), Job(1, 16, 150), Job(8, 1024, 2), rounds=3)
 QUICK = Jobs(Job(1, 16, 2), Job(1, 16, 20), Job(1, 16, 3), Job(1, 32, 2), rounds=1)
 
 
