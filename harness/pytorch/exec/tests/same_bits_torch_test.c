@@ -25,10 +25,11 @@ static void run_bare(void **state, const char *parallelism) {
 }
 
 // Naming the checks makes sure that their hooks were in place, and that the extra runs were made.
-static void run_checked(void **state, const char *parallelism, const char *checks) {
+static void run_checked(void **state, const char *parallelism, const char *checks,
+                        const char *option) {
     rk_test_process process;
     rk_test_run(&process, 0,
-                (rk_test_command){WORDS("exec", "--must-check", checks, "--timeout=100",
+                (rk_test_command){WORDS("exec", option, "--must-check", checks, "--timeout=100",
                                         "--logs=../logs", "--db=../rankle.db", "--", "python3",
                                         rk_test_job_path(SCRIPT).text, parallelism),
                                   .folder = new_folder(state, "checked").text,
@@ -46,13 +47,13 @@ static void assert_same_files(void **state) {
 
 static void under_ddp(void **state) {
     run_bare(state, "ddp");
-    run_checked(state, "ddp", "collectives,replicas,reference,data,updates");
+    run_checked(state, "ddp", "collectives,replicas,reference,data,updates", "--world=2");
     assert_same_files(state);
 }
 
 static void under_fsdp2(void **state) {
     run_bare(state, "fsdp2");
-    run_checked(state, "fsdp2", "collectives,reference,data,updates");
+    run_checked(state, "fsdp2", "collectives,reference,data,updates", "--warm");
     assert_same_files(state);
 }
 
