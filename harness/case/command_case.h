@@ -37,6 +37,14 @@ rk_label rk_checks_label(unsigned checks, unsigned partial);
 // "collectives, replicas or reference".
 rk_label rk_any_check_label(void);
 
+// One of the two commands of `rankle compare`.
+typedef struct {
+    const char *line;             // as it was given
+    const char *const *variables; // its leading NAME=VALUE words, up to a NULL
+    const char *const *words;     // the rest, up to a NULL
+    int world_size;
+} rk_compared_command;
+
 typedef struct rk_case_command {
     // Whole command lines, each up to a NULL. A plain regression test has no faulty one.
     const char *const *faulty, *const *fixed;
@@ -51,4 +59,5 @@ typedef struct rk_case_command {
     // A shell line that starts with "rankle", and whose first "{world}" stands for the world size.
     // A --timeout goes right after that. A launcher's has no such place.
     const char *replay;
+    const rk_compared_command *compared; // [2], which are run in place of the above; or NULL
 } rk_case_command;

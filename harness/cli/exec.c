@@ -1,18 +1,15 @@
 // A command line as a case of its own, with nothing but a fixed variant.
-#include <ctype.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "harness/base/parse_number.h"
 #include "harness/case/command_case.h"
 #include "harness/cli/explain.h"
+#include "harness/cli/own_command.h"
 #include "harness/cli/run_settings.h"
 #include "harness/launch/worker_pool.h"
-#include "harness/plan/topology_text.h"
-#include "harness/pytorch/exec/fork_server.h"
 #include "reports/escape.h"
 
 typedef struct {
@@ -28,22 +25,6 @@ typedef struct {
     int smallest;       // the world that first had a finding, or 0
     int lacking;        // cells in which a check that must apply did not
 } exec_state;
-
-// After its script, or else its program: "train.py" for `python -u tools/train.py`.
-static rk_label name_for(const char *const *words) {
-    const char *chosen = words[0];
-    for (const char *const *word = words + 1; *word && chosen == words[0]; word++) {
-        const char *ending = strrchr(*word, '.');
-        bool is_script = ending && (strcmp(ending, ".py") == 0 || strcmp(ending, ".sh") == 0);
-        if (is_script || strcmp(word[-1], "-m") == 0)
-            chosen = *word;
-    }
-    rk_label name = rk_label_of("%s", basename(chosen));
-    for (char *at = name.text; *at; at++)
-        if (!isalnum((unsigned char)*at) && !strchr("._-", *at))
-            *at = '_';
-    return name;
-}
 
 // The command that runs it again. NULL if memory ran out.
 static char *replay_of(const char *const *words, const rk_options *options) {
@@ -86,13 +67,7 @@ static rk_status check_command(const rk_options *options, const char *const *wor
         return rk_error_set(error, RK_INVALID,
                             "exec starts the ranks itself; give it `python SCRIPT`, or add "
                             "--launcher to let torchrun start them");
-    if (!rk_is_runnable(words[0]))
-        return rk_error_set(error, RK_INVALID, "cannot run '%s': there is no such program%s",
-                            words[0], strchr(words[0], '/') ? "" : " on the PATH");
-    if ((options->given & RK_OPTION_WARM) && !rk_can_start_warm(words))
-        return rk_error_set(error, RK_INVALID,
-                            "--warm takes `python SCRIPT ...` or `python -m MODULE ...`");
-    return RK_OK;
+    return rk_check_own_command(options, words, error);
 }
 
 static rk_status make_case(exec_state *self, rk_error *error) {
@@ -109,7 +84,7 @@ static rk_status make_case(exec_state *self, rk_error *error) {
         return rk_error_no_memory(error);
     if (check_command(options, self->words.items, error) != RK_OK)
         return error->status;
-    self->name = name_for(self->words.items);
+    self->name = rk_name_for_command(self->words.items);
     self->line = rk_shell_line(self->words.items);
     self->replay = replay_of(self->words.items, options);
     self->command = (rk_case_command){.fixed = self->words.items,
@@ -125,39 +100,18 @@ static rk_status make_case(exec_state *self, rk_error *error) {
     return self->line && self->replay ? RK_OK : rk_error_no_memory(error);
 }
 
-static rk_status read_worlds(const char *list, bool *wanted, rk_error *error) {
-    for (const char *item = list;; item++) {
-        int length = (int)strcspn(item, ",");
-        rk_label number = rk_label_of("%.*s", length, item);
-        int64_t size = 0;
-        if (!rk_parse_integer(number.text + strspn(number.text, " "), 1, RK_MAX_COMMAND_WORLD,
-                              &size))
-            return rk_error_set(error, RK_INVALID,
-                                "--world takes sizes from 1 to %d, such as 2,4, and not '%s'",
-                                RK_MAX_COMMAND_WORLD, list);
-        wanted[size] = true;
-        item += length;
-        if (!*item)
-            return RK_OK;
-    }
-}
-
 // The smallest world first.
 static rk_status make_matrix(exec_state *self, rk_error *error) {
     bool wanted[RK_MAX_COMMAND_WORLD + 1] = {false};
-    if (read_worlds(self->options->world ? self->options->world : "2", wanted, error) != RK_OK)
-        return error->status;
-    if (!RK_PUSH(&self->matrix.plans,
-                 (rk_plan){.backend = RK_COMMAND_BACKEND, .device = RK_COMMAND_DEVICE}))
-        return rk_error_no_memory(error);
-    for (int size = 1; size <= RK_MAX_COMMAND_WORLD; size++) {
-        rk_topology topology;
-        if (wanted[size] &&
-            (rk_parse_topology(rk_label_of("dp=%d", size).text, &topology, error) != RK_OK ||
-             rk_plan_add(self->matrix.plans.items, &self->subject, &topology, RK_FIXED,
-                         (rk_seeds){0, 1}, error) != RK_OK))
+    for (const char *rest = rk_world_list_of(self->options); rest;) {
+        int size = 0;
+        if (rk_take_world_size(self->options, &rest, &size, error) != RK_OK)
             return error->status;
+        wanted[size] = true;
     }
+    for (int size = 1; size <= RK_MAX_COMMAND_WORLD; size++)
+        if (wanted[size] && rk_add_world(&self->matrix, &self->subject, size, error) != RK_OK)
+            return error->status;
     rk_matrix_seal(&self->matrix, RK_WHOLE, 1);
     return RK_OK;
 }

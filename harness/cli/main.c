@@ -14,9 +14,9 @@
 #include "reports/escape.h"
 
 static const rk_command *const commands[] = {
-    &rk_list_command,     &rk_repro_command,  &rk_run_command,   &rk_shrink_command,
-    &rk_exec_command,     &rk_report_command, &rk_merge_command, &rk_train_command,
-    &rk_diagnose_command, &rk_doctor_command};
+    &rk_list_command,  &rk_repro_command,    &rk_run_command,    &rk_shrink_command,
+    &rk_exec_command,  &rk_compare_command,  &rk_report_command, &rk_merge_command,
+    &rk_train_command, &rk_diagnose_command, &rk_doctor_command};
 
 static const rk_rank_program *const rank_programs[] = {&rk_cell_program, &rk_training_program,
                                                        &rk_self_test_program, NULL};

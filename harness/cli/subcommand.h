@@ -21,5 +21,5 @@ typedef struct {
 } rk_command;
 
 extern const rk_command rk_list_command, rk_repro_command, rk_run_command, rk_shrink_command,
-    rk_exec_command, rk_report_command, rk_merge_command, rk_train_command, rk_diagnose_command,
-    rk_doctor_command;
+    rk_exec_command, rk_compare_command, rk_report_command, rk_merge_command, rk_train_command,
+    rk_diagnose_command, rk_doctor_command;

@@ -35,6 +35,7 @@ typedef struct {
     rk_label pytorch;      // the version that it imported
     rk_label left_running; // its processes that had to be killed after it had ended
     char logs[512];        // the folder that has its ranks' output
+    char *comparison;      // of two commands, as rk_result has it, or NULL; the runner owns it
 } rk_command_facts;
 
 // What one cell has left.

@@ -61,6 +61,7 @@ bool rk_make_result(rk_result *result, rk_cell cell, const char *backend, const 
         .warnings = warnings_json(&outcome->warnings),
         .reason = passed ? NULL : strdup(outcome->reason),
         .timeline = rk_timeline_of(&evidence->job, &outcome->examination.finding),
+        .comparison = outcome->command.comparison ? strdup(outcome->command.comparison) : NULL,
         .seconds = outcome->seconds,
         .has_costs = outcome->cost.known,
         .compute_seconds = outcome->cost.compute_seconds,
@@ -79,6 +80,7 @@ void rk_release_result(rk_result *result) {
     json_decref(result->warnings);
     free((char *)result->reason);
     free((char *)result->timeline);
+    free((char *)result->comparison);
     free((char *)result->checked);
     free((char *)result->not_checked);
 }

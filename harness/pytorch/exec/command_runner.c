@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "harness/launch/worker_pool.h"
+#include "harness/pytorch/compare/compare.h"
 #include "harness/pytorch/exec/applied_checks.h"
 #include "harness/pytorch/exec/probe_files.h"
 #include "harness/pytorch/reference/reference.h"
@@ -136,15 +137,6 @@ static rk_status find_modules(const trial *self, rk_error *error) {
     return RK_OK;
 }
 
-static rk_status warm_up(trial *self, rk_error *error) {
-    rk_command_job *job = &self->job;
-    rk_job_host *host = job->host;
-    job->is_warm = self->session->is_warm && rk_can_start_warm(job->words);
-    rk_fork_server_request request = {job->words[0], job->folder, host->probe.text, &host->reaper,
-                                      host->signals};
-    return job->is_warm ? rk_fork_servers_prepare(&host->fork_servers, &request, error) : RK_OK;
-}
-
 static void take_launched_world(trial *self) {
     self->launched = *self->run.cell.pairing;
     self->launched.topology.dp = self->log.world_size;
@@ -158,7 +150,7 @@ static rk_status play(trial *self, rk_error *error) {
     rk_command_job *job = &self->job;
     if (rk_reason_to_skip(self->run.cell))
         return RK_OK;
-    if (find_modules(self, error) != RK_OK || warm_up(self, error) != RK_OK)
+    if (find_modules(self, error) != RK_OK || rk_warm_up(job, session->is_warm, error) != RK_OK)
         return error->status;
     rk_label run =
         job->world_size ? rk_label_of("world-%d", job->world_size) : (rk_label){"launcher"};
@@ -179,6 +171,19 @@ static rk_status play(trial *self, rk_error *error) {
     return status;
 }
 
+static rk_status play_both(trial *self, const rk_compared_command *commands, rk_error *error) {
+    rk_command_facts *facts = &self->run.command;
+    rk_text_copy(facts->logs, sizeof facts->logs,
+                 logs_of(self, self->session->logs_as_given, "compare").text);
+    self->job.outputs = logs_of(self, self->session->logs.text, "compare");
+    self->job.is_warm = self->session->is_warm;
+    double start = rk_now();
+    rk_status status = rk_compare_commands(&self->job, commands, &self->log, facts, error);
+    self->run.seconds = rk_now() - start;
+    return status == RK_OK ? rk_job_log_to_record(&self->log, &self->run.evidence.job, error)
+                           : status;
+}
+
 static rk_command_job job_for(exec_session *session, rk_cell cell, double timeout) {
     const rk_case_command *command = cell.pairing->subject->command;
     return (rk_command_job){
@@ -193,7 +198,8 @@ static rk_command_job job_for(exec_session *session, rk_cell cell, double timeou
 
 // What is wrong with one command costs its cell. What is wrong with the machine ends the run.
 static rk_status try_cell(trial *self, const rk_launch *launch, rk_error *error) {
-    rk_status status = play(self, error);
+    const rk_compared_command *compared = self->run.cell.pairing->subject->command->compared;
+    rk_status status = compared ? play_both(self, compared, error) : play(self, error);
     if (status == RK_INVALID || status == RK_UNSUPPORTED) {
         rk_evidence_close(&self->run.evidence);
         self->run.obstacle = *error;
@@ -219,6 +225,7 @@ static rk_status run_plan(void *state, const rk_launch *launch, rk_error *error)
         status = try_cell(&self, launch, error);
         rk_evidence_close(&self.run.evidence);
         rk_job_log_close(&self.log);
+        free(self.run.command.comparison);
     }
     for (int i = 0; i < RK_LENGTH(references); i++)
         rk_references_close(&references[i]);

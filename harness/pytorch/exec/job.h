@@ -17,9 +17,10 @@ typedef struct {
 typedef struct {
     rk_job_host *host;
     const char *const *words;
-    const char *folder; // NULL for ours
-    int world_size;     // 0 if the command starts its own ranks
-    bool is_warm;       // whether the fork servers are ready for it
+    const char *const *variables; // more for its environment, as NAME=VALUE, up to a NULL; or NULL
+    const char *folder;           // NULL for ours
+    int world_size;               // 0 if the command starts its own ranks
+    bool is_warm;                 // whether the fork servers are ready for it
     unsigned checks_off;
     double timeout;  // 0 for none
     rk_path outputs; // the folder for what it prints, as an absolute path; it is made
@@ -30,6 +31,9 @@ typedef struct {
     const char *extra;
     rk_observer observer;
 } rk_command_job;
+
+// Sets `is_warm`, if that is wanted and the command allows it, and has the fork servers ready.
+rk_status rk_warm_up(rk_command_job *job, bool is_wanted, rk_error *error);
 
 // No process of the job outlives the call. Close the log whether or not it succeeds. RK_UNSUPPORTED
 // if an extra run cannot be confined, and then nothing has run.

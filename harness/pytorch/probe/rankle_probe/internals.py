@@ -276,3 +276,26 @@ def choose_multiprocessing_folder(folder: str) -> None:
     """For its sockets, in place of a "pymp-" folder that it would make. Children inherit it."""
     process: Any = multiprocessing.current_process()
     process._config.setdefault("tempdir", folder)
+
+
+# Comparing two runs
+
+
+def is_dtensor(tensor: torch.Tensor) -> bool:
+    return hasattr(tensor, "_local_tensor")
+
+
+def local_part(tensor: torch.Tensor) -> torch.Tensor:
+    """What this rank holds of a DTensor, on the same memory. Any other tensor is its own."""
+    local: torch.Tensor = getattr(tensor, "_local_tensor", tensor)
+    return local
+
+
+def is_flattened_by_fsdp(tensor: torch.Tensor) -> bool:
+    """Outside `forward`, such a parameter of FSDP1 is only some part of a flat shard."""
+    return hasattr(tensor, "_is_flat_param") or hasattr(tensor, "_fsdp_flattened")
+
+
+def is_fsdp_unit(module: torch.nn.Module) -> bool:
+    """Whether FSDP1 gathers its weights only for its own `forward`."""
+    return "_fsdp_wrapped_module" in module._modules
