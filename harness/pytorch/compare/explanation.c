@@ -128,7 +128,7 @@ static void explain_gradient(const account *self) {
     bool is_norm = self->parting->difference.measure == RK_BY_NORM;
     if (is_norm)
         factor = sqrt(self->readings[1]->squares / self->readings[0]->squares);
-    bool is_scaled = isfinite(factor) && (is_norm || rk_sketch_distance(b, a, factor) <=
+    bool is_scaled = isfinite(factor) && isfinite(self->parting->difference.error) && (is_norm || rk_sketch_distance(b, a, factor) <=
                                                          rk_sketch_distance(b, a, 1) / 20);
     if (is_scaled)
         rk_finding_say(self->finding, "%s in the second run is %.4g times that in the first",
@@ -181,6 +181,8 @@ static void explain_update(const account *self) {
 }
 
 static bool has_rows_in_another_order(const rk_run_pair *pair, int step) {
+    if (pair->traces[0].world_size != pair->traces[1].world_size)
+        return false;
     for (int place = 0; place < pair->places.list.count; place++) {
         const rk_reading *a = rk_pair_reading(pair, 0, step, place);
         const rk_reading *b = rk_pair_reading(pair, 1, step, place);
