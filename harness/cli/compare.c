@@ -154,7 +154,8 @@ static void print_finding(const rk_terminal *terminal, const rk_job_record *job,
     examination.finding.error = 0;
     rk_explain(terminal, job, &examination);
     if (isfinite(error) && tolerance > 0)
-        printf("\n  error      %.2e, which is %.3g times the tolerance\n", error, error / tolerance);
+        printf("\n  error      %.2e, which is %.3g times the tolerance\n", error,
+               error / tolerance);
 }
 
 static void print_cell(void *user, rk_cell cell, const rk_evidence *evidence,

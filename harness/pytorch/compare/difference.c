@@ -107,7 +107,8 @@ static rk_difference compare_state(const step_view *view, int place) {
     rk_difference result = measure_at(view, place, is_whole ? RK_BY_ORDERED : RK_BY_NORM,
                                       own ? own : &none, other ? other : &none);
     step_view next = {view->pair, .step = view->step + 1};
-    result.is_decisive = own && other ? is_whole : (own ? other_at : own_at)(&next, place) != NULL;
+    result.is_decisive =
+        own && other ? own->count == other->count : (own ? other_at : own_at)(&next, place) != NULL;
     return result;
 }
 
@@ -150,8 +151,12 @@ static rk_difference compare_place(const step_view *view, int place) {
         return compare_rows(view, place, own, other);
     if (kind == RK_PLACE_BACKWARD)
         return compare_backward(view, place, own, other);
-    if (kind == RK_PLACE_NORM)
-        return measure_at(view, place, RK_BY_NORM, own, other);
+    if (kind == RK_PLACE_NORM) {
+        // Ranks that hold both shards and replicas count some elements twice.
+        rk_difference result = measure_at(view, place, RK_BY_NORM, own, other);
+        result.is_decisive = own->count == other->count;
+        return result;
+    }
     rk_difference result = measure_at(view, place, RK_BY_ORDERED, own, other);
     result.error = own->count == other->count ? result.error : INFINITY;
     result.is_decisive = kind != RK_PLACE_COUNTER;

@@ -128,8 +128,9 @@ static void explain_gradient(const account *self) {
     bool is_norm = self->parting->difference.measure == RK_BY_NORM;
     if (is_norm)
         factor = sqrt(self->readings[1]->squares / self->readings[0]->squares);
-    bool is_scaled = isfinite(factor) && isfinite(self->parting->difference.error) && (is_norm || rk_sketch_distance(b, a, factor) <=
-                                                         rk_sketch_distance(b, a, 1) / 20);
+    bool is_scaled =
+        isfinite(factor) && isfinite(self->parting->difference.error) &&
+        (is_norm || rk_sketch_distance(b, a, factor) <= rk_sketch_distance(b, a, 1) / 20);
     if (is_scaled)
         rk_finding_say(self->finding, "%s in the second run is %.4g times that in the first",
                        self->subject.text, factor);

@@ -72,15 +72,16 @@ _Noreturn static void train(char **words) {
 }
 
 #define COMPARE(status, ...)                                                                       \
-    rk_test_run(&process, status,                                                                  \
-                (rk_test_command){WORDS("compare", __VA_ARGS__), .folder = *state,                 \
-                                  .program = "./rankle"})
+    rk_test_run(                                                                                   \
+        &process, status,                                                                          \
+        (rk_test_command){WORDS("compare", __VA_ARGS__), .folder = *state, .program = "./rankle"})
 
 static void equal_runs_say_what_was_compared_and_write_nothing(void **state) {
     rk_test_process process;
     rk_test_install_job(state);
     COMPARE(0, "./job train", "./job 'train'");
-    assert_mentions(process.out, "No difference (", "steps 0 to 9", "1 gradient", "Stored as run 1");
+    assert_mentions(process.out, "No difference (", "steps 0 to 9", "1 gradient",
+                    "Stored as run 1");
     assert_int_not_equal(access(rk_test_path(state, "written").text, F_OK), 0);
     assert_rows(FOLDERS_DATABASE, "SELECT verdict, checked FROM cells", "pass|reference");
 }
@@ -88,8 +89,8 @@ static void equal_runs_say_what_was_compared_and_write_nothing(void **state) {
 static void each_difference_is_named_at_its_first_place(void **state) {
     static const struct {
         const char *second;
- int step;
- const char *mentions;
+        int step;
+        const char *mentions;
     } pairs[] = {
         {"./job train weight=50", 0, "the weights differ at the start"},
         {"./job train output=2@3 gradient=2@3", 3, "the output of m0 differs"},
@@ -117,7 +118,8 @@ static void a_resumed_run_is_aligned_on_either_side(void **state) {
     COMPARE(0, "./job train from=6", "./job train");
     assert_mentions(process.out, "The first run starts at step 6 of the second");
     COMPARE(0, "./job train", "./job train from=6 to=12");
-    assert_mentions(process.out, "in what was compared", "only the second run has the steps from 10");
+    assert_mentions(process.out, "in what was compared",
+                    "only the second run has the steps from 10");
 }
 
 static void the_tolerance_is_sixteen_times_the_drift(void **state) {

@@ -16,7 +16,7 @@ ROUNDING_UNITS = 8
 
 
 def is_half(tensor: torch.Tensor) -> bool:
-    return torch.finfo(tensor.dtype).bits <= 16
+    return bool(tensor.element_size() <= 2)
 
 
 def numbers_of(tensor: torch.Tensor | None) -> torch.Tensor | None:

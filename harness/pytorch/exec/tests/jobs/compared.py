@@ -63,7 +63,7 @@ def train(model, optimizer, steps):
         if "decays" in OPTIONS and step == 3:
             optimizer.param_groups[0]["lr"] /= 2
         rows = X[batch, rank::world].chunk(microbatches), Y[batch, rank::world].chunk(microbatches)
-        for x, y in zip(*rows):
+        for x, y in zip(*rows, strict=True):
             half = torch.autocast("cpu") if "bf16" in OPTIONS else contextlib.nullcontext()
             with half:
                 loss = F.cross_entropy(model(x), y)

@@ -65,6 +65,8 @@ class Step:
     def fields(self) -> dict[str, Any]:
         readings = self.readings.items()
         return {
-            "readings": [{"kind": kind, "name": name, **r.fields()} for (kind, name), r in readings],
+            "readings": [
+                {"kind": kind, "name": name, **r.fields()} for (kind, name), r in readings
+            ],
             "is_cut": self.is_cut,
         }
