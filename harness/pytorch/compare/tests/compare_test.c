@@ -31,7 +31,7 @@ static void add_reading(json_t *readings, const char *kind, const char *name, do
 
 static json_t *readings_of(char **words, int step, bool is_noisy) {
     double noise = is_noisy ? setting(words, "drift", step, 1e-6) : 0;
-    double own = setting(words, "unseeded", step, 0) * getpid();
+    double own = setting(words, "unseeded", step, 0) * (1 + is_noisy);
     json_t *readings = json_array();
     add_reading(readings, "weight", "w", setting(words, "weight", step, step + 1));
     add_reading(readings, "input", "x", 100 + step + own - setting(words, "behind", step, 0));
@@ -143,7 +143,7 @@ static void noise_that_hides_errors_is_said_to(void **state) {
 static void a_command_without_a_seed_gets_no_wide_tolerance(void **state) {
     rk_test_process process;
     rk_test_install_job(state);
-    COMPARE(1, "--json", "./job train unseeded=1", "./job train unseeded=1");
+    COMPARE(1, "--json", "./job train unseeded=1000", "./job train unseeded=3000");
     assert_mentions(process.out, "the inputs differ", "does not even repeat itself");
 }
 

@@ -299,3 +299,11 @@ def is_flattened_by_fsdp(tensor: torch.Tensor) -> bool:
 def is_fsdp_unit(module: torch.nn.Module) -> bool:
     """Whether FSDP1 gathers its weights only for its own `forward`."""
     return "_fsdp_wrapped_module" in module._modules
+
+
+def is_inferring_pipeline_shapes() -> bool:
+    """Before its first step, a pipeline stage runs forward and backward on uninitialised memory."""
+    if "torch.distributed.pipelining" not in sys.modules:
+        return False
+    codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(c.co_name.endswith("_inference") and "pipelining" in c.co_filename for c in codes)

@@ -41,6 +41,7 @@ class Forwards:
     def enter(self, module: torch.nn.Module, depth: int) -> None:
         if depth == 0:
             is_training = torch.is_grad_enabled() and not internals.is_in_backward()
+            is_training = is_training and not internals.is_inferring_pipeline_shapes()
             self.training.step = self.step() if is_training else None
             if is_training:
                 self.training.step.models[module] = None
@@ -85,13 +86,13 @@ class Forwards:
             weight.register_hook(functools.partial(self.guard.run, internals.outside_modes(read)))
 
     def read_inputs(self, step: Step, forward: Forward) -> None:
-        """One that has a history is some module's output, and no input of the step."""
+        """One that needs a gradient is some module's output, perhaps on another rank."""
         model = step.name_of(forward.module)
         assert self.state_at_entry is not None
         random = draws_since(self.state_after_step, self.state_at_entry)
         for argument, value in [*enumerate(forward.arguments), *sorted(forward.named.items())]:
             for index, tensor in enumerate(internals.tensors_in(value)):
-                if tensor.grad_fn is None:
+                if not tensor.requires_grad:
                     name = f"{argument}[{index}]" if index else argument
                     self.read_rows(step, "input", f"argument {name} of {model}", tensor, random)
 
