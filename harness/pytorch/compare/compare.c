@@ -124,6 +124,8 @@ static rk_status run_under_noise(comparison *self, int reach, rk_error *error) {
     rk_trace noisy = {0};
     rk_run_ending ending;
     rk_trace_request request = {.steps = start + reach, .noise = self->noisy_runs + 1};
+    if (pair->begin > 0) // up to there the runs are identical, so no rounding has parted them
+        request.noise_from = start + pair->begin;
     rk_status status =
         run_side(self, pair->measured, request, start + pair->begin, &noisy, &ending, error);
     int reached = self->reaches[self->noisy_runs++] = rk_window_end(&noisy) - start;

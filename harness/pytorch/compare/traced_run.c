@@ -25,8 +25,9 @@ static rk_status examine(const rk_job_log *log, rk_run_ending *ending, rk_error 
 
 rk_status rk_trace_run(const rk_trace_request *request, rk_trace *trace, rk_run_ending *ending,
                        rk_error *error) {
-    rk_label extra = rk_label_of("{\"purpose\": \"compare\", \"steps\": %d, \"noise\": %d}",
-                                 request->steps, request->noise);
+    rk_label extra =
+        rk_label_of("{\"purpose\": \"compare\", \"steps\": %d, \"noise\": %d, \"noise_from\": %d}",
+                    request->steps, request->noise, request->noise_from);
     rk_command_job job = request->job;
     job.words = request->command->words;
     job.variables = request->command->variables;

@@ -8,8 +8,9 @@
 typedef struct {
     rk_command_job job; // its host, timeout and outputs, and whether it should be warm
     const rk_compared_command *command;
-    int steps; // after which it is ended
-    int noise; // a seed, or 0 for none
+    int steps;      // after which it is ended
+    int noise;      // a seed, or 0 for none
+    int noise_from; // the first step that gets it
 } rk_trace_request;
 
 typedef struct {

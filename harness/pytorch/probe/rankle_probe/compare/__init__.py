@@ -1,6 +1,7 @@
 """The observer of `rankle compare`. It sends sketches of all that each step computes.
 
-Its settings are `steps`, after which the run pauses for good, and `noise`, a seed or 0 for none.
+Its settings are `steps`, after which the run pauses for good; `noise`, a seed or 0 for none; and
+`noise_from`, the first step that gets noise.
 """
 
 from __future__ import annotations
@@ -20,16 +21,21 @@ class Observer(Check):
     def install(self) -> None:
         settings = self.channel.settings.extra or {}
         self.most_steps = settings["steps"]
-        self.noise = Noise(self.guard, settings["noise"]) if settings["noise"] else None
+        self.noise_seed, self.noise_from = settings["noise"], settings["noise_from"]
+        self.noise: Noise | None = None
         self.first_seed = torch.initial_seed()
         self.step = Step(self.modules)
         self.sent = 0
         self.tensors: list[torch.Tensor] = []  # of the optimizer that is stepping
         self.names: dict[int, str] = {}
-        self.forwards = Forwards(self.guard, self.open_step, self.noise)
+        self.forwards = Forwards(self.guard, self.open_step)
         self.modules.before_forward(self.guard, self.forwards.enter)
         self.modules.after_forward(self.guard, self.forwards.leave)
-        if self.noise:
+        self.prepare_noise(0)
+
+    def prepare_noise(self, step: int) -> None:
+        if self.noise_seed and not self.noise and step >= self.noise_from:
+            self.noise = self.forwards.noise = Noise(self.guard, self.noise_seed)
             self.noise.install()
 
     def open_step(self) -> Step:
@@ -65,6 +71,7 @@ class Observer(Check):
         self.step.stepped.update(map(id, self.tensors))
         self.tensors = []
         self.forwards.state_after_step = torch.get_rng_state()
+        self.prepare_noise(self.sent + 1)
 
     def between_steps(self, steps: int) -> None:
         """The step that has just been taken is not sent. Only here do all ranks pass together."""

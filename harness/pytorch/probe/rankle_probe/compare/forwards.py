@@ -29,10 +29,10 @@ def draws_since(earlier: torch.Tensor | None, state: torch.Tensor) -> int:
 class Forwards:
     """Evaluation is left out: a model that is called without gradients trains nothing."""
 
-    def __init__(self, guard: Guard, step: Callable[[], Step], noise: Noise | None) -> None:
+    def __init__(self, guard: Guard, step: Callable[[], Step]) -> None:
         self.guard = guard
         self.step = step  # the one that a training forward belongs to
-        self.noise = noise
+        self.noise: Noise | None = None
         self.training = threading.local()  # `step` is that of the outermost call, or None
         self.names = WeakIdKeyDictionary()  # of the weights that have a hook
         self.state_at_entry: torch.Tensor | None = None  # of the generator
