@@ -18,24 +18,15 @@ static rk_status confine(const rk_command_job *job, const char *channel,
     return job->host->allows_unconfined ? RK_OK : status;
 }
 
-rk_status rk_warm_up(rk_command_job *job, rk_error *error) {
-    rk_job_host *host = job->host;
-    if (!rk_can_start_warm(job->words))
-        return RK_OK;
-    rk_fork_server_request request = {job->words[0], job->folder, host->probe.text, &host->reaper,
-                                      host->signals};
-    rk_status status = rk_fork_servers_prepare(&host->fork_servers, &request, error);
-    job->is_warm = status == RK_OK;
-    return status;
-}
-
 rk_status rk_warm_up_extra_runs(rk_command_job *job, rk_error *error) {
     rk_confinement confinement;
     rk_status status = confine(job, NULL, &confinement, error);
     bool can_fork = status == RK_OK && rk_can_fork_into(&confinement.entry);
     rk_confinement_close(&confinement);
-    if (can_fork && !job->is_warm && rk_warm_up(job, error) == RK_ABORTED)
-        return RK_ABORTED; // after any other failure, they start cold
+    if (can_fork && !job->is_warm && rk_warm_up(job, true, error) != RK_OK) {
+        job->is_warm = false; // they can still start cold
+        return error->status == RK_ABORTED ? RK_ABORTED : RK_OK;
+    }
     return status;
 }
 
@@ -63,6 +54,16 @@ static void let_background_finish(const rk_job_host *host, rk_job_log *log) {
         log->left_running = left.count > 1
                                 ? rk_label_of("%s and %d more", left.name.text, left.count - 1)
                                 : left.name;
+}
+
+// Python and torch read their variables as they start, which a fork does not.
+rk_status rk_warm_up(rk_command_job *job, bool is_wanted, rk_error *error) {
+    rk_job_host *host = job->host;
+    job->is_warm =
+        is_wanted && rk_can_start_warm(job->words) && !(job->variables && job->variables[0]);
+    rk_fork_server_request request = {job->words[0], job->folder, host->probe.text, &host->reaper,
+                                      host->signals};
+    return job->is_warm ? rk_fork_servers_prepare(&host->fork_servers, &request, error) : RK_OK;
 }
 
 rk_status rk_run_command_job(const rk_command_job *job, rk_job_log *log, rk_error *error) {

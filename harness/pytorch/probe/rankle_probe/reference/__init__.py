@@ -16,10 +16,10 @@ import torch
 from ..checks.check import Check
 from ..guard import Guard
 from ..modules import Modules
-from ..noise import Noise
 from ..parameters import Parameters
 from . import precision
 from .direct_batches import SOURCE
+from .draws import NoiseForEachRow
 from .gradients import Gradients, held_by
 from .loaders import Loaders
 from .passes import Passes, StepFacts
@@ -57,8 +57,9 @@ class Observer(Check):
         self.recording = (
             Recording(request.recording, request.control) if request.recording else None
         )
-        self.noise = Noise(guard, request.noise_seed) if request.noise_seed else None
-        self.passes = Passes(guard, modules, request.noise_seed)
+        self.passes = Passes(guard, modules)
+        seed = request.noise_seed
+        self.noise = NoiseForEachRow(self.passes.draws, seed) if seed else None
         on_batch = self.passes.provenance.add_batch
         self.loaders = Loaders(guard, self.passes.draws, on_batch, request.stretch)
         self.gradients = Gradients(guard, modules, self.tell)

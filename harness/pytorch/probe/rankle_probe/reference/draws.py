@@ -18,6 +18,7 @@ import torch
 
 from .. import internals
 from ..guard import Guard
+from ..noise import Noise
 from ..tensors import is_plain
 
 # Every random factory of PyTorch's ends in one of these.
@@ -33,10 +34,9 @@ def torch_state() -> int:
 
 
 class Draws:
-    def __init__(self, guard: Guard, noise_seed: int, is_training: Callable[[bool], bool]) -> None:
+    def __init__(self, guard: Guard, is_training: Callable[[bool], bool]) -> None:
         """`is_training(is_float)` says whether a draw that is made now is a part of training."""
         self.guard = guard
-        self.noise_seed = noise_seed
         self.is_training = is_training
         self.library = torch.library.Library("aten", "IMPL")
         self.is_exempt = False
@@ -50,27 +50,25 @@ class Draws:
         for operator in MASKS:
             internals.replace_operator(self.library, operator, self.guard, self.fill_mask)
 
-    def applies_to(self, tensor: torch.Tensor, generator: Any) -> bool:
-        is_noise = generator is not None and generator.initial_seed() == self.noise_seed > 0
-        if self.is_exempt or is_noise or tensor.requires_grad or not is_plain(tensor):
+    def applies_to(self, tensor: torch.Tensor) -> bool:
+        if self.is_exempt or tensor.requires_grad or not is_plain(tensor):
             return False
         return self.is_training(tensor.is_floating_point())
 
     def fill_rows_alike(
         self, method: str, tensor: torch.Tensor, *parameters: Any, generator: Any = None
     ) -> torch.Tensor | None:
-        if not self.applies_to(tensor, generator):
+        if not self.applies_to(tensor):
             return None
         row = torch.empty(tensor.shape[1:][-1:], dtype=tensor.dtype, device="cpu")
-        self.is_exempt = True
-        getattr(row, method)(*parameters, generator=torch.Generator().manual_seed(0))
-        self.is_exempt = False
+        with self.exempt():
+            getattr(row, method)(*parameters, generator=torch.Generator().manual_seed(0))
         return tensor.copy_(row)
 
     def fill_mask(
         self, tensor: torch.Tensor, share: Any = 0.5, generator: Any = None
     ) -> torch.Tensor | None:
-        if not self.applies_to(tensor, generator):
+        if not self.applies_to(tensor):
             return None
         share = torch.as_tensor(share, dtype=torch.float64)
         return tensor.copy_(share if tensor.is_floating_point() else share >= 0.5)
@@ -92,15 +90,23 @@ class Draws:
         self.own_states = None
 
     @contextlib.contextmanager
-    def loading(self) -> Iterator[None]:
-        """Within it, the program draws as it always does."""
+    def exempt(self) -> Iterator[None]:
+        """Within it, PyTorch draws as it always does."""
         was_exempt, self.is_exempt = self.is_exempt, True
-        self.restore_generators()
         try:
             yield
         finally:
             self.is_exempt = was_exempt
-            if not was_exempt:
+
+    @contextlib.contextmanager
+    def loading(self) -> Iterator[None]:
+        """Within it, so do Python and NumPy."""
+        self.restore_generators()
+        try:
+            with self.exempt():
+                yield
+        finally:
+            if not self.is_exempt:
                 self.share_generators()
 
     def state(self) -> object:
@@ -108,3 +114,13 @@ class Draws:
         numpy = sys.modules.get("numpy.random")
         key, position = numpy.get_state()[1:3] if numpy else (b"", 0)
         return torch_state(), random.getstate(), bytes(key), position
+
+
+class NoiseForEachRow(Noise):
+    def __init__(self, draws: Draws, seed: int) -> None:
+        super().__init__(draws.guard, seed)
+        self.draws = draws
+
+    def units_like(self, numbers: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+        with self.draws.exempt():
+            return super().units_like(numbers, generator)

@@ -27,14 +27,10 @@ MOST_PARAMETERS = 2048
 SAMPLES = 128  # of one tensor
 
 
-def is_distributed(tensor: torch.Tensor) -> bool:
-    return hasattr(tensor, "full_tensor")
-
-
 def whole_sample(tensor: torch.Tensor) -> torch.Tensor:
     """Of a DTensor it is a collective, so all its ranks must come here."""
     tensor = tensor.detach()
-    tensor = tensor.full_tensor() if is_distributed(tensor) else tensor
+    tensor = tensor.full_tensor() if internals.is_dtensor(tensor) else tensor
     return sample_of(tensor.to_dense(), SAMPLES).double().cpu()
 
 
@@ -155,7 +151,7 @@ class Gradients:
         if self.is_flat is None:
             self.is_flat = self.holds_flat_shards(tensors, names)
         for name, tensor in weights:
-            if is_distributed(tensor) and self.steps == 0:
+            if internals.is_dtensor(tensor) and self.steps == 0:
                 self.note_origin(name, tensor, whole_sample(self.before.get(id(tensor), tensor)))
         if not self.is_flat:
             self.sample_directly(tensors, names)

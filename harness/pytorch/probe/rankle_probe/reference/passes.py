@@ -56,11 +56,11 @@ class StepFacts:
 
 
 class Passes(TorchFunctionMode):  # type: ignore[misc]
-    def __init__(self, guard: Guard, modules: Modules, noise_seed: int) -> None:
+    def __init__(self, guard: Guard, modules: Modules) -> None:
         super().__init__()
         self.guard = guard
         self.modules = modules
-        self.draws = Draws(guard, noise_seed, self.is_training)
+        self.draws = Draws(guard, self.is_training)
         self.provenance = Provenance()
         self.direct = DirectBatches()
         self.facts = StepFacts()
