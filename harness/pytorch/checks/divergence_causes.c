@@ -127,7 +127,7 @@ static void blame_for_weight(const rk_copies *copies, const rk_copy *copy, rk_fi
     }
 }
 
-void rk_explain_parting(const rk_copies *copies, const rk_copy *copy, rk_finding *alarm) {
+void rk_explain_unequal_copies(const rk_copies *copies, const rk_copy *copy, rk_finding *alarm) {
     const rk_copy_comparison *pair = &copy->comparison;
     double distance = fabs(pair->own.number - pair->theirs.number);
     if (copy->kind == RK_COPY_SETTING) {

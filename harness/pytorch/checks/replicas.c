@@ -184,7 +184,7 @@ static void examine(const void *state, const rk_job_log *log, rk_alarms *alarms)
                         : copy ? rk_warn(alarms, RK_COPY_DIVERGENCE, rk_parting_step(copy))
                                : NULL;
     if (alarm)
-        rk_explain_parting(self.copies, copy, alarm);
+        rk_explain_unequal_copies(self.copies, copy, alarm);
     for (int rank = 0; rank < log->world_size; rank++)
         if (!has_ended_well(&log->ranks[rank]))
             return;

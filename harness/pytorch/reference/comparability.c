@@ -49,9 +49,9 @@ static bool is_on_some_rank(const rk_extra_run *run, const json_t *checksum) {
     return false;
 }
 
-const char *rk_run_pair_open(rk_run_pair *pair, const rk_extra_run *ranks,
-                             const rk_extra_run *alone) {
-    *pair = (rk_run_pair){ranks, alone, .twins = json_array()};
+const char *rk_paired_runs_open(rk_paired_runs *pair, const rk_extra_run *ranks,
+                                const rk_extra_run *alone) {
+    *pair = (rk_paired_runs){ranks, alone, .twins = json_array()};
     json_t *whole = alone->ranks[0].origins;
     const char *name = NULL;
     json_t *checksum = NULL;
@@ -78,12 +78,12 @@ const char *rk_run_pair_open(rk_run_pair *pair, const rk_extra_run *ranks,
     return NULL;
 }
 
-void rk_run_pair_close(rk_run_pair *pair) {
+void rk_paired_runs_close(rk_paired_runs *pair) {
     json_decref(pair->twins);
-    *pair = (rk_run_pair){0};
+    *pair = (rk_paired_runs){0};
 }
 
-const char *rk_twin_of(const rk_run_pair *pair, int rank, const char *name) {
+const char *rk_twin_of(const rk_paired_runs *pair, int rank, const char *name) {
     return json_string_value(json_object_get(json_array_get(pair->twins, rank), name));
 }
 
@@ -115,7 +115,7 @@ static row_mean mean_row(const rk_extra_run *run, int step, const char *role) {
     return (row_mean){totals[0] / rows, totals[1] / rows};
 }
 
-static bool have_the_same_mean(const rk_run_pair *pair, int step, const char *role) {
+static bool have_the_same_mean(const rk_paired_runs *pair, int step, const char *role) {
     row_mean theirs = mean_row(pair->ranks, step, role);
     row_mean own = mean_row(pair->alone, step, role);
     double limit = CHECKSUM_TOLERANCE * own.magnitude;
@@ -123,12 +123,12 @@ static bool have_the_same_mean(const rk_run_pair *pair, int step, const char *ro
 }
 
 // A loader's own tensors hold the samples that were replayed, however they are padded.
-static bool have_the_same_rows(const rk_run_pair *pair, int step, const char *role) {
+static bool have_the_same_rows(const rk_paired_runs *pair, int step, const char *role) {
     return have_the_same_mean(pair, step, role) ||
            have_the_same_mean(pair, step, rk_label_of("computed %s", role).text);
 }
 
-const char *rk_unlike_in(const rk_run_pair *pair, int step) {
+const char *rk_unlike_in(const rk_paired_runs *pair, int step) {
     const json_t *theirs = rk_facts_of(pair->ranks, 0, step);
     const json_t *own = rk_facts_of(pair->alone, 0, step);
     if (step == 0 && !rk_flag_in(own, "has_data"))
@@ -158,7 +158,7 @@ static bool ends_an_epoch_unevenly(const rk_extra_run *run, int step) {
 }
 
 // Stages that are built from one seed look like replicas of a model that has only one of them.
-static bool do_stages_share_a_weight(const rk_run_pair *pair) {
+static bool do_stages_share_a_weight(const rk_paired_runs *pair) {
     const rk_extra_run *run = pair->ranks;
     for (int rank = 1; rank < run->world_size; rank++) {
         const char *name = NULL;
@@ -184,7 +184,7 @@ static const char *doubt_of(const rk_extra_run *run, int last_step) {
     return NULL;
 }
 
-const char *rk_doubt_in(const rk_run_pair *pair, int step) {
+const char *rk_doubt_in(const rk_paired_runs *pair, int step) {
     if (ends_an_epoch_unevenly(pair->ranks, step))
         return "an epoch ends with batches of unequal sizes";
     if (do_stages_share_a_weight(pair))

@@ -27,7 +27,7 @@ static const json_t *sample(const rk_extra_run *run, int rank, int step, rk_quan
 
 // Adam divides a gradient by its size, so it moves a weight by any amount if that is mere rounding.
 static bool is_determined(const measurement *self, int element) {
-    const rk_run_pair *pair = self->runs.pair;
+    const rk_paired_runs *pair = self->runs.pair;
     for (int step = 0; self->quantity == RK_WEIGHT && step <= self->step; step++) {
         const json_t *seen = sample(pair->ranks, self->rank, step, RK_GRADIENT, self->name);
         const json_t *wanted = sample(pair->alone, 0, step, RK_GRADIENT, self->twin);
@@ -64,7 +64,7 @@ static double movement_of(const measurement *self) {
 static double least_tolerance(const measurement *self, double largest_gradient) {
     if (self->quantity == RK_WEIGHT)
         return fmax(CLOSE_MOVEMENT * self->scale, rk_rounding_of(rk_largest_in(self->wanted)));
-    const rk_run_pair *pair = self->runs.pair;
+    const rk_paired_runs *pair = self->runs.pair;
     double reading =
         rk_number_in(pair->ranks->ranks[self->rank].steps[self->step].resolutions, self->name) +
         rk_number_in(pair->alone->ranks[0].steps[self->step].resolutions, self->twin);
@@ -73,7 +73,7 @@ static double least_tolerance(const measurement *self, double largest_gradient) 
 
 // False if one rank has no such tensor.
 static bool measure(measurement *self, const char *name, double largest_gradient) {
-    const rk_run_pair *pair = self->runs.pair;
+    const rk_paired_runs *pair = self->runs.pair;
     self->name = name;
     self->twin = rk_twin_of(pair, self->rank, name);
     self->seen = sample(pair->ranks, self->rank, self->step, self->quantity, name);

@@ -4,7 +4,7 @@
 #include "harness/pytorch/reference/comparability.h"
 
 typedef struct {
-    const rk_run_pair *pair;
+    const rk_paired_runs *pair;
     const rk_extra_run *noisy; // [noisy_count]: one rank again, under rounding noise
     int noisy_count;
 } rk_reference_runs;

@@ -24,7 +24,7 @@ typedef struct {
     rk_gaps *gaps;
     rk_extra_request request; // of the run on one rank
     rk_extra_run ranks, alone, noisy[NOISY_RUNS], controls[3];
-    rk_run_pair pair;
+    rk_paired_runs pair;
     int noisy_count;
     int steps;                       // that it is fair to compare
     int controlled_step;             // in which the controls have cleared a difference; or -1
@@ -100,7 +100,7 @@ static rk_status run_both(trial *self, rk_error *error) {
 }
 
 static void keep_fair_steps(trial *self) {
-    const char *unlike = rk_run_pair_open(&self->pair, &self->ranks, &self->alone);
+    const char *unlike = rk_paired_runs_open(&self->pair, &self->ranks, &self->alone);
     if (unlike)
         stop_before(self, 0, "%s", unlike);
     for (int step = 0; step < self->steps; step++)
@@ -234,7 +234,7 @@ static rk_status run_and_compare(trial *self, rk_error *error) {
 }
 
 static void close_trial(trial *self) {
-    rk_run_pair_close(&self->pair);
+    rk_paired_runs_close(&self->pair);
     rk_extra_run_close(&self->ranks);
     rk_extra_run_close(&self->alone);
     for (int i = 0; i < RK_LENGTH(self->noisy); i++)

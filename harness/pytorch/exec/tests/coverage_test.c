@@ -10,17 +10,18 @@ static void the_headline_names_the_checks_that_applied(void **state) {
     rk_test_install_job(state);
     rk_test_process process;
     rk_test_run(&process, 0, EXEC_COMMAND("--allow-unconfined", "--", "./job", "--job", "train"));
-    assert_mentions(process.out, "2 ranks: clean under collectives, replicas and reference (");
+    assert_mentions(process.out,
+                    "2 ranks: clean under collectives, replicas, reference, data and updates (");
     assert_null(strstr(process.out, "Not checked"));
     rk_test_run(&process, 0,
                 EXEC_COMMAND("--", "./job", "--job", "train", GAP("replicas", "part", "a part"),
                              GAP("reference", "whole", "one; two"),
                              GAP("reference", "whole", "three")));
-    assert_mentions(process.out, "clean under collectives and replicas (in part) (",
+    assert_mentions(process.out, "clean under collectives, replicas (in part), data and updates (",
                     "Not checked  replicas: a part\n", "reference: one, two\n",
                     "reference: three\n");
     assert_rows(FOLDERS_DATABASE, "SELECT checked FROM cells",
-                "collectives,replicas,reference\ncollectives,replicas");
+                "collectives,replicas,reference,data,updates\ncollectives,replicas,data,updates");
 }
 
 static void a_check_does_not_apply_without_something_to_compare(void **state) {
@@ -29,9 +30,10 @@ static void a_check_does_not_apply_without_something_to_compare(void **state) {
          "collectives: no two ranks were seen to communicate; replicas: no optimizer took a step"},
         {"./job --job rank $RANK 2 sum 4", "\"collectives\"",
          "reference: no optimizer took a step"},
-        {"[ $RANK = 1 ] || ./job --job train", "", "replicas: no two ranks were seen to update"},
-        {"MOVEMENT=0 ./job --job train", "\"collectives\", \"replicas\"",
-         "reference: the parameters barely move"},
+        {"[ $RANK = 1 ] || ./job --job train", "\"updates\"",
+         "replicas: no two ranks were seen to update"},
+        {"ALONE=0 ./job --job train", "\"collectives\", \"replicas\", \"data\", \"updates\"",
+         "reference: no gradient was seen"},
         {"./job --job rank 0 1 sum 4 step 1", "", "does not take its rank and world size"},
     };
     rk_test_install_job(state);
@@ -67,9 +69,10 @@ static void a_rank_without_a_probe_is_named(void **state) {
     rk_test_process process;
     rk_test_run(&process, 0,
                 EXEC_COMMAND("--world=3", "--", "sh", "-c", "[ $RANK = 1 ] || ./job --job train"));
-    assert_mentions(process.out, "collectives (in part) and replicas (in part)",
-                    "the probe saw nothing of rank 1",
-                    "reference: not every rank has an optimizer");
+    assert_mentions(
+        process.out,
+        "collectives (in part), replicas (in part), data (in part) and updates (in part)",
+        "the probe saw nothing of rank 1", "reference: not every rank has an optimizer");
 }
 
 static void a_check_that_must_apply_and_does_not_exits_3(void **state) {

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "harness/base/sockets.h"
+#include "harness/pytorch/checks/tests/told.h"
 
 static void RK_PRINTF(2, 3) say(int connection, const char *format, ...) {
     char line[8192];
@@ -82,9 +83,40 @@ int rk_test_greet(void) {
     return connection;
 }
 
-// The ranks' inputs add up to those of one rank, and all arrive at the weight 1.
+static bool has_setting(const char *text) {
+    const char *settings = getenv("RANKLE_SETTINGS");
+    return settings && strstr(settings, text);
+}
+
+// The elements of this run's gradient, which the variable of its kind has, such as "1 2".
+static void tell_gradient(int connection) {
+    const char *kind = has_setting("\"recording\": null")  ? "ON_RANKS"
+                       : has_setting("\"smallest\"")       ? "OF_SMALLEST"
+                       : has_setting("\"others\"")         ? "OF_OTHERS"
+                       : !has_setting("\"noise_seed\": 0") ? "UNDER_NOISE"
+                                                           : "ALONE";
+    const char *text = getenv(kind) ? getenv(kind) : getenv("ALONE");
+    char hex[256] = "";
+    for (char *rest = (char *)(text ? text : "1"); *rest;)
+        rk_text_append(hex, sizeof hex, "%s", rk_test_hex(strtod(rest, &rest)).text);
+    for (int is_raw = 0; is_raw <= 1; is_raw++)
+        say(connection,
+            "{'is': 'observation', 'what': 'samples', 'quantity': '%s', 'values': {'w': '%s'}}",
+            is_raw ? "raw" : "gradient", hex);
+    say(connection,
+        "{'is': 'observation', 'what': 'step', 'origins': {'w': 1}, 'has_data': true, "
+        "'is_as_recorded': true, 'regrouped': %d}",
+        getenv("OF_OTHERS") ? 2 : 0);
+}
+
 void rk_test_train(int connection) {
     all_reduce(connection, 1, "4");
+    say(connection, "{'is': 'rows', 'source': 'a', 'at': 'x.py:2', 'batch': 0, 'rows': '%016x'}",
+        number_in("RANK", 0));
+    say(connection, "{'is': 'update', 'optimizer': 1, 'is_new': true, 'rate': '%s'}",
+        rk_test_hex(1).text);
+    if (rk_test_is_extra_run())
+        tell_gradient(connection);
     step(connection, 0, 1);
     if (rk_test_is_extra_run())
         pause_for_good(connection);

@@ -7,8 +7,9 @@
 // If the first argument is "--job", acts as a process of a job and exits. The rest are any of:
 //   JSON     sent as a message, with ' for "
 //   rank R N the hello of rank R of N, and its group "world"
-//   train    the hello of the rank that Rankle has started, and a step that every check applies to
-//            unless the variable MOVEMENT is 0
+//   train    the hello of the rank that Rankle has started, and a step that every check applies to.
+//            In an extra run its gradient is 1, or the numbers in the variable ON_RANKS, ALONE,
+//            UNDER_NOISE, OF_SMALLEST or OF_OTHERS.
 //   sum N    an all-reduce of N elements
 //   step X   a step, after which a replica has the norm X
 //   obey     steps on, with the same norm, until it is asked to pause
