@@ -298,9 +298,9 @@ def is_transforming() -> bool:
 
 
 def is_in_autograd_function() -> bool:
-    """Whether the `forward` of a torch.autograd.Function is running."""
-    apply = vars(torch.autograd.Function)["apply"].__func__.__code__
-    return any(frame.f_code is apply for frame, _ in traceback.walk_stack(sys._getframe()))
+    """Whether the `forward` of a torch.autograd.Function runs. Unlike no_grad, that also switches
+    off forward-mode gradients."""
+    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
 
 
 def remove_function_mode(mode: Any) -> None:
