@@ -52,7 +52,7 @@ class Model:
 
 @dataclasses.dataclass
 class Source:
-    """The calls at one line. A second before backward, as of a GAN's critic, is another source."""
+    """A model's calls at one line. A second before backward, as of a GAN's critic, is another."""
 
     key: str
     at: str
@@ -115,6 +115,7 @@ class Data(Check):
         self.models = WeakIdKeyDictionary()  # of Model, by module
         self.model_count = self.steps = 0
         self.sources: dict[str, Source] = {}
+        self.trainable: dict[int, int] = {}  # numbered without those that only some ranks evaluate
         self.turns: dict[str, int] = {}  # calls at each line since the last backward
         self.call: ModelCall | None = None  # that is under way
         # Digests over the trained calls that were looked at closely.
@@ -190,11 +191,14 @@ class Data(Check):
                 name = self.modules.name_of(module)
                 call.replicated = {"module": name, "leader": min(members), "values": values}
 
-    def source_of(self) -> Source | None:
+    def source_of(self, model: Model) -> Source | None:
         """None once enough of its rows have been seen."""
         at = users_line(calls_so_far())
-        turn = self.turns[at] = min(self.turns.get(at, 0) + 1, MOST_TURNS)
-        key = f"{turn} {at}"
+        if model.number not in self.trainable and len(self.trainable) < MOST_SOURCES:
+            self.trainable[model.number] = len(self.trainable)
+        place = f"{self.trainable.get(model.number)} {at}"
+        turn = self.turns[place] = min(self.turns.get(place, 0) + 1, MOST_TURNS)
+        key = f"{turn} {place}"
         if key not in self.sources and len(self.sources) < MOST_SOURCES:
             self.sources[key] = Source(key, at)
         source = self.sources.get(key)
@@ -223,7 +227,7 @@ class Data(Check):
         can_train = [in_backward_of(self.guard, tensor, hook) for tensor in outputs[:4]]
         # What another model has computed is no sample.
         if any(can_train) and given and internals.node_of(given[0]) is None:
-            call.source = self.source_of()
+            call.source = self.source_of(call.model)
             call.rows = rows_of(given) if call.source else None
 
     def note_training(self, call: ModelCall) -> None:

@@ -95,7 +95,11 @@ class Loaders:
         self.evaluations: collections.Counter[str] = collections.Counter()
 
     def install(self) -> None:
-        hooks = {"after": self.after_batch, "failed": self.after_failure, "before": self.pass_of}
+        hooks: dict[str, Any] = {
+            "after": self.after_batch,
+            "failed": self.after_failure,
+            "before": self.pass_of,
+        }
         internals.observe_loaders(self.guard, self.begin, self.after_draw, **hooks)
         if dist.is_available():
             before = internals.concealed(self.before_sum)
