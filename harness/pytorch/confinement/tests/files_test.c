@@ -170,7 +170,7 @@ static void try_random_operations(void **state, rk_test_command command, bool is
         rk_test_run(&process, 0, run);
         rk_label after = digest_of(data.text, false);
         assert_string_not_equal(after.text, before.text);
-        assert_string_equal(printed_by(state, "reference").text,
+        assert_string_equal(printed_by(state, "world-2/reference/one-rank").text,
                             (is_overlay ? after : before).text);
         assert_true(rk_remove_folder(data.text));
     }
@@ -191,14 +191,16 @@ static void try_rotation(void **state, rk_test_command command, bool is_overlay)
     rk_test_process process;
     command.arguments = WORDS("exec", "--json", "--", "sh", "-c", script);
     rk_test_run(&process, 0, command);
-    assert_mentions(process.out, is_overlay ? "\"reference\"]" : "Landlock lets it write nothing");
+    assert_mentions(process.out, is_overlay ? "\"reference\", " : "Landlock lets it write nothing");
     command.program = "/bin/sh";
     command.arguments = WORDS("-c", "cd out; echo * $(readlink latest) $(cat */model)");
     rk_test_run(&process, 0, command);
     assert_string_equal(process.out, "latest step-3 step-4 step-4 2 2 2\n");
     if (is_overlay)
         assert_string_equal(
-            rk_last_words_of(rk_test_path(state, "rankle-logs/sh/reference/rank-0.log").text).text,
+            rk_last_words_of(
+                rk_test_path(state, "rankle-logs/sh/world-2/reference/one-rank/rank-0.log").text)
+                .text,
             "step-2");
 }
 
@@ -238,7 +240,7 @@ static void without_confinement_the_extra_run_needs_the_option(void **state) {
     command.prepare = rk_test_forbid_all_confinement;
     assert_string_equal(rk_test_confinement(command).text, "none");
     rk_test_run(&process, 0, command);
-    assert_mentions(process.out, "reference: its extra run could change your files",
+    assert_mentions(process.out, "reference: its extra runs could change your files",
                     "namespaces are not allowed", "Landlock is not available",
                     "--allow-unconfined");
     assert_int_equal(access(rk_test_path(state, "world-1").text, F_OK), -1);

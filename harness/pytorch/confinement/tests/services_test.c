@@ -135,7 +135,9 @@ static void try_services(void **state, rk_test_command command, bool is_overlay)
         assert_int_equal(count_calls(others[i], false), 1);
     }
     assert_mentions(
-        rk_last_words_of(rk_test_path(state, "rankle-logs/job/reference/rank-0.log").text).text,
+        rk_last_words_of(
+            rk_test_path(state, "rankle-logs/job/world-2/reference/one-rank/rank-0.log").text)
+            .text,
         rk_landlock_scopes_sockets() ? "no signals" : "signals", ", all its own");
 }
 

@@ -102,7 +102,7 @@ static void after_sigkill_during_an_extra_run(void **state) {
     rk_test_install_job(state);
     rk_test_process process;
     start(state, &process, WORDS("exec", "--allow-unconfined", "--", "sh", "-c", script));
-    rk_label output = rk_test_path(state, "rankle-logs/sh/reference/rank-0.log");
+    rk_label output = rk_test_path(state, "rankle-logs/sh/world-2/reference/one-rank/rank-0.log");
     long rank = 0;
     for (int i = 0; i < 3000 && rank <= 1; i++, poll(NULL, 0, 10))
         rank = strtol(rk_last_words_of(output.text).text, NULL, 10);

@@ -22,7 +22,7 @@ own_generator = np.random.default_rng(rank)
 
 
 def collate(samples):
-    tokens, labels = zip(*samples)
+    tokens, labels = zip(*samples, strict=True)
     tokens = pad_sequence(tokens, batch_first=True)
     if "no-loader" in traits:
         tokens = F.pad(tokens, (0, 8 - tokens.shape[1]))
@@ -85,7 +85,7 @@ class Shards:
         parts = [torch.empty_like(self.own) for _ in range(world)]
         dist.all_gather(parts, self.own.detach())
         sizes = [p.numel() for p in net.parameters()]
-        for p, part in zip(net.parameters(), torch.cat(parts).split(sizes)):
+        for p, part in zip(net.parameters(), torch.cat(parts).split(sizes), strict=True):
             p.data.copy_(part.view_as(p))
 
 
@@ -100,7 +100,7 @@ batch_size = 16 // world if "global-batch" in traits else 4
 window = 4 // world if "global-window" in traits else 3 if "accumulates" in traits else 1
 divisor = 1 if "adds" in traits else window**2 if "divides-twice" in traits else window
 
-for number, (tokens, labels) in zip(range(5 * window), batches()):
+for number, (tokens, labels) in zip(range(5 * window), batches(), strict=False):
     step = number // window
     if "shifts" in traits:
         tokens = tokens.roll(int(own_generator.integers(2)), 1)
