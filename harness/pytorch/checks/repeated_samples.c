@@ -185,20 +185,20 @@ static void warn_of_ranks(const peers *self, const rk_row_source *source, rk_ove
 
 static void examine_peers(const peers *self, const rk_row_source *line, rk_alarms *alarms) {
     const char *key = line->key.text;
-    bool have_loaders = true;
-    for (int peer = 0; peer < self->count; peer++)
+    const rk_row_source *loader = loader_of(self, 0, key);
+    bool have_loaders = loader;
+    for (int peer = 1; peer < self->count; peer++)
         have_loaders = have_loaders && loader_of(self, peer, key);
     bool is_repeated = overlap_at_line(self, key).kind != RK_NO_OVERLAP;
     for (int peer = 0; have_loaders && peer < self->count; peer++)
         self->rows[peer] = loader_of(self, peer, key)->rows;
     rk_overlap loaded = rk_overlap_of(self->rows, have_loaders ? self->count : 0);
     // A loader with few distinct rows tells nothing: its only tensors may be the labels of texts.
-    if (loaded.kind == RK_NO_OVERLAP) {
+    if (!loader || loaded.kind == RK_NO_OVERLAP) {
         if (is_repeated && loaded.distinct < ENOUGH_TO_DIFFER && !differ_at_some_line(self))
             warn_of_ranks(self, line, overlap_at_line(self, key), alarms);
         return;
     }
-    const rk_row_source *loader = loader_of(self, 0, key);
     bool is_the_data = loaded.kind == RK_SAME_BATCHES && have_distinct_shards(self, key);
     if (!is_the_data && (is_repeated || takes_whole_batches(line, loader)))
         warn_of_ranks(self, loader, loaded, alarms);
