@@ -7,10 +7,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .channel import INTERRUPTED, Channel
 from .signals import is_the_programs
+
+if TYPE_CHECKING:
+    Function = Callable[..., Any]
 
 
 class Call(NamedTuple):
@@ -32,7 +35,7 @@ class Guard:
         self.checks = checks
         self.has_failed = False
 
-    def run(self, hook: Callable[..., Any] | None, *arguments: Any) -> Any:
+    def run(self, hook: Function | None, *arguments: Any) -> Any:
         """The hook's result, or None."""
         if self.has_failed or hook is None:
             return None
@@ -48,11 +51,11 @@ class Guard:
 
     def observed(
         self,
-        function: Callable[..., Any],
+        function: Function,
         before: Callable[[Call], Any] | None = None,
         after: Callable[[Call, Any, Any], None] | None = None,
         failed: Callable[[Any, BaseException], None] | None = None,
-    ) -> Callable[..., Any]:
+    ) -> Function:
         """The function, with the same result or exception whatever the hooks do.
 
         What `before` returns is the state that `after(call, state, result)` or else
@@ -73,6 +76,6 @@ class Guard:
 
         return wrapper
 
-    def observe(self, owner: Any, name: str, **hooks: Callable[..., Any]) -> None:
+    def observe(self, owner: Any, name: str, **hooks: Function) -> None:
         """Replaces a function or a method by its observed form."""
         setattr(owner, name, self.observed(getattr(owner, name), **hooks))

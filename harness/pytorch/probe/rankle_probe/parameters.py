@@ -17,12 +17,11 @@ from .averaging import Averaging
 from .channel import Channel
 from .exchanges import Exchanges
 from .guard import Call, Guard
-from .modules import Modules
+from .modules import LONGEST_NAME, Modules
 from .tensors import is_plain, memory_of
 
 MOST_PARAMETERS = 2048  # of one optimizer
 MOST_SUMS = 4 * MOST_PARAMETERS
-LONGEST_NAME = 72
 
 
 @dataclass

@@ -61,22 +61,28 @@ def norms_of(tensors: list[torch.Tensor]) -> list[float]:
         return list(torch.stack([norm.to(norms[0].device) for norm in norms]).tolist())
 
 
-def readable(tensor: torch.Tensor) -> torch.Tensor | None:
-    """This rank's elements, real and in one row. None if there are none to read."""
-    local = internals.local_part(tensor)
-    if not is_plain(local) or local.is_quantized or local.is_nested or not local.numel():
+def numbers_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    """This rank's part of it, real and detached. None if that is empty or cannot be read."""
+    local = internals.arrived(internals.local_part(tensor))
+    if not is_plain(local) or local.is_nested or local.is_quantized:
+        return None
+    if internals.is_transformed(local) or not local.numel():
         return None
     if not local.untyped_storage().nbytes():  # FSDP frees it, and leaves the shape
         return None
     local = local.detach()
-    if local.is_complex():
-        local = torch.view_as_real(local.resolve_conj())
-    return local.contiguous().view(-1)
+    return torch.view_as_real(local.resolve_conj()) if local.is_complex() else local
 
 
-def bytes_of(flat: torch.Tensor) -> bytes:
-    on_host = flat.cpu()
-    return ctypes.string_at(on_host.data_ptr(), on_host.numel() * on_host.element_size())
+def readable(tensor: torch.Tensor) -> torch.Tensor | None:
+    """The same in one row."""
+    numbers = numbers_of(tensor)
+    return None if numbers is None else numbers.contiguous().view(-1)
+
+
+def bytes_of(numbers: torch.Tensor) -> bytes:
+    dense = numbers.cpu().contiguous()
+    return ctypes.string_at(dense.data_ptr(), dense.numel() * dense.element_size())
 
 
 def fingerprint_of(flat: torch.Tensor) -> int:

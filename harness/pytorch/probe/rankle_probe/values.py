@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import dataclasses
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
@@ -12,7 +11,7 @@ import torch
 
 from . import internals
 from .guard import Guard
-from .tensors import is_plain, sample_of
+from .tensors import bytes_of, numbers_of, sample_of
 
 MOST_TENSORS = 16  # of one batch or call
 MOST_DEPTH = 4
@@ -36,28 +35,6 @@ def tensors_of(tree: Any, depth: int = 0) -> list[torch.Tensor]:
         for _, part in zip(range(MOST_TENSORS), parts):
             found += tensors_of(part, depth + 1)
     return found[:MOST_TENSORS]
-
-
-def is_recording() -> bool:
-    """Whether operations are being traced or captured, so that the probe's would be too."""
-    is_capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
-    return bool(is_capturing or torch.jit.is_tracing())
-
-
-def numbers_of(tensor: torch.Tensor) -> torch.Tensor | None:
-    """This rank's part of it, detached. None if that is empty or cannot be read."""
-    local = internals.arrived(internals.local_part(tensor))
-    if not is_plain(local) or local.is_nested or local.is_quantized or local.is_complex():
-        return None
-    if internals.is_transformed(local) or not local.numel():
-        return None
-    # FSDP frees the memory of a weight, and leaves its shape.
-    return local.detach() if local.untyped_storage().nbytes() else None
-
-
-def bytes_of(numbers: torch.Tensor) -> bytes:
-    dense = numbers.cpu().contiguous()
-    return ctypes.string_at(dense.data_ptr(), dense.numel() * dense.element_size())
 
 
 def digest_of(*parts: bytes) -> bytes:

@@ -81,7 +81,10 @@ class FakeRankle:
     def lost_checks(self):
         """A gap that names no checks is about them all."""
         gaps = [gap for gap in self.messages("gap") if gap["extent"] == "lost"]
-        return {check for gap in gaps for check in gap.get("checks", ALL_CHECKS)}
+        return {check for gap in gaps for check in gap.get("checks", ALL_CHECKS)} & ALL_CHECKS
+
+    def observations(self, what, rank=None):
+        return [m for m in self.messages("observation", rank) if m["what"] == what]
 
     def operations(self, rank=0):
         """Without the making of stores and groups."""
@@ -91,8 +94,11 @@ class FakeRankle:
         evidence = {
             "collectives": self.operations(),
             "replicas": self.messages("replicas"),
+            "data": self.messages("rows"),
+            "updates": self.messages("update"),
         }
         return {check for check, messages in evidence.items() if messages}
 
 
-ALL_CHECKS = frozenset(["collectives", "replicas", "reference", "data", "updates"])
+# Those of the user's own run. The check `reference` has extra runs.
+ALL_CHECKS = frozenset(["collectives", "replicas", "data", "updates"])

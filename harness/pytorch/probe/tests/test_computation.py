@@ -26,10 +26,7 @@ def test_ddp_with_dropout_batchnorm_and_adamw():
     rankle = run_unchanged(job, 2).rankle
     assert rankle.checks_with_evidence() == ALL_CHECKS
     assert rankle.lost_checks() == set()
-    assert rankle.reasons("whole") == [
-        "BatchNorm takes its statistics from each rank's own rows",
-        "training draws random numbers, as dropout does",
-    ]
+    assert rankle.messages("gap") == []
 
 
 def test_autocast():
@@ -37,9 +34,7 @@ def test_autocast():
         with torch.autocast("cpu"):
             return train(new_model())
 
-    assert run_unchanged(job).rankle.reasons("whole") == [
-        "it computes in less than single precision"
-    ]
+    assert run_unchanged(job).rankle.messages("gap") == []
 
 
 def test_a_model_and_its_optimizer_are_saved_with_nothing_of_the_probes():
@@ -83,7 +78,7 @@ def test_a_dispatch_mode_sees_no_operation_of_the_probes():
     seen = []
     outcome = run_unchanged(job)
     assert "aten.addmm.default" in outcome.results[0]
-    assert len(outcome.rankle.messages("samples")) == STEPS
+    assert len(outcome.rankle.messages("update")) == STEPS
 
 
 @pytest.mark.skipif(torch.__version__ < "2.5", reason="it came with PyTorch 2.5")
@@ -112,7 +107,7 @@ def test_a_compiled_model_is_one_graph_that_is_compiled_once(backend):
         model = torch.compile(new_model(), backend=backend, fullgraph=True)
         return train(model), dict(torch._dynamo.utils.counters["stats"])
 
-    outcome = run_unchanged(job, sampled_steps=STEPS - 1)  # sampling ends while it runs
+    outcome = run_unchanged(job)
     assert outcome.results[0][1]["unique_graphs"] == 1
     assert outcome.rankle.lost_checks() == set()
     assert len(outcome.rankle.messages("step")) == STEPS

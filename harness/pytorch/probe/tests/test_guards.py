@@ -63,11 +63,11 @@ def test_a_private_name_that_is_gone_costs_only_its_checks(bare, owner, name, ch
         ("unbox_work", {"collectives"}),
         ("reduction_of", {"collectives"}),
         ("observe_new_groups", {"collectives"}),
-        ("hook_modules", {"reference"}),
-        ("tensors_in", {"reference"}),
-        ("is_batch_norm", {"reference"}),
-        ("observe_operator", {"collectives", "reference"}),
-        ("is_within_another_step", {"replicas", "reference"}),
+        ("observe_operator", {"collectives"}),
+        ("observe_loaders", {"data"}),
+        ("own_buffers", {"replicas"}),
+        ("hook_modules", {"replicas", "data", "updates"}),
+        ("is_within_another_step", {"replicas", "data", "updates"}),
         ("choose_store_listeners", set()),
     ],
 )
@@ -77,7 +77,7 @@ def test_a_broken_use_of_a_private_name_costs_only_its_checks(bare, name, checks
 
 def test_a_fault_in_knowing_the_parameters_spares_the_collectives(bare):
     prepare = functools.partial(setattr, Parameters, "choose", fail)
-    assert_only_lost({"replicas", "reference"}, bare, prepare)
+    assert_only_lost({"replicas"}, bare, prepare)
 
 
 def test_parameters_beyond_the_limit_are_a_partial_gap():
@@ -87,4 +87,3 @@ def test_parameters_beyond_the_limit_are_a_partial_gap():
 
     rankle = run_well(job).rankle
     assert rankle.reasons("part") == ["only the first 2,048 of 2,049 parameters are compared"]
-    assert len(rankle.messages("samples")[0]["values"]) == MOST_PARAMETERS

@@ -147,7 +147,7 @@ def test_a_default_timeout_does_not_cut_off_a_slow_rankle():
     outcome = run_well(job, answer=answer)
     assert outcome.results == [0.01]
     assert outcome.rankle.lost_checks() == set()
-    assert len(outcome.rankle.messages("samples")) == STEPS
+    assert len(outcome.rankle.messages("update")) == STEPS
 
 
 def test_a_broken_connection_sends_no_sigpipe():

@@ -14,7 +14,7 @@ import torch.distributed as dist
 from fake_rankle import ALL_CHECKS
 from forks import run, run_well
 from rankle_probe import channel
-from training import STEPS, join, new_model, train, train_alone, train_with_ddp
+from training import STEPS, join, new_model, train, train_with_ddp
 
 
 @pytest.fixture(scope="module")
@@ -48,15 +48,13 @@ def test_a_plain_job_feeds_every_check_and_has_no_gap(ddp):
     assert len(ddp.rankle.messages("step", rank=1)) == STEPS
 
 
-def test_the_norms_and_samples_are_those_of_the_weights(ddp):
+def test_the_norms_are_those_of_the_weights(ddp):
     weights = [array.array("f", bits).tolist() for bits in ddp.results[0][:4]]
     first, *_, last = ddp.rankle.messages("replicas", rank=0)
     names = [series["name"] for series in first["new"] if series["kind"] == "stepped"]
     assert names == ["0.weight", "0.bias", "2.weight", "2.bias"]
     norms = [sum(x * x for x in weight) ** 0.5 for weight in weights]
     assert numbers_in(last["numbers"])[:4] == pytest.approx(norms, rel=1e-14)
-    samples = ddp.rankle.messages("samples", rank=0)[-1]["values"]
-    assert [numbers_in(samples[name]) for name in names] == weights
 
 
 def test_every_post_is_told_to_have_ended(ddp):
@@ -111,20 +109,6 @@ def test_text_survives_encoding_but_for_nul(text):
     assert json.loads(channel.encode("gap", reason=text))["reason"] == text.replace("\0", " ")
 
 
-def test_only_the_first_steps_are_sampled():
-    rankle = run_well(train_alone, sampled_steps=2).rankle
-    assert (len(rankle.messages("samples")), len(rankle.messages("step"))) == (2, STEPS)
-
-
-def test_an_extra_run_pauses_after_its_last_sample():
-    def answer(message):
-        return b"r" if message["is"] == "pause" else None
-
-    rankle = run_well(train_alone, sampled_steps=2, noise_seed=0, answer=answer).rankle
-    kinds = [message["is"] for message in rankle.messages()]
-    assert [kind for kind in kinds if kind in ("step", "pause")] == "step step pause step".split()
-
-
 def test_a_rank_pauses_between_steps_until_it_may_go_on():
     def answer(message):
         if message["is"] == "pause":
@@ -141,18 +125,6 @@ def test_a_rank_pauses_between_steps_until_it_may_go_on():
     assert run_well(job, answer=answer).results == [True]
 
 
-def test_noise_moves_the_weights_a_little_and_by_its_seed():
-    exact, first, again, second = (
-        run_well(train_alone, noise_seed=seed).results[0] for seed in (0, 1, 1, 2)
-    )
-    assert first == again
-    assert len({exact[0], first[0], second[0]}) == 3
-    assert array.array("f", first[0]).tolist() == pytest.approx(
-        array.array("f", exact[0]), abs=1e-5
-    )
-    assert first[-1] == exact[-1], "the program's random state has moved"
-
-
 def test_the_store_listens_on_loopback_only():
     def job():
         dist.init_process_group("gloo")
@@ -167,17 +139,6 @@ def test_the_store_listens_on_loopback_only():
         "rendezvous",
         "init_process_group",
     ]
-
-
-@pytest.mark.parametrize("rate", [0.0, 0.1, float("inf")])
-def test_samples_tell_whether_the_weights_have_moved(rate):
-    def job():
-        model = new_model()
-        train(model, torch.optim.SGD(model.parameters(), lr=rate))
-
-    movements = [sample["movement"] for sample in run_well(job).rankle.messages("samples")]
-    assert len(movements) == STEPS
-    assert all(0.001 < movement <= 2 if rate else movement == 0 for movement in movements)
 
 
 def test_an_exception_that_is_only_logged_is_no_failure():

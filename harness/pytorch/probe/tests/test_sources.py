@@ -8,7 +8,10 @@ import pytest
 
 PROBE = Path(__file__).parents[1]
 SOURCES = [*PROBE.glob("*.py"), *PROBE.glob("rankle_probe/**/*.py")]
-PYTHONS_OWN = {"_getframe", "_current_frames", "_asdict", "_exit", "_shutdown", "_run_exitfuncs"}
+PYTHONS_OWN = {
+    *("_getframe", "_current_frames", "_asdict", "_fields", "_replace"),
+    *("_exit", "_shutdown", "_run_exitfuncs"),
+}
 
 
 def dotted_names_in(node):
@@ -46,9 +49,8 @@ def test_the_search_finds_a_private_name_in_each_form(text):
 
 
 def test_only_internals_uses_private_names():
-    users = {source.name: private_names_in(source.read_text()) for source in SOURCES}
-    assert users.pop("internals.py")
-    assert {name: found for name, found in users.items() if found} == {}
+    users = {source: private_names_in(source.read_text()) for source in SOURCES}
+    assert {source.parent.name for source, found in users.items() if found} == {"internals"}
 
 
 @pytest.mark.parametrize("name", ["__init__", "channel", "imports", "signals", "../sitecustomize"])

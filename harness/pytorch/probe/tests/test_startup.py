@@ -97,5 +97,5 @@ training.train_alone()
 """
     printed, rankle = python("-c", script, path=[TESTS])
     assert printed == "[]\nFalse\n"
-    assert len(rankle.messages("samples")) == STEPS
+    assert len(rankle.messages("update")) == STEPS
     assert rankle.lost_checks() == set()

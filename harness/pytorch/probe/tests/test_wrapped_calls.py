@@ -47,7 +47,7 @@ def test_arguments_may_all_be_keywords():
 
     rankle = run_unchanged(job).rankle
     assert rankle.lost_checks() == set()
-    assert rankle.reasons("whole") == ["a communication hook may change the gradients"]
+    assert rankle.messages("gap") == []
 
 
 def finished_work():

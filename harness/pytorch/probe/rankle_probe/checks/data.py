@@ -19,18 +19,8 @@ from ..guard import Guard
 from ..locations import calls_so_far, users_line
 from ..modules import Forward, Modules, Watcher
 from ..parameters import Parameters
-from ..tensors import as_hex, sample_of
-from ..values import (
-    Rows,
-    bytes_of,
-    digest_of,
-    in_backward_of,
-    is_recording,
-    numbers_of,
-    rows_of,
-    sampled_bytes,
-    tensors_of,
-)
+from ..tensors import as_hex, bytes_of, numbers_of, sample_of
+from ..values import Rows, digest_of, in_backward_of, rows_of, sampled_bytes, tensors_of
 from .check import Check
 from .loaders import MOST_BATCHES, MOST_ROWS, Loaders, Pass
 
@@ -149,7 +139,7 @@ class Data(Check):
 
     def begin(self, module: torch.nn.Module) -> bool:
         self.call = None
-        if internals.is_in_backward() or is_recording():
+        if internals.is_in_backward() or internals.is_recording():
             return False
         model = self.model_of(module)
         if model.number:

@@ -16,7 +16,8 @@ from .. import internals
 from ..guard import Guard
 from ..locations import calls_so_far, users_line
 from ..modules import Forward, Modules, Watcher
-from ..values import in_backward_of, is_recording, numbers_of, tensors_of
+from ..tensors import numbers_of
+from ..values import in_backward_of, tensors_of
 
 # A step's first outputs are read at once if they are small, and their gradients too. Of the others,
 # those that autograd has kept are read only if the model's own output is suspect.
@@ -69,7 +70,9 @@ class Finiteness:
 
     def begin(self, module: torch.nn.Module) -> bool:
         is_wanted = torch.is_grad_enabled() and not self.has_told and not self.suspect
-        self.is_watching = is_wanted and not internals.is_in_backward() and not is_recording()
+        self.is_watching = (
+            is_wanted and not internals.is_in_backward() and not internals.is_recording()
+        )
         if self.is_watching:
             self.models.add(module)
         return self.is_watching
@@ -103,7 +106,7 @@ class Finiteness:
             name = self.modules.name_of(forward.module)
 
             def hook(gradients: Any) -> None:
-                for gradient in () if self.suspect or is_recording() else gradients:
+                for gradient in () if self.suspect or internals.is_recording() else gradients:
                     if value := flaw_in(gradient, counts_negative=True):
                         at = users_line(calls_so_far())
                         self.suspect = Suspect("output_gradient", name, value, at)

@@ -17,8 +17,8 @@ from .. import internals
 from ..guard import Call, Guard
 from ..locations import calls_so_far, users_line
 from ..modules import Forward, Modules, Watcher
-from ..tensors import norms_of
-from ..values import numbers_of, sampled_bytes, tensors_of
+from ..tensors import norms_of, numbers_of
+from ..values import sampled_bytes, tensors_of
 
 MOST_HELD = 1 << 18
 MOST_MODULES = 4096

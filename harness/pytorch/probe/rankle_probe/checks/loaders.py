@@ -15,8 +15,8 @@ from torch.utils import data
 from .. import internals
 from ..guard import Call, Guard
 from ..locations import calls_so_far, users_line
-from ..tensors import as_hex
-from ..values import Rows, is_recording, numbers_of, rows_of, tensors_of
+from ..tensors import as_hex, numbers_of
+from ..values import Rows, rows_of, tensors_of
 
 MOST_BATCHES = 256  # of one source, whose rows are told
 MOST_ROWS = 4096
@@ -136,7 +136,7 @@ class Loaders:
         self.delivering = [*self.delivering[-3:], own]
         is_wanted = own.batches <= MOST_BATCHES and own.row_count < MOST_ROWS
         if own.rows is not None and is_wanted and (own.trained or own.evaluated < 4):
-            rows = None if is_recording() else rows_of(tensors_of(batch))
+            rows = None if internals.is_recording() else rows_of(tensors_of(batch))
             if rows:
                 own.rows.append(rows)
                 own.row_count += len(rows.digests)
@@ -212,7 +212,7 @@ class Loaders:
         if not own or own.trained or self.channel.is_silent or internals.is_in_backward():
             return
         tensors = tensors_of(call.argument(1, "tensors"))
-        numbers = numbers_of(tensors[0]) if tensors and not is_recording() else None
+        numbers = numbers_of(tensors[0]) if tensors and not internals.is_recording() else None
         if numbers is None or numbers.numel() > MOST_SUMMED or own.reductions == MOST_REDUCTIONS:
             return
         own.reductions += 1

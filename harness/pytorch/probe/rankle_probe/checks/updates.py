@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
+from .. import internals
 from ..guard import Guard
 from ..locations import calls_so_far, users_line
 from ..modules import Modules
 from ..parameters import Parameters
 from ..tensors import as_hex
-from ..values import is_recording
 from .check import Check
 from .finiteness import Finiteness
 from .left_out import LeftOut
@@ -44,7 +44,7 @@ class Updates(Check):
     def before_step(
         self, step: int, optimizer: torch.optim.Optimizer, tensors: list[torch.Tensor]
     ) -> None:
-        self.stepping = None if is_recording() else weakref.ref(optimizer)
+        self.stepping = None if internals.is_recording() else weakref.ref(optimizer)
         if not self.stepping:
             return
         is_new = optimizer not in self.numbers

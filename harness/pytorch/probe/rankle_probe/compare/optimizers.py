@@ -25,10 +25,10 @@ def names_of(step: Step, tensors: list[torch.Tensor]) -> dict[int, str]:
     """By id, of those that are whole weights, and not the flat shards of FSDP1 or of ZeRO."""
     held = set(map(id, tensors))
     names: dict[int, str] = {}
-    has_shards = any(map(internals.is_flattened_by_fsdp, tensors))
+    has_shards = any(map(internals.is_flat, tensors))
     for module in (module for model in step.models for module in model.modules()):
         for attribute, weight in step.modules.weights_of(module).items():
-            if id(weight) in held and not internals.is_flattened_by_fsdp(weight):
+            if id(weight) in held and not internals.is_flat(weight):
                 names.setdefault(id(weight), step.name_of(module, attribute))
             has_shards = has_shards or (weight.requires_grad and id(weight) not in held)
     for index, tensor in enumerate(t for t in tensors if id(t) not in names and not has_shards):

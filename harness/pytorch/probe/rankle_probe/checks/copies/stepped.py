@@ -146,7 +146,7 @@ class Stepped:
         """ZeRO's flat partitions belong to no module, and nor do rows that are optimized."""
         is_loose = tensor not in self.models.owners and tensor.numel() > 1
         is_weight = isinstance(tensor, torch.nn.Parameter) and tensor.dim() > 1
-        return (is_loose and not is_weight) or internals.is_flat_shard(tensor)
+        return (is_loose and not is_weight) or internals.is_flat(tensor)
 
     def declare(self, tensor: torch.Tensor, weight: Weight, index: int) -> None:
         known, owner = self.parameters.of(tensor), self.models.owners.get(tensor)

@@ -1,0 +1,36 @@
+"""Tensors and their subclasses."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+
+def tensors_in(tree: Any) -> list[torch.Tensor]:
+    return [x for x in torch.utils._pytree.tree_leaves(tree) if isinstance(x, torch.Tensor)]
+
+
+def float64_norms(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    return list(torch._foreach_norm(tensors, 2, dtype=torch.float64))
+
+
+def storage_key(tensor: torch.Tensor) -> int:
+    """The same for all views of one storage, and 0 for a tensor without one."""
+    return int(tensor.untyped_storage()._cdata) if torch._C._has_storage(tensor) else 0
+
+
+def is_dtensor(tensor: torch.Tensor) -> bool:
+    return hasattr(tensor, "_local_tensor")
+
+
+def local_part(tensor: torch.Tensor) -> torch.Tensor:
+    """A DTensor's own elements, without the autograd node of `to_local`. Any other as it is."""
+    part: torch.Tensor = getattr(tensor, "_local_tensor", tensor)
+    return part
+
+
+def arrived(tensor: torch.Tensor) -> torch.Tensor:
+    """The plain result of a functional collective, if the program has waited for it."""
+    is_result = type(tensor).__name__ == "AsyncCollectiveTensor" and tensor.completed
+    return tensor.elem if is_result else tensor

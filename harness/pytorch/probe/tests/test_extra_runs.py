@@ -1,0 +1,64 @@
+"""What the probe changes and tells in the extra runs of the check `reference`."""
+
+import array
+
+import pytest
+import torch
+from forks import run_well
+from torch import nn
+from training import STEPS, new_model, train, train_alone
+
+
+def run_extra(job, **changes):
+    request = dict(purpose="reference", steps=STEPS, recording=None, control=None)
+    request = {**request, "stretch": 1.0, "noise_seed": 0, **changes}
+
+    def answer(message):
+        return b"r" if message["is"] == "pause" else None
+
+    outcome = run_well(job, checks=[], extra=request, answer=answer)
+    assert outcome.rankle.messages("gap") == []
+    return outcome
+
+
+def last_samples(outcome, quantity):
+    told = [m for m in outcome.rankle.observations("samples") if m["quantity"] == quantity]
+    return [array.array("d", bytes.fromhex(x)).tolist() for x in told[-1]["values"].values()]
+
+
+def test_it_pauses_after_its_last_step():
+    kinds = [message["is"] for message in run_extra(train_alone, steps=2).rankle.messages()]
+    assert [kind for kind in kinds if kind in ("step", "pause")][:3] == ["step", "step", "pause"]
+
+
+def test_the_samples_are_the_weights_and_their_gradients():
+    def job():
+        model = new_model()
+        train(model)
+        return [(p.flatten().tolist(), p.grad.flatten().tolist()) for p in model.parameters()]
+
+    outcome = run_extra(job)
+    weights, gradients = map(list, zip(*outcome.results[0]))
+    assert last_samples(outcome, "weight") == weights
+    assert last_samples(outcome, "gradient") == gradients
+
+
+def test_dropout_and_autocast_do_nothing():
+    def job():
+        with torch.autocast("cpu"):
+            return train(new_model(nn.Dropout()))
+
+    plain = last_samples(run_extra(train_alone), "weight")
+    assert last_samples(run_extra(job), "weight") == plain
+
+
+def test_noise_moves_the_weights_a_little_and_by_its_seed():
+    exact, first, again, second = (
+        run_extra(train_alone, noise_seed=seed).results[0] for seed in (0, 1, 1, 2)
+    )
+    assert first == again
+    assert len({exact[0], first[0], second[0]}) == 3
+    assert array.array("f", first[0]).tolist() == pytest.approx(
+        array.array("f", exact[0]), abs=1e-5
+    )
+    assert first[-1] == exact[-1], "the program's random state has moved"
