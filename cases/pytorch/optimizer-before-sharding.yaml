@@ -8,4 +8,4 @@ fixed: [--fixed]
 worlds: [2]
 warning: untrained-parameters
 mentions: optimizer
-must_check: [reference]
+must_check: [updates]

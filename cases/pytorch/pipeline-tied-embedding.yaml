@@ -5,5 +5,6 @@ requires: [torch, torch.distributed.fsdp._fully_shard]
 faulty: []
 fixed: [--fixed]
 worlds: [2]
+finding: reference-divergence
 warning: copy-divergence
 mentions: 0.weight

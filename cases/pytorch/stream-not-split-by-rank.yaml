@@ -6,5 +6,5 @@ faulty: []
 fixed: [--fixed]
 worlds: [2]
 warning: repeated-samples
-mentions: sample
-must_check: [replicas]
+mentions: the same batches
+must_check: [replicas, data]

@@ -140,8 +140,8 @@ def test_a_default_timeout_does_not_cut_off_a_slow_rankle():
     def job():
         socket.setdefaulttimeout(0.01)
         join()
-        # Its samples are more than a socket holds.
-        train(new_model(*[torch.nn.Linear(8, 8) for _ in range(300)]))
+        # What it tells of them is more than a socket holds.
+        train(new_model(*[torch.nn.Linear(8, 8) for _ in range(900)]))
         return socket.getdefaulttimeout()
 
     outcome = run_well(job, answer=answer)
