@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "harness/pytorch/checks/message.h"
 #include "runtime/base/random.h"
 
 enum { MOST_ENTRIES = 4096 };
@@ -83,12 +84,11 @@ typedef struct {
 } message;
 
 static const char *text_in(const message *received, const char *key) {
-    const char *text = json_string_value(json_object_get(received->fields, key));
-    return text ? text : "";
+    return rk_text_in(received->fields, key);
 }
 
 static int64_t number_in(const message *received, const char *key) {
-    return json_integer_value(json_object_get(received->fields, key));
+    return rk_integer_in(received->fields, key);
 }
 
 // 0 stays 0, which is none.
