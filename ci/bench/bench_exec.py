@@ -31,14 +31,15 @@ class Job(NamedTuple):
 
 class Jobs(NamedTuple):
     tiny: Job
-    ordinary: Job  # a step takes about 100 ms, and the job some 20 s
+    ordinary: Job  # it gets as many layers as make a step take `step_ms`
     short: Job  # it also runs ten times as long
     large: Job  # 100M parameters
+    step_ms: float
     rounds: int
 
 
-FULL = Jobs(Job(1, 16, 8), Job(8, 192, 150), Job(1, 16, 150), Job(8, 1024, 2), rounds=3)
-QUICK = Jobs(Job(1, 16, 2), Job(1, 16, 20), Job(1, 16, 3), Job(1, 32, 2), rounds=1)
+FULL = Jobs(Job(1, 16, 8), Job(6, 160, 150), Job(1, 16, 150), Job(8, 1024, 2), 100, rounds=3)
+QUICK = Jobs(Job(1, 16, 2), Job(1, 16, 20), Job(1, 16, 3), Job(1, 32, 2), 1, rounds=1)
 
 
 @dataclass
@@ -125,6 +126,14 @@ def run_checked(rankle: Path, job: Job, watch_memory: bool = False) -> Run:
 
 
 @functools.cache
+def ordinary_job(jobs: Jobs) -> Job:
+    """Machines differ in speed, and the probe's share of a step depends on how long that is."""
+    trial = run_bare(jobs.ordinary._replace(steps=20))
+    share = jobs.step_ms / (1000 * statistics.median(trial.step_seconds))
+    return jobs.ordinary._replace(layers=max(1, round(share * jobs.ordinary.layers)))
+
+
+@functools.cache
 def interleave(rankle: Path, job: Job, rounds: int) -> list[tuple[Run, Run]]:
     """Pairs of a bare run and a checked one, which take turns so that a drift slows both alike."""
     return [(run_bare(job), run_checked(rankle, job)) for _ in range(rounds)]
@@ -149,7 +158,7 @@ def measure_step(rankle: Path, jobs: Jobs) -> None:
     def mean_ms(steps: slice) -> Callable[[Run], float]:
         return lambda run: 1000 * statistics.mean(run.step_seconds[steps])
 
-    pairs = interleave(rankle, jobs.ordinary, jobs.rounds)
+    pairs = interleave(rankle, ordinary_job(jobs), jobs.rounds)
     print(f"The mean step, in {describe(pairs[0][1])}")
     print(f"  all steps: {compare(pairs, mean_ms(slice(None)), 'ms')}")
     print(f"  the first {FIRST_STEPS}: {compare(pairs, mean_ms(slice(FIRST_STEPS)), 'ms')}")
@@ -157,7 +166,7 @@ def measure_step(rankle: Path, jobs: Jobs) -> None:
 
 
 def measure_cell(rankle: Path, jobs: Jobs) -> None:
-    for job in (jobs.tiny, jobs.ordinary):
+    for job in (jobs.tiny, ordinary_job(jobs)):
         pairs = interleave(rankle, job, jobs.rounds)
         print(f"A cell of {describe(pairs[0][1])}, clean under {', '.join(pairs[0][1].checked)}")
         print(f"  {compare(pairs, lambda run: run.seconds, 's')}")

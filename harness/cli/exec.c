@@ -229,10 +229,11 @@ const rk_command rk_exec_command = {
     .name = "exec",
     .operands = "[OPTION...] -- COMMAND...",
     .summary = "Point the checks at your own PyTorch job",
-    .description = "Runs the command on each number of ranks, with torchrun's environment. It "
-                   "explains a hang,\nchecks the replicas, the data and the updates, and exits 1 on "
-                   "a finding. To compare the\ngradients with those of one rank, it runs the first "
-                   "steps again, confined so that no file changes.",
+    .description =
+        "Runs the command on each number of ranks, with torchrun's environment. It "
+        "explains a hang,\nchecks the replicas, the data and the updates, and exits 1 on "
+        "a finding. To compare the\ngradients with those of one rank, it runs the first "
+        "steps again, confined so that no file changes.",
     .examples =
         "  rankle exec --world 2,4 -- python train.py\n"
         "  rankle exec --warm --no-check reference -- python train.py --steps 20\n"
