@@ -22,7 +22,7 @@ typedef struct {
 
     rk_command_facts command;
     rk_warnings warnings; // of a command; they last as long as its evidence
-    unsigned lacking; // the checks that had to apply to a command, and did not
+    unsigned lacking;     // the checks that had to apply to a command, and did not
 } rk_outcome;
 
 // RK_NO_FINDING for a fixed variant, and for a faulty one where its bug hides.

@@ -119,6 +119,7 @@ static bool read_declaration(const json_t *about, rk_copy_sender sender, rk_copy
                       .start = rk_integer_in(about, "start"),
                       .is_varied = rk_flag_in(about, "is_varied"),
                       .is_trained = rk_flag_in(about, "is_trained"),
+                      .has_split_data = rk_flag_in(about, "has_split_data"),
                       .is_norm = rk_flag_in(about, "is_norm"),
                       .is_lookup = rk_flag_in(about, "is_lookup"),
                       .may_be_shard = rk_flag_in(about, "may_be_shard")};

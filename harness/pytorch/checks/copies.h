@@ -65,7 +65,8 @@ typedef struct rk_copy {
     int64_t start;  // its first fingerprint, or 0
     bool is_varied; // it did not start as a constant
     bool is_trained, is_norm, is_lookup;
-    bool may_be_shard; // of a setting: its optimizer holds shards
+    bool has_split_data; // it is trained on this rank's share of one data set
+    bool may_be_shard;   // of a setting: its optimizer holds shards
     bool has_moved, is_read;
     RK_ARRAY(rk_copy_value) values; // the first few and the latest, by moment
 

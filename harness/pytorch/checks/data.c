@@ -52,10 +52,6 @@ typedef struct {
     rk_row_sources *sources; // [world_size]
 } data;
 
-static rk_label label_in(const json_t *message, const char *key) {
-    return rk_label_of("%s", rk_text_in(message, key));
-}
-
 static bool are_equal(const rk_label *one, const rk_label *other) {
     return strcmp(one->text, other->text) == 0;
 }
@@ -64,8 +60,8 @@ static bool are_equal(const rk_label *one, const rk_label *other) {
 
 static bool receive_order(rank_data *own, int step, const json_t *message) {
     const json_t *indices = json_object_get(message, "indices");
-    order told = {.key = label_in(message, "loader"),
-                  .at = label_in(message, "at"),
+    order told = {.key = rk_label_in(message, "loader"),
+                  .at = rk_label_in(message, "at"),
                   .passes = 1,
                   .is_distributed = rk_flag_in(message, "is_distributed")};
     for (; told.count < MOST_INDICES && json_array_get(indices, told.count); told.count++)
@@ -120,8 +116,8 @@ static void examine_order(const data *self, const order *own, rk_alarms *alarms)
 // Padding in evaluation
 
 static bool receive_evaluation(rank_data *own, int step, const json_t *message) {
-    counted_pass told = {label_in(message, "at"),
-                         label_in(message, "summed_at"),
+    counted_pass told = {rk_label_in(message, "at"),
+                         rk_label_in(message, "summed_at"),
                          rk_integer_in(message, "length"),
                          rk_integer_in(message, "drawn"),
                          rk_integer_in(message, "batch_size"),
@@ -191,9 +187,9 @@ static bool receive_input(rank_data *own, int step, int world_size, const json_t
     int64_t leader = rk_integer_in(message, "leader");
     if (leader < 0 || leader >= world_size)
         return false;
-    replicated_input told = {.call = label_in(message, "call"),
-                             .module = label_in(message, "module"),
-                             .at = label_in(message, "at"),
+    replicated_input told = {.call = rk_label_in(message, "call"),
+                             .module = rk_label_in(message, "module"),
+                             .at = rk_label_in(message, "at"),
                              .leader = (int)leader,
                              .rows = rk_rng_for(0, rk_text_in(message, "rows")).key,
                              .step = step};

@@ -9,6 +9,10 @@ const char *rk_text_in(const json_t *message, const char *key) {
     return text ? text : "";
 }
 
+rk_label rk_label_in(const json_t *message, const char *key) {
+    return rk_label_of("%s", rk_text_in(message, key));
+}
+
 int64_t rk_integer_in(const json_t *message, const char *key) {
     return json_integer_value(json_object_get(message, key));
 }

@@ -5,7 +5,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "runtime/base/text.h"
+
 const char *rk_text_in(const json_t *message, const char *key);
+rk_label rk_label_in(const json_t *message, const char *key);
 int64_t rk_integer_in(const json_t *message, const char *key);
 double rk_number_in(const json_t *message, const char *key);
 bool rk_flag_in(const json_t *message, const char *key);

@@ -56,7 +56,7 @@ static bool is_copy_within_a_model(const evidence *self, const rk_copy *copy) {
 // The two ranks compute the same part of a model, each on its own.
 static bool is_copy_between_models(const evidence *self, const rk_copy *copy) {
     const rank_summary *rank = &self->ranks[copy->rank];
-    if (!copy->is_trained || rank->has_replicas)
+    if (!copy->is_trained || rank->has_replicas || copy->has_split_data)
         return true;
     return rk_started_equal(copy) && (copy->is_varied || !rank->has_started_apart);
 }

@@ -92,10 +92,6 @@ typedef struct {
     rank_updates *ranks; // [world_size]; NULL until the first message
 } updates;
 
-static rk_label label_in(const json_t *message, const char *key) {
-    return rk_label_of("%s", rk_text_in(message, key));
-}
-
 static bool is_idle(const rank_updates *own) {
     return own->idle.count >= (own->has_had_a_rate ? ENOUGH_IDLE_STEPS : ENOUGH_IDLE_FIRST_STEPS);
 }
@@ -114,7 +110,7 @@ static void receive_update(rank_updates *own, int step, const json_t *message) {
         return;
     }
     if (idle->count == 0)
-        *idle = (idle_steps){optimizer, step, .at = label_in(message, "at")};
+        *idle = (idle_steps){optimizer, step, .at = rk_label_in(message, "at")};
     idle->count += optimizer == idle->optimizer && idle->count < INT32_MAX;
     idle->rate = rk_hex_at(rate, 0);
 }
@@ -137,7 +133,7 @@ static bool receive_left_out(rank_updates *own, int step, const json_t *message)
             break;
         }
         if (!found.sign && steps >= ENOUGH_STILL_STEPS)
-            found = (left_out){told, label_in(parameter, "name"), label_in(parameter, "at"),
+            found = (left_out){told, rk_label_in(parameter, "name"), rk_label_in(parameter, "at"),
                                found.count, steps > step ? 0 : step - (int)steps + 1};
     }
     if (found.sign && own->left_out.sign)
@@ -150,10 +146,10 @@ static bool receive_flaw(rank_updates *own, int step, const json_t *message) {
     for (int kind = 0; !own->flaw.origin && kind < RK_LENGTH(origins); kind++)
         if (strcmp(origins[kind].name, rk_text_in(message, "what")) == 0)
             own->flaw = (flaw){&origins[kind],
-                               label_in(message, "name"),
-                               label_in(message, "value"),
-                               label_in(message, "weight"),
-                               label_in(message, "at"),
+                               rk_label_in(message, "name"),
+                               rk_label_in(message, "value"),
+                               rk_label_in(message, "weight"),
+                               rk_label_in(message, "at"),
                                step};
     return own->flaw.origin;
 }

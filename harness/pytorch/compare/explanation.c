@@ -76,6 +76,10 @@ static void explain_weight(const account *self) {
     if (is_start && rk_step_number(pair, 0) == 0)
         finding->usual_cause = "Usually the runs have other seeds, initialise the model in "
                                "another way, or load other checkpoints.";
+    else if (is_start &&
+             rk_step_with_weights(&pair->traces[0], pair->traces[1].outlines.items) == 0)
+        finding->usual_cause = "Both runs start from the same weights, so usually one has skipped "
+                               "its first batches, or has resumed without loading any weight.";
     else
         finding->usual_cause = "Usually a checkpoint does not restore this weight, or rounds it.";
 }

@@ -19,6 +19,7 @@ enum { TICK_MILLISECONDS = 10 };
 #define EXAMINATION_SECONDS 0.1
 #define SECONDS_AFTER_A_FAILURE 3.0
 #define SECONDS_FOR_A_LAUNCHER 5.0   // to notice that a rank has ended, and to say how
+#define SECONDS_FOR_A_LAST_STEP 2.0  // of an extra run, to finish its operations
 #define SECONDS_TO_COME_TO_REST 30.0 // as long as torchrun gives a rank to end
 
 typedef struct {
@@ -29,6 +30,7 @@ typedef struct {
     rk_launcher_end launcher; // if the command is one
     double started_at, next_examination;
     double pause_asked_at; // or 0
+    double stalled_at; // since when an extra run's ranks only wait for those that have paused; or 0
 } watch;
 
 static bool is_launcher(const watch *self) {
@@ -166,6 +168,18 @@ static bool has_ended(const watch *self) {
     return self->launcher.has_exited && (self->launcher.wait_status != 0 || connected == 0);
 }
 
+// A rank that takes steps of its own pauses before the others have taken theirs.
+static bool has_stalled(watch *self) {
+    if (!self->job->extra)
+        return false;
+    rank_states ranks = states_of(&self->worlds.list.items[0].log);
+    if (ranks.paused == 0 || ranks.running >= 0)
+        self->stalled_at = 0;
+    else if (self->stalled_at == 0)
+        self->stalled_at = rk_now();
+    return self->stalled_at > 0 && rk_now() - self->stalled_at >= SECONDS_FOR_A_LAST_STEP;
+}
+
 static bool is_out_of_time(const watch *self) {
     return self->job->timeout > 0 && rk_now() - self->started_at >= self->job->timeout;
 }
@@ -184,7 +198,7 @@ static bool is_troubled(const rk_world *world) {
 // The job never ends on an examination that later messages may have outdated.
 static rk_status examine_all(watch *self, bool *is_over, rk_error *error) {
     double start = rk_now();
-    *is_over = has_ended(self) || is_out_of_time(self);
+    *is_over = has_ended(self) || has_stalled(self) || is_out_of_time(self);
     bool must_rest = false;
     RK_EACH(world, self->worlds.list) {
         if (examine(world, error) != RK_OK)
@@ -258,7 +272,7 @@ static rk_status conclude(watch *self, rk_job_log *log, rk_error *error) {
     if (self->worlds.has_own_rank && has_failed_on_a_port(&world->log))
         return rk_error_set(error, RK_INVALID, OWN_LAUNCHER);
     world->log.has_ended_by_itself = has_ended(self);
-    if (!has_ended(self) && !is_troubled(world))
+    if (!has_ended(self) && !is_troubled(world) && self->stalled_at == 0)
         note_timeout(self, &world->log);
     if (is_launcher(self)) {
         rk_path output = rk_output_of(self->job, 0);
@@ -275,7 +289,7 @@ static rk_status conclude(watch *self, rk_job_log *log, rk_error *error) {
     world->log.blames_the_cut_off = world->found == RK_NO_FINDING;
     *log = rk_worlds_take_log(&self->worlds, world);
     for (int rank = 0; self->job->extra && rank < log->world_size; rank++)
-        log->ranks[rank].has_exited = log->ranks[rank].has_exited || log->ranks[rank].is_paused;
+        log->ranks[rank].has_exited |= log->ranks[rank].is_paused || self->stalled_at > 0;
     log->seconds = rk_now() - self->started_at;
     return RK_OK;
 }

@@ -74,3 +74,15 @@ void rk_check_loss_scale(const rk_extra_run *alone, rk_alarms *alarms) {
                  : "This usually means that both the script and its framework divide the loss by "
                    "the steps of accumulation.";
 }
+
+void rk_warn_of_class_weights(rk_alarms *alarms, int step, double share) {
+    rk_finding *warning = rk_warn(alarms, RK_LOSS_SCALE, step);
+    if (!warning)
+        return;
+    rk_finding_say(warning,
+                   "the loss is a mean with class weights, and a gradient is %.3g%% off that of "
+                   "the whole batch",
+                   100 * share);
+    warning->usual_cause = "This usually means that each rank divides by the class weights of its "
+                           "own rows, and not by those of all ranks.";
+}

@@ -168,6 +168,11 @@ static rk_status control(trial *self, const rk_divergence *found, rk_error *erro
     if (!excuse && run_controls(self, found, &form, error) != RK_OK)
         return error->status;
     excuse = excuse ? excuse : excuse_of(self, found, form);
+    if (!excuse && isnan(found->factor) &&
+        rk_any_rank(&self->ranks, found->step, "has_class_weights")) {
+        rk_warn_of_class_weights(self->log->alarms, found->step, found->share);
+        excuse = "each batch divides its loss by the class weights of its own rows";
+    }
     if (excuse)
         stop_before(self, found->step, "%s", excuse);
     self->controlled_step = found->step;

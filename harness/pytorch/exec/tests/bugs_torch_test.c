@@ -42,7 +42,7 @@ static void each_trouble_gets_its_cause_and_no_echo(void **state) {
         {"troubles", "both-send", "deadlock", "step 3: rank 0 waits for rank 1 in send"},
         {"troubles", "aborts", "collective-mismatch", "f32[1000]"},
         {"troubles", "drifts", "replica-divergence", "step 40: 2.bias"},
-        {"troubles", "sums", "reference-divergence", "step 0: 0.weight"},
+        {"troubles", "sums", "reference-divergence", "step 0: every gradient is 2.0 times"},
         {"many_parameters", NULL, NULL, "only the first 2,048 of 2,100 parameters are compared"},
         {"many_parameters", "2047", "replica-divergence", "step 0: scales.2047"},
     };

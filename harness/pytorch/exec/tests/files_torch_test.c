@@ -7,7 +7,8 @@
 #include "harness/pytorch/confinement/tests/restrictions.h"
 #include "harness/pytorch/exec/tests/jobs.h"
 
-#define ALL_CHECKED "\"checked\": [\"collectives\", \"replicas\", \"reference\"]"
+#define ALL_CHECKED                                                                                \
+    "\"checked\": [\"collectives\", \"replicas\", \"reference\", \"data\", \"updates\"]"
 
 typedef struct {
     const char *script;

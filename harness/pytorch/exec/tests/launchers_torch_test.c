@@ -12,7 +12,8 @@
 #define LAUNCH(status, ...) EXEC(status, "--launcher", "--json", __VA_ARGS__)
 
 static void assert_clean(void **state, const rk_test_process *process) {
-    assert_mentions(process->out, "\"dp=2\"", "\"checked\": [\"collectives\", \"replicas\"]",
+    assert_mentions(process->out, "\"dp=2\"",
+                    "\"checked\": [\"collectives\", \"replicas\", \"data\", \"updates\"]",
                     "\"reference: a command that starts its own ranks cannot be run on one\"");
     assert_rows(FOLDERS_DATABASE, "SELECT topology, verdict FROM results", "dp=2|pass");
 }

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import weakref
-
 import torch
 
 from . import internals
 from .guard import Guard
+from .tensor_map import TensorMap
 from .tensors import fingerprint_of, is_plain, memory_of, readable
 
 
@@ -20,7 +19,7 @@ class Averaging:
 
     def __init__(self, guard: Guard) -> None:
         self.guard = guard
-        self.watched: weakref.ref[torch.Tensor] | None = None
+        self.watched: TensorMap[None] = TensorMap()  # that one, or none
         self.before = 0  # its fingerprint as such an operation was posted, or 0
 
     def note_gap(self) -> None:
@@ -28,15 +27,17 @@ class Averaging:
         self.guard.channel.note_gap(reason, self.guard.checks)
 
     def watch(self, tensors: list[torch.Tensor]) -> None:
-        self.watched = weakref.ref(max(tensors, key=torch.numel)) if tensors else None
+        self.watched.clear()
+        if tensors:
+            self.watched[max(tensors, key=torch.numel)] = None
 
     def fingerprint(self) -> int:
-        watched = self.watched() if self.watched else None
+        watched = self.watched.first()
         flat = None if watched is None else readable(watched)
         return 0 if flat is None else fingerprint_of(flat)
 
     def note(self, op: str, tensors: list[torch.Tensor]) -> None:
-        watched = self.watched() if self.watched and not self.before else None
+        watched = None if self.before else self.watched.first()
         if watched is None:
             return
         is_sum = op == "all_reduce" and sum(map(torch.numel, tensors)) >= watched.numel()
@@ -49,4 +50,5 @@ class Averaging:
             return
         if self.before and self.fingerprint() not in (0, self.before):
             self.note_gap()
-        self.watched, self.before = None, 0
+        self.watched.clear()
+        self.before = 0

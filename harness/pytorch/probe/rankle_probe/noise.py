@@ -19,7 +19,7 @@ def is_half(tensor: torch.Tensor) -> bool:
     return bool(tensor.element_size() <= 2)
 
 
-def numbers_of(tensor: torch.Tensor | None) -> torch.Tensor | None:
+def floats_of(tensor: torch.Tensor | None) -> torch.Tensor | None:
     """This rank's part, on the same memory. None unless it has plain floating-point numbers."""
     if tensor is None or not tensor.is_floating_point() or tensor.element_size() < 2:
         return None
@@ -65,7 +65,7 @@ class Noise:
         return self.units_like(numbers, generator) * (1 if is_half(numbers) else ROUNDING_UNITS)
 
     def disturb(self, tensor: torch.Tensor | None, is_sum: bool = False) -> torch.Tensor | None:
-        if tensor is None or numbers_of(tensor) is None:
+        if tensor is None or floats_of(tensor) is None:
             return tensor
         change = tensor.detach().clone()
         numbers = internals.local_part(change)
@@ -84,12 +84,12 @@ class Noise:
         return disturbed
 
     def disturb_gradients(self, tensors: list[torch.Tensor]) -> None:
-        for numbers in (numbers_of(tensor.grad) for tensor in tensors):
+        for numbers in (floats_of(tensor.grad) for tensor in tensors):
             if numbers is not None:
                 numbers += self.like(numbers, self.for_parameters) * size_of_terms(numbers)
 
     def disturb_weights(self, tensors: list[torch.Tensor]) -> None:
         """For the rounding of an update. In 16 bits, this would drown the update itself."""
-        for numbers in (numbers_of(tensor) for tensor in tensors if tensor.grad is not None):
+        for numbers in (floats_of(tensor) for tensor in tensors if tensor.grad is not None):
             if numbers is not None and not is_half(numbers):
                 numbers += self.units_like(numbers, self.for_parameters) * numbers

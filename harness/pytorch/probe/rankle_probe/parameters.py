@@ -10,7 +10,6 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils.weak import WeakIdKeyDictionary
 
 from . import internals
 from .averaging import Averaging
@@ -18,10 +17,15 @@ from .channel import Channel
 from .exchanges import Exchanges
 from .guard import Call, Guard
 from .modules import LONGEST_NAME, Modules
+from .tensor_map import TensorMap
 from .tensors import is_plain, memory_of
 
 MOST_PARAMETERS = 2048  # of one optimizer
 MOST_SUMS = 4 * MOST_PARAMETERS
+
+
+def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+    return [tensor for group in optimizer.param_groups for tensor in group["params"]]
 
 
 @dataclass
@@ -39,7 +43,7 @@ class Parameters:
         self.channel = channel
         self.modules = modules
         self.guard = Guard(channel, ("replicas", "reference"))
-        self.known = WeakIdKeyDictionary()  # of Parameter, by tensor
+        self.known: TensorMap[Parameter] = TensorMap()
         self.uses_of_name: collections.Counter[str] = collections.Counter()
         self.summed: dict[Any, tuple[int, ...]] = {}  # since the last step, by memory
         self.ddps: weakref.WeakSet[DistributedDataParallel] = weakref.WeakSet()
@@ -57,8 +61,7 @@ class Parameters:
         self.modules.before_forward(self.guard, lambda *_call: self.averaging.conclude())
 
     def of(self, tensor: torch.Tensor) -> Parameter:
-        parameter: Parameter = self.known.get(tensor) or self.known.setdefault(tensor, Parameter())
-        return parameter
+        return self.known.get(tensor) or self.known.setdefault(tensor, Parameter())
 
     def learn_names(self, module: torch.nn.Module) -> None:
         for name, tensor in module.named_parameters():
@@ -73,8 +76,10 @@ class Parameters:
         self.exchanges.data_parallel_groups.add(holders)
         for name, tensor in ddp.module.named_parameters():
             if name not in ddp.parameters_to_ignore:
-                self.of(tensor).holders = holders
-                self.of(tensor).ddp = weakref.ref(ddp)
+                parameter = self.of(tensor)
+                if parameter.updates and not parameter.holders:
+                    self.channel.note_gap("each rank trains alone before DDP", ["reference"])
+                parameter.holders, parameter.ddp = holders, weakref.ref(ddp)
 
     def learn_hook(self, call: Call, *_outcome: Any) -> None:
         if "localSGD" in getattr(call.argument(2, "hook"), "__name__", ""):
@@ -108,7 +113,7 @@ class Parameters:
 
     def choose(self, optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
         """The optimizer's tensors whose numbers are simply there."""
-        everything = [tensor for group in optimizer.param_groups for tensor in group["params"]]
+        everything = parameters_of(optimizer)
         tensors = [t for t in everything if is_plain(t) and t.is_floating_point() and t.numel()]
         return tensors[:MOST_PARAMETERS]
 

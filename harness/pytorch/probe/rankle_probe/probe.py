@@ -21,6 +21,7 @@ from .launch import Launch
 from .modules import Modules
 from .parameters import Parameters
 from .temporary import redirect_temporary_folders
+from .tensor_map import allow_swaps
 
 
 class Probe:
@@ -49,8 +50,9 @@ class Probe:
         guard.run(Launch(guard, self.begin_rank).install)
         Exits(self.channel, lambda: self.tell_checks("before_exit")).install()
         self.step_guard.run(self.hook_steps)
-        optional = Guard(self.channel, [])
-        optional.run(redirect_temporary_folders, optional)
+        for install in allow_swaps, redirect_temporary_folders:
+            guard = Guard(self.channel, [])
+            guard.run(install, guard)
 
     def kinds_of_check(self) -> list[type[Check]]:
         """An extra run adds the `Observer` of the package that its purpose names."""

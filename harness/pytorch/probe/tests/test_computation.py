@@ -48,6 +48,44 @@ def test_a_model_and_its_optimizer_are_saved_with_nothing_of_the_probes():
     assert run_unchanged(job).rankle.lost_checks() == set()
 
 
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="its weight came with PyTorch 2.6")
+def test_a_loss_keeps_its_arguments_while_buffers_are_followed():
+    class Weighted(nn.Linear):
+        def forward(self, rows):
+            output = super().forward(rows)
+            return output * nn.functional.l1_loss(output, rows[:, :2], weight=rows[:, 2:].abs())
+
+    def job():
+        torch.manual_seed(0)
+        model = Weighted(4, 2)
+        model.register_buffer("unread", torch.zeros(1))
+        return train(model)
+
+    assert run_unchanged(job).rankle.lost_checks() == set()
+
+
+def test_a_trained_model_can_have_its_tensors_swapped():
+    def job():
+        torch.__future__.set_swap_module_params_on_conversion(True)  # as for every DTensor
+        model = new_model()
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        train(model, optimizer)
+        model.double().float()
+        return train(model, optimizer)
+
+    rankle = run_unchanged(job).rankle
+    assert rankle.lost_checks() == set()
+    assert len(rankle.messages("replicas")) == 2 * STEPS
+
+
+def test_a_lazy_module():
+    def job():
+        torch.manual_seed(0)
+        return train(nn.Sequential(nn.LazyLinear(2)))
+
+    assert run_unchanged(job).rankle.lost_checks() == set()
+
+
 def test_per_sample_gradients_by_torch_func():
     def job():
         model = new_model()

@@ -11,6 +11,7 @@ static void a_divergence_is_named_with_its_step_and_pattern(void **state) {
         {"regrouped", "late+noisy", DIVERGES, "step 3: every gradient is 2.0 times"},
         {"regrouped", "one-layer", DIVERGES, "step 0: head.weight has 0.5 times"},
         {"regrouped", "token-mean", DIVERGES, "a mean of means"},
+        {"regrouped", "token-mean+no-loader+evaluates-first", DIVERGES, "a mean of means"},
         {"regrouped", "gathers", DIVERGES, "step 0: every gradient is 0.5 times"},
     };
     rk_test_jobs_give(state, jobs, RK_LENGTH(jobs), "2");
@@ -36,6 +37,8 @@ static void what_cannot_be_regrouped_is_said_and_is_no_finding(void **state) {
         {"regrouped", "sum", NULL, "reference: the loss is a sum over rows"},
         {"regrouped", "shifts", NULL, "the ranks' inputs together are not those of one rank"},
         {"regrouped", "short-batch+accumulates", NULL, "from step 1 on, an epoch ends with"},
+        {"regrouped", "class-weights", NULL, "reference: each batch divides its loss by the class"},
+        {"regrouped", "fits-alone", NULL, "from step 2 on, the command takes fewer steps"},
         {"regrouped", "no-gradient", NULL, "reference: no gradient was seen"},
     };
     rk_test_jobs_give(state, jobs, RK_LENGTH(jobs), "2");

@@ -54,7 +54,7 @@ def average(tensors):
         tensor.data.copy_(parts[index].view_as(tensor) / world)
 
 
-torch.manual_seed(rank if variant == "no-broadcast" else 0)
+torch.manual_seed(rank if variant in ("no-broadcast", "no-ddp") else 0)
 model = net = Net()
 head = nn.Linear(4, 4) if variant == "head" else nn.Identity()
 torch.manual_seed(rank if variant == "teacher" else 0)
@@ -69,12 +69,18 @@ elif variant == "tp-rows":
 
     plan = {"up": parallel.ColwiseParallel(), "down": parallel.RowwiseParallel()}
     parallel.parallelize_module(net, init_device_mesh("cpu", (world,)), plan)
-elif variant not in ("flat", "no-broadcast", "no-reduction", "experts"):
+elif variant not in ("flat", "no-broadcast", "no-reduction", "no-ddp", "experts"):
+    if variant == "trial-step":
+        net(torch.randn(8, 4) + rank).square().mean().backward()
+        torch.optim.SGD(net.parameters(), lr=0.1).step()
     model = DistributedDataParallel(net, broadcast_buffers=variant == "broadcast-centre")
 optimizer = torch.optim.SGD([*net.parameters(), *head.parameters()], lr=0.1, foreach=False)
 
 torch.manual_seed(0 if variant == "experts" else 1 + rank)
-for step, rows in enumerate(torch.randn(1 if variant == "unused" else 8, 8, 4)):
+batches = torch.randn(1 if variant == "unused" else 8, 8, 4)
+if variant == "no-ddp":
+    batches = batches[list(torch.utils.data.DistributedSampler(batches))]
+for step, rows in enumerate(batches):
     is_odd_one = (step, rank) == (5, 1)
     is_local = variant == "local-sgd" or (variant, step) == ("no-sync", 5)
     optimizer.zero_grad()

@@ -2,16 +2,23 @@
 
 import torch
 import torch.distributed as dist
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import DataLoader, DistributedSampler, get_worker_info
+
+
+class Rows(list):
+    def __getitem__(self, index):
+        assert get_worker_info()
+        return super().__getitem__(index)
+
 
 dist.init_process_group("gloo")
 torch.manual_seed(0)
-rows = torch.randn(48, 4)
+rows = Rows(torch.randn(48, 4))
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 2))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 sampler = DistributedSampler(rows, shuffle=False)
-for batch in DataLoader(rows, 8 // dist.get_world_size(), sampler=sampler, num_workers=2):
-    assert batch.is_shared()
+# The extra runs keep the workers of a loader that sets them up itself.
+for batch in DataLoader(rows, 4, sampler=sampler, num_workers=2, worker_init_fn=torch.manual_seed):
     optimizer.zero_grad()
     model(batch).square().mean().backward()
     optimizer.step()

@@ -54,6 +54,8 @@ def loss_of(logits, labels):
         return F.cross_entropy(logits, labels, ignore_index=3)
     if "sum" in traits:
         return F.cross_entropy(logits, labels, reduction="sum") / batch_size
+    if "class-weights" in traits:
+        return F.cross_entropy(logits, labels, weight=torch.arange(1.0, 5))
     if "gathers" in traits:
         everyone = [torch.empty_like(logits) for _ in range(world)]
         dist.all_gather(everyone, logits.detach())
@@ -100,6 +102,11 @@ batch_size = 16 // world if "global-batch" in traits else 4
 window = 4 // world if "global-window" in traits else 3 if "accumulates" in traits else 1
 divisor = 1 if "adds" in traits else window**2 if "divides-twice" in traits else window
 
+if "evaluates-first" in traits:
+    with torch.no_grad():
+        for tokens, _ in DataLoader(data[:8], batch_size, collate_fn=collate):
+            net(tokens)
+
 for number, (tokens, labels) in zip(range(5 * window), batches(), strict=False):
     step = number // window
     if "shifts" in traits:
@@ -118,4 +125,10 @@ for number, (tokens, labels) in zip(range(5 * window), batches(), strict=False):
     if "decays" in traits:
         net.head.weight.data *= 1 - 0.01 * world
     net.zero_grad()
+    if "fits-alone" in traits and step == 1:
+        own = nn.Parameter(torch.ones(2))
+        for _ in range(20 if rank == 0 else 0):
+            own.square().sum().backward()
+            torch.optim.SGD([own], 0.1).step()
+        dist.barrier()
 dist.destroy_process_group()

@@ -17,6 +17,7 @@ from .. import internals
 from ..guard import Call, Guard
 from ..locations import calls_so_far, users_line
 from ..modules import Forward, Modules, Watcher
+from ..parameters import parameters_of
 from ..tensors import norms_of, numbers_of
 from ..values import sampled_bytes, tensors_of
 
@@ -57,8 +58,6 @@ def is_looked_at(step: int) -> bool:
 
 
 class LeftOut:
-    """It knows tensors by their ids, since `swap_tensors` refuses one with a weak reference."""
-
     def __init__(self, guard: Guard, modules: Modules) -> None:
         self.guard = guard
         self.channel = guard.channel
@@ -120,7 +119,7 @@ class LeftOut:
 
     def note_gradients(self, optimizer: torch.optim.Optimizer) -> None:
         """Both before a step, which may clear them, and after it, since it may compute them."""
-        held = (tensor for group in optimizer.param_groups for tensor in group["params"])
+        held = parameters_of(optimizer)
         self.has_held_a_gradient = self.has_held_a_gradient or any(t.grad is not None for t in held)
 
     def after_step(self, step: int, optimizer: torch.optim.Optimizer) -> None:

@@ -158,7 +158,12 @@ class Loaders:
         """Of the rows with which a model is being called. The last has delivered last."""
         if self.delivering:
             self.current, self.delivering = self.delivering, []
+        else:  # training without a loader may follow an evaluation with one
+            self.current = [own for own in self.current if own.trained or self.is_under_way(own)]
         return self.current
+
+    def is_under_way(self, own: Pass) -> bool:
+        return not own.has_ended and own in self.passes.values()
 
     def note_training(self, passes: list[Pass], model: int) -> None:
         self.evaluation = None

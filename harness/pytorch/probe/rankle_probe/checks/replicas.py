@@ -5,9 +5,10 @@ from __future__ import annotations
 import weakref
 
 import torch
+from torch.utils.data import DistributedSampler
 
 from .. import internals
-from ..guard import Guard
+from ..guard import Call, Guard
 from ..modules import Forward, Modules
 from ..parameters import Parameters
 from .check import Check
@@ -37,6 +38,10 @@ class Replicas(Check):
     def install(self) -> None:
         self.modules.before_forward(self.guard, self.before_forward)
         self.modules.after_forward(self.guard, self.after_forward)
+        self.guard.observe(DistributedSampler, "__iter__", before=self.note_sampler)
+
+    def note_sampler(self, call: Call) -> None:
+        self.stepped.has_split_data |= getattr(call.argument(0, "self"), "num_replicas", 1) > 1
 
     def begin_rank(self) -> None:
         self.start_afresh()

@@ -12,7 +12,7 @@ from .. import internals
 from ..guard import Guard
 from ..locations import calls_so_far, users_line
 from ..modules import Modules
-from ..parameters import Parameters
+from ..parameters import Parameters, parameters_of
 from ..tensors import as_hex
 from .check import Check
 from .finiteness import Finiteness
@@ -66,7 +66,7 @@ class Updates(Check):
         """Only now are there gradients, if the step was given a closure."""
         optimizer = self.stepping() if self.stepping else None
         if optimizer is not None:
-            held = [tensor for group in optimizer.param_groups for tensor in group["params"]]
+            held = parameters_of(optimizer)
             self.finiteness.after_step(held)
             self.left_out.after_step(step, optimizer)
 

@@ -1,58 +1,29 @@
-"""Shows the probe the main thread's calls of PyTorch, for as long as it asks for them.
-
-It is a torch function mode. PyTorch behaves otherwise under such a mode in three places, and each
-is made up for here: torch.compile traces modes, attention gives up its fast path, and a few
-functions do not pass all their arguments on.
-"""
+"""Shows the probe the main thread's calls of PyTorch, for as long as it asks for them."""
 
 from __future__ import annotations
 
-import inspect
-import sys
 import threading
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import nn
 
 from .. import internals
+from ..function_mode import FunctionMode, may_take_fast_path
 from ..guard import Guard
 from ..locations import own_calls
 from ..modules import Forward, Modules
 
-HAVE_FAST_PATHS = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
-DISPATCH = torch.overrides.handle_torch_function.__code__
 
-
-def restore_arguments(function: Any, count: int, named: dict[str, Any], dispatch: Any) -> None:
-    """Adds those that a Python function has dropped on its way here, as l1_loss drops `weight`."""
-    caller = dispatch.f_back
-    code = caller.f_code
-    function = inspect.unwrap(function)
-    if hasattr(function, "__code__") and function.__code__ is code:
-        last = code.co_argcount + code.co_kwonlyargcount
-        for name in code.co_varnames[min(count, code.co_argcount) : last]:
-            if name not in named:
-                named[name] = caller.f_locals[name]
-
-
-class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+class Mode(FunctionMode):
     def __init__(self, guard: Guard, see: Callable[..., None]) -> None:
         super().__init__()
         self.guard = guard
         self.see = see
 
-    def __torch_function__(
-        self, function: Any, _types: Any, arguments: Any = (), named: Any = None
-    ) -> Any:
-        named = named or {}
-        if torch.compiler.is_compiling():
-            return function(*arguments, **named)
-        if sys._getframe(1).f_code is DISPATCH:
-            restore_arguments(function, len(arguments), named, sys._getframe(1))
-        result = function(*arguments, **named)
-        self.guard.run(self.see, function, arguments, named, result)
+    def handle(self, function: Any, positional: Any, named: dict[str, Any]) -> Any:
+        result = function(*positional, **named)
+        self.guard.run(self.see, function, positional, named, result)
         return result
 
 
@@ -92,13 +63,13 @@ class UseWatcher:
         modules.after_forward(guard, self.after_forward)
 
     def before_forward(self, module: nn.Module, depth: int) -> None:
-        if isinstance(module, HAVE_FAST_PATHS) and not module.training:
+        if may_take_fast_path(module):
             self.pause(1)
         elif depth == 0:
             self.settle()
 
     def after_forward(self, forward: Forward) -> None:
-        if isinstance(forward.module, HAVE_FAST_PATHS) and not forward.module.training:
+        if may_take_fast_path(forward.module):
             self.pause(-1)
 
     def pause(self, change: int) -> None:

@@ -10,6 +10,7 @@ import torch
 
 from ..checks.check import Check
 from ..noise import Noise
+from ..parameters import parameters_of
 from . import optimizers
 from .forwards import Forwards
 from .step import Step
@@ -50,7 +51,7 @@ class Observer(Check):
     def before_step(
         self, step: int, optimizer: torch.optim.Optimizer, tensors: list[torch.Tensor]
     ) -> None:
-        self.tensors = optimizers.tensors_of(optimizer)
+        self.tensors = parameters_of(optimizer)
         if not self.step.stepped.isdisjoint(map(id, self.tensors)):
             self.open_step()
         with torch.no_grad():

@@ -7,12 +7,12 @@ import threading
 from collections.abc import Callable
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 from .. import internals
 from ..guard import Guard
 from ..modules import Forward
 from ..noise import Noise
+from ..tensor_map import TensorMap
 from .sketch import hash_of, whole
 from .step import Step, unwrapped
 
@@ -34,7 +34,7 @@ class Forwards:
         self.step = step  # the one that a training forward belongs to
         self.noise: Noise | None = None
         self.training = threading.local()  # `step` is that of the outermost call, or None
-        self.names = WeakIdKeyDictionary()  # of the weights that have a hook
+        self.names: TensorMap[str] = TensorMap()  # of the weights that have a hook
         self.state_at_entry: torch.Tensor | None = None  # of the generator
         self.state_after_step: torch.Tensor | None = None
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .. import internals
+from ..parameters import parameters_of
 from .sketch import whole
 from .step import Step
 
@@ -15,10 +16,6 @@ SETTINGS = (
     *("lr", "betas", "eps", "weight_decay", "momentum", "dampening", "nesterov", "amsgrad"),
     *("maximize", "alpha", "rho", "centered", "lr_decay", "momentum_decay"),
 )
-
-
-def tensors_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
-    return [tensor for group in optimizer.param_groups for tensor in group["params"]]
 
 
 def names_of(step: Step, tensors: list[torch.Tensor]) -> dict[int, str]:
@@ -80,7 +77,7 @@ def read_settings(step: Step, optimizer: torch.optim.Optimizer) -> None:
 def read_state(step: Step, optimizer: torch.optim.Optimizer, names: dict[int, str]) -> None:
     """As the step finds it. ZeroRedundancyOptimizer keeps it in an optimizer within."""
     holder = getattr(optimizer, "optim", optimizer)
-    for tensor in tensors_of(holder):
+    for tensor in parameters_of(holder):
         for key, value in holder.state.get(tensor, {}).items():
             if key == "step":
                 add_number(step, "counter", key, value)

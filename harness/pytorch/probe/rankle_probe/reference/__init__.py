@@ -60,8 +60,7 @@ class Observer(Check):
         self.passes = Passes(guard, modules)
         seed = request.noise_seed
         self.noise = NoiseForEachRow(self.passes.draws, seed) if seed else None
-        on_batch = self.passes.provenance.add_batch
-        self.loaders = Loaders(guard, self.passes.draws, on_batch, request.stretch)
+        self.loaders = Loaders(guard, self.passes, request.stretch)
         self.gradients = Gradients(guard, modules, self.tell)
         self.optimizer: Any = None  # of the step that is being taken
         self.own_settings: list[dict[str, Any]] = []  # that the recorded ones stand in for
@@ -156,6 +155,7 @@ class Observer(Check):
             has_data=facts.has_data,
             checksums={role: finite(sums) for role, sums in facts.checksums.items()},
             gathers_rows=facts.gathers_rows,
+            has_class_weights=facts.has_class_weights,
             has_own_hook=self.has_own_hook,
             means=[[name, *finite(numbers)] for name, *numbers in facts.means[:4096]],
             total_loss=finite([facts.total_loss])[0],

@@ -15,15 +15,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 from .. import internals
 from ..guard import Call, Guard
 from ..modules import Forward, Modules
+from ..parameters import MOST_PARAMETERS, parameters_of
+from ..tensor_map import TensorMap
 from ..tensors import as_hex, is_plain, sample_of
 
 STEP, KNEE = 2.0**-10, 2.0**-20
-MOST_PARAMETERS = 2048
 SAMPLES = 128  # of one tensor
 
 
@@ -39,7 +39,7 @@ def gradient_of(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def held_by(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
-    tensors = (tensor for group in optimizer.param_groups for tensor in group["params"])
+    tensors = parameters_of(optimizer)
     return [tensor for tensor in tensors if tensor.is_floating_point()]
 
 
@@ -58,8 +58,8 @@ class Gradients:
         self.origins: dict[str, int] = {}  # a checksum of each weight before its first step
         self.shown: dict[str, tuple[int, torch.Tensor]] = {}  # the step, and forward's sample
         self.trainable: set[str] = set()
-        self.hooked = WeakIdKeyDictionary()
-        self.has_stepped = WeakIdKeyDictionary()
+        self.hooked: TensorMap[bool] = TensorMap()
+        self.has_stepped: TensorMap[bool] = TensorMap()
         self.before: dict[int, torch.Tensor] = {}  # copies of this step's tensors, by their ids
         self.samples: dict[str, dict[str, torch.Tensor]] = collections.defaultdict(dict)
 

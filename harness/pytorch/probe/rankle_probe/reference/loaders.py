@@ -10,13 +10,13 @@ import collections
 import copy
 import math
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 
 from ..guard import Guard
-from .draws import Draws
+from .passes import Passes
 from .recording import Batch, Recording
 from .trees import as_text, concatenated, tensors_of
 
@@ -28,12 +28,11 @@ def uncollated(samples: Any) -> Any:
 
 
 class Loaders:
-    def __init__(
-        self, guard: Guard, draws: Draws, on_batch: Callable[[Any, Batch], None], stretch: float
-    ) -> None:
+    def __init__(self, guard: Guard, training: Passes, stretch: float) -> None:
         self.guard = guard
-        self.draws = draws
-        self.on_batch = on_batch
+        self.draws = training.draws
+        self.on_batch = training.provenance.add_batch
+        self.on_end = training.end_loading
         self.stretch = stretch
         self.recording: Recording | None = None
         self.numbers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
@@ -67,8 +66,15 @@ class Loaders:
         self.passes[number] = 0, False
         self.number_of(loader)
         if self.recording and number in self.recording.places:
-            return self.replay(loader, self.recording, number)
-        return self.record(loader, number)
+            return self.until_its_end(self.replay(loader, self.recording, number))
+        return self.until_its_end(self.record(loader, number))
+
+    def until_its_end(self, batches: Iterator[Any]) -> Iterator[Any]:
+        """The end also comes when the program drops the iterator."""
+        try:
+            yield from batches
+        finally:
+            self.guard.run(self.on_end)
 
     def record(self, loader: Any, number: int) -> Iterator[Any]:
         """Collates here, to see the samples. Workers stay where they decide what is drawn."""

@@ -12,9 +12,9 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.overrides import TorchFunctionMode
 
 from .. import internals
+from ..function_mode import FunctionMode
 from ..guard import Call, Guard
 from ..modules import Modules
 from ..tensors import is_plain
@@ -52,10 +52,11 @@ class StepFacts:
     # The name, the weight in the backward pass, and the value of each loss that is a mean.
     means: list[tuple[str, float, float]] = field(default_factory=list)
     total_loss: float = 0.0
+    has_class_weights: bool = False  # in a mean, which then divides by the weights of its rows
     doubts: set[str] = field(default_factory=set)
 
 
-class Passes(TorchFunctionMode):  # type: ignore[misc]
+class Passes(FunctionMode):
     def __init__(self, guard: Guard, modules: Modules) -> None:
         super().__init__()
         self.guard = guard
@@ -81,7 +82,12 @@ class Passes(TorchFunctionMode):  # type: ignore[misc]
     def is_training(self, is_float: bool) -> bool:
         """Without a loader, the program may be drawing its next batch, or that batch's indices."""
         is_within = self.is_in_model or internals.is_in_backward()
-        return is_within or self.provenance.has_loaded or (self.awaits_backward and is_float)
+        return is_within or self.provenance.is_fed or (self.awaits_backward and is_float)
+
+    def end_loading(self) -> None:
+        self.provenance.end_pass()
+        if not self.provenance.is_fed:
+            self.draws.restore_generators()
 
     def is_watching(self) -> bool:
         return not (self.draws.is_exempt or self.guard.channel.is_silent or self.guard.has_failed)
@@ -111,15 +117,13 @@ class Passes(TorchFunctionMode):  # type: ignore[misc]
     def before_model(self, arguments: Any) -> tuple[Any, Origin, int]:
         precision.forbid_tf32()
         self.draws.share_generators()
-        origin = self.provenance.of(arguments)
-        if not origin.batches and self.provenance.without_tensors:
-            origin = Origin((self.provenance.without_tensors,))
-        elif not self.provenance.has_loaded and torch.is_grad_enabled():
+        origin = self.provenance.of_call(arguments)
+        if not self.provenance.is_fed and torch.is_grad_enabled():
             arguments, origin = self.direct.for_model(arguments)
         return arguments, origin, torch_state()
 
     def after_model(self, arguments: Any, origin: Origin, state: int, output: Any) -> None:
-        if not self.provenance.has_loaded:
+        if not self.provenance.is_fed:
             self.draws.restore_generators()
         outputs = list(tensors_of(output))
         self.provenance.mark([t for t in outputs if not t.requires_grad], Origin(origin.batches))
@@ -131,7 +135,7 @@ class Passes(TorchFunctionMode):  # type: ignore[misc]
             self.facts.doubts.add("the model draws random numbers in a way that cannot be stopped")
         data = list(tensors_of(arguments))
         is_given_data = bool(data) and not data[0].requires_grad
-        if self.provenance.has_loaded:  # masks and positions follow the padding, which will differ
+        if self.provenance.is_fed:  # masks and positions follow the padding, which will differ
             data = data[:1]
         self.count_on_backward(outputs, origin, data, "inputs", is_given_data)
 
@@ -159,18 +163,16 @@ class Passes(TorchFunctionMode):  # type: ignore[misc]
 
     # Functions
 
-    def __torch_function__(
-        self, function: Any, _types: Any, positional: Any = (), named: Any = None
-    ) -> Any:
+    def handle(self, function: Any, positional: Any, named: dict[str, Any]) -> Any:
         name = getattr(function, "__name__", "")
-        function, positional, named = precision.widened(function, positional, named or {})
+        function, positional, named = precision.widened(function, positional, named)
         if not self.is_watching():
             return function(*positional, **named)
         is_in_backward = internals.is_in_backward()
         self.function_name = self.function_name if is_in_backward else name
         is_loss = name in LOSSES and len(positional) > 1 and not is_in_backward
         is_loss = is_loss and positional[0].requires_grad
-        if is_loss and not self.is_in_model and not self.provenance.has_loaded:
+        if is_loss and not self.is_in_model and not self.provenance.is_fed:
             positional = self.guard.run(self.direct.for_loss, positional) or positional
         result = function(*positional, **named)
         if self.has_begun and isinstance(result, torch.Tensor) and result.dtype in precision.HALVES:
@@ -193,6 +195,8 @@ class Passes(TorchFunctionMode):  # type: ignore[misc]
             self.count_on_backward([loss], origin, [targets], "targets", False)
         if named.get("reduction", "mean") in ("mean", "batchmean"):
             value = float(loss.detach())
+            has_classes = name in ("cross_entropy", "nll_loss") and not targets.is_floating_point()
+            self.facts.has_class_weights |= has_classes and named.get("weight") is not None
             loss.register_hook(lambda weight: self.guard.run(self.note_mean, name, weight, value))
 
     def note_mean(self, name: str, weight: torch.Tensor | None, value: float) -> None:

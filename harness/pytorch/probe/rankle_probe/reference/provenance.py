@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
+from ..tensor_map import TensorMap
 from .recording import Batch
 from .trees import tensors_of
 
@@ -31,15 +31,30 @@ def only_moves(name: str, arguments: tuple[Any, ...]) -> bool:
 
 class Provenance:
     def __init__(self) -> None:
-        self.origins = WeakIdKeyDictionary()
+        self.origins: TensorMap[Origin] = TensorMap()
         self.has_loaded = False
+        self.has_trained = False  # on a loader's batch
+        self.is_fed = False  # it has, or a loader is under way that it may yet train on
         self.without_tensors: Batch | None = None  # the latest, which cannot be followed
 
     def add_batch(self, data: Any, batch: Batch) -> None:
-        self.has_loaded = True
+        self.has_loaded = self.is_fed = True
         tensors = list(tensors_of(data))
         self.mark(tensors, Origin((batch,), is_as_loaded=True))
         self.without_tensors = None if tensors else batch
+
+    def end_pass(self) -> None:
+        """A program may evaluate with a loader, and train without one."""
+        self.is_fed = self.has_trained
+
+    def of_call(self, arguments: Any) -> Origin:
+        """Of a model's."""
+        origin = self.of(arguments)
+        if not origin.batches and self.without_tensors and self.is_fed:
+            origin = Origin((self.without_tensors,))
+        if origin.batches and torch.is_grad_enabled():
+            self.has_trained = self.is_fed = True
+        return origin
 
     def mark(self, tensors: Any, origin: Origin) -> None:
         for tensor in tensors_of(tensors):
@@ -47,7 +62,7 @@ class Provenance:
                 self.origins[tensor] = origin
 
     def of(self, tree: Any) -> Origin:
-        origins = [self.origins.get(tensor, Origin()) for tensor in tensors_of(tree)]
+        origins = [self.origins.get(tensor) or Origin() for tensor in tensors_of(tree)]
         batches = {batch: None for origin in origins for batch in origin.batches}
         return Origin(tuple(batches), bool(origins) and origins[0].is_as_loaded)
 

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.overrides import TorchFunctionMode
-from torch.utils.weak import WeakIdKeyDictionary
 
 from ... import internals
+from ...function_mode import FunctionMode, may_take_fast_path
 from ...guard import Guard
 from ...modules import Forward
+from ...tensor_map import TensorMap
 from ...tensors import readable
 from .series import Scope, placement_scope
 from .stepped import Stepped
@@ -22,8 +22,6 @@ from .stepped import Stepped
 STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 # These take only a shape or a dtype from their other arguments.
 FIRST_ARGUMENT_ONLY = ("to", "type_as", "expand_as", "view_as", "reshape_as")
-# In evaluation they take another path under any mode, which rounds differently.
-FAST_PATHS = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
 
 
 @dataclass(eq=False)
@@ -35,26 +33,24 @@ class Buffer:
     series: int | None = None
 
 
-class Reads(TorchFunctionMode):  # type: ignore[misc]
+class Reads(FunctionMode):
     """Follows what is computed from buffers. Every call goes on unchanged."""
 
     def __init__(self, guard: Guard) -> None:
         super().__init__()
         self.guard = guard
-        self.sources = WeakIdKeyDictionary()  # the buffers behind a tensor
+        self.sources: TensorMap[set[Buffer]] = TensorMap()  # the buffers behind a tensor
 
-    def __torch_function__(
-        self, function: Any, _types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        result = function(*args, **kwargs or {})
-        self.guard.run(self.follow, getattr(function, "__name__", ""), args, kwargs, result)
+    def handle(self, function: Any, positional: Any, named: dict[str, Any]) -> Any:
+        result = function(*positional, **named)
+        self.guard.run(self.follow, getattr(function, "__name__", ""), positional, named, result)
         return result
 
     def follow(self, name: str, arguments: Any, named: Any, result: Any) -> None:
         if name.endswith("like") or name.startswith("new_"):
             return
         operands = arguments[:1] if name in FIRST_ARGUMENT_ONLY else (arguments, named)
-        behind = {b for t in internals.tensors_in(operands) for b in self.sources.get(t, ())}
+        behind = {b for t in internals.tensors_in(operands) for b in self.sources.get(t) or ()}
         for output in internals.tensors_in(result) if behind else []:
             # A sum of losses that were not detached has a gradient too, but feeds nothing.
             if output.requires_grad and output not in self.sources:
@@ -105,7 +101,7 @@ class Buffers:
         """Reads are followed in steps 1, 2, 4 and so on, while some buffer has shown none."""
         if depth == 0 and self.known and steps > 0 and steps & (steps - 1) == 0:
             self.follow()
-        if self.is_following and isinstance(module, FAST_PATHS) and not module.training:
+        if self.is_following and may_take_fast_path(module):
             self.stop_following()
 
     def follow(self) -> None:

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils.weak import WeakIdKeyDictionary
+from torch.nn.parameter import is_lazy
 
 from ... import internals
 from ...modules import LONGEST_NAME
+from ...tensor_map import TensorMap
 from .series import Scope, is_due, period_for
 
 
@@ -51,7 +52,7 @@ class Models:
 
     def __init__(self) -> None:
         self.places: weakref.WeakKeyDictionary[Any, Place] = weakref.WeakKeyDictionary()
-        self.owners = WeakIdKeyDictionary()  # of Owner, by parameter
+        self.owners: TensorMap[Owner] = TensorMap()
         self.called: weakref.WeakSet[Any] = weakref.WeakSet()
         self.passes = 0  # calls of a model for training
         # Whether each DDP's last forward asked for a reduction, until the step that uses it.
@@ -77,7 +78,7 @@ class Models:
                 visit(child, path if internals.is_wrapped_by(module, name) else f"{path}{name}.")
 
         visit(root, "")
-        sizes = [tensor.numel() for tensor in root.parameters()]
+        sizes = [0 if is_lazy(tensor) else tensor.numel() for tensor in root.parameters()]
         model.has_weights = bool(sizes)
         model.period = period_for(max(len(sizes), model.size), sum(sizes))
 

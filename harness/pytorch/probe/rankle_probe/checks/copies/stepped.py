@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 from ... import internals
-from ...parameters import MOST_PARAMETERS, Parameters
+from ...parameters import MOST_PARAMETERS, Parameters, parameters_of
+from ...tensor_map import TensorMap
 from ...tensors import fingerprint_of, is_varied, readable
 from .models import Models
 from .series import Outbox, Scope, is_due, mesh_ranks, period_for, placement_scope
@@ -28,6 +28,7 @@ class Weight:
     steps: int = 0
     holders: tuple[int, ...] | None = None  # as they were known when it was declared
     series: int = 0
+    earlier: int = 0  # its series before it had these holders, whose copies may now rejoin
     tie: int = 0  # a second series, whose key is its start and not its name
 
 
@@ -42,10 +43,6 @@ class Stepper:
     weights: list[Weight | None] = field(default_factory=list)  # of the same, to save look-ups
     period: int = 1
     series: dict[str, int] = field(default_factory=dict)  # by setting
-
-
-def tensors_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
-    return [tensor for group in optimizer.param_groups for tensor in group["params"]]
 
 
 def numbers_in(setting: Any) -> list[float]:
@@ -67,9 +64,10 @@ class Stepped:
         self.outbox = outbox
         self.parameters = parameters
         self.models = models
-        self.weights = WeakIdKeyDictionary()  # of Weight, by tensor
+        self.weights: TensorMap[Weight] = TensorMap()
         self.steppers: weakref.WeakKeyDictionary[Any, Stepper] = weakref.WeakKeyDictionary()
         self.optimizers = 0
+        self.has_split_data = False  # a sampler has dealt one data set out to the ranks
         self.unused = ""  # the last parameter that DDP waited for in vain
 
     def holds(self, tensor: torch.Tensor) -> bool:
@@ -80,7 +78,7 @@ class Stepped:
         if optimizer not in self.steppers:
             self.steppers[optimizer] = Stepper(self.optimizers)
             self.optimizers += 1
-        stepper, tensors = self.steppers[optimizer], tensors_of(optimizer)
+        stepper, tensors = self.steppers[optimizer], parameters_of(optimizer)
         ids = [*map(id, tensors)]
         if ids == stepper.ids:
             return
@@ -101,7 +99,7 @@ class Stepped:
         self.outbox.channel.note_gap(reason, ["replicas"], "part")
 
     def after_step(self, optimizer: torch.optim.Optimizer) -> Stepper:
-        stepper, tensors = self.steppers[optimizer], tensors_of(optimizer)[:MOST_PARAMETERS]
+        stepper, tensors = self.steppers[optimizer], parameters_of(optimizer)[:MOST_PARAMETERS]
         reductions: dict[Any, str] = {}  # by DDP
         for index, weight in enumerate(stepper.weights[: len(tensors)]):
             if weight is None:
@@ -133,7 +131,7 @@ class Stepped:
         else:
             note = "varied" if gradient is not None and is_varied(gradient) else ""
         mark = 0 if gradient is None else fingerprint_of(gradient)
-        for series in filter(None, (weight.series, weight.tie)):
+        for series in filter(None, (weight.series, weight.earlier, weight.tie)):
             self.outbox.add_tensor(series, weight.steps, flat, mark, note)
 
     def scope_of(self, tensor: torch.Tensor) -> Scope | None:
@@ -152,7 +150,7 @@ class Stepped:
         known, owner = self.parameters.of(tensor), self.models.owners.get(tensor)
         module = owner.module() if owner else None
         name, model, scope = known.name or f"parameter {index}", "", self.scope_of(tensor)
-        if module is not None and not known.ddp:
+        if owner and module is not None and not known.ddp:
             place = self.models.places[module]
             name, model = place.name_of(owner.attribute), place.model.kind
             scope = scope or place.model.scope()
@@ -161,11 +159,12 @@ class Stepped:
             "start": weight.start if weight.holders is None else 0,
             "is_varied": weight.is_varied,
             "is_trained": True,
+            "has_split_data": self.has_split_data,
             "is_norm": "LayerNorm" in role or "RMSNorm" in role,
             "may_be_shard": self.may_be_shard(tensor),
         }
         form, exchanges = (tuple(tensor.shape), tensor.dtype), self.parameters.exchanges
-        weight.holders = known.holders
+        weight.holders, weight.earlier = known.holders, 0 if weight.holders else weight.series
         # DDP's own name, without the number that tells two models apart on this rank.
         key = model, name.partition(" #")[0], form
         weight.series = self.outbox.declare("stepped", name, key, scope, **facts)
