@@ -26,6 +26,7 @@ const char *rk_finding_kind_name(rk_finding_kind kind) {
         [RK_ZERO_LEARNING_RATE] = "zero-learning-rate",
         [RK_NOT_FINITE] = "not-finite",
         [RK_LOSS_SCALE] = "loss-scale",
+        [RK_DETACHED_GATHER] = "detached-gather",
     };
     return names[kind];
 }

@@ -58,6 +58,9 @@ static const char *cause_of_kind(rk_finding_kind kind) {
     case RK_LOSS_SCALE:
         return "The usual cause is a loss that is divided by the number of accumulation steps "
                "twice, or not at all.";
+    case RK_DETACHED_GATHER:
+        return "The usual cause is dist.all_gather where torch.distributed.nn's was needed; if no "
+               "gradient is meant to flow, detach the rows before they are gathered.";
     }
     return NULL;
 }

@@ -29,6 +29,9 @@ static const sign signs[] = {
     {"last", "holds all that comes before them",
      "Usually the optimizer was given the parameters of the model's body, and not of its head; if "
      "that is meant, call requires_grad_(False) on the head."},
+    {"between", "holds the layers around them",
+     "Usually the optimizer's groups are chosen by name or by type, and some parameters fall into "
+     "none; if that is meant, call requires_grad_(False) on them."},
 };
 
 // Where a value that is not finite was first seen. In one step, an earlier one causes a later one.

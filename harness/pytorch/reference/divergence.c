@@ -297,8 +297,8 @@ void rk_describe_divergence(rk_reference_runs runs, const rk_divergence *diverge
                 ? "The ranks differ among themselves too, which usually means that a reduction of "
                   "this gradient is missing."
                 : "This usually means that rows are weighed unequally, as in a mean of means over "
-                  "unequal numbers of tokens, or that a norm or a reduction leaves out other "
-                  "ranks.";
+                  "unequal numbers of tokens, that gradients are clipped before they are reduced, "
+                  "or that a norm or a reduction leaves out other ranks.";
     }
     say_how_many(at, finding);
 }

@@ -225,6 +225,19 @@ static rk_status compare(trial *self, rk_error *error) {
     }
 }
 
+// One rank loses these gradients too, so no comparison would show it.
+static void warn_of_detached_gather(const trial *self) {
+    for (int step = 0; step < self->steps; step++) {
+        const char *line = rk_text_in(rk_facts_of(&self->alone, 0, step), "detached_gather");
+        rk_finding *warning = line[0] ? rk_warn(self->log->alarms, RK_DETACHED_GATHER, step) : NULL;
+        if (warning)
+            rk_finding_say(warning,
+                           "the loss uses the rows that are gathered at %s, but their gradient "
+                           "never gets back to the model that computed them",
+                           line);
+    }
+}
+
 static rk_status run_and_compare(trial *self, rk_error *error) {
     // One rank has all the ranks' work, and may wait for a peer that it lacks.
     if (self->job.timeout == 0)
@@ -233,6 +246,7 @@ static rk_status run_and_compare(trial *self, rk_error *error) {
         return error->status;
     if (self->steps > 0) {
         rk_check_loss_scale(&self->alone, self->log->alarms);
+        warn_of_detached_gather(self);
         keep_fair_steps(self);
     }
     return compare(self, error);

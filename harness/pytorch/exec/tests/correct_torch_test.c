@@ -3,16 +3,16 @@
 
 static void correct_jobs_are_clean(void **state) {
     static const rk_test_job jobs[] = {
-        {"accelerate_loop", .mentions = "reference: the ranks' batches together are not"},
+        {"accelerate_loop", .mentions = NULL},
         {"adamw_transformer", .mentions = NULL},
-        {"async_pipeline", .mentions = "reference: the pipeline's stages"},
-        {"batchnorm_dropout", .mentions = "reference: BatchNorm"},
-        {"distributed_sampler", .mentions = "reference: the ranks' batches together are not"},
+        {"async_pipeline", .mentions = "reference: the command fails on one rank"},
+        {"batchnorm_dropout", .mentions = NULL},
+        {"distributed_sampler", .mentions = NULL},
         {"every_collective", .mentions = "no optimizer took a step"},
-        {"fsdp", .mentions = "reference: the parameters are sharded"},
-        {"tensor_parallel", .mentions = "reference: one rank starts from other parameters"},
+        {"fsdp", .mentions = NULL},
+        {"tensor_parallel", .mentions = "reference: one rank starts from other weights"},
         {"uneven_join", .mentions = "replicas: under Join"},
-        {"unseeded", .mentions = "there is no seed"},
+        {"unseeded", .mentions = NULL},
         {"zero", .mentions = NULL},
     };
     rk_test_jobs_give(state, jobs, RK_LENGTH(jobs), "2, 4");

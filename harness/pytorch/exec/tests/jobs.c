@@ -24,7 +24,7 @@ static const char *text_at(const json_t *object, const char *key) {
 }
 
 static void check_cell(const json_t *cell, const rk_test_job *job) {
-    const json_t *finding = json_object_get(cell, "finding");
+    const json_t *finding = json_object_get(cell, "finding"); // under --strict, a warning too
     rk_path told = job->kind ? rk_path_of("step %d: %s",
                                           (int)json_integer_value(json_object_get(finding, "step")),
                                           text_at(finding, "message"))
@@ -42,9 +42,9 @@ void rk_test_jobs_give(void **state, const rk_test_job *jobs, int count, const c
         has_findings = has_findings || jobs[i].kind;
     }
     rk_test_process process;
-    rk_test_start(&process,
-                  (rk_test_command){WORDS("run", "--cases=.", "--warm", "--json", "--timeout=100"),
-                                    .folder = *state});
+    rk_test_start(&process, (rk_test_command){WORDS("run", "--cases=.", "--warm", "--strict",
+                                                    "--json", "--timeout=100"),
+                                              .folder = *state});
     int cell_count = count * (1 + rk_test_occurrences(worlds, ","));
     rk_test_await_lines(&process, cell_count);
     json_t *cells = rk_test_json_lines(process.out);

@@ -9,7 +9,7 @@ rk_path rk_test_job_path(const char *name);
 
 typedef struct {
     const char *script, *argument; // the second is optional
-    const char *kind;              // of its finding; NULL if it is clean
+    const char *kind;              // of its finding or warning; NULL if it is clean
     const char *mentions;          // in the message; or if it is clean, in what was not checked
 } rk_test_job;
 

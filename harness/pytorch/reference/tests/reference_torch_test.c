@@ -37,9 +37,17 @@ static void what_cannot_be_regrouped_is_said_and_is_no_finding(void **state) {
         {"regrouped", "sum", NULL, "reference: the loss is a sum over rows"},
         {"regrouped", "shifts", NULL, "the ranks' inputs together are not those of one rank"},
         {"regrouped", "short-batch+accumulates", NULL, "from step 1 on, an epoch ends with"},
-        {"regrouped", "class-weights", NULL, "reference: each batch divides its loss by the class"},
         {"regrouped", "fits-alone", NULL, "from step 2 on, the command takes fewer steps"},
         {"regrouped", "no-gradient", NULL, "reference: no gradient was seen"},
+    };
+    rk_test_jobs_give(state, jobs, RK_LENGTH(jobs), "2");
+}
+
+static void what_a_correct_program_may_intend_is_a_warning(void **state) {
+    static const rk_test_job jobs[] = {
+        {"regrouped", "class-weights", "loss-scale", "a mean with class weights"},
+        {"regrouped", "negatives", "detached-gather", "gathered at regrouped.py:"},
+        {"regrouped", "detached-negatives", NULL, NULL},
     };
     rk_test_jobs_give(state, jobs, RK_LENGTH(jobs), "2");
 }
@@ -49,6 +57,7 @@ int main(void) {
         FOLDER_TEST(a_divergence_is_named_with_its_step_and_pattern),
         FOLDER_TEST(it_applies_to_ordinary_jobs),
         FOLDER_TEST(what_cannot_be_regrouped_is_said_and_is_no_finding),
+        FOLDER_TEST(what_a_correct_program_may_intend_is_a_warning),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

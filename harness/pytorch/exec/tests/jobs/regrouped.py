@@ -56,9 +56,13 @@ def loss_of(logits, labels):
         return F.cross_entropy(logits, labels, reduction="sum") / batch_size
     if "class-weights" in traits:
         return F.cross_entropy(logits, labels, weight=torch.arange(1.0, 5))
+    if traits & {"negatives", "detached-negatives"}:
+        everyone = [torch.empty_like(logits) for _ in range(world)]
+        dist.all_gather(everyone, logits if "negatives" in traits else logits.detach())
+        return (logits @ torch.cat(everyone).T).logsumexp(1).mean()
     if "gathers" in traits:
         everyone = [torch.empty_like(logits) for _ in range(world)]
-        dist.all_gather(everyone, logits.detach())
+        dist.all_gather(everyone, logits)
         everyone[rank] = logits
         together = torch.cat(everyone)
         return (together @ together.T).logsumexp(1).mean()

@@ -47,7 +47,9 @@ class Net(nn.Module):
 net = Net()
 net.body.requires_grad_(way != "unfrozen")
 trained = {"backbone-left-out": net.head, "head-left-out": net.body}.get(way, net)
-optimizer = torch.optim.SGD([p for p in trained.parameters() if p.requires_grad], lr=0.1)
+missed = net.body[3].bias if way == "name-missed" else None
+weights = [p for p in trained.parameters() if p.requires_grad and p is not missed]
+optimizer = torch.optim.SGD(weights, lr=0.1)
 schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, SCHEDULES.get(way, lambda _step: 1))
 if way in ("new-head", "by-hand", "other-optimizer"):
     net.head = nn.Linear(16, 4)

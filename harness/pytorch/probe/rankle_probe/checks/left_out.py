@@ -139,10 +139,13 @@ class LeftOut:
         left_out: list[tuple[Called, torch.nn.Module, str, torch.Tensor]] = []
         trained: dict[int, int] = {}  # elements, by the id of the model
         tails: dict[int, list[torch.Tensor]] = {}  # left out after its last trained module
+        is_first_trained: dict[int, bool] = {}  # unlike in fine-tuning
+        untrained: dict[int, int] = {}
         for called in self.called.values():
             module, model = called.module(), id(called.model())
             own = {} if module is None else internals.own_parameters(module)
             for attribute, tensor in own.items():
+                is_first_trained.setdefault(model, tensor.requires_grad and id(tensor) in self.held)
                 if not tensor.requires_grad:
                     self.frozen.setdefault(module, {})[attribute] = self.groups_made
                 elif id(tensor) in self.held:
@@ -151,6 +154,7 @@ class LeftOut:
                 elif tensor.is_leaf and tensor.grad is not None:
                     left_out.append((called, module, attribute, tensor))
                     tails.setdefault(model, []).append(tensor)
+                    untrained[model] = untrained.get(model, 0) + tensor.numel()
         last_layers: set[int] = set()
         for model, tail in tails.items():
             is_all = len(tail) == sum(id(called.model()) == model for called, *_ in left_out)
@@ -173,8 +177,11 @@ class LeftOut:
                 sign = "added"
             elif root is not None and id(module) not in members[id(root)]:
                 sign = "unregistered"
+            elif id(tensor) in last_layers:
+                sign = "last"
             else:
-                sign = "last" if id(tensor) in last_layers else ""
+                is_minor = untrained[id(root)] < trained.get(id(root), 0)
+                sign = "between" if is_minor and is_first_trained[id(root)] else ""
             if sign:
                 count += 1
                 self.follow(module, attribute, sign, tensor)

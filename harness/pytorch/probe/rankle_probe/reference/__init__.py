@@ -155,6 +155,7 @@ class Observer(Check):
             has_data=facts.has_data,
             checksums={role: finite(sums) for role, sums in facts.checksums.items()},
             gathers_rows=facts.gathers_rows,
+            detached_gather=facts.detached_gather,
             has_class_weights=facts.has_class_weights,
             has_own_hook=self.has_own_hook,
             means=[[name, *finite(numbers)] for name, *numbers in facts.means[:4096]],

@@ -21,6 +21,7 @@ from ..tensors import is_plain
 from . import precision
 from .direct_batches import DirectBatches
 from .draws import Draws, torch_state
+from .gathered_rows import GatheredRows
 from .provenance import Origin, Provenance
 from .recording import Batch
 from .trees import tensors_of
@@ -30,6 +31,10 @@ LOSSES = frozenset(
     "cross_entropy nll_loss mse_loss l1_loss smooth_l1_loss huber_loss kl_div "
     "binary_cross_entropy binary_cross_entropy_with_logits".split()
 )
+GATHERS = {  # with the names of their output and their input
+    "all_gather": ("tensor_list", "tensor"),
+    "all_gather_into_tensor": ("output_tensor", "input_tensor"),
+}
 
 
 def checksum_of(tensor: torch.Tensor) -> list[float]:
@@ -49,6 +54,7 @@ class StepFacts:
     checksums: dict[str, list[float]] = field(default_factory=dict)
     has_data: bool = False
     gathers_rows: bool = False  # from every rank, between a forward pass and its backward pass
+    detached_gather: str = ""  # the line of one whose rows were trained on without their gradient
     # The name, the weight in the backward pass, and the value of each loss that is a mean.
     means: list[tuple[str, float, float]] = field(default_factory=list)
     total_loss: float = 0.0
@@ -64,6 +70,7 @@ class Passes(FunctionMode):
         self.draws = Draws(guard, self.is_training)
         self.provenance = Provenance()
         self.direct = DirectBatches()
+        self.gathered = GatheredRows(self.note_gathered_use)
         self.facts = StepFacts()
         self.function_name = ""  # of the latest that the program has called
         self.has_begun = False  # to call its model
@@ -74,8 +81,8 @@ class Passes(FunctionMode):
         self.draws.install()
         call = torch.nn.Module.__call__
         torch.nn.Module.__call__ = lambda module, /, *a, **n: self.call(call, module, a, n)
-        for name, argument in ("all_gather", "tensor"), ("all_gather_into_tensor", "input_tensor"):
-            self.guard.observe(dist, name, before=functools.partial(self.note_gather, argument))
+        for name, arguments in GATHERS.items():
+            self.guard.observe(dist, name, after=functools.partial(self.note_gather, *arguments))
         self.__enter__()
         internals.keep_mode_in_backward(self)
 
@@ -92,11 +99,16 @@ class Passes(FunctionMode):
     def is_watching(self) -> bool:
         return not (self.draws.is_exempt or self.guard.channel.is_silent or self.guard.has_failed)
 
-    def note_gather(self, argument: str, call: Call) -> None:
-        rows = call.argument(1, argument)
+    def note_gather(self, output: str, given: str, call: Call, *_outcome: Any) -> None:
+        rows = call.argument(1, given)
         is_from_all = dist.get_world_size(call.argument(2, "group")) == dist.get_world_size()
         if is_from_all and rows.dim() > 1 and rows.is_floating_point():
             self.facts.gathers_rows |= self.is_in_model or self.awaits_backward
+            if dist.get_world_size() == 1:
+                self.gathered.after_gather(rows, call.argument(0, output))
+
+    def note_gathered_use(self, result: torch.Tensor, line: str) -> None:
+        result.register_hook(lambda _gradient: setattr(self.facts, "detached_gather", line))
 
     # Models
 
@@ -179,6 +191,7 @@ class Passes(FunctionMode):
             self.facts.doubts.add("it computes in 16 bits, which could not be switched off")
         if is_in_backward:
             return result
+        self.guard.run(self.gathered.follow, name, positional, result)
         if is_loss:
             self.guard.run(self.after_loss, name, positional[1], named, result)
         elif name == "backward":
