@@ -106,8 +106,8 @@ static int index_of(const char *word, const char *const *words, int count) {
 }
 
 static bool read_declaration(const json_t *about, rk_copy_sender sender, rk_copy *copy) {
-    static const char *const kinds[] = {"stepped", "forward", "tied",  "buffer",
-                                        "setting", "passes",  "inputs"};
+    static const char *const kinds[] = {"stepped", "forward", "tied",   "buffer",
+                                        "setting", "passes",  "inputs", "loading"};
     static const char *const bases[] = {"inferred", "beside", "ddp", "placement", "all_reduce"};
     int kind = index_of(rk_text_in(about, "kind"), kinds, RK_LENGTH(kinds));
     int basis = index_of(rk_text_in(about, "basis"), bases, RK_LENGTH(bases));

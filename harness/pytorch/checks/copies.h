@@ -15,7 +15,10 @@ typedef enum {
     RK_COPY_SETTING, // of an optimizer
     RK_COPY_PASSES,  // forward passes since an optimizer's last step
     RK_COPY_INPUTS,  // of a tensor-parallel model
+    RK_COPY_LOADING, // of the model that the first optimizer trains: an rk_loading
 } rk_copy_kind;
+
+typedef enum { RK_NOT_LOADED, RK_LOADED, RK_LOADED_AND_PASSED_ON } rk_loading;
 
 // How it is known that the ranks should agree. From RK_BASIS_DDP on, the program has said so.
 typedef enum {

@@ -127,15 +127,24 @@ static void blame_for_weight(const rk_copies *copies, const rk_copy *copy, rk_fi
     }
 }
 
+static void blame_loading(const rk_copy *copy, rk_finding *alarm) {
+    bool is_own = copy->comparison.own.number == RK_LOADED;
+    rk_finding_say(alarm, "only rank %d has loaded its weights, and it has sent them to nobody",
+                   is_own ? copy->rank : copy->partner->rank);
+    alarm->usual_cause = "Usually one rank loads a checkpoint before the model is sharded, so the "
+                         "other ranks' shards keep their initial values; load it on every rank, or "
+                         "broadcast it.";
+}
+
 void rk_explain_unequal_copies(const rk_copies *copies, const rk_copy *copy, rk_finding *alarm) {
     const rk_copy_comparison *pair = &copy->comparison;
     double distance = fabs(pair->own.number - pair->theirs.number);
-    if (copy->kind == RK_COPY_SETTING) {
+    if (copy->kind == RK_COPY_SETTING || copy->kind == RK_COPY_LOADING) {
         rk_finding_add_rank(alarm, copy->partner->rank);
         rk_finding_add_rank(alarm, copy->rank);
         rk_finding_say(alarm, "rank %d and rank %d update one model, but ", copy->partner->rank,
                        copy->rank);
-        blame_setting(copy, alarm);
+        (copy->kind == RK_COPY_SETTING ? blame_setting : blame_loading)(copy, alarm);
         return;
     }
     begin(copy, "", distance, alarm);

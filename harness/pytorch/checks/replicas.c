@@ -90,10 +90,20 @@ static bool updates_shards_of_one_model(const evidence *self, const rk_copy *cop
     return false;
 }
 
+static bool is_loaded_in_part(const evidence *self, const rk_copy *copy) {
+    double own = copy->comparison.own.number;
+    double theirs = copy->comparison.theirs.number;
+    return own != RK_LOADED_AND_PASSED_ON && theirs != RK_LOADED_AND_PASSED_ON &&
+           !((self->log->checks_off | self->log->lost_checks) & RK_CHECK_COLLECTIVES) &&
+           updates_shards_of_one_model(self, copy);
+}
+
 static rk_finding_kind judge(const evidence *self, const rk_copy *copy) {
     const rk_copy_comparison *pair = &copy->comparison;
     if (!pair->has_parted || copy->kind == RK_COPY_PASSES || copy->kind == RK_COPY_INPUTS)
         return RK_NO_FINDING;
+    if (copy->kind == RK_COPY_LOADING)
+        return is_loaded_in_part(self, copy) ? RK_COPY_DIVERGENCE : RK_NO_FINDING;
     if (copy->kind == RK_COPY_SETTING)
         return updates_shards_of_one_model(self, copy) ? RK_REPLICA_DIVERGENCE : RK_NO_FINDING;
     if (is_declared(copy))

@@ -125,15 +125,43 @@ static void explain_output(const account *self) {
               "compare the rest.";
 }
 
+// Says so if both optimizers hold whole weights, and one holds a weight that the other lacks.
+static bool say_lone_gradient(const account *self) {
+    const rk_place *lone = NULL;
+    int holder = 0;
+    bool has_common = false;
+    for (int place = 0; place < self->pair->places.list.count; place++) {
+        if (self->pair->places.list.items[place].kind != RK_PLACE_GRADIENT)
+            continue;
+        bool first = rk_pair_reading(self->pair, 0, self->parting->step, place);
+        bool second = rk_pair_reading(self->pair, 1, self->parting->step, place);
+        has_common = has_common || (first && second);
+        if (first != second && !lone) {
+            lone = &self->pair->places.list.items[place];
+            holder = second;
+        }
+    }
+    if (!lone || !has_common)
+        return false;
+    rk_finding_say(self->finding, "only the %s run's optimizer gets a gradient for %s",
+                   rk_side_name(holder), lone->name.text);
+    self->finding->usual_cause = "Usually the other run freezes that weight, or leaves it out of "
+                                 "its optimizer's groups.";
+    return true;
+}
+
 static void explain_gradient(const account *self) {
+    if (self->parting->difference.measure == RK_BY_NORM && say_lone_gradient(self))
+        return;
     const double *a = self->readings[0]->ordered;
     const double *b = self->readings[1]->ordered;
     double factor = rk_sketch_distance(b, b, 0) / rk_sketch_distance(a, a, 0);
     bool is_norm = self->parting->difference.measure == RK_BY_NORM;
     if (is_norm)
         factor = sqrt(self->readings[1]->squares / self->readings[0]->squares);
+    bool is_slight = is_norm && fabs(factor - 1) < 1e-3;
     bool is_scaled =
-        isfinite(factor) && isfinite(self->parting->difference.error) &&
+        isfinite(factor) && !is_slight && isfinite(self->parting->difference.error) &&
         (is_norm || rk_sketch_distance(b, a, factor) <= rk_sketch_distance(b, a, 1) / 20);
     if (is_scaled)
         rk_finding_say(self->finding, "%s in the second run is %.4g times that in the first",
@@ -143,7 +171,9 @@ static void explain_gradient(const account *self) {
     self->finding->usual_cause =
         is_scaled ? "Usually the runs scale the loss, average over ranks or microbatches, or clip "
                     "in another way."
-                  : "Usually the targets, the loss, or the reduction of the gradients differ.";
+        : is_slight ? "Usually a constant differs, such as a norm's eps, by too little to show in "
+                      "any module's output."
+                    : "Usually the targets, the loss, or the reduction of the gradients differ.";
 }
 
 static rk_label range_of(const rk_reading *reading) {

@@ -184,6 +184,9 @@ int rk_finite_steps(const rk_extra_run *alone, int steps) {
 
 // Describing it
 
+static const char NO_REDUCTION[] = "The ranks differ among themselves too, which usually means "
+                                   "that a reduction of this gradient is missing.";
+
 static bool is_near(double value, double wanted) {
     return fabs(value - wanted) <= 1e-3 * fabs(wanted);
 }
@@ -283,7 +286,7 @@ void rk_describe_divergence(rk_reference_runs runs, const rk_divergence *diverge
     } else if (is_multiple(&at, factor)) {
         rk_finding_say(finding, "%s has %s times the reference's gradient", at.name,
                        factor_label(factor).text);
-        finding->usual_cause = cause_of_factor(factor, world_size);
+        finding->usual_cause = do_ranks_differ ? NO_REDUCTION : cause_of_factor(factor, world_size);
     } else if (has_factors_by_shard(&at, &least, &most)) {
         rk_finding_say(finding, "%s has from %s to %s times the reference's gradient, by shard",
                        at.name, factor_label(least).text, factor_label(most).text);
@@ -294,8 +297,7 @@ void rk_describe_divergence(rk_reference_runs runs, const rk_divergence *diverge
                        100 * at.error / fmax(at.scale, rk_largest_in(at.seen)));
         finding->usual_cause =
             do_ranks_differ
-                ? "The ranks differ among themselves too, which usually means that a reduction of "
-                  "this gradient is missing."
+                ? NO_REDUCTION
                 : "This usually means that rows are weighed unequally, as in a mean of means over "
                   "unequal numbers of tokens, that gradients are clipped before they are reduced, "
                   "or that a norm or a reduction leaves out other ranks.";

@@ -77,15 +77,17 @@ static bool take_samples(rk_extra_run *run, int rank, int step, json_t *message)
     return true;
 }
 
-static bool take_facts(rk_observed_rank *rank, int step, json_t *message) {
-    json_decref(rank->steps[step].facts);
-    rank->steps[step].facts = json_incref(message);
+// Only of the steps that all ranks took, since one may have gone on with a model of its own.
+static bool collect_origins(rk_extra_run *run) {
     const char *name = NULL;
     json_t *checksum = NULL;
-    json_object_foreach(json_object_get(message, "origins"), name, checksum) {
-        if (!put(&rank->origins, name, checksum))
-            return false;
-    }
+    for (int step = 0; step < rk_observed_steps(run); step++)
+        for (int rank = 0; rank < run->world_size; rank++)
+            json_object_foreach(json_object_get(rk_facts_of(run, rank, step), "origins"), name,
+                                checksum) {
+                if (!put(&run->ranks[rank].origins, name, checksum))
+                    return false;
+            }
     return true;
 }
 
@@ -100,7 +102,11 @@ static bool receive(void *user, int rank, json_t *message) {
                                   fputc('\n', run->recording) != 0);
     if (strcmp(what, "samples") == 0)
         return take_samples(run, rank, (int)step, message);
-    return strcmp(what, "step") == 0 && take_facts(&run->ranks[rank], (int)step, message);
+    if (strcmp(what, "step") != 0)
+        return false;
+    json_decref(run->ranks[rank].steps[step].facts);
+    run->ranks[rank].steps[step].facts = json_incref(message);
+    return true;
 }
 
 static rk_path recording_of(const rk_command_job *job) {
@@ -155,5 +161,5 @@ rk_status rk_make_extra_run(const rk_command_job *job, rk_extra_request request,
     if (run->recording && (ferror(run->recording) | fclose(run->recording)) && status == RK_OK)
         status = cannot_record(error);
     run->recording = NULL;
-    return status;
+    return status == RK_OK && !collect_origins(run) ? rk_error_no_memory(error) : status;
 }

@@ -72,7 +72,7 @@ void rk_check_loss_scale(const rk_extra_run *alone, rk_alarms *alarms) {
         is_added ? "This usually means that neither the script nor its framework divides the loss "
                    "by the steps of accumulation."
                  : "This usually means that both the script and its framework divide the loss by "
-                   "the steps of accumulation.";
+                   "the steps of accumulation, or that zero_grad is called between microbatches.";
 }
 
 void rk_warn_of_class_weights(rk_alarms *alarms, int step, double share) {

@@ -189,8 +189,9 @@ static void conclude(trial *self, const rk_divergence *found) {
         rk_rule_out(self->gaps, RK_CHECK_REFERENCE, "%s", self->limit);
     else if (self->steps > 0 && agreement->compared == 0)
         rk_rule_out(self->gaps, RK_CHECK_REFERENCE,
-                    agreement->unchecked ? "rounding would hide an error of 1%% in every gradient"
-                                         : "no gradient was seen to reach an optimizer");
+                    agreement->unchecked
+                        ? "rounding would hide an error of 1%% in every gradient"
+                        : "no gradient was seen to reach an optimizer, or only zeros");
     if (agreement->compared > 0 && agreement->compared < agreement->unchecked)
         rk_leave_out(self->gaps, RK_CHECK_REFERENCE,
                      "rounding would hide an error of 1%% in most gradients");

@@ -85,7 +85,7 @@ static void steps_that_do_not_train_are_found(void **state) {
         {"unfrozen", .mentions = "untrained-parameters 2: body.0.weight and 3 other parameters"},
         {"plain-list", .mentions = "their module is not a submodule"},
         {"head-left-out", .mentions = "holds all that comes before them"},
-        {"name-missed", .mentions = "untrained-parameters 0: body.3.bias"},
+        {"name-missed", .mentions = "untrained-parameters 0: the elements of body.3.bias"},
         {"ends-early", .mentions = "zero-learning-rate 6:"},
         {"input", .mentions = "5: NaN is first seen on rank 1, in the input of module body.0"},
         {"output", .mentions = "5: NaN is first seen on rank 1, in the output of module body.2"},

@@ -41,7 +41,8 @@ static void each_gets_its_alarm_and_cause(void **state) {
         {"copies", "no-broadcast", FOUND(0), "started apart"},
         {"copies", "tp-rows", FOUND(0) "down.bias", "different rows"},
         {"copies", "no-reduction", WARNED(0), "not reduced"},
-        {"copies", "no-ddp", WARNED(0), "not reduced"},
+        {"copies", "no-ddp", WARNED(0), "started apart"},
+        {"copies", "fsdp-loads", WARNED(0), "only rank 0 has loaded its weights"},
         {"copies", "head", WARNED(0) "bias", "not reduced"},
         {"copies", "teacher", WARNED(0), "frozen, and the copies started apart"},
         {"copies", "centre", WARNED(0) "centre", "buffer"},
@@ -52,6 +53,7 @@ static void each_gets_its_alarm_and_cause(void **state) {
         {"copies", "metric", "quiet", "in full"},
         {"copies", "flat", "quiet", "in full"},
         {"copies", "fsdp", "quiet", "in full"},
+        {"copies", "fsdp-broadcasts", "quiet", "in full"},
         {"copies", "experts", "quiet", "replicas: "},
         {"copies", "local-sgd", "quiet", "averages the parameters themselves"},
     };

@@ -7,6 +7,7 @@
 #include "harness/pytorch/confinement/tests/restrictions.h"
 #include "harness/pytorch/exec/tests/jobs.h"
 
+#define ONE_RANK "world-2/reference/one-rank"
 #define ALL_CHECKED                                                                                \
     "\"checked\": [\"collectives\", \"replicas\", \"reference\", \"data\", \"updates\"]"
 
@@ -72,7 +73,7 @@ static void rotated_checkpoints_and_their_link_stay(void **state) {
     rk_test_process process;
     exec_job(state, job, &process);
     assert_fully_checked(&process);
-    assert_log_has(state, job, "reference", "wrote in step 13 of world 1");
+    assert_log_has(state, job, ONE_RANK, "wrote in step 13 of world 1");
     assert_folder_is_as_the_real_run_left_it(state, job);
     assert_exists(state, "job/checkpoints/step-19/optimizer.pt");
     assert_exists(state, "job/checkpoints/latest/model.safetensors");
@@ -83,7 +84,7 @@ static void under_landlock_the_steps_before_the_first_save_are_compared(void **s
     rk_test_process process;
     exec_job(state, job, &process);
     assert_mentions(process.out, ALL_CHECKED, "from step 2 on", "Landlock lets it write nothing");
-    assert_log_has(state, job, "reference", "PermissionError");
+    assert_log_has(state, job, "world-2/reference/ranks", "PermissionError");
     assert_folder_is_as_the_real_run_left_it(state, job);
 }
 
@@ -92,7 +93,7 @@ static void a_trainers_checkpoints_stay(void **state) {
     rk_test_process process;
     exec_job(state, job, &process);
     assert_fully_checked(&process);
-    assert_log_has(state, job, "reference", "wrote in step 5 of world 1");
+    assert_log_has(state, job, ONE_RANK, "wrote in step 5 of world 1");
     assert_folder_is_as_the_real_run_left_it(state, job);
     assert_exists(state, "job/checkpoints/checkpoint-8/model.safetensors");
     assert_exists(state, "job/model/model.safetensors");
@@ -103,7 +104,7 @@ static void writes_to_a_mapped_file_stay_in_the_extra_run(void **state) {
     rk_test_process process;
     exec_job(state, job, &process);
     assert_fully_checked(&process);
-    assert_log_has(state, job, "reference", "wrote in step 14 of world 1");
+    assert_log_has(state, job, ONE_RANK, "wrote in step 14 of world 1");
     assert_folder_is_as_the_real_run_left_it(state, job);
 }
 

@@ -48,6 +48,7 @@ class Parameters:
         self.summed: dict[Any, tuple[int, ...]] = {}  # since the last step, by memory
         self.ddps: weakref.WeakSet[DistributedDataParallel] = weakref.WeakSet()
         self.has_summed_outside_backward = False  # since the last step
+        self.transfers = 0  # operations that may have handed weights to other ranks
         self.stepping: list[Parameter] = []
         self.averaging = Averaging(self.guard)
         self.exchanges = Exchanges(modules)
@@ -108,6 +109,7 @@ class Parameters:
                 self.summed.clear()
             self.has_summed_outside_backward |= not internals.is_in_backward()
             self.summed.update((memory_of(t), members) for t in tensors if is_plain(t))
+        self.transfers += op in ("broadcast", "scatter", "send") and tensors[0].is_floating_point()
         self.averaging.note(op, tensors)
         self.exchanges.note(op, tensors[0], members if peer is None else (members[peer],))
 

@@ -82,7 +82,7 @@ class Probe:
         register_optimizer_step_post_hook(internals.uncompiled(after))
 
     def before_step(self, optimizer: torch.optim.Optimizer) -> None:
-        if self.channel.is_silent or internals.is_within_another_step():
+        if self.channel.is_silent or internals.is_step_incidental():
             return
         if self.channel.is_asked_to_pause():
             self.channel.pause()
@@ -90,7 +90,7 @@ class Probe:
         self.tell_checks("before_step", self.steps, optimizer, self.tensors)
 
     def after_step(self) -> None:
-        if self.channel.is_silent or internals.is_within_another_step():
+        if self.channel.is_silent or internals.is_step_incidental():
             return
         tensors, self.tensors = self.tensors, []
         self.tell_checks("after_step", self.steps, tensors)

@@ -67,7 +67,7 @@ def test_a_private_name_that_is_gone_costs_only_its_checks(bare, owner, name, ch
         ("observe_loaders", {"data"}),
         ("own_buffers", {"replicas"}),
         ("hook_modules", {"replicas", "data", "updates"}),
-        ("is_within_another_step", {"replicas", "data", "updates"}),
+        ("is_step_incidental", {"replicas", "data", "updates"}),
         ("choose_store_listeners", set()),
     ],
 )

@@ -46,7 +46,7 @@ static void what_cannot_be_regrouped_is_said_and_is_no_finding(void **state) {
 static void what_a_correct_program_may_intend_is_a_warning(void **state) {
     static const rk_test_job jobs[] = {
         {"regrouped", "class-weights", "loss-scale", "a mean with class weights"},
-        {"regrouped", "negatives", "detached-gather", "gathered at regrouped.py:"},
+        {"regrouped", "negatives", "detached-gather", "regrouped.py:61, but their gradient"},
         {"regrouped", "detached-negatives", NULL, NULL},
     };
     rk_test_jobs_give(state, jobs, RK_LENGTH(jobs), "2");

@@ -77,7 +77,8 @@ def train(model, optimizer, steps):
 
 net = Net()
 model = wrap(net)
-optimizer = torch.optim.AdamW(model.parameters(), 1e-2, foreach="foreach" in OPTIONS)
+weights = [*model.parameters()][: -1 if "omits" in OPTIONS else None]
+optimizer = torch.optim.AdamW(weights, 1e-2, foreach="foreach" in OPTIONS)
 if "saves" in OPTIONS:
     train(model, optimizer, range(RESUME_AT))
     saved = {"net": net.state_dict(), "optimizer": optimizer.state_dict()}
@@ -86,6 +87,10 @@ elif "resumes" in OPTIONS:
     saved = torch.load(f"checkpoint-{rank}")
     if "loses-weights" not in OPTIONS:
         net.load_state_dict(saved["net"])
+    if "dcp" in OPTIONS:  # which steps the optimizer, to create its state
+        from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict
+
+        get_optimizer_state_dict(model, optimizer)
     if "loses-optimizer" not in OPTIONS:
         optimizer.load_state_dict(saved["optimizer"])
     if "loses-generator" not in OPTIONS:

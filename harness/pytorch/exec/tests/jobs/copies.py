@@ -60,6 +60,10 @@ head = nn.Linear(4, 4) if variant == "head" else nn.Identity()
 torch.manual_seed(rank if variant == "teacher" else 0)
 teacher = Net().requires_grad_(False)
 moving_average = copy.deepcopy(teacher)
+if variant in ("fsdp-loads", "fsdp-broadcasts") and rank == 0:
+    net.load_state_dict(teacher.state_dict())
+for weight in net.parameters() if variant == "fsdp-broadcasts" else ():
+    dist.broadcast(weight.data, 0)
 if variant.startswith("fsdp"):
     from torch.distributed.fsdp import fully_shard
 

@@ -39,6 +39,10 @@ class Replicas(Check):
         self.modules.before_forward(self.guard, self.before_forward)
         self.modules.after_forward(self.guard, self.after_forward)
         self.guard.observe(DistributedSampler, "__iter__", before=self.note_sampler)
+        self.guard.observe(torch.nn.Module, "load_state_dict", after=self.note_load)
+
+    def note_load(self, call: Call, *_outcome: object) -> None:
+        self.stepped.loading.after_load(call)
 
     def note_sampler(self, call: Call) -> None:
         self.stepped.has_split_data |= getattr(call.argument(0, "self"), "num_replicas", 1) > 1
@@ -50,6 +54,8 @@ class Replicas(Check):
         if depth == 0 and internals.is_transforming():
             return
         self.models.enter(module, depth)
+        if depth == 0 and self.steps == 0 and torch.is_grad_enabled():
+            self.stepped.loading.before_training(module)
         self.buffers.before_forward(module, depth, self.steps)
 
     def after_forward(self, forward: Forward) -> None:

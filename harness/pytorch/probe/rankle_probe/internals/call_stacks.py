@@ -77,10 +77,15 @@ def is_method_call(names: Sequence[str]) -> bool:
     return "_broadcast_coalesced" not in names and any(re.match(method, name) for name in names)
 
 
-def is_within_another_step() -> bool:
-    """ZeRO's optimizer calls another's. A counter would go wrong when a step raises."""
+def is_step_incidental() -> bool:
+    """ZeRO's optimizer calls another's, and a checkpoint has an optimizer step to create its state.
+
+    A counter would go wrong when a step raises.
+    """
     wrapper = "wrapper", torch.optim.Optimizer.__init__.__code__.co_filename
     codes = [frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())]
+    if any(code.co_name == "_init_optim_state" for code in codes):
+        return True
     return [(code.co_name, code.co_filename) for code in codes].count(wrapper) > 1
 
 

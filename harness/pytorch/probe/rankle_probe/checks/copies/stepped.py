@@ -13,6 +13,7 @@ from ... import internals
 from ...parameters import MOST_PARAMETERS, Parameters, parameters_of
 from ...tensor_map import TensorMap
 from ...tensors import fingerprint_of, is_varied, readable
+from .loading import Loading
 from .models import Models
 from .series import Outbox, Scope, is_due, mesh_ranks, period_for, placement_scope
 
@@ -66,6 +67,7 @@ class Stepped:
         self.models = models
         self.weights: TensorMap[Weight] = TensorMap()
         self.steppers: weakref.WeakKeyDictionary[Any, Stepper] = weakref.WeakKeyDictionary()
+        self.loading = Loading(parameters)
         self.optimizers = 0
         self.has_split_data = False  # a sampler has dealt one data set out to the ranks
         self.unused = ""  # the last parameter that DDP waited for in vain
@@ -185,13 +187,15 @@ class Stepped:
         }
         settings["passes"] = [self.models.passes - stepper.passes]
         stepper.passes = self.models.passes
+        if stepper.number == stepper.steps == 0:
+            settings["loading"] = [self.loading.state()]
         for name, numbers in settings.items():
             if name not in stepper.series:
                 first = tensors[0]
                 is_mesh = internals.is_dtensor(first)
                 scope = Scope("placement", mesh_ranks(first)) if is_mesh else self.scope_of(first)
                 stepper.series[name] = self.outbox.declare(
-                    "passes" if name == "passes" else "setting",
+                    "setting" if name in SETTINGS else name,
                     name,
                     (type(optimizer).__name__, name),
                     scope or Scope(),
