@@ -161,8 +161,8 @@ static void forget_older_half(rk_copy *copy) {
 
 // A row is [id, moment, fingerprint, gradient, note].
 static bool add_value(rk_copy_holder *holder, int step, const json_t *row, double number) {
-    static const char *const notes[] = {"",       "reduced", "bypassed", "no_sync",
-                                        "unused", "varied",  "read"};
+    static const char *const notes[] = {"",       "reduced",  "bypassed", "no_sync",
+                                        "unused", "unfrozen", "varied",   "read"};
     int64_t id = json_integer_value(json_array_get(row, 0));
     int note = index_of(json_string_value(json_array_get(row, 4)), notes, RK_LENGTH(notes));
     if (id < 1 || id > holder->by_id.count || note < 0)

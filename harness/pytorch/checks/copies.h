@@ -31,10 +31,11 @@ typedef enum {
 
 typedef enum {
     RK_NOTE_NONE,
-    RK_NOTE_REDUCED, // this and the next three say what DDP did with the gradient
+    RK_NOTE_REDUCED, // this and the next four say what DDP did with the gradient
     RK_NOTE_BYPASSED,
     RK_NOTE_NO_SYNC,
     RK_NOTE_UNUSED,
+    RK_NOTE_UNFROZEN,
     RK_NOTE_VARIED, // the gradient is not constant, so it is not equal by chance
     RK_NOTE_READ,   // training computes with the buffer
 } rk_copy_note;

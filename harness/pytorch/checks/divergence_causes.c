@@ -72,6 +72,11 @@ static bool blame_ddp(const rk_copies *copies, const rk_copy *copy, rk_finding *
                        copies->ranks[rank].unused.text, rank);
         alarm->usual_cause = "Usually forward leaves a layer out. Remove or freeze the layer, or "
                              "give DDP find_unused_parameters=True.";
+    } else if (note == RK_NOTE_UNFROZEN) {
+        rk_finding_say(alarm, "its gradient was never reduced, because it was frozen when DDP was "
+                              "built");
+        alarm->usual_cause = "Usually a layer is unfrozen during training, and the model is not "
+                             "wrapped in DDP again afterwards.";
     } else {
         return false;
     }
@@ -86,6 +91,10 @@ static void blame_gradients(const rk_copy *copy, rk_finding *alarm) {
                        was_reduced ? "" : ", or that was skipped in this step");
         alarm->usual_cause = "Usually each rank scales, clips or adds to its gradients by a value "
                              "of its own, or reads them before the reduction has ended.";
+    } else if (copy->basis == RK_BASIS_PLACEMENT) {
+        rk_finding_say(alarm, "its gradients differ");
+        alarm->usual_cause = "Usually each rank clips by the norm of its own shards, or a gradient "
+                             "that is a partial sum is not reduced.";
     } else {
         rk_finding_say(alarm, "its gradients differ, so they were not reduced over these ranks");
         alarm->usual_cause = "Usually the parameter is outside the DDP or FSDP wrapper, or a "

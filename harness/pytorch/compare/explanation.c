@@ -39,8 +39,9 @@ static void say_distance(const account *self) {
         if (!isfinite(self->readings[side]->squares) && isfinite(self->readings[!side]->squares))
             rk_finding_say(self->finding, ", and is not finite in the %s run", rk_side_name(side));
     if (isfinite(share) && difference->measure != RK_BY_POOLED)
-        rk_finding_say(self->finding, " by about %.*f%% of its norm",
-                       share < 0.1 ? (int)ceil(-log10(100 * share)) + 1 : 0, 100 * share);
+        rk_finding_say(self->finding, " by about %.*f%%%s",
+                       share < 0.1 ? (int)ceil(-log10(100 * share)) + 1 : 0, 100 * share,
+                       difference->measure == RK_BY_NORM ? "" : " of its norm");
     if (self->readings[0]->count != self->readings[1]->count && difference->measure != RK_BY_NORM)
         rk_finding_say(self->finding,
                        ": it has %.0f elements in the first run, and %.0f in the second",

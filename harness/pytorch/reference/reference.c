@@ -56,6 +56,11 @@ static void stop_with(trial *self, const rk_extra_run *run, const char *where) {
     else if (trouble.kind != RK_NO_FINDING)
         stop_before(self, rk_observed_steps(run), "the command fails %s%s (%s)", where,
                     was_refused ? ", where Landlock lets it write nothing" : "", trouble.message);
+    else if (run == &self->ranks && rk_observed_steps(run) == 0)
+        stop_before(self, 0,
+                    "the command takes no step %s, perhaps because it resumes from the checkpoint "
+                    "that your run has left",
+                    where);
     else
         stop_before(self, rk_observed_steps(run), "the command takes fewer steps %s", where);
 }
@@ -95,7 +100,7 @@ static rk_status run_both(trial *self, rk_error *error) {
     if (self->request.stretch != 1 &&
         rk_make_extra_run(&self->job, self->request, &self->alone, error) != RK_OK)
         return error->status;
-    stop_with(self, &self->alone, "on one rank");
+    stop_with(self, &self->alone, "on one rank with all the ranks' rows");
     return RK_OK;
 }
 

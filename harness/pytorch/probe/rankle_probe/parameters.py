@@ -34,6 +34,7 @@ class Parameter:
     holders: tuple[int, ...] = ()  # the ranks whose copies must be equal
     updates: int = 0
     ddp: weakref.ref[DistributedDataParallel] | None = None  # that reduces its gradient
+    was_frozen: bool = False  # when that was built, so that it reduces none after all
 
 
 class Parameters:
@@ -81,6 +82,7 @@ class Parameters:
                 if parameter.updates and not parameter.holders:
                     self.channel.note_gap("each rank trains alone before DDP", ["reference"])
                 parameter.holders, parameter.ddp = holders, weakref.ref(ddp)
+                parameter.was_frozen = not tensor.requires_grad
 
     def learn_hook(self, call: Call, *_outcome: Any) -> None:
         if "localSGD" in getattr(call.argument(2, "hook"), "__name__", ""):

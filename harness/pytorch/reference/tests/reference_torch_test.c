@@ -7,7 +7,8 @@ static void a_divergence_is_named_with_its_step_and_pattern(void **state) {
     static const rk_test_job jobs[] = {
         {"regrouped", "times-world+accumulates", DIVERGES, "step 0: every gradient is 2.0 times"},
         {"regrouped", "times-world+flat", DIVERGES, "step 0: every gradient is 2.0 times"},
-        {"regrouped", "times-world+no-loader", DIVERGES, "step 0: every gradient is 2.0 times"},
+        {"regrouped", "times-world+no-loader+by-hand", DIVERGES, "step 0: every gradient is 2.0"},
+        {"regrouped", "times-world+late-init", DIVERGES, "step 0: every gradient is 2.0 times"},
         {"regrouped", "late+noisy", DIVERGES, "step 3: every gradient is 2.0 times"},
         {"regrouped", "one-layer", DIVERGES, "step 0: head.weight has 0.5 times"},
         {"regrouped", "token-mean", DIVERGES, "a mean of means"},
@@ -22,6 +23,7 @@ static void it_applies_to_ordinary_jobs(void **state) {
         {"regrouped", "noisy+accumulates", NULL, NULL},
         {"regrouped", "flat", NULL, NULL},
         {"regrouped", "no-loader", NULL, NULL},
+        {"regrouped", "no-loader+by-hand", NULL, NULL},
         {"regrouped", "global-batch+sum", NULL, NULL},
         {"regrouped", "global-window", NULL, NULL},
     };
@@ -46,7 +48,7 @@ static void what_cannot_be_regrouped_is_said_and_is_no_finding(void **state) {
 static void what_a_correct_program_may_intend_is_a_warning(void **state) {
     static const rk_test_job jobs[] = {
         {"regrouped", "class-weights", "loss-scale", "a mean with class weights"},
-        {"regrouped", "negatives", "detached-gather", "regrouped.py:61, but their gradient"},
+        {"regrouped", "negatives", "detached-gather", "but their gradient never gets back"},
         {"regrouped", "detached-negatives", NULL, NULL},
     };
     rk_test_jobs_give(state, jobs, RK_LENGTH(jobs), "2");

@@ -77,7 +77,9 @@ elif variant not in ("flat", "no-broadcast", "no-reduction", "no-ddp", "experts"
     if variant == "trial-step":
         net(torch.randn(8, 4) + rank).square().mean().backward()
         torch.optim.SGD(net.parameters(), lr=0.1).step()
+    net.up.requires_grad_(variant != "unfrozen")
     model = DistributedDataParallel(net, broadcast_buffers=variant == "broadcast-centre")
+    net.up.requires_grad_(True)
 optimizer = torch.optim.SGD([*net.parameters(), *head.parameters()], lr=0.1, foreach=False)
 
 torch.manual_seed(0 if variant == "experts" else 1 + rank)

@@ -66,6 +66,8 @@ def loss_of(logits, labels):
         everyone[rank] = logits
         together = torch.cat(everyone)
         return (together @ together.T).logsumexp(1).mean()
+    if "by-hand" in traits:
+        return (F.one_hot(labels, 4) - logits).square().mean()
     return F.cross_entropy(logits, labels)
 
 
@@ -96,7 +98,15 @@ class Shards:
 
 
 net = Net()
-model = DDP(net)
+if "late-init" in traits:
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    model = fully_shard(net, mesh=init_device_mesh("cpu", (world,)))
+    for layer in net.embed, net.body, net.head:
+        layer.reset_parameters()
+else:
+    model = DDP(net)
 shards = Shards() if "flat" in traits else None
 optimizer = torch.optim.Adam([shards.own] if shards else net.parameters(), 0.01 * world)
 sampler = DistributedSampler(data)

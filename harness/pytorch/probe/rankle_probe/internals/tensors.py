@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import torch
@@ -28,6 +29,16 @@ def local_part(tensor: torch.Tensor) -> torch.Tensor:
     """A DTensor's own elements, without the autograd node of `to_local`. Any other as it is."""
     part: torch.Tensor = getattr(tensor, "_local_tensor", tensor)
     return part
+
+
+def distributed_like(whole: torch.Tensor, dtensor: Any) -> torch.Tensor:
+    """Every rank has the whole, so none communicates. Their module has moved between versions."""
+    module = sys.modules.get("torch.distributed.tensor")
+    module = module if hasattr(module, "Replicate") else sys.modules["torch.distributed._tensor"]
+    mesh, names = dtensor.device_mesh, vars(module)
+    replicated = names["DTensor"].from_local(whole, mesh, [names["Replicate"]()] * mesh.ndim)
+    sharded: torch.Tensor = replicated.redistribute(mesh, dtensor.placements)
+    return sharded
 
 
 def arrived(tensor: torch.Tensor) -> torch.Tensor:

@@ -78,3 +78,14 @@ class DirectBatches:
         if self.latest and self.latest.text:
             self.latest.text = as_text([*from_text(self.latest.text), targets])
         return (output, self.targets.pop(0), *rest) if self.targets else arguments
+
+    def for_difference(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Of an output and its targets, in either order."""
+        if len(arguments) != 2 or not all(map(torch.is_tensor, arguments)):
+            return arguments
+        order = 1 if arguments[0].requires_grad else -1
+        output, targets = arguments[::order]
+        is_alike = output.dim() == targets.dim() > 0 and output.shape[1:] == targets.shape[1:]
+        if not output.requires_grad or not is_alike or len(targets) == 1:
+            return arguments
+        return self.for_loss((output, targets))[::order]

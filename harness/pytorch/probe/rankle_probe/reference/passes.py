@@ -18,7 +18,7 @@ from ..function_mode import FunctionMode
 from ..guard import Call, Guard
 from ..modules import Modules
 from ..tensors import is_plain
-from . import precision
+from . import initialisers, precision
 from .direct_batches import DirectBatches
 from .draws import Draws, torch_state
 from .gathered_rows import GatheredRows
@@ -31,6 +31,7 @@ LOSSES = frozenset(
     "cross_entropy nll_loss mse_loss l1_loss smooth_l1_loss huber_loss kl_div "
     "binary_cross_entropy binary_cross_entropy_with_logits".split()
 )
+DIFFERENCES = ("sub", "__sub__")  # with which a loss may be written by hand
 GATHERS = {  # with the names of their output and their input
     "all_gather": ("tensor_list", "tensor"),
     "all_gather_into_tensor": ("output_tensor", "input_tensor"),
@@ -70,6 +71,7 @@ class Passes(FunctionMode):
         self.draws = Draws(guard, self.is_training)
         self.provenance = Provenance()
         self.direct = DirectBatches()
+        self.initialisers = initialisers.Initialisers()
         self.gathered = GatheredRows(self.note_gathered_use)
         self.facts = StepFacts()
         self.function_name = ""  # of the latest that the program has called
@@ -180,12 +182,19 @@ class Passes(FunctionMode):
         function, positional, named = precision.widened(function, positional, named)
         if not self.is_watching():
             return function(*positional, **named)
+        if name in initialisers.NAMES and not self.has_begun:
+            with self.draws.exempt():
+                filled = self.guard.run(self.initialisers.fill, function, positional, named)
+            if filled is not None:
+                return filled
         is_in_backward = internals.is_in_backward()
         self.function_name = self.function_name if is_in_backward else name
         is_loss = name in LOSSES and len(positional) > 1 and not is_in_backward
         is_loss = is_loss and positional[0].requires_grad
-        if is_loss and not self.is_in_model and not self.provenance.is_fed:
-            positional = self.guard.run(self.direct.for_loss, positional) or positional
+        if not self.is_in_model and not self.provenance.is_fed and not is_in_backward:
+            regroup = self.direct.for_difference if name in DIFFERENCES else None
+            regroup = self.direct.for_loss if is_loss else regroup
+            positional = self.guard.run(regroup, positional) or positional
         result = function(*positional, **named)
         if self.has_begun and isinstance(result, torch.Tensor) and result.dtype in precision.HALVES:
             self.facts.doubts.add("it computes in 16 bits, which could not be switched off")

@@ -129,7 +129,7 @@ class Stepped:
             if ddp not in reductions:
                 reductions[ddp], unused = self.models.reduction_by(ddp)
                 self.unused = unused or self.unused
-            note = reductions[ddp]
+            note = "unfrozen" if known.was_frozen else reductions[ddp]
         else:
             note = "varied" if gradient is not None and is_varied(gradient) else ""
         mark = 0 if gradient is None else fingerprint_of(gradient)
