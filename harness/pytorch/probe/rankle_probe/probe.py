@@ -20,6 +20,7 @@ from .guard import Guard
 from .launch import Launch
 from .modules import Modules
 from .parameters import Parameters
+from .shutdown import yield_before_shutdown
 from .temporary import redirect_temporary_folders
 from .tensor_map import allow_swaps
 
@@ -50,7 +51,7 @@ class Probe:
         guard.run(Launch(guard, self.begin_rank).install)
         Exits(self.channel, lambda: self.tell_checks("before_exit")).install()
         self.step_guard.run(self.hook_steps)
-        for install in allow_swaps, redirect_temporary_folders:
+        for install in allow_swaps, redirect_temporary_folders, yield_before_shutdown:
             guard = Guard(self.channel, [])
             guard.run(install, guard)
 
