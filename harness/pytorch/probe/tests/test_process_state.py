@@ -7,6 +7,7 @@ import signal
 import socket
 import stat
 import sys
+import threading
 import time
 import warnings
 
@@ -177,3 +178,20 @@ def test_warnings_may_be_errors(launched):
     rankle = run_unchanged(train_with_ddp, 2, prepare=prepare, launched=launched).rankle
     assert rankle.checks_with_evidence() == ALL_CHECKS
     assert rankle.messages("gap") == []
+
+
+def test_a_thread_that_needs_the_gil_gets_it_before_the_groups_are_destroyed():
+    def job():
+        join()
+        may_run, saw_groups = threading.Event(), []
+        thread = threading.Thread(
+            target=lambda: may_run.wait() and saw_groups.append(dist.is_initialized())
+        )
+        thread.start()
+        sys.setswitchinterval(100)  # so that it runs only if this thread sleeps
+        may_run.set()
+        dist.destroy_process_group()
+        thread.join()
+        return saw_groups
+
+    assert run_well(job).results == [[True]]
