@@ -16,6 +16,7 @@
 enum { TICK_MILLISECONDS = 10 };
 
 // Between two, at least. They also take at most a twentieth of a core.
+#define GATHERING_MILLISECONDS 15 // too few for a rank to fill its socket
 #define EXAMINATION_SECONDS 0.1
 #define SECONDS_AFTER_A_FAILURE 3.0
 #define SECONDS_FOR_A_LAUNCHER 5.0   // to notice that a rank has ended, and to say how
@@ -58,6 +59,9 @@ static rk_status take_news(watch *self, rk_error *error) {
     struct pollfd watched[] = {{host->signals, POLLIN, 0},
                                {host->reaper.exits, POLLIN, 0},
                                {self->channel->events, POLLIN, 0}};
+    // Messages are left to gather, since a rank that wakes us with each may lose its core to us.
+    if (!self->job->extra)
+        poll(watched, RK_LENGTH(watched) - 1, GATHERING_MILLISECONDS);
     if (poll(watched, RK_LENGTH(watched), TICK_MILLISECONDS) < 0 && errno != EINTR)
         return rk_error_set(error, RK_SYSTEM, "cannot wait for the ranks: %s", strerror(errno));
     if (watched[0].revents)

@@ -102,7 +102,8 @@ static void count(const measurement *self, rk_agreement *agreement) {
         agreement->worst_ratio = fmax(agreement->worst_ratio, self->error / self->tolerance);
     if (self->scale == 0 || self->quantity != RK_GRADIENT)
         return;
-    if (self->tolerance <= RESOLUTION * self->scale)
+    if (self->tolerance <= RESOLUTION * self->scale ||
+        self->error <= RK_CLOSE_AGREEMENT * self->scale)
         agreement->compared++;
     else if (agreement->unchecked++ == 0)
         agreement->first_unchecked = rk_label_of("%s", self->name);

@@ -90,6 +90,7 @@ static void steps_that_do_not_train_are_found(void **state) {
         {"input", .mentions = "5: NaN is first seen on rank 1, in the input of module body.0"},
         {"output", .mentions = "5: NaN is first seen on rank 1, in the output of module body.2"},
         {"wide-output", .mentions = "on rank 1, in the output of module body.2"},
+        {"deep", .mentions = "9: NaN is first seen on rank 1, in the output of module body.2.0 "},
         {"gradient", .mentions = "on rank 1, in the gradient of the output of module body.1"},
         {.way = "backbone-left-out"},
         {.way = "teacher"},

@@ -6,21 +6,26 @@ weights, or else DTensors that know their place in the whole.
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
+from torch.nn.parallel import DistributedDataParallel
 
 from . import internals
 from .channel import Channel
 from .guard import Guard
 
 LONGEST_NAME = 72
+ANY_DEPTH = 1 << 20
 
 
-class Forward(NamedTuple):
+@dataclasses.dataclass
+class Forward:
     """A call of a module that has just ended. Its weights are still gathered."""
 
     module: torch.nn.Module
@@ -34,7 +39,7 @@ class Watcher(NamedTuple):
     """Hooks around each outermost call. Those of the calls within it cost only when wanted."""
 
     guard: Guard
-    begin: Callable[[torch.nn.Module], bool]  # whether `leave` is to see the calls within
+    begin: Callable[[torch.nn.Module], int]  # the depth of the deepest calls that `leave` is to see
     leave: Callable[[Forward], None]
 
 
@@ -43,7 +48,11 @@ class Depth(threading.local):
 
 
 class Modules:
-    """Serves several checks, so its failure is theirs. Compiled code shows no module."""
+    """Serves several checks, so its failure is theirs. Compiled code shows no module.
+
+    After a layer's arithmetic all our code runs cold, and costs some 20 microseconds. So a call
+    within a model that is training is only counted, unless it is DDP's or some check asks for it.
+    """
 
     def __init__(self, channel: Channel) -> None:
         self.guard = Guard(channel, ("replicas", "reference", "data", "updates"))
@@ -52,13 +61,29 @@ class Modules:
         self.on_entering: list[tuple[Guard, Callable[[torch.nn.Module, int], None]]] = []
         self.on_leaving: list[tuple[Guard, Callable[[Forward], None]]] = []
         self.watchers: list[Watcher] = []
-        self.watching: list[Watcher] = []  # that want the calls within the present one
+        self.watching: list[tuple[Watcher, int]] = []  # with their depths, in the present call
+        self.deepest = 0  # of those
 
     def install(self) -> None:
-        enter, leave = internals.outside_modes(self.enter), internals.outside_modes(self.leave)
-        internals.hook_modules(
-            lambda module: self.guard.run(enter, module), lambda *call: self.guard.run(leave, *call)
-        )
+        enter = functools.partial(self.guard.run, internals.outside_modes(self.enter))
+        leave = functools.partial(self.guard.run, internals.outside_modes(self.leave))
+        depth = self.depth
+
+        def count_or_enter(module: torch.nn.Module) -> None:
+            if depth.value and module.training and not isinstance(module, DistributedDataParallel):
+                depth.value += 1
+            else:
+                enter(module)
+
+        def count_or_leave(module: torch.nn.Module, *call: Any) -> None:
+            if depth.value > self.deepest + 1 and module.training:
+                depth.value -= 1
+            else:
+                leave(module, *call)
+
+        is_extra_run = self.guard.channel.settings.extra  # which needs every call
+        hooks = (enter, leave) if is_extra_run else (count_or_enter, count_or_leave)
+        internals.hook_modules(*hooks)
 
     def before_forward(self, guard: Guard, hook: Callable[[torch.nn.Module, int], None]) -> None:
         """`hook(module, depth)` runs before the module's own hooks, which gather its weights."""
@@ -80,16 +105,18 @@ class Modules:
             for guard, hook in self.on_entering:
                 guard.run(hook, module, depth)
             if depth == 0:
-                self.watching = [w for w in self.watchers if w.guard.run(w.begin, module)]
+                self.watching = [(w, w.guard.run(w.begin, module) or 0) for w in self.watchers]
+                self.deepest = max((deepest for _, deepest in self.watching), default=0)
 
     def leave(self, module: torch.nn.Module, arguments: Any, named: Any, output: Any) -> None:
-        self.depth.value = max(self.depth.value - 1, 0)
+        depth = self.depth.value = max(self.depth.value - 1, 0)
         if not self.guard.channel.is_silent:
-            forward = Forward(module, arguments, named or {}, output, self.depth.value)
+            forward = Forward(module, arguments, named or {}, output, depth)
             for guard, hook in self.on_leaving:
                 guard.run(hook, forward)
-            for guard, _, hook in self.watching if forward.depth else self.watchers:
-                guard.run(hook, forward)
+            for watcher, deepest in self.watching:
+                if depth <= deepest:
+                    watcher.guard.run(watcher.leave, forward)
 
     def learn(self, model: torch.nn.Module) -> None:
         """Names all that is in it. A module keeps the first name that it gets."""

@@ -22,7 +22,7 @@ SCHEDULES = {
 
 class Root(nn.Module):
     def forward(self, hidden):
-        if is_spoilt and way in ("output", "wide-output"):
+        if is_spoilt and way in ("output", "wide-output", "deep"):
             return (hidden - 9).sqrt()
         if is_spoilt and way == "gradient":
             return hidden + (hidden - hidden).sqrt()
@@ -33,6 +33,9 @@ class Net(nn.Module):
     def __init__(self):
         super().__init__()
         self.body = nn.Sequential(nn.Linear(8, WIDTH), nn.Tanh(), Root(), nn.Linear(WIDTH, 16))
+        if way == "deep":
+            blocks = [nn.Sequential(*(nn.Tanh() for _ in range(8)), Root()) for _ in range(9)]
+            self.body[2] = nn.Sequential(*blocks)
         self.extras = [nn.Linear(16, 16)] if way == "plain-list" else []
         self.head = nn.Linear(16, 4)
 
@@ -60,7 +63,7 @@ if way == "copied":
 scaler = torch.amp.GradScaler("cpu", enabled=way == "scaler")
 
 for step, batch in enumerate(torch.randn(12, world, 8, 8)):
-    rows, is_spoilt = batch[rank], (step, rank) == (5, 1)
+    rows, is_spoilt = batch[rank], (step, rank) == (9 if way == "deep" else 5, 1)
     if is_spoilt and way in ("input", "scaler"):
         rows[2, 3] = math.nan
     if step == 2 and way == "unfrozen":

@@ -17,7 +17,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from .. import internals
 from ..guard import Guard
 from ..locations import calls_so_far, users_line
-from ..modules import Forward, Modules, Watcher
+from ..modules import ANY_DEPTH, Forward, Modules, Watcher
 from ..parameters import Parameters
 from ..tensors import as_hex, bytes_of, numbers_of, sample_of
 from ..values import Rows, digest_of, in_backward_of, rows_of, sampled_bytes, tensors_of
@@ -137,10 +137,10 @@ class Data(Check):
         model.close_calls += is_due
         return is_due and model.close_calls <= MOST_CLOSE_CALLS
 
-    def begin(self, module: torch.nn.Module) -> bool:
+    def begin(self, module: torch.nn.Module) -> int:
         self.call = None
         if internals.is_in_backward() or internals.is_recording():
-            return False
+            return 0
         model = self.model_of(module)
         if model.number:
             passes = self.loaders.sources()
@@ -148,7 +148,7 @@ class Data(Check):
             is_close = self.is_due_a_close_look(model)
             self.call = ModelCall(model, passes, torch.is_grad_enabled(), is_close)
             self.call.random_state = random_state() if is_close else b""
-        return bool(self.call and self.call.is_close)
+        return ANY_DEPTH if self.call and self.call.is_close else 0
 
     def leave(self, forward: Forward) -> None:
         call = self.call

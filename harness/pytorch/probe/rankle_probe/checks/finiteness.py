@@ -15,7 +15,7 @@ import torch
 from .. import internals
 from ..guard import Guard
 from ..locations import calls_so_far, users_line
-from ..modules import Forward, Modules, Watcher
+from ..modules import ANY_DEPTH, Forward, Modules, Watcher
 from ..tensors import numbers_of
 from ..values import in_backward_of, tensors_of
 
@@ -24,6 +24,9 @@ from ..values import in_backward_of, tensors_of
 FIRST_OUTPUTS = 12
 SMALL = 1 << 13
 MOST_MODULES = 4096
+# After its first steps, a model with more modules than this is followed only down to its blocks.
+FIRST_STEPS = 8
+MANY_MODULES = 64
 # Of the weights, each step reads the next few, unless it has a suspect.
 WEIGHTS_PER_STEP = 4
 ELEMENTS_PER_STEP = 1 << 17
@@ -52,6 +55,22 @@ def first_of(tree: Any) -> torch.Tensor | None:
     return first if isinstance(first, torch.Tensor) else None
 
 
+def depth_of_blocks(model: torch.nn.Module) -> int:
+    """The greatest depth of calls down to which it has few modules, or else that of many blocks."""
+
+    def called_by(module: torch.nn.Module) -> list[torch.nn.Module]:
+        lists = torch.nn.ModuleList, torch.nn.ModuleDict  # which are never called themselves
+        parts = (called_by(c) if isinstance(c, lists) else [c] for c in module.children())
+        return [child for part in parts for child in part]
+
+    level, count, depth = [model], 0, 0
+    while level := [child for module in level for child in called_by(module)]:
+        if count + len(level) > MANY_MODULES:
+            return depth if count > MANY_MODULES // 8 else depth + 1
+        count, depth = count + len(level), depth + 1
+    return ANY_DEPTH
+
+
 class Finiteness:
     def __init__(self, guard: Guard, modules: Modules) -> None:
         self.guard = guard
@@ -62,20 +81,22 @@ class Finiteness:
         # Of the model's present call: each module, and weak references to its input and output.
         self.traces: list[tuple[torch.nn.Module, Any, Any]] = []
         self.suspect: Suspect | None = None
-        self.models: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
-        self.next_weight = 0
+        self.models: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()  # of depths
+        self.next_weight = self.steps = 0
 
     def install(self) -> None:
         self.modules.watch(Watcher(self.guard, self.begin, self.leave))
 
-    def begin(self, module: torch.nn.Module) -> bool:
+    def begin(self, module: torch.nn.Module) -> int:
         is_wanted = torch.is_grad_enabled() and not self.has_told and not self.suspect
         self.is_watching = (
             is_wanted and not internals.is_in_backward() and not internals.is_recording()
         )
-        if self.is_watching:
-            self.models.add(module)
-        return self.is_watching
+        if not self.is_watching:
+            return 0
+        if module not in self.models:
+            self.models[module] = depth_of_blocks(module)
+        return ANY_DEPTH if self.steps < FIRST_STEPS else self.models[module]
 
     def leave(self, forward: Forward) -> None:
         if not self.is_watching:
@@ -153,6 +174,7 @@ class Finiteness:
 
     def after_step(self, held: list[torch.Tensor]) -> None:
         suspect, self.suspect, self.outputs = self.suspect, None, 0
+        self.steps += 1
         held = [] if self.has_told else [tensor for tensor in held if tensor.grad is not None]
         if not any(map(flaw_in, held if suspect else self.due(held))):
             return

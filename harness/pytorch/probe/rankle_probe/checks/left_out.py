@@ -16,7 +16,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from .. import internals
 from ..guard import Call, Guard
 from ..locations import calls_so_far, users_line
-from ..modules import Forward, Modules, Watcher
+from ..modules import ANY_DEPTH, Forward, Modules, Watcher
 from ..parameters import parameters_of
 from ..tensors import norms_of, numbers_of
 from ..values import sampled_bytes, tensors_of
@@ -102,10 +102,10 @@ class LeftOut:
         if self.groups_made and self.modules.depth.value == 0 and not internals.is_in_backward():
             self.registered.setdefault(module, {})[attribute] = self.groups_made
 
-    def begin(self, module: torch.nn.Module) -> bool:
+    def begin(self, module: torch.nn.Module) -> int:
         is_wanted = self.is_looking and torch.is_grad_enabled() and not internals.is_in_backward()
         self.model = weakref.ref(module) if is_wanted else None
-        return is_wanted
+        return ANY_DEPTH if is_wanted else 0
 
     def leave(self, forward: Forward) -> None:
         if not self.model:

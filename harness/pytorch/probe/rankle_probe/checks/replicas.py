@@ -9,14 +9,16 @@ from torch.utils.data import DistributedSampler
 
 from .. import internals
 from ..guard import Call, Guard
-from ..modules import Forward, Modules
+from ..modules import ANY_DEPTH, Forward, Modules, Watcher
 from ..parameters import Parameters
 from .check import Check
 from .copies.buffers import Buffers
 from .copies.forwarded import Forwarded
 from .copies.models import Models
-from .copies.series import Outbox
+from .copies.series import FIRST_STEPS, Outbox
 from .copies.stepped import Stepped
+
+LATER_LOOKS = 7  # steps apart; it is odd, so that every module's turn comes
 
 
 class Replicas(Check):
@@ -37,7 +39,7 @@ class Replicas(Check):
 
     def install(self) -> None:
         self.modules.before_forward(self.guard, self.before_forward)
-        self.modules.after_forward(self.guard, self.after_forward)
+        self.modules.watch(Watcher(self.guard, self.depth_wanted, self.after_forward))
         self.guard.observe(DistributedSampler, "__iter__", before=self.note_sampler)
         self.guard.observe(torch.nn.Module, "load_state_dict", after=self.note_load)
 
@@ -57,6 +59,11 @@ class Replicas(Check):
         if depth == 0 and self.steps == 0 and torch.is_grad_enabled():
             self.stepped.loading.before_training(module)
         self.buffers.before_forward(module, depth, self.steps)
+
+    def depth_wanted(self, _model: torch.nn.Module) -> int:
+        """The calls within cost time, and show nothing where optimizers hold all the weights."""
+        is_look_due = self.steps <= FIRST_STEPS or self.steps % LATER_LOOKS == 0
+        return ANY_DEPTH if self.forwarded.has_read or is_look_due else 0
 
     def after_forward(self, forward: Forward) -> None:
         if forward.depth == 0:

@@ -6,6 +6,7 @@ import re
 import sys
 import traceback
 from collections.abc import Sequence
+from types import FrameType
 
 import torch
 
@@ -82,11 +83,14 @@ def is_step_incidental() -> bool:
 
     A counter would go wrong when a step raises.
     """
-    wrapper = "wrapper", torch.optim.Optimizer.__init__.__code__.co_filename
-    codes = [frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())]
-    if any(code.co_name == "_init_optim_state" for code in codes):
-        return True
-    return [(code.co_name, code.co_filename) for code in codes].count(wrapper) > 1
+    file, steps = torch.optim.Optimizer.__init__.__code__.co_filename, 0
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        code, frame = frame.f_code, frame.f_back
+        if code.co_name == "_init_optim_state":
+            return True
+        steps += code.co_name == "wrapper" and code.co_filename == file
+    return steps > 1
 
 
 def is_inferring_pipeline_shapes() -> bool:

@@ -58,6 +58,7 @@ class Forwarded:
         self.inputs: dict[int, tuple[int, int]] = {}  # series and last moment, by id of the model
         # Another rank's optimizer trains some weight, so it sees this rank's only in `forward`.
         self.is_partitioned = False
+        self.has_read = False  # some weight, after the first step
 
     def after_forward(self, forward: Forward, place: Place, steps: int, moment: int) -> None:
         if forward.depth == 0 and place.model.mesh and torch.is_grad_enabled():
@@ -91,6 +92,7 @@ class Forwarded:
     def read(
         self, weight: Any, flat: torch.Tensor, shown: Shown, place: Place, name: str, moment: int
     ) -> None:
+        self.has_read = True
         known = self.stepped.parameters.known.get(weight)
         if shown.series is None:
             scope = placement_scope(weight) or place.model.scope()

@@ -49,7 +49,8 @@ def period_for(tensors: int, elements: int) -> int:
     """Steps between two readings of a tensor. As powers of two, the ranks' periods coincide."""
     cost = elements + tensors * ELEMENTS_PER_TENSOR
     steps = cost / ELEMENTS_PER_STEP if cost > SMALL_MODEL else 1
-    return 1 << int(math.log2(max(min(steps, tensors, LONGEST_PERIOD), 1)))
+    longest = int(math.log2(max(min(tensors, LONGEST_PERIOD), 1)))
+    return 1 << min(math.ceil(math.log2(steps)), longest)
 
 
 def is_due(step: int, index: int, period: int) -> bool:
