@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import functools
 import json
+import math
 import os
 import socket
 import statistics
@@ -38,7 +39,7 @@ class Jobs(NamedTuple):
     rounds: int
 
 
-FULL = Jobs(Job(1, 16, 8), Job(6, 160, 150), Job(1, 16, 150), Job(8, 1024, 2), 100, rounds=3)
+FULL = Jobs(Job(1, 16, 8), Job(10, 160, 150), Job(1, 16, 150), Job(8, 1024, 2), 100, rounds=5)
 QUICK = Jobs(Job(1, 16, 2), Job(1, 16, 20), Job(1, 16, 3), Job(1, 32, 2), 1, rounds=1)
 
 
@@ -128,9 +129,9 @@ def run_checked(rankle: Path, job: Job, watch_memory: bool = False) -> Run:
 @functools.cache
 def ordinary_job(jobs: Jobs) -> Job:
     """Machines differ in speed, and the probe's share of a step depends on how long that is."""
-    trial = run_bare(jobs.ordinary._replace(steps=20))
-    share = jobs.step_ms / (1000 * statistics.median(trial.step_seconds))
-    return jobs.ordinary._replace(layers=max(1, round(share * jobs.ordinary.layers)))
+    trial = run_bare(jobs.ordinary._replace(steps=2 * FIRST_STEPS))
+    share = jobs.step_ms / (1000 * statistics.median(trial.step_seconds[FIRST_STEPS:]))
+    return jobs.ordinary._replace(layers=math.ceil(share * jobs.ordinary.layers))
 
 
 @functools.cache

@@ -50,6 +50,7 @@ def main(layers: int, width: int, steps: int) -> None:
         "peak_kib": int(status.partition("VmHWM:")[2].split()[0]),
     }
     print(json.dumps(report))
+    time.sleep(0.02)  # or PyTorch may abort, if one of gloo's threads still needs the GIL
     dist.destroy_process_group()
 
 

@@ -44,21 +44,14 @@ def sample_of(tensor: torch.Tensor, samples: int = SAMPLES) -> torch.Tensor:
     return tensor.detach().take(places)
 
 
-def in_blocks(tensor: torch.Tensor) -> torch.Tensor:
-    """A smaller tensor with the same norm, since float64 arithmetic first copies its operand."""
-    if tensor.numel() < 64 * BLOCK:
-        return tensor
-    flat = tensor.reshape(-1)
-    whole = len(flat) - len(flat) % BLOCK
-    dtype = torch.promote_types(flat.dtype, torch.float32)
-    blocks = torch.linalg.vector_norm(flat[:whole].view(-1, BLOCK), dim=1, dtype=dtype)
-    return torch.cat([blocks, flat[whole:]])
-
-
-def norms_of(tensors: list[torch.Tensor]) -> list[float]:
-    with torch.no_grad():
-        norms = internals.float64_norms([*map(in_blocks, tensors)])
-        return list(torch.stack([norm.to(norms[0].device) for norm in norms]).tolist())
+def norm_of(flat: torch.Tensor) -> float:
+    """A large one is taken by blocks, since float64 arithmetic first copies its operand."""
+    norm, count = torch.linalg.vector_norm, flat.numel()
+    if count < 64 * BLOCK:
+        return float(norm(flat, dtype=torch.float64))
+    whole, dtype = count - count % BLOCK, torch.promote_types(flat.dtype, torch.float32)
+    blocks = norm(flat[:whole].view(-1, BLOCK), dim=1, dtype=dtype)
+    return math.hypot(norm_of(blocks), norm_of(flat[whole:]) if whole < count else 0)
 
 
 def numbers_of(tensor: torch.Tensor) -> torch.Tensor | None:

@@ -18,7 +18,7 @@ from ..guard import Call, Guard
 from ..locations import calls_so_far, users_line
 from ..modules import ANY_DEPTH, Forward, Modules, Watcher
 from ..parameters import parameters_of
-from ..tensors import norms_of, numbers_of
+from ..tensors import norm_of, numbers_of
 from ..values import sampled_bytes, tensors_of
 
 MOST_HELD = 1 << 18
@@ -50,7 +50,7 @@ class Followed:
 
 def values_of(tensor: torch.Tensor | None) -> object:
     numbers = None if tensor is None else numbers_of(tensor)
-    return None if numbers is None else (str(norms_of([numbers])), sampled_bytes(numbers))
+    return None if numbers is None else (str(norm_of(numbers.reshape(-1))), sampled_bytes(numbers))
 
 
 def is_looked_at(step: int) -> bool:

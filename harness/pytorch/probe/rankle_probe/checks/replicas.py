@@ -18,7 +18,7 @@ from .copies.models import Models
 from .copies.series import FIRST_STEPS, Outbox
 from .copies.stepped import Stepped
 
-LATER_LOOKS = 7  # steps apart; it is odd, so that every module's turn comes
+LATER_LOOKS = 31  # steps apart; it is odd, so that every module's turn comes
 
 
 class Replicas(Check):

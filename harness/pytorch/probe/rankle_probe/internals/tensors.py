@@ -12,10 +12,6 @@ def tensors_in(tree: Any) -> list[torch.Tensor]:
     return [x for x in torch.utils._pytree.tree_leaves(tree) if isinstance(x, torch.Tensor)]
 
 
-def float64_norms(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-    return list(torch._foreach_norm(tensors, 2, dtype=torch.float64))
-
-
 def storage_key(tensor: torch.Tensor) -> int:
     """The same for all views of one storage, and 0 for a tensor without one."""
     return int(tensor.untyped_storage()._cdata) if torch._C._has_storage(tensor) else 0

@@ -10,7 +10,7 @@ import torch
 
 from ... import internals
 from ...channel import Channel
-from ...tensors import as_hex, fingerprint_of, norms_of
+from ...tensors import as_hex, fingerprint_of, norm_of
 
 MOST_SERIES = 8192
 FIRST_STEPS = 4  # in which everything is read
@@ -101,10 +101,9 @@ class Outbox:
     def add_tensor(
         self, series: int, moment: int, flat: torch.Tensor, gradient: int = 0, note: str = ""
     ) -> None:
-        norm = norms_of(
-            [flat if flat.element_size() > 1 and flat.is_floating_point() else flat.float()]
-        )
-        self.add(series, moment, fingerprint_of(flat), norm[0], gradient, note)
+        has_norm = flat.element_size() > 1 and flat.is_floating_point()
+        norm = norm_of(flat if has_norm else flat.float())
+        self.add(series, moment, fingerprint_of(flat), norm, gradient, note)
 
     def send(self, **fields: Any) -> None:
         if self.values:
