@@ -174,7 +174,7 @@ static bool has_ended(const watch *self) {
 
 // A rank that takes steps of its own pauses before the others have taken theirs.
 static bool has_stalled(watch *self) {
-    if (!self->job->extra)
+    if (!self->job->extra || is_launcher(self))
         return false;
     rank_states ranks = states_of(&self->worlds.list.items[0].log);
     if (ranks.paused == 0 || ranks.running >= 0)
