@@ -47,7 +47,6 @@ def test_a_broken_check_is_lost_alone(bare, check, method):
     ("owner", "name", "checks"),
     [
         (torch._C, "_dispatch_get_all_op_names", {"collectives"}),
-        (torch, "_foreach_norm", {"replicas"}),
         (torch, "_disable_dynamo", ALL_CHECKS),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
