@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import weakref
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -37,6 +37,14 @@ class Parameter:
     was_frozen: bool = False  # when that was built, so that it reduces none after all
 
 
+class Choice(NamedTuple):
+    """Of an optimizer's tensors, kept for as long as it has the same ones."""
+
+    ids: list[int]
+    places: list[int]  # among them, of those whose numbers are simply there
+    parameters: list[Parameter]  # of those
+
+
 class Parameters:
     """Serves the checks that look at values, so its gaps and its failure are theirs."""
 
@@ -50,6 +58,7 @@ class Parameters:
         self.ddps: weakref.WeakSet[DistributedDataParallel] = weakref.WeakSet()
         self.has_summed_outside_backward = False  # since the last step
         self.transfers = 0  # operations that may have handed weights to other ranks
+        self.choices: weakref.WeakKeyDictionary[Any, Choice] = weakref.WeakKeyDictionary()
         self.stepping: list[Parameter] = []
         self.averaging = Averaging(self.guard)
         self.exchanges = Exchanges(modules)
@@ -115,17 +124,24 @@ class Parameters:
         self.averaging.note(op, tensors)
         self.exchanges.note(op, tensors[0], members if peer is None else (members[peer],))
 
-    def choose(self, optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
-        """The optimizer's tensors whose numbers are simply there."""
-        everything = parameters_of(optimizer)
-        tensors = [t for t in everything if is_plain(t) and t.is_floating_point() and t.numel()]
-        return tensors[:MOST_PARAMETERS]
+    def choose(self, optimizer: torch.optim.Optimizer, held: list[torch.Tensor]) -> Choice:
+        choice, ids = self.choices.get(optimizer), [*map(id, held)]
+        if choice is None or choice.ids != ids:
+            places = [
+                place
+                for place, tensor in enumerate(held)
+                if is_plain(tensor) and tensor.is_floating_point() and tensor.numel()
+            ][:MOST_PARAMETERS]
+            parameters = [self.of(held[place]) for place in places]
+            choice = self.choices[optimizer] = Choice(ids, places, parameters)
+        return choice
 
     def before_step(self, optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
         """The tensors to observe. One whose gradient was all-reduced is a replica, as in DDP."""
         self.averaging.conclude()
-        tensors = self.choose(optimizer)
-        self.stepping = [*map(self.of, tensors)]
+        held = parameters_of(optimizer)
+        _, places, self.stepping = self.choose(optimizer, held)
+        tensors = [held[place] for place in places]
         for index, tensor in enumerate(tensors):
             parameter = self.stepping[index]
             if parameter.updates == 0:
