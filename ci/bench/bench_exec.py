@@ -32,15 +32,26 @@ class Job(NamedTuple):
 
 class Jobs(NamedTuple):
     tiny: Job
-    ordinary: Job  # it gets as many layers as make a step take `step_ms`
+    deep: Job  # this and the next get as many layers as make a step take `step_ms`
+    wide: Job
     short: Job  # it also runs ten times as long
     large: Job  # 100M parameters
     step_ms: float
     rounds: int
 
 
-FULL = Jobs(Job(1, 16, 8), Job(10, 160, 150), Job(1, 16, 150), Job(8, 1024, 2), 100, rounds=5)
-QUICK = Jobs(Job(1, 16, 2), Job(1, 16, 20), Job(1, 16, 3), Job(1, 32, 2), 1, rounds=1)
+FULL = Jobs(
+    Job(1, 16, 8),
+    Job(10, 160, 150),
+    Job(3, 320, 150),
+    Job(1, 16, 150),
+    Job(8, 1024, 2),
+    100,
+    rounds=5,
+)
+QUICK = Jobs(
+    Job(1, 16, 2), Job(1, 16, 20), Job(1, 32, 20), Job(1, 16, 3), Job(1, 32, 2), 1, rounds=1
+)
 
 
 @dataclass
@@ -127,11 +138,11 @@ def run_checked(rankle: Path, job: Job, watch_memory: bool = False) -> Run:
 
 
 @functools.cache
-def ordinary_job(jobs: Jobs) -> Job:
+def with_steps_of(step_ms: float, job: Job) -> Job:
     """Machines differ in speed, and the probe's share of a step depends on how long that is."""
-    trial = run_bare(jobs.ordinary._replace(steps=2 * FIRST_STEPS))
-    share = jobs.step_ms / (1000 * statistics.median(trial.step_seconds[FIRST_STEPS:]))
-    return jobs.ordinary._replace(layers=math.ceil(share * jobs.ordinary.layers))
+    trial = run_bare(job._replace(steps=2 * FIRST_STEPS))
+    share = step_ms / (1000 * statistics.median(trial.step_seconds[FIRST_STEPS:]))
+    return job._replace(layers=math.ceil(share * job.layers))
 
 
 @functools.cache
@@ -159,15 +170,16 @@ def measure_step(rankle: Path, jobs: Jobs) -> None:
     def mean_ms(steps: slice) -> Callable[[Run], float]:
         return lambda run: 1000 * statistics.mean(run.step_seconds[steps])
 
-    pairs = interleave(rankle, ordinary_job(jobs), jobs.rounds)
-    print(f"The mean step, in {describe(pairs[0][1])}")
-    print(f"  all steps: {compare(pairs, mean_ms(slice(None)), 'ms')}")
-    print(f"  the first {FIRST_STEPS}: {compare(pairs, mean_ms(slice(FIRST_STEPS)), 'ms')}")
-    print(f"  the rest: {compare(pairs, mean_ms(slice(FIRST_STEPS, None)), 'ms')}")
+    for job in (with_steps_of(jobs.step_ms, job) for job in (jobs.deep, jobs.wide)):
+        pairs = interleave(rankle, job, jobs.rounds)
+        print(f"The mean step, in {describe(pairs[0][1])}, in {job.layers} layers")
+        print(f"  all steps: {compare(pairs, mean_ms(slice(None)), 'ms')}")
+        print(f"  the first {FIRST_STEPS}: {compare(pairs, mean_ms(slice(FIRST_STEPS)), 'ms')}")
+        print(f"  the rest: {compare(pairs, mean_ms(slice(FIRST_STEPS, None)), 'ms')}")
 
 
 def measure_cell(rankle: Path, jobs: Jobs) -> None:
-    for job in (jobs.tiny, ordinary_job(jobs)):
+    for job in (jobs.tiny, with_steps_of(jobs.step_ms, jobs.deep)):
         pairs = interleave(rankle, job, jobs.rounds)
         print(f"A cell of {describe(pairs[0][1])}, clean under {', '.join(pairs[0][1].checked)}")
         print(f"  {compare(pairs, lambda run: run.seconds, 's')}")
