@@ -61,11 +61,15 @@ static bool is_copy_between_models(const evidence *self, const rk_copy *copy) {
     return rk_started_equal(copy) && (copy->is_varied || !rank->has_started_apart);
 }
 
+static bool were_exchanges_seen(const rk_job_log *log) {
+    return !((log->checks_off | log->lost_checks) & RK_CHECK_COLLECTIVES);
+}
+
 static rk_finding_kind judge_inferred(const evidence *self, const rk_copy *copy) {
     const rk_job_log *log = self->log;
     const rk_copy_holder *holders = self->copies->ranks;
     int partner = copy->partner->rank;
-    if ((log->checks_off | log->lost_checks) & RK_CHECK_COLLECTIVES) // no exchange was seen
+    if (!were_exchanges_seen(log))
         return copy->kind == RK_COPY_STEPPED && was_trained_alike(copy) ? RK_COPY_DIVERGENCE
                                                                         : RK_NO_FINDING;
     if (log->ranks[copy->rank].worlds == 0)
@@ -94,8 +98,7 @@ static bool is_loaded_in_part(const evidence *self, const rk_copy *copy) {
     double own = copy->comparison.own.number;
     double theirs = copy->comparison.theirs.number;
     return own != RK_LOADED_AND_PASSED_ON && theirs != RK_LOADED_AND_PASSED_ON &&
-           !((self->log->checks_off | self->log->lost_checks) & RK_CHECK_COLLECTIVES) &&
-           updates_shards_of_one_model(self, copy);
+           were_exchanges_seen(self->log) && updates_shards_of_one_model(self, copy);
 }
 
 static rk_finding_kind judge(const evidence *self, const rk_copy *copy) {

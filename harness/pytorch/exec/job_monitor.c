@@ -14,9 +14,9 @@
 #define OWN_LAUNCHER "the command starts its own ranks, so check it with `rankle exec --launcher`"
 
 enum { TICK_MILLISECONDS = 10 };
+enum { GATHERING_MILLISECONDS = 15 }; // too few for a rank to fill its socket
 
 // Between two, at least. They also take at most a twentieth of a core.
-#define GATHERING_MILLISECONDS 15 // too few for a rank to fill its socket
 #define EXAMINATION_SECONDS 0.1
 #define SECONDS_AFTER_A_FAILURE 3.0
 #define SECONDS_FOR_A_LAUNCHER 5.0   // to notice that a rank has ended, and to say how

@@ -8,10 +8,13 @@ from __future__ import annotations
 
 import inspect
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
+
+from .guard import Guard
 
 HAVE_FAST_PATHS = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
 DISPATCH = torch.overrides.handle_torch_function.__code__
@@ -48,3 +51,17 @@ class FunctionMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def handle(self, function: Any, positional: Any, named: dict[str, Any]) -> Any:
         """Makes the call, which has all the arguments that the program gave."""
         raise NotImplementedError
+
+
+class ObservingMode(FunctionMode):
+    """Every call goes on unchanged, and `see(function, positional, named, result)` follows it."""
+
+    def __init__(self, guard: Guard, see: Callable[..., None]) -> None:
+        super().__init__()
+        self.guard = guard
+        self.see = see
+
+    def handle(self, function: Any, positional: Any, named: dict[str, Any]) -> Any:
+        result = function(*positional, **named)
+        self.guard.run(self.see, function, positional, named, result)
+        return result

@@ -119,8 +119,8 @@ class LeftOut:
 
     def note_gradients(self, optimizer: torch.optim.Optimizer) -> None:
         """Both before a step, which may clear them, and after it, since it may compute them."""
-        held = parameters_of(optimizer)
-        self.has_held_a_gradient = self.has_held_a_gradient or any(t.grad is not None for t in held)
+        if not self.has_held_a_gradient:
+            self.has_held_a_gradient = any(t.grad is not None for t in parameters_of(optimizer))
 
     def after_step(self, step: int, optimizer: torch.optim.Optimizer) -> None:
         self.step = step

@@ -4,27 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import Any
 
 from torch import nn
 
 from .. import internals
-from ..function_mode import FunctionMode, may_take_fast_path
+from ..function_mode import ObservingMode, may_take_fast_path
 from ..guard import Guard
 from ..locations import own_calls
 from ..modules import Forward, Modules
-
-
-class Mode(FunctionMode):
-    def __init__(self, guard: Guard, see: Callable[..., None]) -> None:
-        super().__init__()
-        self.guard = guard
-        self.see = see
-
-    def handle(self, function: Any, positional: Any, named: dict[str, Any]) -> Any:
-        result = function(*positional, **named)
-        self.guard.run(self.see, function, positional, named, result)
-        return result
 
 
 def is_mode_lifted() -> bool:
@@ -44,7 +31,7 @@ class UseWatcher:
     def __init__(self, guard: Guard, see: Callable[..., None], is_wanted: Callable[[], bool]):
         """`see(function, arguments, named, result)` follows each call."""
         self.guard = guard
-        self.mode = Mode(guard, see)
+        self.mode = ObservingMode(guard, see)
         self.is_wanted = is_wanted
         self.pauses = 0
         self.has_been_on = False

@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch import nn
 
 from ... import internals
-from ...function_mode import FunctionMode, may_take_fast_path
+from ...function_mode import ObservingMode, may_take_fast_path
 from ...guard import Guard
 from ...modules import Forward
 from ...tensor_map import TensorMap
@@ -33,20 +33,15 @@ class Buffer:
     series: int | None = None
 
 
-class Reads(FunctionMode):
-    """Follows what is computed from buffers. Every call goes on unchanged."""
+class Reads(ObservingMode):
+    """Follows what is computed from buffers."""
 
     def __init__(self, guard: Guard) -> None:
-        super().__init__()
-        self.guard = guard
+        super().__init__(guard, self.follow)
         self.sources: TensorMap[set[Buffer]] = TensorMap()  # the buffers behind a tensor
 
-    def handle(self, function: Any, positional: Any, named: dict[str, Any]) -> Any:
-        result = function(*positional, **named)
-        self.guard.run(self.follow, getattr(function, "__name__", ""), positional, named, result)
-        return result
-
-    def follow(self, name: str, arguments: Any, named: Any, result: Any) -> None:
+    def follow(self, function: Any, arguments: Any, named: Any, result: Any) -> None:
+        name = getattr(function, "__name__", "")
         if name.endswith("like") or name.startswith("new_"):
             return
         operands = arguments[:1] if name in FIRST_ARGUMENT_ONLY else (arguments, named)
