@@ -117,6 +117,23 @@ static void every_mix_matches_or_is_refused_with_a_reason(void **state) {
     assert_in_range(trained, rounds / 2, rounds - 1);
 }
 
+// Each has groups of three or more that repeat another group's sums, which `sim` takes in another
+// order.
+static void copies_stay_equal_though_different_groups_sum_them(void **state) {
+    (void)state;
+    static const char *const topologies[] = {
+        "dp=3,tp=2",
+        "dp=4,tp=2,zero=2",
+        "dp=3,tp=2,zero=3",
+        "dp=2,tp=4,sp=1",
+        "dp=3,pp=3,tp=4,sp=1,dtype=bf16",
+    };
+    for (int i = 0; i < RK_LENGTH(topologies); i++)
+        for (int seed = 0; seed < 3; seed++)
+            assert_true(rk_test_passes_unless_skipped(
+                (rk_test_cell){&random_model, topologies[i], RK_FIXED, .seed = seed}));
+}
+
 static void float16_matches_with_far_more_ranks_than_rows(void **state) {
     (void)state;
     static const char *const topologies[] = {
@@ -132,6 +149,7 @@ static void float16_matches_with_far_more_ranks_than_rows(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_mix_matches_or_is_refused_with_a_reason),
+        cmocka_unit_test(copies_stay_equal_though_different_groups_sum_them),
         cmocka_unit_test(float16_matches_with_far_more_ranks_than_rows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -19,6 +19,10 @@ typedef struct rk_group {
     int size;
     int index; // of this rank among the members
 
+    // Two groups that add up the same numbers may round them differently, unless both have this
+    // set. It costs bandwidth under NCCL. Every member must set it before its first sum.
+    bool has_ordered_sums;
+
     // How many operations this rank has posted here: they match by these numbers alone.
     int64_t collectives;
     RK_ARRAY(rk_message_counts) messages; // for each peer so far

@@ -76,6 +76,21 @@ static rk_group *bn_group(rk_context *ctx, const rk_topology *topology, const rk
     return rk_group_of(ctx, "bn", members, size);
 }
 
+// Copies of a tensor must have the same bits, though each may be summed in another group. The ranks
+// of a tp group each reduce their replicated tensors in a dp and a bn group of their own. Every
+// data-parallel replica then repeats the same sums over tp and over pp. The activations' sums
+// differ between replicas anyway, so the tp group itself is left to the backend's fastest order.
+static void order_repeated_sums(rk_context *ctx, const rk_topology *topology, rk_grid *grid) {
+    grid->tp_sums = topology->dp > 1 && topology->tp > 2
+                        ? group_along(ctx, "tp-sums", 1, topology->tp)
+                        : grid->tp;
+    if (rk_failed(ctx))
+        return;
+    grid->tp_sums->has_ordered_sums = grid->tp_sums != grid->tp;
+    grid->dp->has_ordered_sums = grid->bn->has_ordered_sums = topology->tp > 1;
+    grid->pp->has_ordered_sums = topology->dp * topology->tp > 1;
+}
+
 rk_grid rk_grid_of(rk_context *ctx, const rk_topology *topology) {
     rk_grid grid = {0};
     if (!rk_require(
@@ -88,10 +103,11 @@ rk_grid rk_grid_of(rk_context *ctx, const rk_topology *topology) {
     grid.pp = group_along(ctx, "pp", topology->tp * topology->dp, topology->pp);
     if (!rk_failed(ctx))
         grid.bn = bn_group(ctx, topology, grid.dp);
+    order_repeated_sums(ctx, topology, &grid);
     grid.data = grid.gradients = grid.dp;
     if (topology->zero)
         grid.norm.items[grid.norm.count++] = grid.dp;
-    grid.norm.items[grid.norm.count++] = grid.tp;
+    grid.norm.items[grid.norm.count++] = grid.tp_sums;
     grid.norm.items[grid.norm.count++] = grid.pp;
     return grid;
 }

@@ -69,6 +69,7 @@ typedef struct {
     // The same groups by purpose, so that the training step need not know the axes.
     rk_group *data;      // the ranks that each take other rows of a global batch
     rk_group *gradients; // the ranks that average their gradients, and have the same buffers
+    rk_group *tp_sums;   // the ranks of `tp`, for sums that every data-parallel replica repeats
     struct {
         rk_group *items[3];
         int count;

@@ -69,7 +69,7 @@ static bool unscale(rk_context *ctx, rk_trainer *trainer) {
 static void update(rk_context *ctx, rk_trainer *trainer) {
     const rk_recipe *recipe = &trainer->recipe;
     rk_pass_gradients_to_masters(trainer);
-    rk_sum_partial_gradients(ctx, trainer->grid.tp, trainer->parameters, trainer->masters);
+    rk_sum_partial_gradients(ctx, trainer->grid.tp_sums, trainer->parameters, trainer->masters);
     recipe->steps.sum_ties(ctx, trainer);
     if (trainer->scales_loss && !unscale(ctx, trainer))
         return;

@@ -1,5 +1,5 @@
-// How the network moves data: copies, and what each collective does. Sums go in the group's order
-// and are computed once, so every member gets the same bits, under every seed.
+// How the network moves data: copies, and what each collective does. A sum is computed once, so
+// every member gets the same bits, under every seed.
 #include "runtime/comm/sim/network.h"
 
 rk_view rk_network_scratch(rk_network *network, rk_dtype dtype, int64_t count) {
@@ -24,18 +24,28 @@ static const rk_tensor *contribution(const rk_request *request) {
     return request->op == RK_REDUCE_SCATTER ? request->all : request->tensor;
 }
 
+// NCCL may give each communicator another ring. Here a group that rank 0 leads starts a sum with
+// its first member, and any other group starts elsewhere.
+static int first_term_of(const rk_group *group) {
+    int leader = group->members[0];
+    return leader == 0 || group->size <= 2 || group->has_ordered_sums
+               ? 0
+               : 1 + leader % (group->size - 1);
+}
+
 static rk_view reduce_contributions(rk_network *network, const rk_request *const *requests,
                                     int size) {
     static const rk_formula formulas[] = {
         [RK_SUM] = RK_ADD, [RK_MAX] = RK_MAXIMUM, [RK_MIN] = RK_MINIMUM};
-    const rk_tensor *first = contribution(requests[0]);
+    int start = first_term_of(requests[0]->group);
+    const rk_tensor *first = contribution(requests[start]);
     rk_view total = rk_network_scratch(network, first->dtype, rk_count(first));
     rk_view next = rk_network_scratch(network, first->dtype, rk_count(first));
     rk_map_call fold_in = {
         .formula = formulas[requests[0]->reduction], .out = total, .in = {total, next}};
     rk_network_copy(network, total, rk_view_of(first));
     for (int i = 1; i < size; i++) {
-        rk_network_copy(network, next, rk_view_of(contribution(requests[i])));
+        rk_network_copy(network, next, rk_view_of(contribution(requests[(start + i) % size])));
         if (network->error.status == RK_OK)
             network->scratch.kernels->map(&network->scratch, &fold_in);
     }

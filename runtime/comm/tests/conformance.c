@@ -101,6 +101,23 @@ static void collectives_on_overlapping_groups(rk_context *ctx, void *user) {
                 check_group(ctx, rk_group_of(ctx, "some", groups[i].members, groups[i].size));
 }
 
+// The terms' sum is 0 or 1 by the order, and rank 2 sees both groups' results.
+static void ordered_sums_have_the_same_bits_in_every_group(rk_context *ctx, void *user) {
+    (void)user;
+    rk_tensor *sums[2] = {NULL};
+    for (int i = 0; i < 2; i++) {
+        if (ctx->rank < 2 * i || ctx->rank > 2 * i + 2)
+            continue;
+        rk_group *group = rk_strided_group(ctx, "ordered", 2 * i, 1, 3);
+        group->has_ordered_sums = true;
+        check_group(ctx, group);
+        sums[i] = filled(ctx, 7, (double[]){1e9, -1e9, 1}[group->index]);
+        rk_all_reduce(ctx, group, sums[i], RK_SUM);
+    }
+    if (ctx->rank == 2)
+        expect_close(ctx, sums[0], sums[1], 0);
+}
+
 static void large_integers_reduce_exactly(rk_context *ctx, void *user) {
     (void)user;
     const int64_t wanted[] = {
@@ -437,6 +454,7 @@ const rk_test_scenario rk_test_conformance[] = {
     SCENARIO(RK_OK, collectives_on_the_world, .world_size = 2),
     SCENARIO(RK_OK, collectives_on_the_world, .world_size = WORLD),
     SCENARIO(RK_OK, collectives_on_overlapping_groups, .world_size = WORLD),
+    SCENARIO(RK_OK, ordered_sums_have_the_same_bits_in_every_group, .world_size = WORLD),
     SCENARIO(RK_OK, large_integers_reduce_exactly, .world_size = 2),
     SCENARIO(RK_OK, a_part_may_lie_inside_its_whole, .world_size = 3),
     SCENARIO(RK_OK, an_empty_collective_is_dropped, .world_size = 2),

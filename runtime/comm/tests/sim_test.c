@@ -138,8 +138,8 @@ static void the_seed_decides_when_data_moves(void **state) {
 // The 1 survives only if it is added last.
 static void sum_in_group_order(rk_context *ctx, void *user) {
     (void)user;
-    rk_tensor *x = TENSOR(ctx, RK_F32, RK_SCALAR, (double[]){1, 1e30, -1e30}[ctx->rank]);
-    rk_all_reduce(ctx, rk_group_of(ctx, "turned", (int[]){2, 1, 0}, 3), x, RK_SUM);
+    rk_tensor *x = TENSOR(ctx, RK_F32, RK_SCALAR, (double[]){1e30, 1, -1e30}[ctx->rank]);
+    rk_all_reduce(ctx, rk_group_of(ctx, "turned", (int[]){0, 2, 1}, 3), x, RK_SUM);
     expect_true(ctx, rk_item(ctx, x) == 1);
 }
 

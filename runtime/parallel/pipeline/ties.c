@@ -26,6 +26,8 @@ static rk_group *holders_of(rk_context *ctx, const rk_graph *graph, const rk_slo
         if (holds[index])
             members[size++] = stages->members[index];
     rk_group *holders = size > 1 ? rk_group_of(ctx, "tied", members, size) : NULL;
+    if (holders) // the other pipelines add up the same gradients
+        holders->has_ordered_sums = stages->has_ordered_sums;
     rk_scope_close(ctx, scope);
     return holders;
 }
