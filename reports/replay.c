@@ -61,6 +61,8 @@ void rk_write_replay(FILE *stream, rk_invocation invocation, const char *case_na
     write_option(stream, "--backend", invocation.backend, "sim");
     write_option(stream, "--device", invocation.device, is_nccl ? "cuda" : "cpu");
     write_option(stream, "--gpus", invocation.gpus, NULL);
+    if (invocation.shares_gpus)
+        fputs(" --share-gpus", stream);
     write_option(stream, "--hostfile", invocation.hostfile, NULL);
     for (int i = 0; i < invocation.mpirun_argument_count; i++)
         write_option(stream, "--mpirun-arg", invocation.mpirun_arguments[i], NULL);

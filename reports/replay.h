@@ -1,6 +1,7 @@
 // The command that replays a cell.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 
@@ -9,6 +10,7 @@ typedef struct {
     const char *program;
     double timeout;                                 // 0 if none was given
     const char *backend, *device, *gpus, *hostfile; // NULL if they were not given
+    bool shares_gpus;
     const char *const *mpirun_arguments;
     int mpirun_argument_count;
 } rk_invocation;

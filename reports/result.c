@@ -61,6 +61,8 @@ json_t *rk_result_json(const rk_result *result) {
     json_t *object = json_object();
     for (size_t i = 0; i < sizeof fields / sizeof fields[0]; i++)
         json_object_set_new(object, fields[i].key, fields[i].value);
+    if (result->shared_gpus)
+        json_object_set_new(object, "shared_gpus", json_true());
     if (result->checked)
         json_object_set_new(object, "checked", rk_checks_json(result->checked));
     if (result->not_checked)

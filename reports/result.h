@@ -26,9 +26,10 @@ typedef struct {
     double seconds;
     double compute_seconds, communication_seconds; // of the variant: means over its ranks
     int64_t bytes_moved;
-    int sample;     // from 1
-    bool has_costs; // whether those three are known
-    int unchecked;  // observed tensors whose rounding noise was too large to check them closely
+    int sample;       // from 1
+    bool shared_gpus; // whether --share-gpus put several of its devices on one GPU
+    bool has_costs;   // whether those three are known
+    int unchecked;    // observed tensors whose rounding noise was too large to check them closely
 } rk_result;
 
 // NULL without a finding.

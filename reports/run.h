@@ -31,6 +31,7 @@ typedef struct {
     const char *case_name, *variant, *topology, *backend, *device;
     int64_t seed;
     int shard;
+    bool shared_gpus;
     rk_cell_state state;
     int samples, passed;
     double *seconds; // [samples], ascending

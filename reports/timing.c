@@ -108,5 +108,5 @@ bool rk_on_like_hardware(const rk_run *run_a, const rk_stored_cell *a, const rk_
         if (strcmp(rk_run_fact(run_a, a->shard, facts[i]),
                    rk_run_fact(run_b, b->shard, facts[i])) != 0)
             return false;
-    return true;
+    return a->shared_gpus == b->shared_gpus;
 }

@@ -82,8 +82,10 @@ static rk_platform_choice choice_for(const component *part, const rk_options *op
     rk_platform_choice choice = {.backend = part->backend, .device = part->device};
     if (part->on_processes)
         choice.placement = rk_platform_choice_of(options).placement;
-    if (strcmp(part->name, "cuda") == 0 || strcmp(part->name, "nccl") == 0)
+    if (strcmp(part->name, "cuda") == 0 || strcmp(part->name, "nccl") == 0) {
         choice.gpus = options->gpus;
+        choice.may_share_gpus = options->given & RK_OPTION_SHARE_GPUS;
+    }
     return choice;
 }
 
@@ -129,9 +131,10 @@ static rk_status examine_needs(const rk_options *options, const rk_options *run,
 
 // The operands are a command line of `run`. Reading it as `run` does gives the same cells.
 static rk_status examine_run(const rk_options *options, rk_exit_code *code, rk_error *error) {
-    if (options->given & RK_PLACEMENT_OPTIONS)
+    rk_option misplaced = options->given & (RK_PLACEMENT_OPTIONS | RK_OPTION_SHARE_GPUS);
+    if (misplaced)
         return rk_error_set(error, RK_INVALID, "give %s among the arguments of run",
-                            rk_option_name(options->given & RK_PLACEMENT_OPTIONS));
+                            rk_option_name(misplaced));
     char **arguments = calloc(options->operands.count + 2, sizeof *arguments);
     if (!arguments)
         return rk_error_no_memory(error);
@@ -204,6 +207,6 @@ const rk_command rk_doctor_command = {
     .examples = "  rankle doctor\n"
                 "  rankle doctor --hostfile hosts --json\n"
                 "  rankle doctor -- run --matrix ci/gpu.yaml --backend nccl\n",
-    .options = RK_PLACEMENT_OPTIONS | RK_OPTION_JSON,
+    .options = RK_PLACEMENT_OPTIONS | RK_OPTION_SHARE_GPUS | RK_OPTION_JSON,
     .run = doctor,
 };

@@ -93,6 +93,7 @@ static const option_entry entries[] = {
      "what computes: cpu (the default), or cuda, which nccl implies", TEXT(device)},
     {RK_OPTION_GPUS, "--gpus", "LIST", "use only these of the visible GPUs, such as 0,2 or 0-3",
      TEXT(gpus)},
+    {RK_OPTION_SHARE_GPUS, "--share-gpus", .help = "under NCCL, let ranks share a GPU where there are too few"},
     {RK_OPTION_HOSTFILE, "--hostfile", "FILE",
      "under mpi or nccl, spread the ranks over these hosts", TEXT(hostfile)},
     {RK_OPTION_MPIRUN_ARG, "--mpirun-arg", "ARG",
@@ -305,6 +306,7 @@ rk_platform_choice rk_platform_choice_of(const rk_options *options) {
         .backend = options->backend,
         .device = options->device,
         .gpus = options->gpus,
+        .may_share_gpus = options->given & RK_OPTION_SHARE_GPUS,
         .placement = {options->hostfile, options->mpirun_arguments.items,
                       options->mpirun_arguments.count},
     };

@@ -55,7 +55,9 @@ typedef uint64_t rk_option;
 #define RK_OPTION_MUST_CHECK ((rk_option)1 << 42)
 #define RK_OPTION_ALLOW_UNCONFINED ((rk_option)1 << 43)
 #define RK_OPTION_STRICT ((rk_option)1 << 44)
+#define RK_OPTION_SHARE_GPUS ((rk_option)1 << 45)
 
+#define RK_GPU_OPTIONS (RK_OPTION_GPUS | RK_OPTION_SHARE_GPUS)
 #define RK_PLACEMENT_OPTIONS (RK_OPTION_HOSTFILE | RK_OPTION_MPIRUN_ARG)
 
 // What every command that can run a user's own program takes.
@@ -63,7 +65,7 @@ typedef uint64_t rk_option;
 
 // What every command that runs a model takes.
 #define RK_JOB_OPTIONS                                                                             \
-    (RK_OPTION_SEED | RK_OPTION_BACKEND | RK_OPTION_DEVICE | RK_OPTION_GPUS |                      \
+    (RK_OPTION_SEED | RK_OPTION_BACKEND | RK_OPTION_DEVICE | RK_GPU_OPTIONS |                      \
      RK_PLACEMENT_OPTIONS | RK_OPTION_TIMEOUT | RK_OPTION_TRACE | RK_OPTION_JSON)
 
 // What was not given is zero or NULL. Strings point into `arguments`.

@@ -133,8 +133,8 @@ static rk_status run_matrix(const rk_options *options, rk_matrix *matrix, rk_exi
     };
     if (!run.rows)
         return rk_error_no_memory(error);
-    run.recording.settings.runner.may_lack =
-        options->matrix && !options->backend && !options->device && !options->gpus;
+    run.recording.settings.runner.may_lack = options->matrix && !options->backend &&
+                                             !options->device && !(options->given & RK_GPU_OPTIONS);
     rk_summary_row *row = run.rows;
     RK_EACH(plan, matrix->plans)
         RK_EACH(pairing, plan->pairings) {

@@ -34,6 +34,8 @@ rk_status rk_check_platform_choice(rk_platform_choice choice, rk_error *error) {
             "--backend nccl carries tensors between GPUs, so it cannot take --device cpu");
     if (choice.gpus && !is(choice.backend, "nccl") && !is(choice.device, "cuda"))
         return rk_error_set(error, RK_INVALID, "--gpus needs --device cuda or --backend nccl");
+    if (choice.may_share_gpus && !is(choice.backend, "nccl") && !is(choice.device, "cuda"))
+        return rk_error_set(error, RK_INVALID, "--share-gpus needs --backend nccl");
     if (!on_processes && (choice.placement.hostfile || choice.placement.argument_count > 0))
         return rk_error_set(error, RK_INVALID,
                             "--hostfile and --mpirun-arg need --backend mpi or nccl");
@@ -49,6 +51,7 @@ static rk_status find_gpus(rk_platform *platform, rk_error *error) {
         rk_take_gpu_inventory(&platform->inventory, &platform->cluster, error) != RK_OK)
         return error->status;
     platform->device = platform->inventory.first.stands_in ? RK_STAND_IN_DEVICE : "cuda";
+    platform->cluster.has_exclusive_gpu = platform->inventory.first.has_exclusive_gpu;
     return RK_OK;
 }
 
@@ -64,6 +67,7 @@ rk_status rk_find_platform(rk_platform_choice choice, int most_ranks, rk_platfor
                                                     : "sim";
     platform->has_cluster = !is(platform->backend, "sim");
     platform->cluster.size = most_ranks < RK_MAX_PROCESSES ? most_ranks : RK_MAX_PROCESSES;
+    platform->may_share_gpus = choice.may_share_gpus;
     launch->placement = choice.placement;
     launch->gpus.use = is(choice.backend, "nccl")  ? RK_WITH_NCCL
                        : is(choice.device, "cuda") ? RK_WITH_CUDA
@@ -88,16 +92,23 @@ bool rk_platform_is_elsewhere(const rk_platform *platform) {
     return platform->has_cluster && rk_may_use_other_hosts(&platform->cluster.mpirun.placement);
 }
 
-static bool can_share_gpus(const rk_platform *platform) {
-    return platform->cluster.mpirun.gpus.use != RK_WITH_NCCL;
+static bool uses_nccl(const rk_platform *platform) {
+    return platform->cluster.mpirun.gpus.use == RK_WITH_NCCL;
+}
+
+bool rk_platform_lacks_gpus(const rk_platform *platform, int ranks, int devices) {
+    return uses_nccl(platform) && ranks <= RK_MAX_PROCESSES &&
+           rk_lack_of_gpus(&platform->inventory, ranks, devices).text[0];
 }
 
 rk_label rk_platform_refusal(const rk_platform *platform, int ranks, int devices) {
     if (platform->has_cluster && ranks > RK_MAX_PROCESSES)
         return rk_label_of("%s runs at most %d ranks, and this topology has %d; use --backend sim",
                            platform->backend, RK_MAX_PROCESSES, ranks);
-    return can_share_gpus(platform) ? (rk_label){""}
-                                    : rk_lack_of_gpus(&platform->inventory, ranks, devices);
+    if (platform->may_share_gpus || !rk_platform_lacks_gpus(platform, ranks, devices))
+        return (rk_label){""};
+    return rk_label_of("%s; add --share-gpus",
+                       rk_lack_of_gpus(&platform->inventory, ranks, devices).text);
 }
 
 void rk_platform_prepare(rk_platform *platform, int most_ranks, double timeout) {
@@ -116,7 +127,7 @@ int rk_platform_workers(const rk_platform *platform, int wanted, int ranks, int 
     int workers = wanted ? wanted : filling;
     if (!rk_platform_has_gpus(platform))
         return workers;
-    int gpus_each = wanted && can_share_gpus(platform) ? 1 : devices;
+    int gpus_each = wanted && !uses_nccl(platform) ? 1 : devices;
     int most = elsewhere ? 1 : how_many_fit(platform->inventory.gpus, gpus_each);
     return workers < most ? workers : most;
 }
@@ -135,6 +146,8 @@ static bool start_gpus(rk_platform *platform, rk_journal *journal) {
     rk_journal_add_untimed_seconds(journal, RK_GPU_START_SECONDS);
     rk_status status = rk_gpu_session_open(&platform->session, launch->plugin_folder.text,
                                            &launch->gpus, RK_EVERY_RANK, &error);
+    if (status == RK_OK)
+        status = rk_gpu_session_start(&platform->session, 1, &error);
     rk_journal_add_untimed_seconds(journal, rk_now() - start - RK_GPU_START_SECONDS);
     if (status != RK_OK)
         rk_journal_abandon(journal, &error, RK_ENDS_THE_RUN);

@@ -7,6 +7,7 @@
 // As the user named it. NULL names the default.
 typedef struct {
     const char *backend, *device, *gpus;
+    bool may_share_gpus;
     rk_placement placement;
     const char *plugin_folder; // by default the program's own
 } rk_platform_choice;
@@ -17,6 +18,7 @@ typedef struct {
     bool has_cluster;   // whether ranks are processes; otherwise they are simulated in the worker
     rk_cluster cluster; // its plugin folder and GPUs count for simulated ranks too
     rk_gpu_inventory inventory;
+    bool may_share_gpus;    // under nccl; the other backends always may
     rk_gpu_session session; // a worker's, for simulated ranks
 } rk_platform;
 
@@ -40,6 +42,9 @@ bool rk_platform_is_elsewhere(const rk_platform *platform);
 
 // Why the platform cannot take a job of this size. Empty if it can.
 rk_label rk_platform_refusal(const rk_platform *platform, int ranks, int devices);
+
+// Whether the backend is nccl, and the devices of a job of this size would have to share GPUs.
+bool rk_platform_lacks_gpus(const rk_platform *platform, int ranks, int devices);
 
 // Before the first pass: the most ranks that one will have, and its time limit, or 0.
 void rk_platform_prepare(rk_platform *platform, int most_ranks, double timeout);

@@ -46,6 +46,7 @@ typedef struct {
     rk_error obstacle;
     double seconds;
     rk_job_cost cost; // of the variant alone
+    bool shared_gpus; // by --share-gpus
     rk_command_facts command;
 } rk_cell_run;
 

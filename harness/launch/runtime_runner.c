@@ -122,6 +122,10 @@ static rk_status collect(void *user, const rk_task_end *end, rk_error *error) {
     const rk_launch *launch = user;
     rk_cell_run run;
     rk_read_cell(rk_plan_cell(launch->plan, end->task), end, &run);
+    const rk_pairing *pairing = run.cell.pairing;
+    run.shared_gpus = !rk_reason_to_skip(run.cell) && !pairing->unfit &&
+                      rk_platform_lacks_gpus(&launch->platform, rk_world_size(&pairing->topology),
+                                             pairing->topology.dev);
     rk_status status = launch->on_cell(launch->user, &run, error);
     rk_evidence_close(&run.evidence);
     return status;

@@ -58,8 +58,9 @@ static json_t *warnings_json(const rk_warnings *warnings) {
     return list;
 }
 
-bool rk_make_result(rk_result *result, rk_cell cell, const char *backend, const char *device,
-                    const rk_evidence *evidence, const rk_outcome *outcome) {
+bool rk_make_result(rk_result *result, const rk_cell_run *run, const char *backend,
+                    const char *device, const rk_outcome *outcome) {
+    rk_cell cell = run->cell;
     rk_finding_kind expected = rk_documented_finding(cell);
     if (expected == RK_NO_FINDING)
         expected = rk_documented_warning(cell);
@@ -71,6 +72,7 @@ bool rk_make_result(rk_result *result, rk_cell cell, const char *backend, const 
         .topology = cell.pairing->topology_text,
         .backend = backend,
         .device = device,
+        .shared_gpus = run->shared_gpus,
         .seed = cell.seed,
         .sample = cell.sample,
         .verdict = rk_verdict_name(outcome->verdict),
@@ -78,7 +80,7 @@ bool rk_make_result(rk_result *result, rk_cell cell, const char *backend, const 
         .finding = rk_finding_json(&outcome->examination.finding),
         .warnings = warnings_json(&outcome->warnings),
         .reason = passed ? NULL : strdup(outcome->reason),
-        .timeline = rk_timeline_of(&evidence->job, &outcome->examination.finding),
+        .timeline = rk_timeline_of(&run->evidence.job, &outcome->examination.finding),
         .comparison = outcome->command.comparison ? strdup(outcome->command.comparison) : NULL,
         .seconds = outcome->seconds,
         .has_costs = outcome->cost.known,

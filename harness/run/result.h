@@ -6,8 +6,8 @@
 
 // It borrows the names, and owns all else that it points at. False if memory ran out. Release
 // it either way.
-bool rk_make_result(rk_result *result, rk_cell cell, const char *backend, const char *device,
-                    const rk_evidence *evidence, const rk_outcome *outcome);
+bool rk_make_result(rk_result *result, const rk_cell_run *run, const char *backend,
+                    const char *device, const rk_outcome *outcome);
 void rk_release_result(rk_result *result);
 
 // NULL for no finding. The caller owns it.

@@ -97,7 +97,7 @@ static rk_status on_cell(void *user, const rk_cell_run *run, rk_error *error) {
     if (state->results.count == 0)
         state->oldest_ended_at = rk_now();
     rk_result result;
-    if (!rk_make_result(&result, cell, platform->backend, platform->device, evidence, &outcome) ||
+    if (!rk_make_result(&result, run, platform->backend, platform->device, &outcome) ||
         !RK_PUSH(&state->cells, cell) || !RK_PUSH(&state->results, result)) {
         rk_release_result(&result);
         return rk_error_no_memory(error);
@@ -112,8 +112,10 @@ static rk_platform_choice choice_for(const rk_run_settings *settings, const rk_p
     rk_platform_choice choice = settings->runner.platform;
     choice.backend = plan->backend;
     choice.device = plan->device;
-    if (!is_alone && strcmp(plan->device, "cuda") != 0)
+    if (!is_alone && strcmp(plan->device, "cpu") == 0) {
         choice.gpus = NULL;
+        choice.may_share_gpus = false;
+    }
     if (!is_alone && strcmp(plan->backend, "sim") == 0)
         choice.placement = (rk_placement){0};
     return choice;
@@ -240,6 +242,7 @@ rk_invocation rk_invocation_of(const rk_run_settings *settings, const rk_plan *p
         .backend = choice.backend,
         .device = choice.device,
         .gpus = choice.gpus,
+        .shares_gpus = choice.may_share_gpus,
         .hostfile = choice.placement.hostfile,
         .mpirun_arguments = choice.placement.arguments,
         .mpirun_argument_count = choice.placement.argument_count,

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include "harness/base/parse_number.h"
+#include "harness/base/version.h"
 #include "harness/plan/topology_text.h"
 
 typedef struct {
@@ -150,10 +151,22 @@ int rk_test_rounds(int usual) {
     return usual * (int)effort;
 }
 
+rk_shard rk_test_share_at(const char *commit, int parts) {
+    uint64_t turn = rk_rng_for(0, commit).key % parts + RK_TEST_IS_SANITIZED;
+    return (rk_shard){1 + (int)(turn % parts), parts};
+}
+
 rk_shard rk_test_share(int parts) {
-    if (parts == 1 || getenv("RANKLE_TEST_EFFORT") || getenv("RANKLE_ON_GPUS"))
-        return RK_WHOLE;
-    return (rk_shard){RK_TEST_IS_SANITIZED ? 2 : 1, parts};
+    const char *chosen = getenv("RANKLE_TEST_SHARD");
+    rk_shard share = RK_WHOLE;
+    rk_error error;
+    if (chosen && rk_parse_shard(chosen, &share, &error) != RK_OK)
+        fail_msg("RANKLE_TEST_SHARD: %s", error.message);
+    if (!chosen && !getenv("RANKLE_TEST_EFFORT"))
+        share = rk_test_share_at(rk_build_commit(), parts);
+    if (share.count > 1)
+        print_message("This takes RANKLE_TEST_SHARD=%d/%d.\n", share.number, share.count);
+    return share;
 }
 
 rk_label rk_test_share_option(int parts) {

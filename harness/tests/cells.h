@@ -56,7 +56,9 @@ int rk_test_rounds(int usual);
 #define RK_TEST_IS_SANITIZED false
 #endif
 
-// Which of `parts` equal shares of a long list a test takes. The two builds take different ones.
-// It takes the whole list on real GPUs, and if RANKLE_TEST_EFFORT is set.
+// Which of `parts` equal shares of a long list a test takes. That follows from the commit, so that
+// all of them get their turn, and the two builds of a commit take different ones. RANKLE_TEST_SHARD
+// chooses the share instead, and with RANKLE_TEST_EFFORT set it is the whole list.
 rk_shard rk_test_share(int parts);
+rk_shard rk_test_share_at(const char *commit, int parts);
 rk_label rk_test_share_option(int parts); // "--shard=1/3"

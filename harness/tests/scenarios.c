@@ -62,33 +62,25 @@ static void play_conformance(rk_context *ctx, void *job) {
 
 const rk_rank_program rk_test_conformance_program = {"conformance", play_conformance};
 
-// False if the machine has too few GPUs for it.
-static bool check_scenario(rk_platform *platform, int index) {
+static void check_scenario(rk_platform *platform, int index) {
     const rk_test_scenario *scenario = &rk_test_conformance[index];
-    const rk_job *job = &scenario->job;
-    if (rk_platform_refusal(platform, job->world_size, job->devices ? job->devices : 1).text[0])
-        return false;
     pid_t reaper = platform->cluster.sockets ? platform->cluster.running.reaper.process : 0;
     rk_exit_event ending =
         rk_test_run_scenario(platform, &rk_test_conformance_program, rk_test_conformance, index);
     if (ending.status != scenario->ending)
         fail_msg("%s: status %d at %s: %s", scenario->name, ending.status, ending.location,
                  ending.message);
-    if (platform->has_cluster && (!platform->cluster.sockets ||
-                                  (reaper && reaper != platform->cluster.running.reaper.process)))
+    bool may_restart = platform->cluster.has_exclusive_gpu;
+    if (platform->has_cluster && !may_restart &&
+        (!platform->cluster.sockets ||
+         (reaper && reaper != platform->cluster.running.reaper.process)))
         fail_msg("%s: the cluster did not outlast it", scenario->name);
-    return true;
 }
 
 // The second round meets whatever the first has left behind.
 void rk_test_platform_conforms(rk_platform *platform) {
-    int left_out = 0;
     for (int round = 0; round < 2; round++)
         for (int i = 0; rk_test_conformance[i].name; i++)
-            left_out += !check_scenario(platform, i) && round == 0;
-    assert_true(left_out == 0 || !platform->inventory.first.stands_in);
-    if (left_out)
-        print_message("Left out, for lack of GPUs: %d conformance scenarios under nccl\n",
-                      left_out);
+            check_scenario(platform, i);
     rk_platform_close(platform);
 }

@@ -101,7 +101,8 @@ char *rk_case_replay_entry(const rk_report *report, const rk_entry *entry) {
         rk_invocation invocation = {.program = "rankle",
                                     .timeout = report->run.timeout,
                                     .backend = cell->backend,
-                                    .device = rk_ran_on_stand_ins(cell) ? "cuda" : cell->device};
+                                    .device = rk_ran_on_stand_ins(cell) ? "cuda" : cell->device,
+                                    .shares_gpus = cell->shared_gpus};
         rk_write_replay(out, invocation, cell->case_name, replay_line_of(report, cell),
                         cell->topology, cell->seed);
         fclose(out);

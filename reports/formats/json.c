@@ -27,11 +27,12 @@ json_t *rk_identity_json(const rk_stored_cell *cell) {
 }
 
 json_t *rk_outcome_json(const rk_stored_cell *cell) {
-    return json_pack("{s:s, s:i, s:i, s:o?, s:o*, s:o*}", "state", rk_state_word(cell), "samples",
-                     cell->samples, "passed", cell->passed, "seconds",
+    return json_pack("{s:s, s:i, s:i, s:o?, s:o*, s:o*, s:o*}", "state", rk_state_word(cell),
+                     "samples", cell->samples, "passed", cell->passed, "seconds",
                      json_real(rk_median(cell->seconds, cell->samples)), "expected",
                      cell->expected ? rk_json_text(cell->expected) : NULL, "reason",
-                     cell->reason ? rk_json_text(cell->reason) : NULL);
+                     cell->reason ? rk_json_text(cell->reason) : NULL, "shared_gpus",
+                     cell->shared_gpus ? json_true() : NULL);
 }
 
 static json_t *whole_outcome(const rk_stored_cell *cell) {

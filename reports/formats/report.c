@@ -135,6 +135,11 @@ static void add_notes(rk_report *report, int64_t baseline_id) {
     if (stand_ins)
         say(report->notes[report->note_count++],
             "%d of the cells ran on stand-ins for CUDA and NCCL, and on no GPU.", stand_ins);
+    int shared = 0;
+    for (int i = 0; i < report->run.cell_count; i++)
+        shared += report->run.cells[i].shared_gpus;
+    if (shared)
+        say(report->notes[report->note_count++], "%d of the cells ran on shared GPUs.", shared);
 }
 
 static void describe_timings(rk_report *report) {
@@ -163,7 +168,9 @@ static void describe_timings(rk_report *report) {
             "gives.",
             counts[RK_TOO_FEW_SAMPLES], RK_FEWEST_SAMPLES, RK_FEWEST_SAMPLES);
     if (counts[RK_UNLIKE_HARDWARE])
-        say(sentence, " %d series ran on unlike hardware, or with another -j.",
+        say(sentence,
+            " %d series ran on unlike hardware, with another -j, or on shared GPUs in one run "
+            "alone.",
             counts[RK_UNLIKE_HARDWARE]);
 }
 

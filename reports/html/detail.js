@@ -116,7 +116,7 @@ function outcomeOf(outcome, prefix = "") {
     const tally = samples > 1 && state !== "skipped" && `${passed} of ${samples} samples passed`;
     return [
         html("h3", {}, mark(state), prefix ? prefix + state : capitalized(state), " ",
-            muted(phrases(capitalized(reason), tally))),
+            muted(phrases(capitalized(reason), tally, outcome?.shared_gpus && "on shared GPUs"))),
         finding && html("p", { class: "finding" },
             html("b", {}, `${finding.kind} in step ${finding.step}: `), finding.message),
         coverageFacts(coverageOf(outcome)),

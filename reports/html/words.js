@@ -54,6 +54,7 @@ function replayPhrases(cell) {
         `--seed ${shellWord(String(cell.seed))}`,
         cell.backend !== "sim" && `--backend ${shellWord(cell.backend)}`,
         cell.device !== "cpu" && "--device cuda",
+        cell.now?.shared_gpus && "--share-gpus",
         report.replay_options.trim(),
         replay,
     ].filter(Boolean);

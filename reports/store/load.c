@@ -137,7 +137,8 @@ enum {
     CHECKED,
     NOT_CHECKED,
     WARNINGS,
-    COMPARISON
+    COMPARISON,
+    SHARED_GPUS
 };
 
 static rk_cell_state state_of(const char *verdict) {
@@ -158,6 +159,7 @@ static rk_stored_cell read_sample(const loader *self, const rk_stored_cell *last
         .device = keep(self, DEVICE, last->device),
         .seed = sqlite3_column_int64(self->query, SEED),
         .shard = sqlite3_column_int(self->query, SHARD),
+        .shared_gpus = sqlite3_column_int(self->query, SHARED_GPUS),
         .state = state,
         .samples = 1,
         .passed = state == RK_CELL_PASSED,
@@ -207,7 +209,7 @@ static void load_cells(loader *self) {
     start(self, "SELECT case_name, variant, topology, backend, device, seed, shard, verdict, "
                 "seconds, expected, reason, "
                 "finding_kind, message, finding, timeline_id, compute_seconds + "
-                "communication_seconds, checked, not_checked, warnings, comparison "
+                "communication_seconds, checked, not_checked, warnings, comparison, shared_gpus "
                 "FROM cells WHERE run_id = ? "
                 "ORDER BY case_name, variant, topology, backend, device, seed, sample");
     rk_stored_cell sample = {0};

@@ -39,7 +39,7 @@ static int64_t copy_rows(rk_store *target, const char *insert, rk_store *source,
     "shard, case_name, variant, topology, backend, device, seed, sample, verdict, reason, " \
     "expected, unchecked, finding_kind, message, finding, timeline_id, seconds, " \
     "compute_seconds, communication_seconds, bytes_moved, not_checked, checked, warnings, " \
-    "comparison"
+    "comparison, shared_gpus"
 
 // `incoming` has a row for each shard of each source. In the rest, ?1 and ?2 name a source and one
 // of its runs, and `own` is that run's rows.
@@ -103,7 +103,7 @@ static const table_copy about_the_shard[] = {
 static const table_copy its_samples = {
     "SELECT " CELL_COLUMNS " FROM cells" OF_THE_SHARD,
     "INSERT INTO cells (" CELL_COLUMNS ", run_id) "
-    "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
+    "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
     "ON CONFLICT DO NOTHING"};
 // clang-format on
 

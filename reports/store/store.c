@@ -111,6 +111,8 @@ static const char *const migrations[] = {
     "UPDATE cells SET checked = " CHECKED_IN_VERSION_1 " WHERE backend = 'exec';\n",
 
     "ALTER TABLE cells ADD COLUMN warnings TEXT; ALTER TABLE cells ADD COLUMN comparison TEXT;\n",
+
+    "ALTER TABLE cells ADD COLUMN shared_gpus INTEGER NOT NULL DEFAULT 0;\n",
 };
 
 enum { SCHEMA_VERSION = sizeof migrations / sizeof migrations[0] };
@@ -119,10 +121,12 @@ enum { SCHEMA_VERSION = sizeof migrations / sizeof migrations[0] };
 // since it may be read-only or still in use by the release that wrote it. SQLite looks a name up
 // among the temporary views first.
 #define CELLS_WITH(columns) "CREATE TEMP VIEW cells AS SELECT *, " columns " FROM main.cells"
-#define NEW_IN_VERSION_3 "NULL AS warnings, NULL AS comparison"
+#define SINCE_VERSION_4 "0 AS shared_gpus"
+#define SINCE_VERSION_3 "NULL AS warnings, NULL AS comparison, " SINCE_VERSION_4
 static const char *const views_for_readers[] = {
-    [1] = CELLS_WITH(CHECKED_IN_VERSION_1 " AS checked, " NEW_IN_VERSION_3),
-    [2] = CELLS_WITH(NEW_IN_VERSION_3),
+    [1] = CELLS_WITH(CHECKED_IN_VERSION_1 " AS checked, " SINCE_VERSION_3),
+    [2] = CELLS_WITH(SINCE_VERSION_3),
+    [3] = CELLS_WITH(SINCE_VERSION_4),
 };
 _Static_assert(sizeof views_for_readers == sizeof migrations, "each earlier version needs views");
 

@@ -69,7 +69,7 @@ static void insert_result(rk_store *store, sqlite3_stmt *insert, rk_run_key key,
                 RK_IF(result->has_costs, RK_REAL(result->communication_seconds)),
                 RK_IF(result->has_costs, RK_INTEGER(result->bytes_moved)),
                 RK_TEXT(result->not_checked), RK_TEXT(result->checked), RK_TEXT(warnings),
-                RK_TEXT(result->comparison));
+                RK_TEXT(result->comparison), RK_INTEGER(result->shared_gpus));
     rk_sql_step(store, insert);
     free(finding);
     free(warnings);
@@ -85,8 +85,9 @@ bool rk_store_add_results(rk_store *store, rk_run_key key, const rk_result *resu
         "backend, device, seed, sample, verdict, "
         "reason, expected, unchecked, finding_kind, message, finding, "
         "timeline_id, seconds, compute_seconds, "
-        "communication_seconds, bytes_moved, not_checked, checked, warnings, comparison) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
+        "communication_seconds, bytes_moved, not_checked, checked, warnings, comparison, "
+        "shared_gpus) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
     for (const rk_result *result = results; result < results + count; result++) {
         int64_t timeline = result->timeline ? id_of_timeline(result->timeline) : 0;
         if (timeline)

@@ -50,7 +50,7 @@ static void the_results_view_has_a_row_for_each_cell(void **state) {
     assert_rows(path.text,
                 "SELECT expected, json_extract(finding, '$.step') FROM cells WHERE seed = 1",
                 "leak|1");
-    assert_rows(path.text, "PRAGMA user_version", "3");
+    assert_rows(path.text, "PRAGMA user_version", "4");
 }
 
 static void runs_count_from_one_and_keep_their_environment(void **state) {

@@ -121,6 +121,17 @@ static void timings_pool_seeds_and_need_like_hardware(void **state) {
                     "-> another");
 }
 
+static void timings_on_shared_gpus_are_held_only_against_their_like(void **state) {
+    rk_test_process process;
+    run_twice(state, "5", "1");
+    EDIT("UPDATE cells SET seconds = run_id * (0.010 + seed * 0.0001), shared_gpus = run_id = 2");
+    TROUBLES_IN_FOLDER(0, "report", "--baseline=1");
+    assert_mentions(process.out, "No timing was judged", "on shared GPUs in one run");
+    EDIT("UPDATE cells SET shared_gpus = 1");
+    TROUBLES_IN_FOLDER(1, "report", "--baseline=1");
+    assert_mentions(process.out, "Slower (4)", " --share-gpus");
+}
+
 static void a_run_that_ran_nothing_or_was_cut_short_is_never_green(void **state) {
     static const char *const formats[] = {"text", "markdown", "json", "html", "junit"};
     rk_test_process process;
@@ -237,6 +248,7 @@ int main(void) {
         FOLDER_TEST(each_change_is_told_in_every_format_and_only_regressions_exit_1),
         FOLDER_TEST(a_message_that_changes_alone_is_no_change_but_the_environment_is_told),
         FOLDER_TEST(timings_pool_seeds_and_need_like_hardware),
+        FOLDER_TEST(timings_on_shared_gpus_are_held_only_against_their_like),
         FOLDER_TEST(a_run_that_ran_nothing_or_was_cut_short_is_never_green),
         FOLDER_TEST(lost_cells_or_no_pass_at_all_are_never_green),
         FOLDER_TEST(runs_go_by_time_and_a_rerun_or_an_idle_one_is_no_baseline),

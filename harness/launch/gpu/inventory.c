@@ -49,6 +49,7 @@ static void add_up_hosts(rk_gpu_inventory *inventory, const rk_gpu_report *repor
         inventory->hosts++;
         inventory->gpus += report->gpus.count;
         inventory->first.stands_in = inventory->first.stands_in || report->stands_in;
+        inventory->first.has_exclusive_gpu |= report->has_exclusive_gpu;
         rk_add_distinct(&inventory->first.models, report->models.text);
         rk_add_distinct(&inventory->first.driver, report->driver.text);
         rk_add_distinct(&inventory->first.cuda, report->cuda.text);

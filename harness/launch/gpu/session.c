@@ -20,6 +20,7 @@ static rk_status choose_gpus(rk_gpu_report *report, const rk_device_query *query
                                 "--gpus names GPU %d, but CUDA sees %s, numbered from 0", ordinal,
                                 rk_count_label(query->count, "GPU").text);
         report->gpus.ordinals[i] = ordinal;
+        report->has_exclusive_gpu = report->has_exclusive_gpu || query->is_exclusive[ordinal];
         rk_add_distinct(&report->models, query->models[ordinal].text);
     }
     return RK_OK;
@@ -69,6 +70,15 @@ void rk_gpu_session_close(rk_gpu_session *session) {
     if (session->cuda)
         session->cuda_plugin->close(session->cuda);
     *session = (rk_gpu_session){0};
+}
+
+bool rk_gpu_session_must_start(const rk_gpu_session *session, int devices) {
+    return session->cuda && session->started_for != (devices ? devices : 1);
+}
+
+rk_status rk_gpu_session_start(rk_gpu_session *session, int devices, rk_error *error) {
+    session->started_for = devices ? devices : 1;
+    return session->cuda_plugin->start(session->cuda, session->started_for, error);
 }
 
 rk_driver rk_gpu_session_driver(const rk_gpu_session *session, int devices) {

@@ -16,6 +16,7 @@ typedef struct {
     rk_label models;             // each once
     rk_label driver, cuda, nccl; // versions; the last is empty unless it is used
     bool stands_in;
+    bool has_exclusive_gpu; // which only one process at a time may use
     int local_rank;
 } rk_gpu_report;
 
@@ -27,16 +28,21 @@ typedef struct {
     rk_cuda *cuda;
     rk_nccl *nccl;
     rk_device_transport transport;
+    int started_for; // devices per rank, as the GPUs were last started; 0 if they never were
 } rk_gpu_session;
 
 // Loads the plugins and fills in the report, but starts no GPU.
 rk_status rk_gpu_session_query(rk_gpu_session *session, const char *plugin_folder,
                                const rk_gpu_order *order, rk_error *error);
 
-// The same, and then starts them. Close the session whether or not this succeeds.
+// The same, and then opens the plugins. Close the session whether or not this succeeds.
 rk_status rk_gpu_session_open(rk_gpu_session *session, const char *plugin_folder,
                               const rk_gpu_order *order, int local_rank, rk_error *error);
 void rk_gpu_session_close(rk_gpu_session *session);
+
+// Before a job of this many devices per rank. Starting its GPUs may take minutes.
+bool rk_gpu_session_must_start(const rk_gpu_session *session, int devices);
+rk_status rk_gpu_session_start(rk_gpu_session *session, int devices, rk_error *error);
 
 // For one job. Without GPUs they are the CPU's driver, and NULL.
 rk_driver rk_gpu_session_driver(const rk_gpu_session *session, int devices);

@@ -6,16 +6,18 @@
 #include "harness/launch/mpi/mpirun.h"
 #include "runtime/comm/job.h"
 
-// Set the first four fields, and leave the rest zero. Nothing starts before the first job, so
+// Set the first five fields, and leave the rest zero. Nothing starts before the first job, so
 // each of several forked workers may use its own copy.
 typedef struct {
     rk_mpirun mpirun;
     int size;               // the most ranks that a job will have
     double timeout;         // seconds a job, launches apart; 0 for no limit
     rk_gpu_report *reports; // optional, [size]: a launch fills it in
+    bool has_exclusive_gpu; // which only one process at a time may use
 
     int *sockets; // [size]; NULL while nothing runs
     rk_mpirun_process running;
+    int devices; // per rank, in the last job
 } rk_cluster;
 
 // Starts the processes, unless they are running, and waits until MPI has started in each.

@@ -25,18 +25,19 @@ typedef enum {
     RK_MESSAGE_RETIRED, // the same, and new processes should take the next
     RK_MESSAGE_STATUS,  // int: the wait status of its process, which has stopped, gone on or ended
     RK_MESSAGE_WAITS,   // unsigned: how many long waits it has begun and ended in this job
-    RK_MESSAGE_SET_UP,  // int: 1 as it begins to make a communicator, and 0 once it has
+    RK_MESSAGE_SET_UP,  // int: 1 as it begins to start a GPU or to connect NCCL, and then 0
     RK_MESSAGE_FULL,    // its journal has overflowed
 } rk_message_kind;
 
 typedef struct {
-    char problem[RK_MESSAGE_SIZE]; // empty if MPI and the GPUs have started
+    char problem[RK_MESSAGE_SIZE]; // empty if MPI has started, and the GPUs are there
     rk_gpu_report gpus;
 } rk_readiness;
 
 typedef struct {
     rk_status status;              // RK_ABORTED if a peer failed first, and knows the cause
     char problem[RK_MESSAGE_SIZE]; // empty, or why this rank can take no further job
+    bool ends_the_run;             // since new processes would fail in the same way
 } rk_job_result;
 
 typedef struct {

@@ -46,6 +46,7 @@ typedef struct {
     rk_interruption interruption;
     rk_error failure;
     bool awaits_cause; // `failure` says only that a peer failed
+    bool ends_the_run; // `failure` does
     bool given_up;
 } coordinator;
 
@@ -81,6 +82,7 @@ static void take_result(coordinator *self, int rank, const rk_message *message) 
         return;
     rk_error_set(&self->failure, RK_SYSTEM, "rank %d: %s", rank, result->problem);
     self->awaits_cause = result->status == RK_ABORTED;
+    self->ends_the_run = result->ends_the_run;
 }
 
 static void receive_from(coordinator *self, int rank) {
@@ -222,10 +224,10 @@ static void enforce_limits(coordinator *self) {
             blame_the_laggard(self, RK_SILENCE_SECONDS);
     }
     if (self->setting_up_for >= RK_GPU_START_SECONDS)
-        rk_error_set(
-            &self->failure, RK_SYSTEM,
-            "NCCL had not made a communicator after %d s; NCCL_DEBUG=INFO makes it say why",
-            RK_GPU_START_SECONDS);
+        rk_error_set(&self->failure, RK_SYSTEM,
+                     "a GPU had not started, or NCCL had not connected, after %d s; "
+                     "NCCL_DEBUG=INFO makes NCCL say why",
+                     RK_GPU_START_SECONDS);
     if (timeout > 0 && self->now >= timeout)
         blame_the_laggard(self, timeout);
     if (timeout == 0 && self->now - self->moved_at >= STANDSTILL_SECONDS && are_all_in_a_wait(self))
@@ -289,7 +291,15 @@ static void end_cluster(coordinator *self) {
     if (self->interruption.how != RK_RAN_TO_THE_END)
         rk_journal_interrupt(self->journal, self->interruption);
     else if (self->failure.status != RK_OK)
-        rk_journal_abandon(self->journal, &self->failure, RK_ENDS_THE_TASK);
+        rk_journal_abandon(self->journal, &self->failure,
+                           self->ends_the_run ? RK_ENDS_THE_RUN : RK_ENDS_THE_TASK);
+}
+
+// With another number of devices per rank, a GPU passes from one rank to another.
+static void free_exclusive_gpus(rk_cluster *cluster, int devices) {
+    if (cluster->has_exclusive_gpu && devices != cluster->devices)
+        rk_cluster_close(cluster);
+    cluster->devices = devices;
 }
 
 void rk_cluster_run(rk_cluster *cluster, const rk_job *job, rk_journal *journal, int pass,
@@ -304,6 +314,7 @@ void rk_cluster_run(rk_cluster *cluster, const rk_job *job, rk_journal *journal,
     rk_journal_begin(journal, pass, event_kinds);
     rk_journal_keep_own_time(journal);
     double start = rk_now();
+    free_exclusive_gpus(cluster, job->devices ? job->devices : 1);
     if (rk_cluster_launch(cluster, rk_journal_capacity(journal), &self.failure) != RK_OK) {
         rk_journal_abandon(journal, &self.failure, RK_ENDS_THE_RUN);
         return;

@@ -103,9 +103,10 @@ static void set_variables(rk_variables *variables, const rk_placement *placement
                 "0");        // saves a second after a crash
     if (!is_in_allocation()) // Slurm would make the folder on every node, and leave it there
         rk_set_variable(variables, "TMPDIR=%s", folder);
-    if (!rk_may_use_other_hosts(placement)) { // saves probing for networks
+    if (!rk_may_use_other_hosts(placement)) { // saves probing for networks, and keeps off them
         set_default(variables, "OMPI_MCA_pml", "ob1");
         set_default(variables, "OMPI_MCA_btl", "self,vader");
+        set_default(variables, "NCCL_SOCKET_IFNAME", "lo");
     }
 }
 

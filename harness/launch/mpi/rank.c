@@ -15,6 +15,7 @@ typedef struct {
     rk_mpi *mpi;
     rk_gpu_session gpus;
     rk_error error; // once set, no further job can run
+    bool gpus_failed_to_start;
 } rank_process;
 
 static void note_wait(void *self, bool begins) {
@@ -33,6 +34,15 @@ static bool is_stopped(void *self) {
     return ((const rk_member *)self)->signals->stopped;
 }
 
+static bool start_gpus(rank_process *self, int devices) {
+    if (!rk_gpu_session_must_start(&self->gpus, devices))
+        return true;
+    note_set_up((void *)self->member, true);
+    self->gpus_failed_to_start = rk_gpu_session_start(&self->gpus, devices, &self->error) != RK_OK;
+    note_set_up((void *)self->member, false);
+    return !self->gpus_failed_to_start;
+}
+
 static void run_job(rank_process *self, const rk_message *message) {
     const rk_member *member = self->member;
     const rk_start_order *order = (const rk_start_order *)message->bytes;
@@ -43,6 +53,8 @@ static void run_job(rank_process *self, const rk_message *message) {
         rk_error_set(&self->error, RK_SYSTEM, "there is no program '%s'", order->program);
         return;
     }
+    if (!start_gpus(self, order->devices))
+        return;
     rk_job job = {
         .main = (*program)->main,
         .user = &job.portable,
@@ -94,7 +106,8 @@ bool rk_serve_jobs(const rk_member *member) {
     for (rk_message order; rk_receive_message(member->socket, &order); free(order.bytes)) {
         if (self.mpi && self.error.status == RK_OK)
             run_job(&self, &order);
-        rk_job_result result = {.status = self.error.status};
+        rk_job_result result = {.status = self.error.status,
+                                .ends_the_run = self.gpus_failed_to_start};
         rk_text_copy(result.problem, sizeof result.problem, self.error.message);
         rk_send_message(member->socket,
                         rk_gpu_session_is_crowded(&self.gpus) ? RK_MESSAGE_RETIRED

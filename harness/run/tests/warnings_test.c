@@ -47,7 +47,7 @@ static void print_to(telling *out, const rk_cell_run *run, const rk_outcome *out
     fclose(stream);
 
     rk_result result;
-    assert_true(rk_make_result(&result, run->cell, "exec", "own", &run->evidence, outcome));
+    assert_true(rk_make_result(&result, run, "exec", "own", outcome));
     json_t *cell = rk_result_json(&result);
     json_dumpb(cell, out->json, sizeof out->json - 1, 0);
     json_decref(cell);

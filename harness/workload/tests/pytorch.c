@@ -3,7 +3,6 @@
 #include <glob.h>
 #include <math.h>
 
-#include "harness/plan/topology_text.h"
 #include "harness/tests/cells.h"
 #include "harness/tests/program.h"
 
@@ -46,17 +45,6 @@ double rk_test_worst_error(const char *folder, const char *expected_name, const 
     return worst;
 }
 
-static bool can_take(const rk_platform *platform, const char *folder, const char *text) {
-    rk_topology topology;
-    rk_error error;
-    assert_int_equal(rk_parse_topology(text, &topology, &error), RK_OK);
-    if (!rk_platform_refusal(platform, rk_world_size(&topology), topology.dev).text[0])
-        return true;
-    assert_false(platform->inventory.first.stands_in);
-    print_message("Left out, for lack of GPUs: %s on %s under nccl\n", folder, text);
-    return false;
-}
-
 static int check_workload(const char *folder, const rk_platform *platform, rk_shard share,
                           const char *out) {
     json_t *index = json_load_file(rk_label_of("%s/expected.json", folder).text, 0, NULL);
@@ -64,13 +52,14 @@ static int check_workload(const char *folder, const rk_platform *platform, rk_sh
     for (void *entry = json_object_iter(index); entry;
          entry = json_object_iter_next(index, entry)) {
         const char *topology = json_object_iter_key(entry);
-        if (count++ % share.count != share.number - 1 || !can_take(platform, folder, topology))
+        if (count++ % share.count != share.number - 1)
             continue;
         rk_test_process process;
         remove(out);
         RANKLE(&process, 0, "train", rk_label_of("%s/workload.yaml", folder).text, "--topology",
                topology, "--backend", platform->backend, "--device",
-               rk_platform_has_gpus(platform) ? "cuda" : "cpu", "--out", out);
+               rk_platform_has_gpus(platform) ? "cuda" : "cpu", "--out", out,
+               platform->may_share_gpus ? "--share-gpus" : NULL);
         double error =
             rk_test_worst_error(folder, json_string_value(json_object_iter_value(entry)), out);
         if (error > RK_TEST_TOLERANCE)
@@ -84,8 +73,9 @@ int rk_test_check_workloads(const rk_platform *platform, int parts, const char *
     glob_t folders = {0};
     glob("workloads/*/", 0, NULL, &folders);
     int count = 0;
+    rk_shard share = rk_test_share(parts);
     for (size_t i = 0; i < folders.gl_pathc; i++)
-        count += check_workload(folders.gl_pathv[i], platform, rk_test_share(parts), out);
+        count += check_workload(folders.gl_pathv[i], platform, share, out);
     globfree(&folders);
     return count;
 }

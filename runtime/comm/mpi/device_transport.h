@@ -25,7 +25,8 @@ typedef struct {
 typedef struct {
     // Again and again while the host waits for a device, and then once with `is_over`.
     void (*device_wait)(void *self, bool is_over);
-    // Around the making of a communicator, which may take far longer than a whole job.
+    // Around the making of a communicator or of its connections, which may take far longer than a
+    // whole job.
     void (*set_up)(void *self, bool begins);
     void *self;
 } rk_device_transport_client;

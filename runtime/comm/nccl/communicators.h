@@ -11,8 +11,7 @@
 
 typedef struct {
     ncclComm_t handle;
-    bool is_set_up; // it has queued its first operation
-    int devices;    // a rank, which decides the members' GPUs
+    int devices; // a rank, which decides the members' GPUs
     int size;
     int members[];
 } rk_communicator;

@@ -15,7 +15,7 @@ static void *address_of(const rk_tensor *tensor) {
 }
 
 static bool issue_one(rk_cuda *cuda, const rk_request *request, int peer, ncclComm_t group,
-                      cudaStream_t stream) {
+                      rk_term_buffer *terms, cudaStream_t stream) {
     _Static_assert(RK_DTYPES == 6, "every dtype needs an NCCL type");
     static const ncclDataType_t types[RK_DTYPES] = {
         [RK_F32] = ncclFloat32, [RK_F64] = ncclFloat64,   [RK_I32] = ncclInt32,
@@ -26,6 +26,12 @@ static bool issue_one(rk_cuda *cuda, const rk_request *request, int peer, ncclCo
     ncclRedOp_t how = reductions[request->reduction];
     size_t count = rk_count(request->tensor);
     void *part = address_of(request->tensor);
+    if (rk_is_ordered_sum(request)) {
+        const rk_tensor *term = rk_term_of(request);
+        void *all = rk_reserve_terms(cuda, terms, request);
+        return RK_NCCL(cuda, ncclAllGather, address_of(term), all, rk_count(term), type, group,
+                       stream);
+    }
     switch (request->op) {
     case RK_ALL_REDUCE:
         return RK_NCCL(cuda, ncclAllReduce, part, part, count, type, how, group, stream);
@@ -49,15 +55,22 @@ static bool issue_one(rk_cuda *cuda, const rk_request *request, int peer, ncclCo
 
 // Both sides know an empty message for one, so both leave it out.
 bool rk_issue(rk_cuda *cuda, const rk_nccl_group *nccl_group, ncclComm_t communicator,
-              cudaStream_t stream) {
+              rk_term_buffer *terms, cudaStream_t stream) {
     if (!rk_cuda_is_sound(cuda) || !rk_nccl_succeeded(cuda, ncclGroupStart(), "ncclGroupStart"))
         return false;
     // Of a message: the other member, or the only one.
     int peer = nccl_group->size - 1 - nccl_group->index;
     RK_EACH(transfer, nccl_group->transfers)
         if (rk_count((*transfer)->request.tensor) > 0)
-            issue_one(cuda, &(*transfer)->request, peer, communicator, stream);
+            issue_one(cuda, &(*transfer)->request, peer, communicator, terms, stream);
     ncclResult_t ending =
         ncclGroupEnd(); // after a failure too, or the thread would stay in the group
     return rk_cuda_is_sound(cuda) && rk_nccl_succeeded(cuda, ending, "ncclGroupEnd");
+}
+
+// A collective is alone in its group.
+bool rk_finish_issue(rk_cuda *cuda, const rk_nccl_group *nccl_group, const rk_term_buffer *terms,
+                     cudaStream_t stream) {
+    const rk_request *request = &nccl_group->transfers.items[0]->request;
+    return !rk_is_ordered_sum(request) || rk_add_up_terms(cuda, terms, request, stream);
 }

@@ -1,14 +1,20 @@
 // A rank's communication stream, and the events that order it against its compute stream.
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "runtime/base/clock.h"
 #include "runtime/comm/nccl/operations.h"
 #include "runtime/comm/nccl/plugin.h"
 
 // Each takes some hundreds of megabytes of its GPU.
 enum { MOST_COMMUNICATORS = 16 };
 
-enum { OLDEST_VERSION = 21700 };
+enum { OLDEST_VERSION = 21700, FIRST_VERSION_THAT_SHARES = 23003 };
+
+// NCCL connects two ranks when an algorithm or a direction first needs them, which may be in any
+// operation. Otherwise a call is on its stream well within this time.
+#define CONNECTING_SECONDS 0.02
 
 struct rk_nccl {
     rk_cuda *cuda;
@@ -22,7 +28,9 @@ struct rk_nccl {
     RK_ARRAY(cudaEvent_t) events;
     int unawaited;
     rk_ticket oldest;
-    bool issued; // whether the NCCL group at hand has been given to NCCL
+    double issued_at;   // when the NCCL group at hand was given to NCCL; 0 until then
+    bool is_setting_up; // as the client was last told
+    rk_term_buffer terms;
     rk_device_transport_client client;
 };
 
@@ -80,6 +88,7 @@ static void end_job(void *self) {
     RK_EACH(event, nccl->events)
         sound = sound && RK_CUDA(nccl->cuda, cudaEventDestroy, *event);
     free(nccl->events.items);
+    rk_term_buffer_close(nccl->cuda, &nccl->terms);
     nccl->cuda->while_waiting = NULL;
 }
 
@@ -128,27 +137,37 @@ static void prepare(void *self, rk_nccl_group *nccl_group) {
         memcpy(&nccl_group->key, &id, sizeof id);
 }
 
+static void note_set_up(rk_nccl *nccl, bool is_setting_up) {
+    if (is_setting_up != nccl->is_setting_up)
+        nccl->client.set_up(nccl->client.self, is_setting_up);
+    nccl->is_setting_up = is_setting_up;
+}
+
 static bool launch(void *self, const rk_nccl_group *nccl_group) {
     rk_nccl *nccl = self;
     if (!select_gpu(nccl) || !rk_has_data(nccl_group))
         return rk_cuda_is_sound(nccl->cuda);
     rk_communicator *communicator = rk_find_communicator(&nccl->communicators, nccl_group);
     if (!communicator) {
-        nccl->client.set_up(nccl->client.self, true);
+        note_set_up(nccl, true);
         communicator = rk_add_communicator(&nccl->communicators, nccl_group);
     }
     if (!communicator)
         return false;
-    if (!nccl->issued && rk_has_settled(nccl->cuda, communicator))
-        nccl->issued = wait_for(nccl, event_of(nccl, nccl_group->work), nccl->stream) &&
-                       rk_issue(nccl->cuda, nccl_group, communicator->handle, nccl->stream);
-    if (!nccl->issued || !rk_has_settled(nccl->cuda, communicator))
+    if (!nccl->issued_at && rk_has_settled(nccl->cuda, communicator) &&
+        wait_for(nccl, event_of(nccl, nccl_group->work), nccl->stream) &&
+        rk_issue(nccl->cuda, nccl_group, communicator->handle, &nccl->terms, nccl->stream))
+        nccl->issued_at = rk_now();
+    if (!nccl->issued_at)
         return false;
-    if (!communicator->is_set_up)
-        nccl->client.set_up(nccl->client.self, false);
-    communicator->is_set_up = true;
-    nccl->issued = false;
-    return true;
+    if (!rk_has_settled(nccl->cuda, communicator)) {
+        if (rk_now() - nccl->issued_at > CONNECTING_SECONDS)
+            note_set_up(nccl, true);
+        return false;
+    }
+    note_set_up(nccl, false);
+    nccl->issued_at = 0;
+    return rk_finish_issue(nccl->cuda, nccl_group, &nccl->terms, nccl->stream);
 }
 
 static rk_device_transport device_transport(rk_nccl *nccl) {
@@ -177,6 +196,22 @@ static rk_label version(void) {
     return rk_label_of("%d.%d.%d", code / 10000, code / 100 % 100, code % 100);
 }
 
+static bool can_nccl_share_gpus(void) {
+    const char *setting = getenv("NCCL_MULTI_RANK_GPU_ENABLE");
+    return version_code() >= FIRST_VERSION_THAT_SHARES && setting && strcmp(setting, "1") == 0;
+}
+
+// NCCL refuses two ranks of one host on one GPU. So once every GPU has a rank, the next ranks claim
+// to be on another host, and reach the first ones through sockets. It must precede all use of NCCL.
+static void name_own_host(const rk_cuda *cuda) {
+    int round = cuda->local_rank / cuda->gpu_count;
+    rk_label host = {""};
+    if (round == 0 || can_nccl_share_gpus())
+        return;
+    gethostname(host.text, sizeof host.text - 1);
+    setenv("NCCL_HOSTID", rk_label_of("rankle-%d-%s", round, host.text).text, 1);
+}
+
 static rk_nccl *open_nccl(rk_cuda *cuda, rk_error *error) {
     if (version_code() < OLDEST_VERSION) {
         rk_error_set(error, RK_SYSTEM, "the nccl backend needs NCCL 2.%d or later, not %s",
@@ -184,6 +219,7 @@ static rk_nccl *open_nccl(rk_cuda *cuda, rk_error *error) {
         return NULL;
     }
     unsetenv("NCCL_COMM_BLOCKING"); // it overrides the config, and a blocked rank cannot be heard
+    name_own_host(cuda);
     rk_nccl *nccl = malloc(sizeof *nccl);
     if (nccl)
         *nccl = (rk_nccl){.cuda = cuda, .communicators = {.cuda = cuda}};

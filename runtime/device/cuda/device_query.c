@@ -62,7 +62,11 @@ rk_status rk_query_devices(rk_device_query *query, rk_error *error) {
         query->count = RK_MAX_GPUS;
     for (int i = 0; code == cudaSuccess && i < query->count; i++) {
         struct cudaDeviceProp card = {.major = 0};
+        int mode = 0;
         code = cudaGetDeviceProperties(&card, i);
+        if (code == cudaSuccess)
+            code = cudaDeviceGetAttribute(&mode, cudaDevAttrComputeMode, i);
+        query->is_exclusive[i] = mode == cudaComputeModeExclusiveProcess;
         query->models[i] = rk_label_of("%s", card.name);
     }
     if (code != cudaSuccess)

@@ -7,8 +7,11 @@ enum { OLDEST_CAPABILITY = 75 }; // that the build has code for
 
 bool rk_cuda_succeeded(rk_cuda *cuda, cudaError_t code, const char *function) {
     if (code != cudaSuccess)
-        rk_error_set(&cuda->error, RK_SYSTEM, "%s failed: %s (%s)", function,
-                     cudaGetErrorString(code), cudaGetErrorName(code));
+        rk_error_set(&cuda->error, RK_SYSTEM, "%s failed: %s (%s)%s", function,
+                     cudaGetErrorString(code), cudaGetErrorName(code),
+                     code == cudaErrorDevicesUnavailable
+                         ? "; a GPU in exclusive mode serves one process, so ranks cannot share it"
+                         : "");
     return code == cudaSuccess;
 }
 
@@ -56,9 +59,20 @@ static bool start(rk_gpu *gpu) {
     return started;
 }
 
+// Where going round the list would bring a rank's first device back to a GPU that is already
+// another rank's first, it moves on by one. So as many neighbouring ranks as there are GPUs all
+// communicate from different ones, as NCCL requires of one host's ranks.
+static int first_gpu_of(const rk_cuda *cuda, int local_rank) {
+    int rank = local_rank % cuda->gpu_count;
+    int returns = 0;
+    for (int earlier = 1; earlier <= rank; earlier++)
+        returns += earlier * cuda->devices % cuda->gpu_count == 0;
+    return rank * cuda->devices + returns;
+}
+
 rk_gpu *rk_gpu_for(rk_cuda *cuda, int rank, int device) {
     int local_rank = cuda->local_rank == RK_EVERY_RANK ? rank : cuda->local_rank;
-    rk_gpu *gpu = &cuda->gpus[(local_rank * cuda->devices + device) % cuda->gpu_count];
+    rk_gpu *gpu = &cuda->gpus[(first_gpu_of(cuda, local_rank) + device) % cuda->gpu_count];
     return rk_cuda_is_sound(cuda) && (gpu->stream || start(gpu)) ? gpu : NULL;
 }
 

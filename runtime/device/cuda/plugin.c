@@ -29,13 +29,21 @@ static rk_cuda *open_cuda(const rk_gpu_list *gpus, int local_rank, rk_error *err
         cuda->gpus[i].cuda = cuda;
         cuda->gpus[i].ordinal = gpus->ordinals[i];
     }
-    for (int rank = 0; rank < gpus->count; rank++)
-        rk_gpu_for(cuda, rank, 0);
-    if (rk_cuda_is_sound(cuda))
-        return cuda;
-    *error = cuda->error;
-    close_cuda(cuda);
-    return NULL;
+    return cuda;
+}
+
+static rk_status outcome_of(const rk_cuda *cuda, rk_error *error) {
+    if (!rk_cuda_is_sound(cuda))
+        *error = cuda->error;
+    return cuda->error.status;
+}
+
+static rk_status start(rk_cuda *cuda, int devices, rk_error *error) {
+    cuda->devices = devices;
+    for (int rank = 0; rank < cuda->gpu_count; rank++)
+        for (int device = 0; device < cuda->devices; device++)
+            rk_gpu_for(cuda, rank, device);
+    return outcome_of(cuda, error);
 }
 
 static rk_driver driver(rk_cuda *cuda, int devices) {
@@ -50,14 +58,13 @@ static rk_status settle(rk_cuda *cuda, rk_error *error) {
     for (rk_gpu *gpu = cuda->gpus; gpu < cuda->gpus + cuda->gpu_count; gpu++)
         if (gpu->stream && rk_gpu_finish(gpu) && gpu->cached_bytes > LASTING_CACHE_BYTES)
             rk_gpu_empty_cache(gpu);
-    if (!rk_cuda_is_sound(cuda))
-        *error = cuda->error;
-    return cuda->error.status;
+    return outcome_of(cuda, error);
 }
 
 const rk_cuda_plugin rk_cuda_entry = {
     .query_devices = rk_query_devices,
     .open = open_cuda,
+    .start = start,
     .driver = driver,
     .settle = settle,
     .close = close_cuda,

@@ -15,8 +15,9 @@ typedef struct {
 typedef struct {
     int count;
     rk_label models[RK_MAX_GPUS];
-    rk_label driver, cuda; // versions
-    bool stands_in;        // whether the plugin was built on the tests' stand-ins, and has no GPU
+    bool is_exclusive[RK_MAX_GPUS]; // whether only one process at a time may use it
+    rk_label driver, cuda;          // versions
+    bool stands_in; // whether the plugin was built on the tests' stand-ins, and has no GPU
 } rk_device_query;
 
 // A process's GPUs, with the streams and caches that it keeps from job to job.
@@ -28,8 +29,10 @@ enum { RK_EVERY_RANK = -1 };
 typedef struct {
     // Fails, with the cause, unless there is a driver and a GPU.
     rk_status (*query_devices)(rk_device_query *query, rk_error *error);
-    // NULL after a failure. It starts the GPUs that jobs of one device a rank will use.
+    // NULL after a failure. It starts no GPU, since which are this rank's depends on the job.
     rk_cuda *(*open)(const rk_gpu_list *gpus, int local_rank, rk_error *error);
+    // Starts the GPUs that jobs of this many devices per rank will use. That may take minutes.
+    rk_status (*start)(rk_cuda *cuda, int devices, rk_error *error);
     // For one job. Device D of local rank R takes GPU `R * devices + D`, going round the list.
     rk_driver (*driver)(rk_cuda *cuda, int devices);
     // After each job. A failure means that this process can no longer use CUDA.

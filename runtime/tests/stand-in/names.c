@@ -21,6 +21,7 @@ static description describe(cudaError_t error) {
         {NAMED(cudaErrorInvalidMemcpyDirection), "invalid direction of copy"},
         {NAMED(cudaErrorStubLibrary), "the CUDA driver is a stub"},
         {NAMED(cudaErrorInsufficientDriver), "the CUDA driver is missing or too old"},
+        {NAMED(cudaErrorDevicesUnavailable), "the CUDA device is busy or unavailable"},
         {NAMED(cudaErrorNoDevice), "no CUDA device"},
         {NAMED(cudaErrorInvalidDevice), "invalid device ordinal"},
         {NAMED(cudaErrorInvalidResourceHandle), "invalid resource handle"},

@@ -58,6 +58,13 @@ static rk_board *map(const char *path) {
     return board;
 }
 
+static uint64_t own_host(void) {
+    uint64_t hash = 0;
+    for (const char *letter = getenv("NCCL_HOSTID"); letter && *letter; letter++)
+        hash = 33 * hash + (unsigned char)*letter;
+    return hash;
+}
+
 rk_board *rk_board_join(const ncclUniqueId *id, int size, int rank, int physical_gpu) {
     if (size > RK_BOARD_RANKS)
         rk_violation("communicators of over %d ranks are not modelled", RK_BOARD_RANKS);
@@ -70,6 +77,7 @@ rk_board *rk_board_join(const ncclUniqueId *id, int size, int rank, int physical
         rk_violation("ranks give a communicator the sizes %d and %d", earlier_size, size);
     if (atomic_exchange(&board->seats[rank].state, RK_SEAT_TAKEN) != RK_SEAT_EMPTY)
         rk_violation("rank %d joins a communicator twice", rank);
+    board->seats[rank].host = own_host();
     board->seats[rank].physical_gpu = physical_gpu;
     if (++board->joined == size)
         unlink(path.text);
@@ -94,7 +102,8 @@ int rk_board_count_seats(const rk_board *board, rk_seat_state state) {
 bool rk_board_shares_a_gpu(const rk_board *board) {
     for (int rank = 0; rank < board->size; rank++)
         for (int other = 0; other < rank; other++)
-            if (board->seats[rank].physical_gpu == board->seats[other].physical_gpu)
+            if (board->seats[rank].host == board->seats[other].host &&
+                board->seats[rank].physical_gpu == board->seats[other].physical_gpu)
                 return true;
     return false;
 }

@@ -45,6 +45,7 @@ typedef enum { RK_SEAT_EMPTY, RK_SEAT_TAKEN, RK_SEAT_FINALIZED, RK_SEAT_ABORTED 
 
 typedef struct {
     _Atomic rk_seat_state state;
+    uint64_t host; // a hash of NCCL_HOSTID, or 0
     int physical_gpu;
     rk_port collectives, sends[RK_BOARD_RANKS], receives[RK_BOARD_RANKS];
 } rk_seat;
@@ -62,7 +63,7 @@ void rk_board_leave(rk_board *board, const ncclUniqueId *id);
 
 int rk_board_count_seats(const rk_board *board, rk_seat_state state);
 
-// Once all have joined.
+// Once all have joined. Like NCCL, it believes ranks that say they are on different hosts.
 bool rk_board_shares_a_gpu(const rk_board *board);
 
 #pragma GCC visibility pop

@@ -1,6 +1,9 @@
 #include "runtime/tests/stand-in/nccl_comm.h"
 
 #include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
 
 #include "runtime/tests/stand-in/nccl_batch.h"
 #include "runtime/tests/stand-in/process.h"
@@ -21,7 +24,7 @@ const char *ncclGetLastError(ncclComm_t comm) {
 ncclResult_t ncclGetVersion(int *version) {
     if (!version)
         return ncclInvalidArgument;
-    *version = NCCL_VERSION_CODE;
+    *version = rk_process_settings()->nccl_version;
     return ncclSuccess;
 }
 
@@ -31,6 +34,18 @@ ncclResult_t rk_comm_begin(ncclComm_t comm, rk_comm_task task) {
     comm->task = task;
     comm->polled = false;
     return ncclInProgress;
+}
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+void rk_comm_connect(ncclComm_t comm, rk_nccl_kind kind) {
+    if (!(comm->connected & 1U << kind))
+        comm->busy_until = now() + 1e-3 * (double)rk_process_settings()->connect_milliseconds;
+    comm->connected |= 1U << kind;
 }
 
 ncclResult_t rk_comm_fail(ncclComm_t comm, ncclResult_t error, const char *reason) {
@@ -83,6 +98,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *created, int size, ncclUniqueId 
     if (!board)
         return rk_comm_fail(NULL, ncclSystemError, "cannot map a file in the temporary folder");
     rk_log_line("init %d", size);
+    if (getenv("NCCL_HOSTID"))
+        rk_log_line("host %s", getenv("NCCL_HOSTID"));
     static bool is_warm;
     poll(NULL, 0, is_warm ? 0 : (int)rk_process_settings()->cold_start_milliseconds);
     is_warm = true;
@@ -97,7 +114,7 @@ static bool try_to_end_task(ncclComm_t comm) {
     case RK_COMM_JOINING:
         return comm->board->joined == comm->size;
     case RK_COMM_ISSUING:
-        return rk_batches_try_to_queue(comm);
+        return now() >= comm->busy_until && rk_batches_try_to_queue(comm);
     case RK_COMM_FINALIZING:
         if (rk_mark_approach(comm->latest))
             own_seat(comm)->state = RK_SEAT_FINALIZED;
@@ -108,9 +125,14 @@ static bool try_to_end_task(ncclComm_t comm) {
     return true;
 }
 
+static bool may_share_gpus(void) {
+    const char *setting = getenv("NCCL_MULTI_RANK_GPU_ENABLE");
+    return rk_process_settings()->nccl_version >= 23003 && setting && strcmp(setting, "1") == 0;
+}
+
 // Ranks that share a GPU all learn that, even if one of them has already aborted over it.
 static void look_for_errors(ncclComm_t comm) {
-    if (comm->task == RK_COMM_JOINING && comm->board->joined == comm->size &&
+    if (comm->task == RK_COMM_JOINING && comm->board->joined == comm->size && !may_share_gpus() &&
         rk_board_shares_a_gpu(comm->board))
         rk_comm_fail(comm, ncclInvalidUsage, "Duplicate GPU detected");
     else if (comm->doomed && comm->task != RK_COMM_ISSUING)

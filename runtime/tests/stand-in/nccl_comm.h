@@ -20,11 +20,16 @@ struct ncclComm {
     bool doomed;        // it has been given the operation that RANKLE_STAND_IN_FAULT names
     ncclResult_t error; // lasts until the communicator is aborted
     int unfinished;     // operations
+    unsigned connected; // a bit for each kind of operation that it has been given
+    double busy_until;  // with connecting
     rk_mark latest;     // the end of its latest operation to reach a stream
 };
 
 // Returns ncclInProgress.
 ncclResult_t rk_comm_begin(ncclComm_t comm, rk_comm_task task);
+
+// The first operation of a kind stays in progress while it makes its connections.
+void rk_comm_connect(ncclComm_t comm, rk_nccl_kind kind);
 
 // Returns the error, which the communicator keeps if there is one. The reason must be static.
 ncclResult_t rk_comm_fail(ncclComm_t comm, ncclResult_t error, const char *reason);

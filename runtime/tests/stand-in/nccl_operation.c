@@ -65,6 +65,7 @@ static char *data_of(const rk_nccl_operation *o, int sender) {
 void rk_nccl_issue(rk_nccl_operation *operation) {
     operation->number = ++own_port(operation)->issued;
     operation->comm->unfinished++;
+    rk_comm_connect(operation->comm, operation->terms.kind);
     operation->comm->doomed |= operation->faulty && !rk_process_settings()->fails_silently;
 }
 
@@ -101,12 +102,20 @@ static uint16_t combine_halves(ncclRedOp_t op, rk_half_format format, uint16_t a
                             combine_reals(op, rk_half_value(format, a), rk_half_value(format, b)));
 }
 
+// Each communicator has a ring of its own, which follows from where its first rank is.
+static size_t ring_offset(const rk_nccl_operation *o) {
+    const rk_seat *first = &o->comm->board->seats[0];
+    size_t place = first->host + (size_t)first->physical_gpu;
+    return place && o->comm->size > 1 ? 1 + place % (size_t)(o->comm->size - 1) : 0;
+}
+
 // As in a ring, the order of the ranks depends on the element's position, and every hop rounds.
 #define DEFINE_REDUCTION(name, type, combine)                                                      \
     static void reduce_##name(const rk_nccl_operation *o, size_t first) {                          \
         int size = o->comm->size;                                                                  \
+        size_t offset = ring_offset(o);                                                            \
         for (size_t i = first; i < first + o->terms.count; i++) {                                  \
-            int rank = size - 1 - (int)(i % (size_t)size);                                         \
+            int rank = size - 1 - (int)((i + offset) % (size_t)size);                              \
             type total = ((const type *)data_of(o, rank))[i];                                      \
             for (int taken = 1; taken < size; taken++) {                                           \
                 rank = (rank ? rank : size) - 1;                                                   \

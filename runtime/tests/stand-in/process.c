@@ -1,6 +1,11 @@
 #include "runtime/tests/stand-in/process.h"
 
+#include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 #include "runtime/tests/stand-in/report.h"
 
@@ -75,8 +80,26 @@ static cudaError_t check_device(int device) {
     return exists ? cudaSuccess : rk_process_note(cudaErrorInvalidDevice);
 }
 
+// Like a context, the lock lasts as long as the process.
+static cudaError_t claim(int device) {
+    if (!process.settings.exclusive || process.was_current[device])
+        return cudaSuccess;
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/gpu-%d", process.settings.exclusive,
+             process.settings.physical[device]);
+    int lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (lock < 0)
+        rk_violation("RANKLE_STAND_IN_EXCLUSIVE names no writable folder");
+    if (flock(lock, LOCK_EX | LOCK_NB) == 0)
+        return cudaSuccess;
+    close(lock);
+    return rk_process_note(cudaErrorDevicesUnavailable);
+}
+
 cudaError_t cudaSetDevice(int device) {
     cudaError_t error = check_device(device);
+    if (!error)
+        error = claim(device);
     if (!error) {
         process.current = device;
         rk_process_gpu();
@@ -88,6 +111,16 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int devic
     cudaError_t error = properties ? check_device(device) : rk_process_note(cudaErrorInvalidValue);
     if (!error)
         *properties = (struct cudaDeviceProp){.name = "stand-in", .major = 9, .minor = 0};
+    return error;
+}
+
+cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int device) {
+    cudaError_t error = value && attribute == cudaDevAttrComputeMode
+                            ? check_device(device)
+                            : rk_process_note(cudaErrorInvalidValue);
+    if (!error)
+        *value =
+            process.settings.exclusive ? cudaComputeModeExclusiveProcess : cudaComputeModeDefault;
     return error;
 }
 

@@ -32,7 +32,7 @@ SCENARIO(a_machine_may_have_no_driver, .controls = {{"RANKLE_STAND_IN_GPUS", "no
     CHECK(cudaGetDeviceCount(&count) == cudaErrorInsufficientDriver && count == -1);
     CHECK(cudaDriverGetVersion(&version) == cudaSuccess && version == 0);
     CHECK(cudaRuntimeGetVersion(&version) == cudaSuccess && version == CUDART_VERSION);
-    CHECK(ncclGetVersion(&version) == ncclSuccess && version == NCCL_VERSION_CODE);
+    CHECK(ncclGetVersion(&version) == ncclSuccess && version == 22809);
     CHECK(cublasCreate(&handle) == CUBLAS_STATUS_NOT_INITIALIZED);
     CHECK(ncclCommInitRankConfig(&comm, 1, self->ids[0], 0, NULL) == ncclUnhandledCudaError);
 }

@@ -28,14 +28,15 @@ static void read_fault(rk_gpu_settings *settings) {
     settings->fails_silently = is_kind(fault, "hang:");
     settings->abort_blocks = is_kind(fault, "wedge:");
     int64_t *setting =
-        is_kind(fault, "launch:") ? &settings->faulty_launch
-        : is_kind(fault, "slow:") ? &settings->cold_start_milliseconds
+        is_kind(fault, "launch:")    ? &settings->faulty_launch
+        : is_kind(fault, "slow:")    ? &settings->cold_start_milliseconds
+        : is_kind(fault, "connect:") ? &settings->connect_milliseconds
         : is_kind(fault, "nccl:") || settings->fails_silently || settings->abort_blocks
             ? &settings->faulty_nccl_operation
             : NULL;
     if (!setting)
-        rk_violation(
-            "RANKLE_STAND_IN_FAULT is none of launch:N, nccl:N, hang:N, wedge:N and slow:N");
+        rk_violation("RANKLE_STAND_IN_FAULT is none of launch:N, nccl:N, hang:N, wedge:N, slow:N "
+                     "and connect:N");
     *setting = number(strchr(fault, ':') + 1, INT64_MAX);
 }
 
@@ -62,6 +63,8 @@ static cudaError_t list_visible(rk_gpu_settings *settings, int installed) {
 rk_gpu_settings rk_gpu_settings_read(void) {
     rk_gpu_settings settings = {
         .memory_bytes = number(variable("RANKLE_STAND_IN_MEMORY", "1073741824"), INT64_C(1) << 37),
+        .exclusive = variable("RANKLE_STAND_IN_EXCLUSIVE", NULL),
+        .nccl_version = (int)number(variable("RANKLE_STAND_IN_NCCL", "22809"), INT32_MAX),
         .skipped_wait = number(variable("RANKLE_STAND_IN_SKIP_WAIT", "0"), INT64_MAX),
     };
     read_fault(&settings);

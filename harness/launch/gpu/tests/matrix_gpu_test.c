@@ -1,6 +1,5 @@
 // The default matrix on the cuda device finds what `sim` finds on the CPU, under each backend.
 #include <stdlib.h>
-#include <string.h>
 
 #include "harness/launch/gpu/tests/support.h"
 #include "harness/tests/cells.h"
@@ -10,22 +9,18 @@
 #define PAIRS                                                                                      \
     "cells cpu JOIN cells gpu USING (case_name, variant, topology, seed) "                         \
     "WHERE cpu.run_id = 1 AND gpu.run_id = 2"
-#define LACKS_GPUS                                                                                 \
-    "gpu.backend = 'nccl' AND gpu.reason IS NOT NULL AND gpu.reason GLOB 'nccl needs * GPUs*'"
 
 static void check_backend(void **state, const char *backend, int parts) {
-    rk_platform platform;
-    rk_test_gpu_platform(backend, 1, &platform);
     rk_test_process process;
     rk_label share = rk_test_share_option(parts);
     rk_test_run(&process, 0, (rk_test_command){WORDS("run", share.text), .folder = *state});
     rk_test_run(&process, 0,
-                (rk_test_command){WORDS("run", share.text, "--device=cuda", "--backend", backend),
-                                  .folder = *state});
+                (rk_test_command){
+                    WORDS("run", share.text, "--device=cuda", "--backend", backend, "--share-gpus"),
+                    .folder = *state});
     // A divergence's message has its numbers, which rounding may change.
     assert_rows(DATABASE,
-                "SELECT case_name, variant, topology, gpu.message FROM " PAIRS
-                " AND NOT (" LACKS_GPUS ") AND NOT ("
+                "SELECT case_name, variant, topology, gpu.message FROM " PAIRS " AND NOT ("
                 "cpu.verdict = gpu.verdict AND cpu.finding_kind IS gpu.finding_kind AND "
                 "json_remove(cpu.finding, '$.message', '$.error') IS json_remove(gpu.finding, "
                 "'$.message', '$.error') AND "
@@ -35,14 +30,6 @@ static void check_backend(void **state, const char *backend, int parts) {
                 rk_test_query(DATABASE, "SELECT count(*) FROM " PAIRS).text);
     assert_rows(DATABASE, "SELECT DISTINCT backend, device FROM results WHERE run_id = 2",
                 rk_label_of("%s|%s", backend, rk_test_device_name()).text);
-
-    rk_test_rows skipped =
-        rk_test_query(DATABASE, "SELECT count(*) FROM " PAIRS " AND " LACKS_GPUS);
-    if (platform.inventory.first.stands_in)
-        assert_string_equal(skipped.text, "0");
-    else if (strcmp(skipped.text, "0") != 0)
-        print_message("Left out, for lack of GPUs: %s cells of the matrix under nccl\n",
-                      skipped.text);
 }
 
 static void under_sim(void **state) {
@@ -53,8 +40,11 @@ static void under_mpi(void **state) {
     check_backend(state, "mpi", 6);
 }
 
+// The stand-ins have eight GPUs unless they are told otherwise, and the workloads use those.
 static void under_nccl(void **state) {
+    setenv("RANKLE_STAND_IN_GPUS", "1", 1);
     check_backend(state, "nccl", 4);
+    unsetenv("RANKLE_STAND_IN_GPUS");
 }
 
 int main(void) {

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "harness/launch/gpu/gpu_list.h"
+#include "harness/tests/cells.h"
 #include "harness/tests/program.h"
 
 #define DATABASE rk_test_path(state, "rankle.db").text
@@ -11,7 +12,8 @@
 #define SYNCBN "syncbn-gathers-on-default-group"
 #define MLP "workloads/mlp/workload.yaml"
 
-// With the test's own database and log, and one more variable.
+// With the test's own database and log, and more variables: one, or several from VARIABLES.
+#define VARIABLES(...) __VA_ARGS__
 #define RUN_WITH(variable, status, ...)                                                            \
     rk_test_run(&process, status,                                                                  \
                 (rk_test_command){WORDS(__VA_ARGS__), .folder = *state,                            \
@@ -91,21 +93,87 @@ static void with_too_few_gpus_nccl_skips_and_the_others_share(void **state) {
         DATABASE,
         "SELECT DISTINCT backend, topology, verdict, reason FROM cells ORDER BY run_id, topology",
         "nccl|dp=2|pass|NULL\n"
-        "nccl|dp=4,bn=2|skip|nccl needs 4 GPUs for this topology, and has 2\n"
+        "nccl|dp=4,bn=2|skip|nccl needs 4 GPUs for this topology, and has 2; add --share-gpus\n"
         "mpi|dp=4,bn=2|pass|NULL\n"
         "sim|dp=4,bn=2|pass|NULL\n"
-        "nccl|dp=2,dev=2|skip|nccl needs 4 GPUs for this topology, and has 3");
+        "nccl|dp=2,dev=2|skip|nccl needs 4 GPUs for this topology, and has 3; add --share-gpus");
     RANKLE(&process, 3, "train", MLP, "--backend=nccl", "--topology=dp=3", "--gpus=0", "--out",
            rk_test_path(state, "out").text);
     assert_mentions(process.err, "nccl needs 3 GPUs for this topology, and has 1");
 }
 
-// A rank starts the GPU that it would take alone, and then those of its replicas.
+static void shared_gpus_run_every_topology_and_mark_the_cells_that_share(void **state) {
+    rk_test_process process;
+    RUN_WITH("RANKLE_STAND_IN_GPUS=2", 0, "run", SYNCBN, "--backend=nccl", "--share-gpus",
+             "--topology=dp=2", "--topology=dp=5,bn=2", "--variant=fixed", "--json");
+    assert_int_equal(rk_test_occurrences(process.out, "\"shared_gpus\": true"), 1);
+    assert_rows(DATABASE, "SELECT topology, verdict, shared_gpus FROM cells ORDER BY 1",
+                "dp=2|pass|0\ndp=5,bn=2|pass|1");
+    rk_test_rows hosts = logged(state, "host");
+    assert_int_equal(rk_test_occurrences(hosts.text, "\n"), 3); // the first two ranks claim none
+    assert_mentions(hosts.text, "host rankle-1-", "\nhost rankle-1-", "\nhost rankle-2-");
+    RUN_WITH("RANKLE_STAND_IN_GPUS=2", 0, "report");
+    assert_mentions(process.out, "1 of the cells ran on shared GPUs");
+
+    RUN_WITH("RANKLE_STAND_IN_GPUS=4", 0, "run", "replica-reads-*", "--backend=nccl",
+             "--share-gpus", "--topology=dp=4,dev=2", "--topology=dp=5,dev=4", "--fail-on-skip");
+    RUN_WITH("RANKLE_STAND_IN_GPUS=1", 0, "repro", SYNCBN, "--backend=nccl", "--share-gpus");
+    assert_mentions(process.out, "--backend nccl --share-gpus\n");
+    RUN_WITH("RANKLE_STAND_IN_GPUS=1", 0, "doctor", "--share-gpus");
+    assert_mentions(process.out, "nccl    works");
+    RUN_WITH("RANKLE_STAND_IN_GPUS=1", 2, "run", SYNCBN, "--share-gpus");
+    assert_mentions(process.err, "--share-gpus needs --backend nccl");
+}
+
+static void nccl_may_share_in_its_own_way_if_it_has_one(void **state) {
+    static const char *const versions[] = {"RANKLE_STAND_IN_NCCL=22907",
+                                           "RANKLE_STAND_IN_NCCL=23003"};
+    rk_test_process process;
+    for (int is_new = 0; is_new < 2; is_new++) {
+        RUN_WITH(
+            VARIABLES(versions[is_new], "RANKLE_STAND_IN_GPUS=1", "NCCL_MULTI_RANK_GPU_ENABLE=1"),
+            0, "run", SYNCBN, "--backend=nccl", "--share-gpus", "--topology=dp=2");
+        assert_int_equal(rk_test_occurrences(logged(state, "host").text, "\n"), !is_new);
+    }
+}
+
+static void gpus_in_exclusive_mode_pass_from_rank_to_rank_but_are_not_shared(void **state) {
+    rk_label exclusive = rk_label_of("RANKLE_STAND_IN_EXCLUSIVE=%s", (const char *)*state);
+    rk_test_process process;
+    RUN_WITH(exclusive.text, 0, "run", "replica-reads-*", "--backend=nccl", "--topology=dp=4",
+             "--topology=dp=2,dev=2", "--topology=dp=3", "--gpus=0-3", "--fail-on-skip");
+    RUN_WITH(exclusive.text, 3, "run", SYNCBN, "--backend=nccl", "--topology=dp=2", "--gpus=0",
+             "--share-gpus");
+    assert_mentions(process.err, "a GPU in exclusive mode serves one process");
+}
+
+// The stand-ins' library takes the place of NVIDIA's, and a script that of Python.
+static void the_plugins_find_the_libraries_that_pip_installed(void **state) {
+    char script[1024];
+    snprintf(script, sizeof script,
+             "set -e; from=$RANKLE_BUILD; cd '%s'; mkdir -p bin 'site [1]/nvidia/cu13/lib'\n"
+             "cp \"$from/rankle\" \"$from\"/rankle-*.so .\n"
+             "cp \"$from/libstand-in.so\" 'site [1]/nvidia/cu13/lib'\n"
+             "printf '#!/bin/sh\\necho /nowhere; echo \"%%s\"\\n' \"$PWD/site [1]\" >bin/python3\n"
+             "chmod +x bin/python3",
+             (const char *)*state);
+    assert_int_equal(system(script), 0);
+    rk_label program = rk_test_path(state, "rankle");
+    rk_test_command command = {WORDS("run", SYNCBN, "--backend=nccl", "--topology=dp=2"),
+                               .program = program.text, .folder = *state};
+    rk_test_process process;
+    rk_test_run(&process, 3, command);
+    assert_mentions(process.err, "libstand-in.so: cannot open", "a python3 that has them on PATH");
+    rk_path path = rk_path_of("PATH=%s/bin:%s", (const char *)*state, getenv("PATH"));
+    command.variables = WORDS(path.text);
+    rk_test_run(&process, 0, command);
+}
+
 static void ranks_and_replicas_take_the_chosen_gpus_by_local_rank(void **state) {
     rk_test_process process;
     RUN_WITH("CUDA_VISIBLE_DEVICES=7,6,5,4,3", 0, "run", "replica-reads-*", "--backend=nccl",
              "--topology=dp=2,dev=2", "--gpus=1-4");
-    assert_string_equal(logged(state, "gpu").text, "gpu 5 4 3\ngpu 6 5\n");
+    assert_string_equal(logged(state, "gpu").text, "gpu 4 3\ngpu 6 5\n");
 }
 
 static void concurrent_cells_get_separate_gpus_and_the_supervisor_none(void **state) {
@@ -163,6 +231,13 @@ static void making_a_communicator_counts_toward_no_limit(void **state) {
     assert_rows(DATABASE, "SELECT verdict, seconds BETWEEN 0 AND 4 FROM results", "pass|1");
 }
 
+// The cell has several kinds of operation, and each is slow the first time.
+static void connecting_in_later_operations_counts_toward_no_limit(void **state) {
+    rk_test_process process;
+    RUN_WITH("RANKLE_STAND_IN_FAULT=connect:1500", 0, SOME_NCCL_CELLS, "--timeout=2");
+    assert_rows(DATABASE, "SELECT verdict, seconds BETWEEN 0 AND 2 FROM results", "pass|1");
+}
+
 static void a_hang_under_nccl_is_named_at_once_and_spoils_nothing(void **state) {
     rk_test_process process;
     RUN_WITH("RANKLE_STAND_IN_GPUS=2", 0, "run", "pipeline-receive-before-drain", "--backend=nccl",
@@ -196,19 +271,33 @@ static void a_list_of_gpus_is_read_strictly(void **state) {
         assert_int_equal(rk_parse_gpu_list(bad[i], &list, &error), RK_INVALID);
 }
 
+static void every_share_of_a_long_test_gets_its_turn_among_commits(void **state) {
+    (void)state;
+    unsigned taken = 0;
+    for (int commit = 0; commit < 40; commit++)
+        taken |= 1U << (rk_test_share_at(rk_label_of("%012x", commit).text, 6).number - 1);
+    assert_int_equal(taken, 077);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(without_a_gpu_it_exits_3_with_the_cause_and_runs_nothing),
         FOLDER_TEST(a_run_is_stored_with_its_gpus_and_marked_as_a_stand_in),
         FOLDER_TEST(with_too_few_gpus_nccl_skips_and_the_others_share),
+        FOLDER_TEST(shared_gpus_run_every_topology_and_mark_the_cells_that_share),
+        FOLDER_TEST(nccl_may_share_in_its_own_way_if_it_has_one),
+        FOLDER_TEST(gpus_in_exclusive_mode_pass_from_rank_to_rank_but_are_not_shared),
+        FOLDER_TEST(the_plugins_find_the_libraries_that_pip_installed),
         FOLDER_TEST(ranks_and_replicas_take_the_chosen_gpus_by_local_rank),
         FOLDER_TEST(concurrent_cells_get_separate_gpus_and_the_supervisor_none),
         FOLDER_TEST(a_gpu_fault_costs_one_cell_and_its_processes),
         FOLDER_TEST(an_nccl_failure_is_an_error_even_if_aborting_blocks),
         FOLDER_TEST(a_stuck_gpu_is_told_from_a_busy_rank),
         FOLDER_TEST(making_a_communicator_counts_toward_no_limit),
+        FOLDER_TEST(connecting_in_later_operations_counts_toward_no_limit),
         FOLDER_TEST(a_hang_under_nccl_is_named_at_once_and_spoils_nothing),
         cmocka_unit_test(a_list_of_gpus_is_read_strictly),
+        cmocka_unit_test(every_share_of_a_long_test_gets_its_turn_among_commits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

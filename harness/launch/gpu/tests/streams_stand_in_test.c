@@ -126,7 +126,23 @@ static void use_many_groups(rk_context *ctx, void *user) {
     }
 }
 
+// The terms' sum is 0 or 1 by the order, and rank 2 sees both groups' results.
+static void sum_in_two_groups(rk_context *ctx, void *user) {
+    (void)user;
+    double sums[2] = {0};
+    for (int i = 0; i < 2; i++) {
+        if (ctx->rank < 2 * i || ctx->rank > 2 * i + 2)
+            continue;
+        rk_group *group = rk_strided_group(ctx, "some", 2 * i, 1, 3);
+        rk_tensor *x = scalar(ctx, (double[]){1e9, -1e9, 1}[group->index]);
+        rk_all_reduce(ctx, group, x, RK_SUM);
+        sums[i] = rk_item(ctx, x);
+    }
+    expect_true(ctx, ctx->rank != 2 || sums[0] != sums[1]);
+}
+
 enum {
+    TWO_GROUPS,
     MANY_GROUPS,
     COPY_AND_READ,
     COPY_AND_OVERWRITE,
@@ -148,6 +164,7 @@ static const rk_test_scenario scenarios[] = {
     [RECEIVE_AND_SUM] = {"receive and sum",
                          .job = {.main = receive_eagerly_and_sum, .world_size = 2, .eager = 4}},
     [MANY_GROUPS] = {"many groups", .job = {.main = use_many_groups, .world_size = 4}},
+    [TWO_GROUPS] = {"two groups", .job = {.main = sum_in_two_groups, .world_size = 5}},
     [STEP] = {"step", .job = {.main = step_without_waiting, .world_size = 2}},
     [OUTGROW] = {"outgrow", .job = {.main = outgrow_the_cache, .world_size = 1}},
 };
@@ -192,6 +209,12 @@ static void a_data_parallel_step_neither_waits_for_the_gpu_nor_allocates(void **
     assert_passes(STEP);
 }
 
+static void two_groups_may_round_one_sum_differently(void **state) {
+    (void)state;
+    assert_passes(TWO_GROUPS);
+    assert_int_equal(rk_test_job(scenarios[TWO_GROUPS].job).status, RK_OK); // under `sim`
+}
+
 static void the_cache_makes_way_when_the_gpu_is_full(void **state) {
     (void)state;
     assert_passes(OUTGROW);
@@ -218,6 +241,7 @@ int main(int count, char **arguments) {
         cmocka_unit_test(leaving_out_any_one_stream_wait_gives_wrong_numbers),
         cmocka_unit_test(a_data_parallel_step_neither_waits_for_the_gpu_nor_allocates),
         cmocka_unit_test(ranks_with_many_communicators_make_way_for_new_ones),
+        cmocka_unit_test(two_groups_may_round_one_sum_differently),
         cmocka_unit_test(the_cache_makes_way_when_the_gpu_is_full),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,7 +1,6 @@
 #include "harness/launch/gpu/tests/support.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "reports/result.h"
 
@@ -13,23 +12,13 @@ const char *rk_test_device_name(void) {
     return is_on_hardware() ? "cuda" : RK_STAND_IN_DEVICE;
 }
 
-// As against something that is there, and broken.
-static bool is_about_absence(const char *problem) {
-    return strstr(problem, "no working mpirun") || strstr(problem, "built only where") ||
-           strstr(problem, "libnccl.so.2: cannot open");
-}
-
 void rk_test_gpu_platform(const char *backend, int most_ranks, rk_platform *platform) {
-    rk_platform_choice choice = {
-        .backend = backend, .device = "cuda", .plugin_folder = getenv("RANKLE_BUILD")};
+    rk_platform_choice choice = {.backend = backend,
+                                 .device = "cuda",
+                                 .may_share_gpus = true,
+                                 .plugin_folder = getenv("RANKLE_BUILD")};
     rk_error error;
-    rk_status status = rk_find_platform(choice, most_ranks, platform, &error);
-    if (status == RK_SYSTEM && is_on_hardware() && platform->has_cluster &&
-        is_about_absence(error.message)) {
-        print_message("Skipped, under %s: %s\n", backend, error.message);
-        skip();
-    }
-    if (status != RK_OK)
+    if (rk_find_platform(choice, most_ranks, platform, &error) != RK_OK)
         fail_msg("%s", error.message);
     assert_string_equal(platform->device, rk_test_device_name());
 }

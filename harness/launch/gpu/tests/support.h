@@ -8,8 +8,7 @@
 // What the cells' device must be called, so that a stand-in can never pass for a GPU.
 const char *rk_test_device_name(void);
 
-// The backend with the cuda device. On hardware, the test is skipped if the machine lacks MPI or
-// NCCL.
+// The backend with the cuda device, whose ranks share GPUs if there are too few.
 void rk_test_gpu_platform(const char *backend, int most_ranks, rk_platform *platform);
 
 // A cmocka group's set-up and tear-down, which open the GPUs in this process. It cannot fork then.

@@ -114,7 +114,7 @@ static void each_hosts_gpus_are_counted_for_its_own_ranks(void **state) {
                 "SELECT value FROM environment WHERE name = 'gpu_count'",
                 "dp=1|pass|NULL\n"
                 "dp=4|skip|nccl needs 4 GPUs for this topology, 2 of them on rank 2's host, which "
-                "has 1\n9");
+                "has 1; add --share-gpus\n9");
 }
 
 int main(void) {

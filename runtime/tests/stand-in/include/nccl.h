@@ -9,7 +9,6 @@
 extern "C" {
 #endif
 
-#define NCCL_VERSION_CODE 22809
 #define NCCL_UNIQUE_ID_BYTES 128
 
 typedef enum {
