@@ -22,11 +22,17 @@ static void write_timeout(FILE *stream, double timeout) {
         fprintf(stream, " --timeout %g", timeout);
 }
 
+static void write_gpus(FILE *stream, rk_invocation invocation) {
+    write_option(stream, "--gpus", invocation.gpus, NULL);
+    if (invocation.shares_gpus)
+        fputs(" --share-gpus", stream);
+}
+
 static const char *after_prefix(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : text;
 }
 
-// The timeout follows the world size, since the line may end in the user's own command.
+// The options follow the world size, since the line may end in the user's own command.
 static void fill_in(FILE *stream, rk_invocation invocation, const char *line,
                     const char *topology) {
     const char *start = after_prefix(line, "rankle");
@@ -43,6 +49,7 @@ static void fill_in(FILE *stream, rk_invocation invocation, const char *line,
     bool takes_topology = whole && whole + strlen("dp=") == world;
     fwrite(start, 1, (takes_topology ? whole : world) - start, stream);
     rk_write_shell_word(stream, takes_topology ? topology : after_prefix(topology, "dp="));
+    write_gpus(stream, invocation);
     write_timeout(stream, invocation.timeout);
     fputs(world + strlen("{world}"), stream);
 }
@@ -60,9 +67,7 @@ void rk_write_replay(FILE *stream, rk_invocation invocation, const char *case_na
     fprintf(stream, " --seed %" PRId64, seed);
     write_option(stream, "--backend", invocation.backend, "sim");
     write_option(stream, "--device", invocation.device, is_nccl ? "cuda" : "cpu");
-    write_option(stream, "--gpus", invocation.gpus, NULL);
-    if (invocation.shares_gpus)
-        fputs(" --share-gpus", stream);
+    write_gpus(stream, invocation);
     write_option(stream, "--hostfile", invocation.hostfile, NULL);
     for (int i = 0; i < invocation.mpirun_argument_count; i++)
         write_option(stream, "--mpirun-arg", invocation.mpirun_arguments[i], NULL);

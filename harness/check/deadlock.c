@@ -23,8 +23,8 @@ static bool is_same_collective(const rk_posted *a, const rk_posted *b) {
            a->entry->sequence == b->entry->sequence;
 }
 
-// Without one queue, to have posted is enough. A ledger that has lost its beginning shows it by a
-// later entry of the same channel.
+// Without one queue, to have posted is enough, unless a device holds the call back. A ledger that
+// has lost its beginning shows it by a later entry of the same channel.
 static bool has_posted_its_side(const rk_job_record *job, int rank, const rk_posted *wait) {
     const rk_ledger_entry *wanted = wait->entry;
     rk_comm_op op = wanted->signature.op;
@@ -36,7 +36,7 @@ static bool has_posted_its_side(const rk_job_record *job, int rank, const rk_pos
                 : side->op == (op == RK_SEND ? RK_RECEIVE : RK_SEND) && side->peer == wait->rank;
         if (same_channel && posted->entry->group == wanted->group &&
             posted->entry->sequence >= wanted->sequence)
-            return true;
+            return !posted->notes || !posted->notes->is_behind_wait;
     }
     return false;
 }

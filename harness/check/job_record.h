@@ -13,6 +13,7 @@ typedef struct {
     const char *parameters; // the names that FSDP moves, between spaces; NULL if they are not known
     uint64_t digest;        // of those names, if they must be the same on all sides; or 0
     bool is_from_anyone;    // a receive, whose peer is the rank itself
+    bool is_behind_wait;    // it is queued on a device, behind the call that its rank waits for
 } rk_call_notes;
 
 // A wait that does not prove that its rank cannot go on: in a thread, with a limit, or on a future.

@@ -37,6 +37,10 @@ static char *replay_of(const char *const *words, const rk_options *options) {
     fputs(is_launcher ? "rankle exec --launcher" : "rankle exec --world {world}", stream);
     if (is_launcher && options->timeout > 0)
         fprintf(stream, " --timeout %g", options->timeout);
+    if (is_launcher && options->gpus) {
+        fputs(" --gpus ", stream);
+        rk_write_shell_word(stream, options->gpus);
+    }
     for (int i = 0; i < RK_COMMAND_CHECKS; i++)
         if (options->checks_off & 1U << i)
             fprintf(stream, " --no-check %s", RK_COMMAND_CHECK_NAMES[i]);
@@ -58,7 +62,7 @@ static char *replay_of(const char *const *words, const rk_options *options) {
 static rk_status check_command(const rk_options *options, const char *const *words,
                                rk_error *error) {
     bool is_launcher = options->given & RK_OPTION_LAUNCHER;
-    rk_option per_rank = options->given & (RK_OPTION_WORLD | RK_OPTION_WARM);
+    rk_option per_rank = options->given & (RK_OPTION_WORLD | RK_OPTION_WARM | RK_OPTION_SHARE_GPUS);
     unsigned both = options->must_check & options->checks_off;
     if (is_launcher && per_rank)
         return rk_error_set(
@@ -123,6 +127,12 @@ static rk_status make_matrix(exec_state *self, rk_error *error) {
     return RK_OK;
 }
 
+// In CUDA's words, and in NCCL's before and since 2.30.
+static bool tells_of_too_few_gpus(const char *message) {
+    return strstr(message, "invalid device ordinal") || strstr(message, "Duplicate GPU detected") ||
+           strstr(message, "using the same GPU");
+}
+
 static void print_cell(const exec_state *self, rk_cell cell, const rk_evidence *evidence,
                        const rk_outcome *outcome) {
     const rk_terminal *terminal = &self->terminal;
@@ -140,6 +150,9 @@ static void print_cell(const exec_state *self, rk_cell cell, const rk_evidence *
         puts("\n  If the copies are meant to drift, add --no-check replicas.");
     if (finding->kind == RK_REFERENCE_DIVERGENCE)
         puts("\n  If the loss is meant to couple a rank's own rows, add --no-check reference.");
+    if (finding->kind == RK_ERROR && !self->command.is_launcher &&
+        tells_of_too_few_gpus(finding->message) && !(self->options->given & RK_OPTION_SHARE_GPUS))
+        puts("\n  If there are fewer GPUs than ranks, add --share-gpus.");
     if (rk_warning_bit(finding->kind))
         printf("\n  If that is meant, add --no-check %s.\n", rk_finding_kind_name(finding->kind));
     rk_explain_command(terminal, outcome);
@@ -239,7 +252,7 @@ const rk_command rk_exec_command = {
         "  rankle exec --warm --no-check reference -- python train.py --steps 20\n"
         "  rankle exec --launcher --must-check replicas -- torchrun --nproc-per-node 2 train.py\n",
     .options = RK_OPTION_WORLD | RK_OPTION_LAUNCHER | RK_OPTION_MUST_CHECK | RK_OPTION_NO_CHECK |
-               RK_OPTION_STRICT | RK_PROGRAM_OPTIONS | RK_OPTION_TIMEOUT | RK_OPTION_DB |
-               RK_OPTION_JSON,
+               RK_OPTION_STRICT | RK_GPU_OPTIONS | RK_PROGRAM_OPTIONS | RK_OPTION_TIMEOUT |
+               RK_OPTION_DB | RK_OPTION_JSON,
     .run = exec,
 };

@@ -37,17 +37,18 @@ function shellWord(word) {
     return `$'${word.replace(/[^ -~]|['\\]/gu, escaped)}'`;
 }
 
-// The timeout follows the world size, since the line may end in the user's own command.
-function commandReplay(line, topology) {
+// The options follow the world size, since the line may end in the user's own command.
+function commandReplay(line, { topology, now }) {
+    const options = (now?.shared_gpus ? " --share-gpus" : "") + report.replay_options;
     return line.replace(/(dp=)?\{world\}/, (_, whole) =>
-        shellWord(whole ? topology : topology.replace(/^dp=/, "")) + report.replay_options);
+        shellWord(whole ? topology : topology.replace(/^dp=/, "")) + options);
 }
 
 // Each option with its value, so that a line can break between them.
 function replayPhrases(cell) {
     const { replay } = caseOf(cell);
     if (replay && !replay.startsWith("-"))
-        return commandReplay(replay, cell.topology).split(/ (?=--)/);
+        return commandReplay(replay, cell).split(/ (?=--)/);
     return [
         `rankle repro ${shellWord(cell.case)}`,
         `--topology ${shellWord(cell.topology)}`,

@@ -40,7 +40,8 @@ static rk_status prepare(void **state, const rk_runner_settings *settings, rk_pl
     if (host->signals < 0 || !getcwd(here.text, sizeof here.text))
         return rk_error_set(error, RK_SYSTEM, "cannot prepare for commands: %s", strerror(errno));
     self->logs = logs[0] == '/' ? rk_path_of("%s", logs) : rk_path_of("%s/%s", here.text, logs);
-    if (rk_reaper_open(&host->reaper, error) != RK_OK)
+    if (rk_choose_job_gpus(&host->gpus, settings->platform, error) != RK_OK ||
+        rk_reaper_open(&host->reaper, error) != RK_OK)
         return error->status;
     host->probe = rk_path_of("%s/probe", host->reaper.folder.text);
     return rk_unpack_probe(host->probe.text, error);
@@ -154,6 +155,8 @@ static rk_status play(trial *self, rk_error *error) {
     rk_label run =
         job->world_size ? rk_label_of("world-%d", job->world_size) : (rk_label){"launcher"};
     job->outputs = logs_of(self, session->logs.text, run.text);
+    self->run.shared_gpus =
+        job->world_size && rk_place_rank(&session->host.gpus, 0, job->world_size).hosts > 1;
     double start = rk_now();
     rk_status status = rk_run_command_job(job, &self->log, error);
     if (status == RK_OK && job->world_size == 0)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "harness/pytorch/exec/fork_server.h"
+#include "harness/pytorch/exec/gpus.h"
 #include "harness/pytorch/exec/job_log.h"
 
 // What all the runs of a session share.
@@ -12,6 +13,7 @@ typedef struct {
     rk_fork_servers fork_servers;
     int signals; // a run fails with RK_ABORTED once this is readable
     bool allows_unconfined;
+    rk_job_gpus gpus;
 } rk_job_host;
 
 typedef struct {

@@ -126,12 +126,33 @@ static void write_ending(const writer *self, const rk_logged_entry *awaited, boo
         write_event(self, (rk_event){RK_EVENT_EXIT, .step = step, BODY(own->exit)}, time);
 }
 
-static const rk_logged_entry *awaited_by(const rk_rank_log *own, bool is_cut_off) {
+// Whether a message's peer has posted its side, and its device has come to it.
+static bool is_met(const rk_job_log *log, int rank, const rk_ledger_entry *entry) {
+    int peer = entry->signature.peer;
+    if (rk_is_collective(entry->signature.op) || peer < 0 || peer >= log->world_size)
+        return false;
+    RK_EACH(other, log->ranks[peer].ledger) {
+        const rk_signature *side = &other->entry.signature;
+        if (other->entry.group == entry->group && other->entry.sequence >= entry->sequence &&
+            side->op == (entry->signature.op == RK_SEND ? RK_RECEIVE : RK_SEND) &&
+            side->peer == rank)
+            return !other->notes.is_behind_wait;
+    }
+    return false;
+}
+
+// A batch ends as a whole, so of that it is the first message that its peer has not met.
+static const rk_logged_entry *awaited_by(const rk_job_log *log, int rank, bool is_cut_off) {
+    const rk_rank_log *own = &log->ranks[rank];
     if (is_cut_off)
         return rk_rank_log_entry(own, own->cut_off_in);
     const rk_logged_entry *entry = rk_rank_log_entry(own, own->awaited);
-    bool is_alive = !own->has_exited && own->exit.status == RK_OK;
-    return is_alive && entry && entry->end == 0 ? entry : NULL;
+    if (own->has_exited || own->exit.status != RK_OK || !entry || entry->end > 0)
+        return NULL;
+    RK_EACH(other, own->ledger)
+        if (other->is_awaited_too && is_met(log, rank, &entry->entry))
+            entry = other;
+    return entry;
 }
 
 rk_status rk_job_log_to_record(const rk_job_log *log, rk_job_record *record, rk_error *error) {
@@ -152,7 +173,7 @@ rk_status rk_job_log_to_record(const rk_job_log *log, rk_job_record *record, rk_
         const rk_rank_log *own = &log->ranks[rank];
         writer self = {record, own, rank, error};
         bool is_cut_off = own->cut_off_in && !log->blames_the_cut_off;
-        const rk_logged_entry *awaited = has_ledgers ? awaited_by(own, is_cut_off) : NULL;
+        const rk_logged_entry *awaited = has_ledgers ? awaited_by(log, rank, is_cut_off) : NULL;
         if (has_ledgers) {
             write_ledger(&self, awaited);
             write_other_waits(&self);

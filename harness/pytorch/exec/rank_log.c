@@ -192,9 +192,34 @@ static bool parse_post(const message *received) {
            RK_PUSH(&received->log->ledger, posted);
 }
 
+// NULL if it has been forgotten.
+static rk_logged_entry *entry_listed(rk_rank_log *log, const json_t *tickets, size_t index) {
+    return (rk_logged_entry *)rk_rank_log_entry(log,
+                                                ticket_of(log, json_array_get(tickets, index)));
+}
+
+static void mark_entries(rk_rank_log *log, const json_t *tickets, bool is_batch) {
+    for (size_t i = 0; i < json_array_size(tickets); i++) {
+        rk_logged_entry *logged = entry_listed(log, tickets, i);
+        if (logged)
+            *(is_batch ? &logged->is_awaited_too : &logged->notes.is_behind_wait) = true;
+        log->has_marks = true;
+    }
+}
+
+static void end_wait(rk_rank_log *log) {
+    if (log->has_marks)
+        RK_EACH(logged, log->ledger)
+            logged->is_awaited_too = logged->notes.is_behind_wait = false;
+    log->has_marks = false;
+    log->awaited = 0;
+}
+
 static bool parse_wait(const message *received) {
     rk_rank_log *log = received->log;
     log->awaited = ticket_in(received);
+    mark_entries(log, json_object_get(received->fields, "batch"), true);
+    mark_entries(log, json_object_get(received->fields, "behind"), false);
     log->has_threads = json_is_true(json_object_get(received->fields, "has_threads"));
     const json_t *others = json_object_get(received->fields, "others");
     log->other_wait_count = 0;
@@ -254,12 +279,11 @@ bool rk_rank_log_add(rk_rank_log *log, json_t *fields, double time) {
     // Any message may carry the tickets that have ended, and shows that the rank has moved on.
     const json_t *ended = json_object_get(received->fields, "ended");
     for (size_t i = 0; i < json_array_size(ended); i++) {
-        rk_ticket ticket = ticket_of(log, json_array_get(ended, i));
-        rk_logged_entry *entry = (rk_logged_entry *)rk_rank_log_entry(received->log, ticket);
+        rk_logged_entry *entry = entry_listed(log, ended, i);
         if (entry)
             entry->end = received->time;
     }
-    received->log->awaited = 0;
+    end_wait(log);
     for (int i = 0; i < RK_LENGTH(kinds); i++)
         if (strcmp(text_in(received, "is"), kinds[i].kind) == 0)
             return kinds[i].parse(received);

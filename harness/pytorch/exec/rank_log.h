@@ -16,7 +16,8 @@ typedef struct {
     rk_ledger_entry entry; // its batch is the probe's ticket
     rk_call_notes notes;   // only the latest calls keep their parameters
     int step;
-    double start, end; // the second is 0 until it has ended
+    bool is_awaited_too; // with the call that its rank waits for, in one batch
+    double start, end;   // the second is 0 until it has ended
 } rk_logged_entry;
 
 enum { RK_MOST_OTHER_WAITS = 4, RK_CALLS_WITH_PARAMETERS = 64 };
@@ -35,6 +36,7 @@ typedef struct {
     RK_ARRAY(rk_logged_entry) ledger;           // by ticket
     char *parameters[RK_CALLS_WITH_PARAMETERS]; // owned; by ticket, modulo their number
     rk_ticket awaited;
+    bool has_marks; // whether any entry `is_awaited_too` or `is_behind_wait`
     rk_other_wait other_waits[RK_MOST_OTHER_WAITS];
     int other_wait_count;
     bool has_threads;

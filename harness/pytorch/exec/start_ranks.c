@@ -32,13 +32,19 @@ static rk_status find_free_port(int *port, rk_error *error) {
     return status;
 }
 
-// torchrun's, for one host.
-static void set_rank_variables(rk_variables *variables, int rank, int world_size, int port) {
-    static const char *const ranks[] = {"RANK", "LOCAL_RANK", "ROLE_RANK"};
-    static const char *const sizes[] = {"WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"};
+// torchrun's.
+static void set_rank_variables(rk_variables *variables, int rank, int world_size,
+                               rk_rank_place place, int port) {
+    const struct {
+        const char *rank_name, *size_name;
+        int rank, size;
+    } numberings[] = {
+        {"RANK", "WORLD_SIZE", rank, world_size},
+        {"ROLE_RANK", "ROLE_WORLD_SIZE", rank, world_size},
+        {"LOCAL_RANK", "LOCAL_WORLD_SIZE", place.local_rank, place.local_size},
+        {"GROUP_RANK", "GROUP_WORLD_SIZE", place.host, place.hosts},
+    };
     static const char *const constants[] = {
-        "GROUP_RANK=0",
-        "GROUP_WORLD_SIZE=1",
         "ROLE_NAME=default",
         "TORCHELASTIC_RUN_ID=rankle",
         "TORCHELASTIC_RESTART_COUNT=0",
@@ -49,9 +55,9 @@ static void set_rank_variables(rk_variables *variables, int rank, int world_size
         "NCCL_SOCKET_IFNAME=lo",
         "TP_SOCKET_IFNAME=lo",
     };
-    for (int i = 0; i < RK_LENGTH(ranks); i++) {
-        rk_set_variable(variables, "%s=%d", ranks[i], rank);
-        rk_set_variable(variables, "%s=%d", sizes[i], world_size);
+    for (int i = 0; i < RK_LENGTH(numberings); i++) {
+        rk_set_variable(variables, "%s=%d", numberings[i].rank_name, numberings[i].rank);
+        rk_set_variable(variables, "%s=%d", numberings[i].size_name, numberings[i].size);
     }
     for (int i = 0; i < RK_LENGTH(constants); i++)
         rk_set_variable(variables, "%s", constants[i]);
@@ -105,8 +111,10 @@ rk_status rk_start_ranks(const rk_command_job *job, const char *channel,
         status = find_free_port(&port, error);
     for (int rank = 0; status == RK_OK && rank < rk_process_count(job); rank++) {
         rk_variables variables = {0};
+        rk_rank_place place = rk_place_rank(&host->gpus, rank, rk_process_count(job));
         if (job->world_size)
-            set_rank_variables(&variables, rank, job->world_size, port);
+            set_rank_variables(&variables, rank, job->world_size, place, port);
+        rk_set_gpu_variables(&variables, &host->gpus, place.host);
         if (job->extra)
             set_offline_variables(&variables);
         set_probe_variables(&variables, job, rank, channel);

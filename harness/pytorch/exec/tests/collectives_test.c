@@ -188,6 +188,21 @@ static void a_timeout_blames_the_network_only_if_all_sides_wait(void **state) {
     rk_job_log_close(&job);
 }
 
+// Both ranks have posted both messages, as a host does that runs ahead of its GPU.
+static void a_call_that_is_queued_behind_a_wait_meets_nothing(void **state) {
+    (void)state;
+    rk_job_log job = begin();
+    for (int rank = 0; rank < 2; rank++) {
+        post(&job, rank, "receive", rank ? "'peer': 0" : "'peer': 1");
+        post(&job, rank, "send", rank ? "'peer': 0" : "'peer': 1");
+        say(&job, rank, "{'is': 'wait', 'ticket': 1, 'behind': [2]}");
+    }
+    assert_mentions(finding_in(&job).message, "rank 0 waits for rank 1 in receive");
+    say(&job, 1, "{'is': 'wait', 'ticket': 1, 'batch': [2]}");
+    assert_int_equal(finding_in(&job).kind, RK_NO_FINDING);
+    rk_job_log_close(&job);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_race_is_that_of_the_first_step_with_both_lines),
@@ -196,6 +211,7 @@ int main(void) {
         cmocka_unit_test(reductions_of_one_size_must_have_the_same_parameters),
         cmocka_unit_test(a_receive_from_anyone_is_stuck_only_if_nobody_can_send),
         cmocka_unit_test(a_threads_wait_proves_nothing_while_the_peer_has_a_free_thread),
+        cmocka_unit_test(a_call_that_is_queued_behind_a_wait_meets_nothing),
         cmocka_unit_test(a_timeout_blames_the_network_only_if_all_sides_wait),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

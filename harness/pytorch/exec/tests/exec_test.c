@@ -1,9 +1,12 @@
 // `rankle exec`, with commands that need no Python.
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "harness/pytorch/exec/output_excerpt.h"
 #include "harness/tests/program.h"
+#include "runtime/base/path.h"
 
 #define EXEC(status, ...)                                                                          \
     rk_test_run(&process, status, (rk_test_command){WORDS("exec", __VA_ARGS__), .folder = *state})
@@ -25,6 +28,51 @@ static void each_rank_gets_torchruns_variables_and_its_own_log(void **state) {
                         "2 2 3 127.0.0.1 lo * $HOME");
     assert_rows(FOLDERS_DATABASE, "SELECT case_name, topology, backend, verdict FROM results",
                 "sh|dp=1|exec|pass\nsh|dp=3|exec|pass");
+}
+
+#define EXEC_WITH(variable, status, ...)                                                           \
+    rk_test_run(&process, status,                                                                  \
+                (rk_test_command){WORDS("exec", __VA_ARGS__), .folder = *state,                    \
+                                  .variables = WORDS(variable)})
+#define TELL_PLACE                                                                                 \
+    "--", "sh", "-c",                                                                              \
+        "echo $CUDA_VISIBLE_DEVICES $LOCAL_RANK/$LOCAL_WORLD_SIZE $GROUP_RANK/$GROUP_WORLD_SIZE "  \
+        "$NCCL_HOSTID"
+
+static void ranks_that_share_gpus_are_placed_as_on_several_hosts(void **state) {
+    rk_test_process process;
+    EXEC_WITH("CUDA_VISIBLE_DEVICES=5, GPU-8f,7", 0, "--world=2,3", "--gpus=1-2", "--share-gpus",
+              TELL_PLACE);
+    assert_string_equal(last_line(state, "rankle-logs/sh/world-2/rank-1.log").text,
+                        "GPU-8f,7 1/2 0/1");
+    assert_string_equal(last_line(state, "rankle-logs/sh/world-3/rank-1.log").text,
+                        "GPU-8f,7 1/2 0/2");
+    assert_string_equal(last_line(state, "rankle-logs/sh/world-3/rank-2.log").text,
+                        "GPU-8f,7 0/1 1/2 rankle-1");
+    assert_rows(FOLDERS_DATABASE, "SELECT topology, shared_gpus FROM cells", "dp=2|0\ndp=3|1");
+
+    EXEC_WITH("CUDA_VISIBLE_DEVICES=4", 1, "--gpus=0", "--", "sh", "-c",
+              "echo invalid device ordinal; exit 1");
+    assert_mentions(process.out, "add --share-gpus", "exec --world 2 --gpus 0 --");
+    EXEC_WITH("CUDA_VISIBLE_DEVICES=4", 3, "--gpus=1", "--", "true");
+    assert_mentions(process.err, "--gpus names GPU 1, but CUDA_VISIBLE_DEVICES leaves 1 GPU");
+    EXEC_WITH("CUDA_VISIBLE_DEVICES=-1", 3, "--share-gpus", "--", "true");
+    assert_mentions(process.err, "--share-gpus needs a GPU");
+    EXEC(2, "--launcher", "--share-gpus", "--", "true");
+    assert_mentions(process.err, "--share-gpus does not apply");
+}
+
+static void the_gpus_to_share_are_counted_by_nvidia_smi(void **state) {
+    static const char script[] = "#!/bin/sh\necho 'GPU 0: H100'; echo '  MIG 1g Device 0'\n";
+    rk_label tool = rk_test_path(state, "nvidia-smi");
+    rk_test_write_file(tool.text, script, strlen(script));
+    assert_int_equal(chmod(tool.text, 0755), 0);
+    unsetenv("CUDA_VISIBLE_DEVICES");
+    rk_path path = rk_path_of("PATH=%s:%s", (const char *)*state, getenv("PATH"));
+    rk_test_process process;
+    EXEC_WITH(path.text, 0, "--share-gpus", TELL_PLACE);
+    assert_string_equal(last_line(state, "rankle-logs/sh/world-2/rank-1.log").text,
+                        "0/1 1/2 rankle-1");
 }
 
 static void the_smallest_world_that_fails_is_named_with_its_command(void **state) {
@@ -100,6 +148,8 @@ static void a_case_is_skipped_without_what_it_requires(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(each_rank_gets_torchruns_variables_and_its_own_log),
+        FOLDER_TEST(ranks_that_share_gpus_are_placed_as_on_several_hosts),
+        FOLDER_TEST(the_gpus_to_share_are_counted_by_nvidia_smi),
         FOLDER_TEST(the_smallest_world_that_fails_is_named_with_its_command),
         FOLDER_TEST(a_crash_ends_the_ranks_that_are_left),
         FOLDER_TEST(a_timeout_names_the_busy_rank),

@@ -42,9 +42,11 @@ void rk_test_jobs_give(void **state, const rk_test_job *jobs, int count, const c
         has_findings = has_findings || jobs[i].kind;
     }
     rk_test_process process;
-    rk_test_start(&process, (rk_test_command){WORDS("run", "--cases=.", "--warm", "--strict",
-                                                    "--json", "--timeout=100"),
-                                              .folder = *state});
+    rk_test_start(
+        &process,
+        (rk_test_command){WORDS("run", "--cases=.", "--warm", "--strict", "--json", "--timeout=100",
+                                getenv("RANKLE_ON_GPUS") ? "--share-gpus" : NULL),
+                          .folder = *state});
     int cell_count = count * (1 + rk_test_occurrences(worlds, ","));
     rk_test_await_lines(&process, cell_count);
     json_t *cells = rk_test_json_lines(process.out);

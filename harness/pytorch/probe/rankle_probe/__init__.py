@@ -1,7 +1,7 @@
 """Rankle's probe. It tells what a rank of a PyTorch job does, and judges nothing.
 
-This module, `channel`, `imports` and `signals` also run on Python 3.7 and without a usable torch,
-to say that the job cannot be checked. The rest needs Python 3.8 and PyTorch 2.4.
+This module, `captures`, `channel`, `imports` and `signals` also run on Python 3.7 and without a
+usable torch, to say that the job cannot be checked. The rest needs Python 3.8 and PyTorch 2.4.
 """
 
 from __future__ import annotations

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .captures import Captures
 from .signals import is_the_programs, suppress_own
 
 if TYPE_CHECKING:
@@ -81,11 +82,13 @@ class Channel:
         self.is_fork = False
         self.gaps: dict[bytes, None] = {}  # in order; every connection is told of them all
         self.lock = threading.RLock()
+        self.captures = Captures()  # here, since every guard has the channel
         os.register_at_fork(after_in_child=self.after_fork)
 
     def after_fork(self) -> None:
         """A fork, such as a loader's worker, is silent unless it joins a process group."""
         self.lock = threading.RLock()
+        self.captures = Captures()
         self.is_fork = True
         self.close()
 

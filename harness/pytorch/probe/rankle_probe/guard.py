@@ -30,8 +30,11 @@ class Call(NamedTuple):
 class Guard:
     """After its first failure it runs nothing more, and its wrappers only pass calls on."""
 
-    def __init__(self, channel: Channel, checks: Sequence[str]) -> None:
+    def __init__(
+        self, channel: Channel, checks: Sequence[str], runs_in_captures: bool = False
+    ) -> None:
         self.channel = channel
+        self.runs_in_captures = runs_in_captures
         self.checks = checks
         self.has_failed = False
 
@@ -40,6 +43,9 @@ class Guard:
         if self.has_failed or hook is None:
             return None
         try:
+            captures = self.channel.captures
+            if captures.threads and not self.runs_in_captures and captures.includes_this_thread():
+                return None
             return hook(*arguments)
         except BaseException as error:
             self.has_failed = True

@@ -55,7 +55,10 @@ class Modules:
     """
 
     def __init__(self, channel: Channel) -> None:
-        self.guard = Guard(channel, ("replicas", "reference", "data", "updates"))
+        # It only counts and names, and its depth must stay right through a capture.
+        self.guard = Guard(
+            channel, ("replicas", "reference", "data", "updates"), runs_in_captures=True
+        )
         self.depth = Depth()
         self.paths: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self.on_entering: list[tuple[Guard, Callable[[torch.nn.Module, int], None]]] = []

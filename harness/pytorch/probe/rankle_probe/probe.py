@@ -16,6 +16,7 @@ from .channel import Channel
 from .checks import CHECKS
 from .checks.check import Check
 from .exits import Exits
+from .graphs import observe_captures
 from .guard import Guard
 from .launch import Launch
 from .modules import Modules
@@ -36,6 +37,8 @@ class Probe:
         self.tensors: list[torch.Tensor] = []  # of the step that is being taken
 
     def install(self) -> None:
+        guard = Guard(self.channel, self.channel.settings.checks, runs_in_captures=True)
+        guard.run(observe_captures, guard)
         self.parameters.guard.run(self.parameters.install)
         self.modules.guard.run(self.modules.install)
         for kind in self.kinds_of_check():

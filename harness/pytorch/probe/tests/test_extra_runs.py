@@ -52,6 +52,32 @@ def test_dropout_and_autocast_do_nothing():
     assert last_samples(run_extra(job), "weight") == plain
 
 
+def test_dropout_is_gone_before_a_gpu_could_fuse_it():
+    """A GPU's kernels draw their masks themselves, without the operator that the CPU's call."""
+
+    def job():
+        layers = nn.ModuleList([nn.TransformerEncoderLayer(4, 2, 4), nn.LSTM(4, 4, 2, dropout=0.5)])
+        layers.forward = lambda x: layers[1](layers[0](x))[0]
+        with torch.profiler.profile() as profile:
+            layers(torch.ones(3, 2, 4)).sum().backward()
+        return {event.name for event in profile.events()}
+
+    assert "aten::bernoulli_" in run_well(job, probed=False).results[0]
+    assert "aten::bernoulli_" not in run_extra(job).results[0]
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="from PyTorch 2.9")
+def test_tf32_is_forbidden_however_the_program_allowed_it():
+    def job():
+        torch.backends.fp32_precision = "tf32"
+        torch.set_float32_matmul_precision("high")
+        train(new_model())
+        parts = torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn
+        return {part.fp32_precision for part in parts}, torch.get_float32_matmul_precision()
+
+    assert run_extra(job).results[0] == ({"ieee"}, "highest")
+
+
 def test_noise_moves_the_weights_a_little_and_by_its_seed():
     exact, first, again, second = (
         run_extra(train_alone, noise_seed=seed).results[0] for seed in (0, 1, 1, 2)

@@ -6,6 +6,7 @@ A kernel under the BackendSelect key sees it there, and hands it on.
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ from .ledger import Flight, Group, Ledger, Posted
 from .purposes import purpose_of
 from .races import Races
 from .regions import tensors_among
+from .streams import Queued, only_queues
 from .threads import Threads
 from .waits import Wait, Waits, is_endless
 
@@ -51,6 +53,7 @@ OPERATORS = {
     "monitored_barrier_": ("monitored_barrier", "barrier", ""),
 }
 MOST_AXES = 6
+SECONDS_AT_EXIT = 4  # for a device to end the calls that a rank has waited for
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -117,6 +120,7 @@ class Collectives(Check):
         self.waits.install()
         self.races.watcher.install(self.modules)
         self.observe_waits()
+        self.observe_batches()
 
     def begin_rank(self) -> None:
         self.ledger.is_closed = True
@@ -134,25 +138,38 @@ class Collectives(Check):
         self.ledger.tell_ends()
 
     def before_exit(self) -> None:
+        """A rank would otherwise leave a call that can never end behind it, unseen."""
+        deadline = time.monotonic() + SECONDS_AT_EXIT
+        for queued in self.ledger.streams.all_queued():
+            self.waits.begin(Wait(queued.tickets[0]))
+            while self.ledger.streams.is_awaited(queued) and time.monotonic() < deadline:
+                time.sleep(0.01)
+        self.waits.end()
         self.ledger.tell_ends()
 
     # Operations
 
     def observe(self, operator: str, names: list[str]) -> None:
-        def before(call: Call) -> Posted | None:
-            posted = self.post(operator, dict(zip(names, call.positional)))  # without defaults
-            if posted and operator == "monitored_barrier_":
+        def before(call: Call) -> tuple[Posted | None, Queued | None]:
+            arguments = dict(zip(names, call.positional))  # without defaults
+            posted = self.post(operator, arguments)
+            queued = self.begin_queued(posted, arguments) if posted else None
+            if posted and (queued or operator == "monitored_barrier_"):
                 self.waits.begin(Wait(posted.ticket))
-            return posted
+            return posted, queued
 
-        def after(call: Call, posted: Posted | None, result: Any) -> None:
-            if operator == "monitored_barrier_":
+        def after(call: Call, state: tuple[Posted | None, Queued | None], result: Any) -> None:
+            posted, queued = state
+            if queued or operator == "monitored_barrier_":
                 self.waits.end()
             if posted:
-                self.follow(operator, dict(zip(names, call.positional)), posted, result)
+                self.follow(operator, dict(zip(names, call.positional)), posted, queued, result)
 
-        def failed(posted: Posted | None, error: BaseException) -> None:
+        def failed(state: tuple[Posted | None, Queued | None], error: BaseException) -> None:
+            posted, queued = state
             self.after_failure(posted.ticket if posted else 0, error)
+            if queued:
+                self.ledger.streams.drop(queued)
 
         hooks: dict[str, Any] = {"before": before, "after": after, "failed": failed}
         internals.observe_operator(self.library, operator, self.guard, **hooks)
@@ -172,6 +189,10 @@ class Collectives(Check):
             self.note_gap("process groups that were made by hand are left out", "part")
             return None
         name = "world" if group is dist.group.WORLD else group.group_name
+        first = next(tensors_among([*call.values()]), None)
+        if first is not None and only_queues(dist.get_backend_config(group), first.device.type):
+            # Each of a group's backends counts its own calls, and this one has no tags.
+            return Group(f"{name} {list(members)} queued", name, members, first.device)
         if call.get("tag"):  # messages keep their order only within a tag
             name += f" tag {call['tag']}"
         return Group(f"{name} {list(members)}", name, members)
@@ -188,10 +209,27 @@ class Collectives(Check):
             signature.update(peer=dist.get_rank(), from_anyone=True)
         return self.ledger.post(group, **signature, **purpose_of(signature, self.modules))
 
-    def follow(self, operator: str, call: dict[str, Any], posted: Posted, result: Any) -> None:
+    def begin_queued(self, posted: Posted, call: dict[str, Any]) -> Queued | None:
+        group, peer = posted.group, call.get("dst", call.get("src"))
+        if group.device is None:
+            return None
+        is_barrier = posted.op == "barrier"
+        return self.ledger.streams.begin(posted.ticket, group.key, peer, group.device, is_barrier)
+
+    def follow(
+        self,
+        operator: str,
+        call: dict[str, Any],
+        posted: Posted,
+        queued: Queued | None,
+        result: Any,
+    ) -> None:
         boxed = result[-1] if isinstance(result, tuple) else result
         work = None if boxed is None else internals.unbox_work(boxed)
         self.races.post(posted, call, internals.unbox_group(call["process_group"]), work)
+        if queued:
+            self.ledger.streams.follow(queued, work)
+            return
         if work is None:
             self.ledger.ended.append(posted.ticket)
             return
@@ -202,6 +240,32 @@ class Collectives(Check):
         hides_its_end = is_on_host and posted.op == "reduce_scatter"
         is_collective = posted.op not in ("send", "receive")
         self.ledger.follow(Flight(posted, work, is_collective, not hides_its_end))
+
+    def observe_batches(self) -> None:
+        """A batch's calls are launched together as it closes, and have one Work."""
+
+        def after_opening(*_outcome: Any) -> None:
+            self.ledger.streams.open_batch()
+
+        def before_closing(_call: Call) -> Queued | None:
+            if batch := self.ledger.streams.close_batch():
+                self.waits.begin(Wait(batch.tickets[0]))
+            return batch
+
+        def after_closing(_call: Call, batch: Queued | None, work: Any) -> None:
+            if batch:
+                self.waits.end()
+                self.ledger.streams.follow(batch, work)
+
+        def failed(batch: Queued | None, error: BaseException) -> None:
+            if batch:
+                self.after_failure(batch.tickets[0], error)
+                self.ledger.streams.drop(batch)
+
+        internals.observe_batch_openings(self.guard, after=after_opening)
+        internals.observe_batch_closings(
+            self.guard, before=before_closing, after=after_closing, failed=failed
+        )
 
     # Waits
 
@@ -232,8 +296,12 @@ class Collectives(Check):
         work = call.argument(0, "self")
         self.races.release(work)
         posted, _ = self.calls.get(work, (None, False)) if work is not None else (None, False)
-        limit = call.argument(1, "timeout")
-        return self.waits.begin(Wait(posted.ticket if posted else 0, "", is_endless(limit)))
+        ticket = (
+            posted.ticket
+            if posted
+            else self.ledger.streams.note_wait(work, self.ledger.last_ticket)
+        )
+        return self.waits.begin(Wait(ticket, "", is_endless(call.argument(1, "timeout"))))
 
     def after_wait(self, call: Call, *_outcome: Any) -> None:
         self.waits.end()

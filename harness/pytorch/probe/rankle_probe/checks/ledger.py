@@ -6,13 +6,15 @@ import collections
 import inspect
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import torch
 import torch.distributed as dist
 
 from ..guard import Guard
 from ..locations import calls_so_far, users_line
+from .streams import Streams
 from .threads import Threads
 
 MOST_IN_FLIGHT = 1024
@@ -24,6 +26,7 @@ class Group:
     key: str  # the same on all its members, and on no other group
     name: str
     members: tuple[int, ...]
+    device: torch.device | None = field(default=None, compare=False)  # if its calls are only queued
 
 
 class Posted(NamedTuple):
@@ -51,7 +54,9 @@ class Ledger:
         self.lock = threading.RLock()
         self.groups: set[Group] = set()
         self.sequences: collections.Counter[tuple[str, str, int]] = collections.Counter()
-        self.flights: dict[int, Flight] = {}  # by the id of the work, oldest first
+        self.flights: dict[int, Flight] = {}  # on the host, by the id of the work, oldest first
+        self.streams = Streams(self.channel.captures)
+        self.has_used_the_host = False  # to communicate
         self.ended: list[int] = []  # and not yet told
         self.last_ticket = 0
         self.has_shared_group = False
@@ -80,11 +85,12 @@ class Ledger:
                 if len(self.groups) == MOST_GROUPS:
                     raise OverflowError(f"more than {MOST_GROUPS} groups and tags")
                 self.groups.add(group)
-                self.channel.send("group", **vars(group))
+                self.channel.send("group", key=group.key, name=group.name, members=group.members)
             self.last_ticket += 1
             posted = Posted(self.last_ticket, group, op, at)
             if len(group.members) > 1 and not fields.get("is_setup"):
                 self.take_turn(line, posted)
+                self.has_used_the_host |= group.device is None
             fields.setdefault("sequence", self.sequences[line])
             self.tell("post", ticket=posted.ticket, group=group.key, op=op, at=at, **fields)
             self.sequences[line] += 1
@@ -126,13 +132,16 @@ class Ledger:
             for key, flight in list(self.flights.items()):
                 if flight.is_collective and self.is_completed(flight.work):
                     self.end(key)
-            ended, self.ended = self.ended, []
+            ended, self.ended = self.ended + self.streams.take_ended(), []
             self.channel.send(kind, ended=ended, **fields)
 
     def tell_ends(self) -> None:
         self.end_hidden()
-        if self.flights or self.ended:
+        if self.may_have_ends():
             self.tell("wait", ticket=0)
+
+    def may_have_ends(self) -> bool:
+        return bool(self.flights or self.ended or self.streams.queues or self.streams.dropped)
 
     def unfinished(self) -> list[int]:
         """The tickets of the collectives that are known to be in flight, oldest first."""

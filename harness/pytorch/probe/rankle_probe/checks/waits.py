@@ -15,6 +15,8 @@ from .. import internals
 from ..guard import Call, Guard
 from ..locations import TORCH, frames_from, line_in_thread, place_of
 from .ledger import Ledger
+from .stalls import Stalls
+from .streams import Obstacle
 from .threads import Threads, programs_thread
 
 POLL_SECONDS = 0.2
@@ -90,6 +92,7 @@ class Watch:
         self.main = threading.main_thread().ident or 0
         self.clock = time.pthread_getcpuclockid(self.main)
         self.stands: dict[int, Stand] = {}
+        self.stalls = Stalls(ledger.streams)
 
     def run(self) -> None:
         ledger, guard, has_told = self.ledger, self.waits.guard, False
@@ -97,15 +100,22 @@ class Watch:
             time.sleep(POLL_SECONDS)
             if ledger.is_closed or guard.channel.is_silent or guard.has_failed:
                 return
+            ledger.streams.select_device()
             # The frames must not outlive the poll, or they would keep the program's tensors alive.
-            ticket, others = self.poll(sys._current_frames())
-            if ticket or others or has_told or ledger.flights or ledger.ended:
-                has_threads = self.waits.threads.are_there_others()
-                ledger.tell("wait", ticket=ticket, others=others, has_threads=has_threads)
-            has_told = bool(ticket or others)
+            (tickets, behind, _), others = self.poll(sys._current_frames())
+            if tickets or others or has_told or ledger.may_have_ends():
+                ledger.tell(
+                    "wait",
+                    ticket=tickets[0] if tickets else 0,
+                    batch=tickets[1:],
+                    behind=behind,
+                    others=others,
+                    has_threads=self.waits.threads.are_there_others(),
+                )
+            has_told = bool(tickets or others)
 
-    def poll(self, frames: dict[int, FrameType]) -> tuple[int, list[dict[str, Any]]]:
-        """The ticket without which the rank cannot go on, or 0; and any other waits."""
+    def poll(self, frames: dict[int, FrameType]) -> tuple[Obstacle, list[dict[str, Any]]]:
+        """The call without which the rank cannot go on, if any; and any other waits."""
         now, cpu_seconds = time.monotonic(), time.clock_gettime(self.clock)
         before, self.stands = self.stands, {}
         standing: dict[int, Wait] = {}
@@ -123,10 +133,30 @@ class Watch:
                 if wait:
                     standing[ident] = wait
         ticket = self.blocking_ticket(standing, now)
-        shown = [(i, w) for i, w in standing.items() if w.ticket != ticket and w.ticket]
+        obstacle = self.on_device(frames[self.main], ticket, (now, cpu_seconds))
+        if obstacle is None:
+            obstacle = Obstacle([ticket] if ticket else [], [], True)
+        shown = [(i, w) for i, w in standing.items() if w.ticket not in (0, *obstacle.tickets)]
         if self.main in standing and not standing[self.main].ticket:
             shown.insert(0, (self.main, standing[self.main]))
-        return ticket, [self.describe(i, w, frames[i]) for i, w in shown[:MOST_OTHER_WAITS]]
+        return obstacle, [self.describe(i, w, frames[i]) for i, w in shown[:MOST_OTHER_WAITS]]
+
+    def on_device(
+        self, frame: FrameType, ticket: int, clocks: tuple[float, float]
+    ) -> Obstacle | None:
+        """None if the main thread is known to wait on the host, where `ticket` says for what.
+
+        On a GPU, backward's calls come from autograd's thread, for which the main thread waits.
+        """
+        waits = self.waits.current.copy()
+        of_autograd = (wait for ident, wait in waits.items() if not programs_thread(ident))
+        wait = waits.get(self.main) or next(of_autograd, None)
+        is_queued = wait is not None and self.ledger.streams.find(wait.ticket) is not None
+        if (wait or ticket) and not is_queued:
+            return None
+        has_other_means = self.ledger.has_used_the_host or self.waits.threads.are_there_others()
+        obstacle = self.stalls.poll(frame, wait.ticket if wait else 0, clocks, has_other_means)
+        return obstacle if obstacle and (not wait or wait.is_endless) else Obstacle([], [], False)
 
     def resolve(self, wait: Wait) -> Wait:
         if not wait.behind:

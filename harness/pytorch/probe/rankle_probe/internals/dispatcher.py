@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -74,6 +75,24 @@ def replace_operator(library: Any, operator: str, guard: Guard, replacement: Fun
         return result
 
     library.impl(operator, kernel, "BackendSelect", with_keyset=True)
+
+
+def zero_argument(library: Any, operator: str, argument: str, applies: Callable[[], bool]) -> None:
+    """For an extra run, of an operator that is made of others. Calls from C++ get the 0 too."""
+    name, _, overload = operator.partition(".")
+    target = getattr(getattr(getattr(torch.ops, library.ns), name), overload or "default")
+    index = argument_names(library.ns, operator).index(argument)
+
+    def kernel(*arguments: Any, **named: Any) -> Any:
+        if index < len(arguments) and applies():
+            arguments = (*arguments[:index], 0.0, *arguments[index + 1 :])
+        with torch._C.DisableTorchFunction():
+            return target._op_dk(
+                torch._C.DispatchKey.CompositeImplicitAutograd, *arguments, **named
+            )
+
+    for key in "AutogradCPU", "AutogradCUDA":
+        library.impl(operator, kernel, key)
 
 
 def function_modes() -> list[Any]:

@@ -52,6 +52,15 @@ def reduction_of(boxed: Any) -> str:
     return ""
 
 
+def observe_batch_openings(guard: Guard, **hooks: Function) -> None:
+    guard.observe(dist.ProcessGroup, "_start_coalescing", **hooks)
+
+
+def observe_batch_closings(guard: Guard, **hooks: Function) -> None:
+    """The call returns the Work of the whole batch."""
+    guard.observe(dist.ProcessGroup, "_end_coalescing", **hooks)
+
+
 class NewGroup(NamedTuple):
     rank: int | None  # within the group; None on a rank that is no member
     size: int

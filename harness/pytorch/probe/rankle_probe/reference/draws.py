@@ -24,6 +24,16 @@ from ..tensors import is_plain
 # Every random factory of PyTorch's ends in one of these.
 FILLS = ("uniform_", "normal_", "exponential_", "random_.from", "random_.to")
 MASKS = ("bernoulli_.float", "bernoulli_.Tensor")
+# On a GPU these draw their masks inside a fused kernel. Each has the name of its probability.
+FUSED_DROPOUTS = {
+    "dropout": "p",
+    "scaled_dot_product_attention": "dropout_p",
+    **{
+        f"{cell}.{form}": "dropout"
+        for cell in ("lstm", "gru", "rnn_tanh", "rnn_relu")
+        for form in ("input", "data")
+    },
+}
 
 
 def torch_state() -> int:
@@ -49,6 +59,11 @@ class Draws:
             internals.replace_operator(self.library, operator, self.guard, fill)
         for operator in MASKS:
             internals.replace_operator(self.library, operator, self.guard, self.fill_mask)
+        for operator, probability in FUSED_DROPOUTS.items():
+            internals.zero_argument(self.library, operator, probability, self.drops_nothing)
+
+    def drops_nothing(self) -> bool:
+        return not self.is_exempt and self.is_training(True)
 
     def applies_to(self, tensor: torch.Tensor) -> bool:
         if self.is_exempt or tensor.requires_grad or not is_plain(tensor):

@@ -38,8 +38,13 @@ def clear_policies(guard: Guard, package: str) -> None:
 
 def forbid_tf32() -> None:
     """A program may allow it at any time, so this comes before each forward pass."""
-    if torch.cuda.is_initialized():
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    torch.set_float32_matmul_precision("highest")
+    cudnn = torch.backends.cudnn
+    cudnn.allow_tf32 = False
+    if hasattr(
+        cudnn, "conv"
+    ):  # from 2.9, where these would inherit `torch.backends.fp32_precision`
+        cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
 
 
 def widened(
