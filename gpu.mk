@@ -101,16 +101,16 @@ $(BUILD)/tidy/%.ok: %.cu $(filter %.h %.cuh,$(FILES)) .clang-tidy
 
 -include $(patsubst %.o,%.d,$(call host_objects,$(CUDA_PLUGIN) $(NCCL_PLUGIN) $(STAND_IN_OWN)))
 
-# On hardware
+# On hardware. OPTIONS go to ci/test-gpu.
 
-GPU_TEST_PROGRAMS := $(filter %_gpu_test,$(TEST_PROGRAMS))
+GPU_TEST_PROGRAMS := $(filter %_gpu_test %/nccl_torch_test,$(TEST_PROGRAMS) $(TORCH_TEST_PROGRAMS))
 
 check-nvcc:
 	@[ -n "$(NVCC)" ] || { echo "This needs the CUDA Toolkit: put nvcc on PATH." >&2; exit 1; }
 
-gpu-test-programs: all $(GPU_TEST_PROGRAMS)
+gpu-test-programs: all stand-ins $(GPU_TEST_PROGRAMS)
 
 test-gpu: check-nvcc
-	@ci/packages install build mpi test
+	@ci/packages install build mpi dist
 	@$(MAKE) $(JOBS) gpu-test-programs
-	@ci/test-gpu $(BUILD) $(GPU_TEST_PROGRAMS)
+	@RANKLE_BUILD=$(BUILD) ci/test-gpu --record $(BUILD)/gpu-record $(OPTIONS)

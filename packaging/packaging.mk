@@ -6,7 +6,7 @@ PREFIX ?= /usr/local
 # The shell leaves the ~ of PREFIX=~/.local alone unless it is bash.
 ROOT = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(HOME)$(PREFIX:~%=%),$(PREFIX))
 
-PACKAGING_SCRIPTS := $(addprefix packaging/,install uninstall manual deb archive completion.bash) \
+PACKAGING_SCRIPTS := $(addprefix packaging/,install uninstall manual deb archive open-mpi completion.bash) \
 	$(wildcard packaging/tests/*)
 BINARIES := $(BUILD)/rankle $(PLUGINS) $(GPU_PLUGINS)
 ARCHIVE := $(BUILD)/rankle-$(VERSION)-$(shell uname -m).tar.gz
@@ -39,5 +39,5 @@ test-install:
 $(DEB): all
 	@packaging/deb $@ $(BINARIES)
 
-$(ARCHIVE): all $(ARCHIVED_TESTS)
+$(ARCHIVE): all $(if $(NVCC),gpu-test-programs)
 	@packaging/archive $@ $(BINARIES) $(ARCHIVED_TESTS)

@@ -8,7 +8,6 @@ import json
 import math
 import os
 import socket
-import struct
 import subprocess
 import sys
 import tempfile
@@ -17,6 +16,8 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
+
+from bench_workloads import second_loss
 
 HERE = Path(__file__).resolve().parent
 WORKLOADS = HERE.parent.parent / "workloads"
@@ -63,14 +64,6 @@ def torchrun(ranks: int, *words: object) -> Command:
         address = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     return [*launcher, *address, HERE / "bench_peer.py", "processes", *words]
-
-
-def second_loss(path: Path) -> float:
-    """From what `rankle train` wrote."""
-    with path.open("rb") as file:
-        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        file.seek(header["loss"]["data_offsets"][0], os.SEEK_CUR)
-        return float(struct.unpack("<2f", file.read(8))[1])
 
 
 def duration(seconds: float) -> str:

@@ -1,11 +1,8 @@
 """A workload as PyTorch modules, for the layers that the benchmark's workloads have."""
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-import yaml
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 Spec = dict[str, Any]
@@ -27,7 +24,7 @@ class SelfAttention(nn.MultiheadAttention):
 
     def forward(self, x: Tensor) -> Tensor:
         length = x.shape[1]
-        future = torch.ones(length, length, dtype=torch.bool).triu(1) if self.causal else None
+        future = x.new_ones(length, length, dtype=torch.bool).triu(1) if self.causal else None
         options = {"attn_mask": future, "is_causal": self.causal, "need_weights": False}
         return super().forward(x, x, x, **options)[0]
 
@@ -86,7 +83,9 @@ class Workload(NamedTuple):
     y: Tensor
 
 
-def read_workload(path: Path) -> Workload:
-    spec = yaml.safe_load(path.read_text())
-    state = load_file(path.parent / spec["tensors"])
-    return Workload(spec, state, state.pop("x"), state.pop("y"))
+def model_and_optimizer(workload: Workload, device: str) -> tuple[Model, torch.optim.Optimizer]:
+    model = Model(workload.spec["model"])
+    model.load_state_dict(workload.state)
+    options = dict(workload.spec["optimizer"])
+    kind = {"sgd": torch.optim.SGD, "adamw": torch.optim.AdamW}[options.pop("type")]
+    return model, kind(model.to(device).parameters(), **options)

@@ -16,22 +16,26 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from bench_model import Model, Workload, read_workload
+import yaml
+from bench_model import Workload, model_and_optimizer
+from safetensors.torch import load_file
 from torch.nn import functional
 
 IGNORED_TARGET = -100
 
 
+def read_workload(path: Path) -> Workload:
+    spec = yaml.safe_load(path.read_text())
+    state = load_file(path.parent / spec["tensors"])
+    return Workload(spec, state, state.pop("x"), state.pop("y"))
+
+
 def train(workload: Workload, epochs: int) -> dict[str, float]:
     """One rank's part. Returns its median step, and the whole batch's loss in the second step."""
-    spec, state, x, y = workload
+    spec, _, x, y = workload
     rank, ranks = dist.get_rank(), dist.get_world_size()
-    model = Model(spec["model"])
-    model.load_state_dict(state)
+    model, optimizer = model_and_optimizer(workload, "cpu")
     ddp = torch.nn.parallel.DistributedDataParallel(model)
-    options = dict(spec["optimizer"])
-    kind = {"sgd": torch.optim.SGD, "adamw": torch.optim.AdamW}[options.pop("type")]
-    optimizer = kind(model.parameters(), **options)
 
     losses, seconds = [], []
     for inputs, targets in list(zip(x, y, strict=True)) * epochs:

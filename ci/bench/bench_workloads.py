@@ -1,15 +1,21 @@
-"""bench_workloads.py FOLDER: writes the benchmark's three large workloads, one folder each."""
+"""bench_workloads.py FOLDER: writes the benchmark's three large workloads, one folder each.
 
+A GPU runner may have nothing but PyTorch, so this writes both formats without their packages.
+"""
+
+import ctypes
+import json
+import os
+import struct
 import sys
 from pathlib import Path
 
 import torch
-import yaml
-from bench_model import Model, Spec
-from safetensors.torch import save_file
+from bench_model import Model, Spec, Workload
 from torch import Tensor
 
 STEPS = 4
+TENSORS = "tensors.safetensors"
 SGD = {"type": "sgd", "lr": 0.01, "momentum": 0.9}
 ADAMW = {"type": "adamw", "lr": 0.001}
 
@@ -22,11 +28,11 @@ def dense(kind: str, inputs: int, outputs: int, **options: int) -> Spec:
     return {"type": kind, "in": inputs, "out": outputs, **options}
 
 
-def mlp() -> list[Spec]:
+def mlp(width: int) -> list[Spec]:
     layers = []
-    for inputs in (784, 2048, 2048):
-        layers += [dense("linear", inputs, 2048), layer("relu")]
-    return [*layers, dense("linear", 2048, 10)]
+    for inputs in (784, width, width):
+        layers += [dense("linear", inputs, width), layer("relu")]
+    return [*layers, dense("linear", width, 10)]
 
 
 def convnet() -> list[Spec]:
@@ -37,7 +43,7 @@ def convnet() -> list[Spec]:
     return [*layers, layer("mean_pool"), dense("linear", 128, 10)]
 
 
-def transformer(dim: int = 256) -> list[Spec]:
+def transformer(dim: int) -> list[Spec]:
     def residual(*inner: Spec) -> list[Spec]:
         return [layer("push_skip"), layer("layernorm", dim=dim), *inner, layer("add_skip")]
 
@@ -53,23 +59,51 @@ def transformer(dim: int = 256) -> list[Spec]:
     return [*layers, layer("layernorm", dim=dim), dense("linear", dim, 1000)]
 
 
-def write(folder: Path, layers: list[Spec], optimizer: Spec, x: Tensor, y: Tensor) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    tensors = "tensors.safetensors"
-    spec = {"model": layers, "loss": "cross_entropy", "optimizer": optimizer, "tensors": tensors}
-    (folder / "workload.yaml").write_text(yaml.safe_dump(spec))
-    save_file({**Model(layers).state_dict(), "x": x, "y": y}, folder / tensors)
+def large_workloads(narrowing: int = 1) -> dict[str, Workload]:
+    """`narrowing` divides their widths and their batches."""
 
+    def workload(layers: list[Spec], optimizer: Spec, x: Tensor, y: Tensor) -> Workload:
+        spec = {
+            "model": layers,
+            "loss": "cross_entropy",
+            "optimizer": optimizer,
+            "tensors": TENSORS,
+        }
+        rows = max(x.shape[1] // narrowing, 1)
+        return Workload(spec, Model(layers).state_dict(), x[:, :rows], y[:, :rows])
 
-def main(folder: Path) -> None:
     torch.manual_seed(0)
     rows = torch.randn(STEPS, 128, 784), torch.randint(10, (STEPS, 128))
-    write(folder / "mlp-10m", mlp(), SGD, *rows)
     images = torch.randn(STEPS, 64, 3, 32, 32), torch.randint(10, (STEPS, 64))
-    write(folder / "convnet-32x32", convnet(), SGD, *images)
     texts = torch.randint(1000, (STEPS, 8, 128)), torch.randint(1000, (STEPS, 8, 128))
-    write(folder / "transformer-256", transformer(), ADAMW, *texts)
+    return {
+        "mlp-10m": workload(mlp(2048 // narrowing), SGD, *rows),
+        "convnet-32x32": workload(convnet(), SGD, *images),
+        "transformer-256": workload(transformer(256 // narrowing), ADAMW, *texts),
+    }
+
+
+def write(folder: Path, workload: Workload) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "workload.yaml").write_text(json.dumps(workload.spec))
+    header, data = {}, bytearray()
+    for name, tensor in {**workload.state, "x": workload.x, "y": workload.y}.items():
+        values, start = tensor.contiguous(), len(data)
+        data += ctypes.string_at(values.data_ptr(), values.nbytes)
+        dtype = {torch.float32: "F32", torch.int64: "I64"}[tensor.dtype]
+        header[name] = {"dtype": dtype, "shape": tensor.shape, "data_offsets": [start, len(data)]}
+    text = json.dumps(header).encode()
+    (folder / TENSORS).write_bytes(len(text).to_bytes(8, "little") + text + data)
+
+
+def second_loss(path: Path) -> float:
+    """From what `rankle train` wrote."""
+    with path.open("rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        file.seek(header["loss"]["data_offsets"][0], os.SEEK_CUR)
+        return float(struct.unpack("<2f", file.read(8))[1])
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    for name, large in large_workloads().items():
+        write(Path(sys.argv[1], name), large)

@@ -9,10 +9,21 @@
 #include <unistd.h>
 
 #include "harness/launch/gpu/gpu_list.h"
+#include "reports/escape.h"
+
+// An archive brings an Open MPI that fits its plugin. Across hosts the machine's own comes first,
+// since that knows the network and the batch system.
+static rk_path choose_command(const rk_mpirun *mpirun) {
+    rk_path own = rk_path_of("%s/mpi/bin/mpirun", mpirun->plugin_folder.text);
+    bool defers = rk_may_use_other_hosts(&mpirun->placement) && rk_is_runnable("mpirun");
+    return rk_is_runnable(own.text) && !defers ? own : rk_path_of("mpirun");
+}
 
 static rk_status read_version(rk_mpirun *mpirun, rk_error *error) {
     char line[128] = "";
-    FILE *output = popen("mpirun --version 2>/dev/null", "r");
+    char *command = rk_shell_line((const char *const[]){mpirun->command.text, "--version", NULL});
+    FILE *output = command ? popen(rk_path_of("%s 2>/dev/null", command).text, "r") : NULL;
+    free(command);
     bool answered = output && fgets(line, sizeof line, output);
     while (answered && fgetc(output) != EOF)
         continue;
@@ -69,6 +80,7 @@ rk_status rk_find_mpirun(rk_mpirun *mpirun, rk_error *error) {
     if (problem)
         return rk_error_set(error, RK_INVALID, "cannot read the hostfile %s: %s",
                             placement.hostfile, strerror(problem));
+    mpirun->command = choose_command(mpirun);
     return read_version(mpirun, error) == RK_OK
                ? rk_find_plugin(mpirun->plugin_folder.text, RK_MPI_PLUGIN, error)
                : error->status;
@@ -133,7 +145,8 @@ rk_status rk_start_mpirun(const rk_mpirun *mpirun, int ranks, size_t journal_byt
 #define ADD(...)                                                                                   \
     next = mempcpy(next, (const char *[]){__VA_ARGS__}, sizeof((const char *[]){__VA_ARGS__}))
 
-    ADD("mpirun", "-n", count.text, "-x", RK_TOKEN_VARIABLE, "-x", "OPENBLAS_NUM_THREADS");
+    ADD(mpirun->command.text, "-n", count.text, "-x", RK_TOKEN_VARIABLE, "-x",
+        "OPENBLAS_NUM_THREADS");
     if (geteuid() == 0 && !passes(placement, "allow-run-as-root"))
         ADD("--allow-run-as-root");
     // Ranks go round the hosts, so that even a cell of two crosses the network.

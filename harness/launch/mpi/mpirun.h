@@ -19,12 +19,13 @@ typedef struct {
 typedef struct {
     rk_placement placement;
     rk_path program, plugin_folder; // which every host needs at these same paths
+    rk_path command;                // "mpirun", or the path of the one that Rankle has brought
     rk_gpu_order gpus;              // for every rank
     rk_label version;               // "Open MPI 4.1.4"; empty until mpirun has been found
 } rk_mpirun;
 
-// Given all but the version, checks the placement, and looks for mpirun on PATH and for the plugin.
-// RK_SYSTEM, with the remedy, if either is missing.
+// Given all but the command and the version, checks the placement, and looks for mpirun and for the
+// plugin. RK_SYSTEM, with the remedy, if either is missing.
 rk_status rk_find_mpirun(rk_mpirun *mpirun, rk_error *error);
 
 // By a hostfile, by mpirun's own options for hosts, or by a batch system's allocation.

@@ -30,5 +30,7 @@ int main(int count, char **arguments) {
         cmocka_unit_test(nccl_conforms), cmocka_unit_test(mpi_conforms),
         cmocka_unit_test(sim_conforms), // last, since it starts CUDA in this process
     };
+    if (count > 1)
+        cmocka_set_test_filter(arguments[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

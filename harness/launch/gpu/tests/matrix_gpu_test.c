@@ -26,6 +26,7 @@ static void check_backend(void **state, const char *backend, int parts) {
                 "'$.message', '$.error') AND "
                 "(cpu.message IS gpu.message OR cpu.finding_kind GLOB '*-divergence'))",
                 "");
+    assert_rows(DATABASE, "SELECT DISTINCT verdict FROM results WHERE run_id = 2", "pass");
     assert_rows(DATABASE, "SELECT DISTINCT count(*) FROM cells GROUP BY run_id",
                 rk_test_query(DATABASE, "SELECT count(*) FROM " PAIRS).text);
     assert_rows(DATABASE, "SELECT DISTINCT backend, device FROM results WHERE run_id = 2",
@@ -44,11 +45,12 @@ static void under_mpi(void **state) {
 static void under_nccl(void **state) {
     setenv("RANKLE_STAND_IN_GPUS", "1", 1);
     check_backend(state, "nccl", 4);
-    unsetenv("RANKLE_STAND_IN_GPUS");
 }
 
-int main(void) {
+int main(int count, char **arguments) {
     const struct CMUnitTest tests[] = {FOLDER_TEST(under_sim), FOLDER_TEST(under_mpi),
                                        FOLDER_TEST(under_nccl)};
+    if (count > 1)
+        cmocka_set_test_filter(arguments[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

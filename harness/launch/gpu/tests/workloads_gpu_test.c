@@ -23,8 +23,10 @@ static void under_nccl(void **state) {
     check_backend(state, "nccl", 4);
 }
 
-int main(void) {
+int main(int count, char **arguments) {
     const struct CMUnitTest tests[] = {FOLDER_TEST(under_sim), FOLDER_TEST(under_mpi),
                                        FOLDER_TEST(under_nccl)};
+    if (count > 1)
+        cmocka_set_test_filter(arguments[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
