@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <mntent.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -234,6 +235,30 @@ static rk_status find_outputs(builder *self, const rk_confinement_request *reque
     return RK_OK;
 }
 
+static bool is_root(int folder) {
+    struct stat own;
+    struct stat root;
+    return fstat(folder, &own) == 0 && stat("/", &root) == 0 && own.st_dev == root.st_dev &&
+           own.st_ino == root.st_ino;
+}
+
+// A process that joins a namespace starts at that namespace's root. After a chroot that is not our
+// root, and lies outside the overlay, so the overlay is moved on top of it.
+static bool cover_namespaces_root(void) {
+    int root = open("/", O_PATH | O_CLOEXEC);
+    int own = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC);
+    bool is_covered =
+        root >= 0 && own >= 0 && setns(own, CLONE_NEWNS) == 0 &&
+        (is_root(root) || (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 &&
+                           fchdir(root) == 0 && mount(".", "/", NULL, MS_MOVE, NULL) == 0 &&
+                           setns(own, CLONE_NEWNS) == 0 && is_root(root)));
+    if (root >= 0)
+        close(root);
+    if (own >= 0)
+        close(own);
+    return is_covered;
+}
+
 static rk_status build(builder *self, const rk_confinement_request *request, bool in_memory) {
     const char *scratch = request->scratch;
     if (read_mounts(self) != RK_OK || find_outputs(self, request) != RK_OK)
@@ -252,7 +277,7 @@ static rk_status build(builder *self, const rk_confinement_request *request, boo
             return fail(self, "bind", request->channel);
     }
     if (chdir("root") != 0 || syscall(SYS_pivot_root, ".", ".") != 0 ||
-        umount2(".", MNT_DETACH) != 0)
+        umount2(".", MNT_DETACH) != 0 || !cover_namespaces_root())
         return fail(self, "change the root to", scratch);
     return chdir(self->folder.text) == 0 ? RK_OK : fail(self, "show", self->folder.text);
 }

@@ -4,8 +4,10 @@
 #include <grp.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -63,6 +65,16 @@ static void become_user_in_container(void) {
     rk_test_forbid_namespaces();
 }
 
+// The same files lie inside it and outside, so a run that gets out changes them. It needs root.
+static void enter_chroot(void) {
+    rk_path here;
+    if (unshare(CLONE_NEWNS) == 0 && (!getcwd(here.text, sizeof here.text) ||
+                                      mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) != 0 ||
+                                      mount("/", "/var", NULL, MS_BIND | MS_REC, NULL) != 0 ||
+                                      chroot("/var") != 0 || chdir(here.text) != 0))
+        abort();
+}
+
 void rk_test_in_all_surroundings(void (*test)(void **state, rk_test_command command,
                                               bool is_overlay)) {
     static const struct {
@@ -70,6 +82,7 @@ void rk_test_in_all_surroundings(void (*test)(void **state, rk_test_command comm
         void (*prepare)(void);
     } all[] = {{"here", NULL},
                {"as an ordinary user", rk_test_become_ordinary_user},
+               {"in a chroot", enter_chroot},
                {"in a container", rk_test_forbid_namespaces},
                {"as an ordinary user in a container", become_user_in_container}};
     int tried = 0;

@@ -15,8 +15,9 @@ void rk_test_become_ordinary_user(void);
 // The kind that `rankle doctor` finds in the test's folder: "overlay", "landlock" or "none".
 rk_label rk_test_confinement(rk_test_command command);
 
-// Calls the test in each of four surroundings, with the kind of confinement that holds there: as
-// whoever runs the tests and as an ordinary user, each outside and inside a container. It says
-// which have none, and leaves those out. Each call has a new folder, with the job installed.
+// Calls the test in each of five surroundings, with the kind of confinement that holds there: as
+// whoever runs the tests and as an ordinary user, each outside and inside a container, and in a
+// chroot. It says which have none, and leaves those out. Each call has a new folder, with the job
+// installed.
 void rk_test_in_all_surroundings(void (*test)(void **state, rk_test_command command,
                                               bool is_overlay));
