@@ -50,24 +50,33 @@ def with_rankle(rankle: str, folder: Path, dtype: str) -> tuple[float, float]:
     return summary["step_seconds"], second_loss(out)
 
 
+def time_both(rankle: str, workload: Workload, dtype: str) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as scratch:
+        write(Path(scratch), workload)
+        own, own_loss = with_rankle(rankle, Path(scratch), dtype)
+    peer, peer_loss = with_pytorch(workload, dtype)
+    if not math.isclose(own_loss, peer_loss, rel_tol=AGREEMENT[dtype]):
+        raise ArithmeticError(f"the loss is {own_loss}, and in PyTorch {peer_loss}")
+    return own, peer
+
+
 def main(rankle: str) -> None:
     torch.backends.cudnn.allow_tf32 = False  # as it is for products, and in Rankle
     print("| Workload | dtype | Rankle | PyTorch | Rankle's time over PyTorch's |")
     print("|---|---|---|---|---|")
-    ratios = []
+    ratios, failures = [], 0
     for name, workload in large_workloads(narrowing=16 if IS_REHEARSAL else 1).items():
-        with tempfile.TemporaryDirectory() as scratch:
-            write(Path(scratch), workload)
-            for dtype, agreement in AGREEMENT.items():
-                own, own_loss = with_rankle(rankle, Path(scratch), dtype)
-                peer, peer_loss = with_pytorch(workload, dtype)
-                if not math.isclose(own_loss, peer_loss, rel_tol=agreement):
-                    sys.exit(
-                        f"{name} in {dtype} has the loss {own_loss}, and in PyTorch {peer_loss}"
-                    )
+        for dtype in AGREEMENT:
+            try:
+                own, peer = time_both(rankle, workload, dtype)
                 ratios.append(own / peer)
-                times = f"{1000 * own:.2f} ms | {1000 * peer:.2f} ms | {own / peer:.2f}"
-                print(f"| {name} | {dtype} | {times} |", flush=True)
+                cells = f"{1000 * own:.2f} ms | {1000 * peer:.2f} ms | {own / peer:.2f}"
+            except (ArithmeticError, RuntimeError, subprocess.CalledProcessError) as error:
+                failures += 1
+                cells = f"failed: {' '.join(str(error).split())} | |"
+            print(f"| {name} | {dtype} | {cells} |", flush=True)
+    if failures:
+        sys.exit(f"{failures} of {failures + len(ratios)} rows failed")
     met = f"{sum(ratio <= 1 for ratio in ratios)} of {len(ratios)} take PyTorch's time or less"
     print("the losses agree, and", "the times are no GPU's" if IS_REHEARSAL else met)
 

@@ -26,18 +26,9 @@ static bool is_same_collective(const rk_posted *a, const rk_posted *b) {
 // Without one queue, to have posted is enough, unless a device holds the call back. A ledger that
 // has lost its beginning shows it by a later entry of the same channel.
 static bool has_posted_its_side(const rk_job_record *job, int rank, const rk_posted *wait) {
-    const rk_ledger_entry *wanted = wait->entry;
-    rk_comm_op op = wanted->signature.op;
-    RK_EACH(posted, job->ranks[rank].ledger) {
-        const rk_signature *side = &posted->entry->signature;
-        bool same_channel =
-            rk_is_collective(op)
-                ? rk_is_collective(side->op)
-                : side->op == (op == RK_SEND ? RK_RECEIVE : RK_SEND) && side->peer == wait->rank;
-        if (same_channel && posted->entry->group == wanted->group &&
-            posted->entry->sequence >= wanted->sequence)
+    RK_EACH(posted, job->ranks[rank].ledger)
+        if (rk_is_side_or_later(wait->entry, wait->rank, posted->entry))
             return !posted->notes || !posted->notes->is_behind_wait;
-    }
     return false;
 }
 
@@ -188,7 +179,7 @@ static void report_cycle(const job_waits *waits, int start, rk_finding *finding)
 static void check_wait_for_ended_rank(const job_waits *waits, int rank, rk_finding *finding) {
     const rk_posted *wait = waits->ranks[rank].waits_in;
     int missing = waits->graph[rank].waits_for;
-    if (!wait || missing == RK_NOBODY)
+    if (!wait || missing == RK_NOBODY || (wait->notes && wait->notes->is_optional))
         return;
     const rk_exit_event *exit = waits->job->ranks[missing].exit;
     if (!exit || exit->status != RK_OK || !rk_finding_claim(finding, RK_DEADLOCK, wait->step))

@@ -31,6 +31,15 @@ const rk_group_record *rk_record_group(const rk_job_record *record, uint64_t id)
     return number < 0 ? NULL : &record->groups.items[number];
 }
 
+bool rk_is_side_or_later(const rk_ledger_entry *entry, int rank, const rk_ledger_entry *other) {
+    rk_comm_op op = entry->signature.op;
+    const rk_signature *side = &other->signature;
+    bool same_channel = rk_is_collective(op) ? rk_is_collective(side->op)
+                                             : side->op == (op == RK_SEND ? RK_RECEIVE : RK_SEND) &&
+                                                   side->peer == rank;
+    return same_channel && other->group == entry->group && other->sequence >= entry->sequence;
+}
+
 const rk_posted *rk_record_pending(const rk_job_record *record, int rank) {
     RK_EACH(posted, record->ranks[rank].ledger)
         if (!posted->ended &&

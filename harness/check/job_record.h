@@ -13,6 +13,7 @@ typedef struct {
     const char *parameters; // the names that FSDP moves, between spaces; NULL if they are not known
     uint64_t digest;        // of those names, if they must be the same on all sides; or 0
     bool is_from_anyone;    // a receive, whose peer is the rank itself
+    bool is_optional;       // a peer may end without making it, as destroy_process_group
     bool is_behind_wait;    // it is queued on a device, behind the call that its rank waits for
 } rk_call_notes;
 
@@ -23,6 +24,9 @@ typedef struct {
     char location[96];
     bool is_main;
 } rk_other_wait;
+
+// Whether `other`, on a peer, is the side that meets `entry` of `rank`, or a later one of its kind.
+bool rk_is_side_or_later(const rk_ledger_entry *entry, int rank, const rk_ledger_entry *other);
 
 typedef struct {
     const rk_ledger_entry *entry;

@@ -35,7 +35,8 @@ rk_status rk_check_platform_choice(rk_platform_choice choice, rk_error *error) {
     if (choice.gpus && !is(choice.backend, "nccl") && !is(choice.device, "cuda"))
         return rk_error_set(error, RK_INVALID, "--gpus needs --device cuda or --backend nccl");
     if (choice.may_share_gpus && !is(choice.backend, "nccl") && !is(choice.device, "cuda"))
-        return rk_error_set(error, RK_INVALID, "--share-gpus needs --backend nccl");
+        return rk_error_set(error, RK_INVALID,
+                            "--share-gpus needs --backend nccl or --device cuda");
     if (!on_processes && (choice.placement.hostfile || choice.placement.argument_count > 0))
         return rk_error_set(error, RK_INVALID,
                             "--hostfile and --mpirun-arg need --backend mpi or nccl");

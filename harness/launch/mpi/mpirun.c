@@ -119,6 +119,8 @@ static void set_variables(rk_variables *variables, const rk_placement *placement
         set_default(variables, "OMPI_MCA_pml", "ob1");
         set_default(variables, "OMPI_MCA_btl", "self,vader");
         set_default(variables, "NCCL_SOCKET_IFNAME", "lo");
+        set_default(variables, "NCCL_IB_DISABLE", "1"); // for ranks that claim to be on other hosts
+        set_default(variables, "NCCL_MNNVL_ENABLE", "0");
     }
 }
 

@@ -64,20 +64,37 @@ static bool is_shared_memory(const request *self, int index, char name[NAME_MAX 
            access(path, F_OK) != 0;
 }
 
+// Moves a descriptor of ours to the caller, or passes on the failure to make it.
+static int hand_over(const request *self, int file, bool closes_on_exec) {
+    if (file < 0)
+        return -errno;
+    struct seccomp_notif_addfd copy = {
+        .id = self->call.id, .srcfd = file, .newfd_flags = closes_on_exec ? O_CLOEXEC : 0};
+    int number = ioctl(self->source, SECCOMP_IOCTL_NOTIF_ADDFD, &copy);
+    int answer = number < 0 ? -errno : number;
+    close(file);
+    return answer;
+}
+
 static int answer_open(const request *self) {
     char name[NAME_MAX + 1];
     if (!is_shared_memory(self, 1, name))
         return PROCEED;
     int flags = (int)self->call.data.args[2];
     int file = openat(self->supervisor->shared_memory, name, flags | O_CLOEXEC, S_IRUSR | S_IWUSR);
-    if (file < 0)
-        return -errno;
-    struct seccomp_notif_addfd copy = {
-        .id = self->call.id, .srcfd = file, .newfd_flags = flags & O_CLOEXEC};
-    int number = ioctl(self->source, SECCOMP_IOCTL_NOTIF_ADDFD, &copy);
-    int answer = number < 0 ? -errno : number;
-    close(file);
-    return answer;
+    return hand_over(self, file, flags & O_CLOEXEC);
+}
+
+// NCCL cannot start without a Unix socket for datagrams. But a datagram may go to any service, so
+// the run gets a socket whose sending side has been shut down.
+static int answer_socket(const request *self) {
+    int type = (int)self->call.data.args[1];
+    int mute = socket(AF_UNIX, type | SOCK_CLOEXEC, 0);
+    if (mute >= 0 && shutdown(mute, SHUT_WR) != 0) {
+        close(mute);
+        return -EACCES;
+    }
+    return hand_over(self, mute, type & SOCK_CLOEXEC);
 }
 
 static int answer_link(const request *self, int old_index, int new_index) {
@@ -109,6 +126,8 @@ static int answer_connect(const request *self) {
 
 static int answer(const request *self) {
     switch (self->call.data.nr) {
+    case SYS_socket:
+        return answer_socket(self);
     case SYS_connect:
         return answer_connect(self);
     case SYS_listen:

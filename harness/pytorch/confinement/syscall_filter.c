@@ -69,6 +69,7 @@ static const rule rules[] = {
     {SYS_socket, REFUSE(EACCES), {IS(2, IPPROTO_SCTP)}},
     {SYS_socket, ALLOW, {{1, SOCKET_TYPE_BITS, SOCK_STREAM}}},
     {SYS_socket, ALLOW, {IS(0, AF_UNIX), {1, SOCKET_TYPE_BITS, SOCK_SEQPACKET}}},
+    {SYS_socket, ASK, {IS(0, AF_UNIX), {1, SOCKET_TYPE_BITS, SOCK_DGRAM}}}, // for one that cannot send
     EVERY(SYS_socket, REFUSE(EACCES)),
     {SYS_sendto, REFUSE(EOPNOTSUPP), {HAS(3, MSG_FASTOPEN)}},
     {SYS_sendmsg, REFUSE(EOPNOTSUPP), {HAS(2, MSG_FASTOPEN)}},

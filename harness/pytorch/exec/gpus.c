@@ -1,5 +1,6 @@
 #include "harness/pytorch/exec/gpus.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,12 +18,18 @@ static int count_installed_gpus(void) {
     return output && pclose(output) == 0 ? count : UNKNOWN;
 }
 
-// An entry is a number or a UUID. As in CUDA, the list ends at one that is negative.
+static bool names_a_gpu(const char *entry) {
+    return isdigit((unsigned char)*entry) || strncmp(entry, "GPU-", 4) == 0 ||
+           strncmp(entry, "MIG-", 4) == 0;
+}
+
+// As in CUDA, the list ends at an entry that is neither a number nor a UUID.
 static int split_visible_gpus(const char *list, rk_label entries[RK_MAX_GPUS]) {
     int count = 0;
-    for (; count < RK_MAX_GPUS && *(list += strspn(list, ", ")) && *list != '-'; count++) {
+    for (list += strspn(list, " "); count < RK_MAX_GPUS && names_a_gpu(list); count++) {
         entries[count] = rk_label_of("%.*s", (int)strcspn(list, ", "), list);
         list += strcspn(list, ", ");
+        list += strspn(list, ", ");
     }
     return count;
 }
@@ -38,9 +45,12 @@ rk_status rk_choose_job_gpus(rk_job_gpus *gpus, rk_platform_choice choice, rk_er
     rk_label entries[RK_MAX_GPUS];
     int count = visible ? split_visible_gpus(visible, entries) : count_installed_gpus();
     const char *source = visible ? "CUDA_VISIBLE_DEVICES leaves" : "nvidia-smi lists";
-    if (!choice.gpus && count <= 0)
-        return rk_error_set(error, RK_SYSTEM, "--share-gpus needs a GPU, but %s none%s", source,
-                            count == UNKNOWN ? "; if there is one, name it with --gpus" : "");
+    if (!choice.gpus && count == UNKNOWN)
+        return rk_error_set(error, RK_SYSTEM,
+                            "--share-gpus cannot count the GPUs, since nvidia-smi is missing or "
+                            "fails; name them with --gpus");
+    if (!choice.gpus && count == 0)
+        return rk_error_set(error, RK_SYSTEM, "--share-gpus needs a GPU, but %s none", source);
     for (int i = 0; i < chosen.count; i++) {
         int ordinal = chosen.ordinals[i];
         if (count != UNKNOWN && ordinal >= count)
@@ -63,9 +73,13 @@ rk_rank_place rk_place_rank(const rk_job_gpus *gpus, int rank, int world_size) {
                            .local_size = rest < per_host ? rest : per_host};
 }
 
-void rk_set_gpu_variables(rk_variables *variables, const rk_job_gpus *gpus, int host) {
+void rk_set_gpu_variables(rk_variables *variables, const rk_job_gpus *gpus, rk_rank_place place) {
     if (gpus->visible.text[0])
         rk_set_variable(variables, "CUDA_VISIBLE_DEVICES=%s", gpus->visible.text);
-    if (host > 0)
-        rk_set_variable(variables, "NCCL_HOSTID=rankle-%d", host);
+    if (place.host > 0)
+        rk_set_variable(variables, "NCCL_HOSTID=rankle-%d", place.host);
+    if (place.hosts > 1) { // these hosts have only sockets between them
+        rk_set_variable(variables, "NCCL_IB_DISABLE=1");
+        rk_set_variable(variables, "NCCL_MNNVL_ENABLE=0");
+    }
 }

@@ -22,4 +22,4 @@ typedef struct {
 
 rk_rank_place rk_place_rank(const rk_job_gpus *gpus, int rank, int world_size);
 
-void rk_set_gpu_variables(rk_variables *variables, const rk_job_gpus *gpus, int host);
+void rk_set_gpu_variables(rk_variables *variables, const rk_job_gpus *gpus, rk_rank_place place);

@@ -131,13 +131,9 @@ static bool is_met(const rk_job_log *log, int rank, const rk_ledger_entry *entry
     int peer = entry->signature.peer;
     if (rk_is_collective(entry->signature.op) || peer < 0 || peer >= log->world_size)
         return false;
-    RK_EACH(other, log->ranks[peer].ledger) {
-        const rk_signature *side = &other->entry.signature;
-        if (other->entry.group == entry->group && other->entry.sequence >= entry->sequence &&
-            side->op == (entry->signature.op == RK_SEND ? RK_RECEIVE : RK_SEND) &&
-            side->peer == rank)
+    RK_EACH(other, log->ranks[peer].ledger)
+        if (rk_is_side_or_later(entry, rank, &other->entry))
             return !other->notes.is_behind_wait;
-    }
     return false;
 }
 

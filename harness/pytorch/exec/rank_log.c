@@ -161,6 +161,7 @@ static bool read_notes(const message *received, rk_logged_entry *posted) {
     COPY_TEXT(notes->purpose.text, received, "purpose");
     COPY_TEXT(notes->thread, received, "thread");
     notes->is_from_anyone = json_is_true(json_object_get(received->fields, "from_anyone"));
+    notes->is_optional = json_is_true(json_object_get(received->fields, "is_optional"));
     const char *names = text_in(received, "parameters");
     if (!names[0])
         return true;

@@ -101,6 +101,13 @@ static void set_offline_variables(rk_variables *variables) {
     rk_set_variable(variables, "WANDB_MODE=disabled");
 }
 
+// With these on, NCCL hands its buffers from rank to rank in datagrams, which Landlock's runs lack.
+static void set_landlock_variables(rk_variables *variables) {
+    static const char *const features[] = {"CUMEM", "CUMEM_HOST", "NVLS"};
+    for (int i = 0; i < RK_LENGTH(features); i++)
+        rk_set_variable(variables, "NCCL_%s_ENABLE=0", features[i]);
+}
+
 rk_status rk_start_ranks(const rk_command_job *job, const char *channel,
                          const rk_confinement_entry *confinement, pid_t *processes,
                          rk_error *error) {
@@ -114,9 +121,11 @@ rk_status rk_start_ranks(const rk_command_job *job, const char *channel,
         rk_rank_place place = rk_place_rank(&host->gpus, rank, rk_process_count(job));
         if (job->world_size)
             set_rank_variables(&variables, rank, job->world_size, place, port);
-        rk_set_gpu_variables(&variables, &host->gpus, place.host);
+        rk_set_gpu_variables(&variables, &host->gpus, place);
         if (job->extra)
             set_offline_variables(&variables);
+        if (confinement->kind == RK_LANDLOCK)
+            set_landlock_variables(&variables);
         set_probe_variables(&variables, job, rank, channel);
         set_own_variables(&variables, job);
         rk_path output = rk_output_of(job, rank);

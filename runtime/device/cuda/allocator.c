@@ -35,6 +35,8 @@ static void *ask_cuda(rk_gpu *gpu, size_t bytes) {
 }
 
 void *rk_gpu_allocate(rk_gpu *gpu, size_t bytes) {
+    if (gpu->cuda->has_no_cache)
+        return ask_cuda(gpu, bytes ? bytes : 1);
     size_class size = class_of(bytes);
     if (gpu->cached[size.index].count > 0) {
         gpu->cached_bytes -= size.bytes;
@@ -56,7 +58,7 @@ static void give_back(rk_gpu *gpu, void *const *blocks, int count) {
 
 void rk_gpu_release(rk_gpu *gpu, void *block, size_t bytes) {
     size_class size = class_of(bytes);
-    if (RK_PUSH(&gpu->cached[size.index], block))
+    if (!gpu->cuda->has_no_cache && RK_PUSH(&gpu->cached[size.index], block))
         gpu->cached_bytes += size.bytes;
     else
         give_back(gpu, &block, 1);

@@ -31,7 +31,8 @@ struct rk_cuda {
     rk_gpu gpus[RK_MAX_GPUS];
     int gpu_count;
     int local_rank, devices;
-    rk_error error; // the first failure; CUDA's are mostly for good, so none is recovered from
+    bool has_no_cache; // each block has its exact size and one use, for compute-sanitizer's sake
+    rk_error error;    // the first failure; CUDA's are mostly for good, so none is recovered from
 
     // Optional. Runs while the host waits for a GPU, whose work may be waiting for other ranks. It
     // ends the wait by setting `error`, and runs once more when the wait is over.

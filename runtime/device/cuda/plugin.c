@@ -25,6 +25,7 @@ static rk_cuda *open_cuda(const rk_gpu_list *gpus, int local_rank, rk_error *err
     cuda->gpu_count = gpus->count;
     cuda->local_rank = local_rank;
     cuda->devices = 1;
+    cuda->has_no_cache = getenv("RANKLE_NO_GPU_CACHE") != NULL;
     for (int i = 0; i < gpus->count; i++) {
         cuda->gpus[i].cuda = cuda;
         cuda->gpus[i].ordinal = gpus->ordinals[i];

@@ -33,7 +33,7 @@ typedef struct {
     rk_cuda *(*open)(const rk_gpu_list *gpus, int local_rank, rk_error *error);
     // Starts the GPUs that jobs of this many devices per rank will use. That may take minutes.
     rk_status (*start)(rk_cuda *cuda, int devices, rk_error *error);
-    // For one job. Device D of local rank R takes GPU `R * devices + D`, going round the list.
+    // For one job. Device D of local rank R takes GPU `R * devices + D`, if there are as many.
     rk_driver (*driver)(rk_cuda *cuda, int devices);
     // After each job. A failure means that this process can no longer use CUDA.
     rk_status (*settle)(rk_cuda *cuda, rk_error *error);

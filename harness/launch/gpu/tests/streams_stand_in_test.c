@@ -6,6 +6,7 @@
 
 #include "harness/launch/gpu/tests/support.h"
 #include "harness/tests/scenarios.h"
+#include "reports/tests/support.h"
 #include "runtime/nn/batchnorm.h"
 #include "runtime/nn/layers.h"
 #include "runtime/nn/sequential.h"
@@ -220,6 +221,14 @@ static void the_cache_makes_way_when_the_gpu_is_full(void **state) {
     assert_passes(OUTGROW);
 }
 
+static void without_the_cache_every_step_allocates(void **state) {
+    (void)state;
+    setenv("RANKLE_NO_GPU_CACHE", "1", 1);
+    assert_passes(SUM_AND_READ);
+    assert_mentions(ending_without(STEP, 0).message, "mallocs");
+    unsetenv("RANKLE_NO_GPU_CACHE");
+}
+
 static void ranks_with_many_communicators_make_way_for_new_ones(void **state) {
     (void)state;
     unsetenv("RANKLE_STAND_IN_SKIP_WAIT");
@@ -240,6 +249,7 @@ int main(int count, char **arguments) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(leaving_out_any_one_stream_wait_gives_wrong_numbers),
         cmocka_unit_test(a_data_parallel_step_neither_waits_for_the_gpu_nor_allocates),
+        cmocka_unit_test(without_the_cache_every_step_allocates),
         cmocka_unit_test(ranks_with_many_communicators_make_way_for_new_ones),
         cmocka_unit_test(two_groups_may_round_one_sum_differently),
         cmocka_unit_test(the_cache_makes_way_when_the_gpu_is_full),

@@ -75,6 +75,9 @@ static const char *use_own_means(void) {
                       rk_connect_socket(path.text, SOCK_STREAM) >= 0;
     if (unlink(path.text) != 0 || !has_socket)
         return "no socket";
+    struct sockaddr_un own = abstract(port); // as NCCL makes for each communicator
+    if (bind(socket(AF_UNIX, SOCK_DGRAM, 0), (struct sockaddr *)&own, sizeof own) != 0)
+        return "no socket for datagrams";
     if (sem_open(name.text, O_CREAT | O_EXCL, 0600, 1) == SEM_FAILED ||
         sem_open(name.text, 0) == SEM_FAILED || sem_unlink(name.text) != 0)
         return "no semaphore";

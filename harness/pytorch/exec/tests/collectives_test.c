@@ -203,6 +203,19 @@ static void a_call_that_is_queued_behind_a_wait_meets_nothing(void **state) {
     rk_job_log_close(&job);
 }
 
+static void a_peer_may_end_without_an_optional_call(void **state) {
+    (void)state;
+    rk_job_log job = begin();
+    post(&job, 0, "barrier", "'is_optional': true");
+    wait_in_last(&job, 0);
+    job.ranks[1].has_exited = job.ranks[2].has_exited = true;
+    assert_int_equal(finding_in(&job).kind, RK_NO_FINDING);
+    post(&job, 0, "barrier", "'sequence': 1");
+    wait_in_last(&job, 0);
+    assert_int_equal(finding_in(&job).kind, RK_DEADLOCK);
+    rk_job_log_close(&job);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_race_is_that_of_the_first_step_with_both_lines),
@@ -212,6 +225,7 @@ int main(void) {
         cmocka_unit_test(a_receive_from_anyone_is_stuck_only_if_nobody_can_send),
         cmocka_unit_test(a_threads_wait_proves_nothing_while_the_peer_has_a_free_thread),
         cmocka_unit_test(a_call_that_is_queued_behind_a_wait_meets_nothing),
+        cmocka_unit_test(a_peer_may_end_without_an_optional_call),
         cmocka_unit_test(a_timeout_blames_the_network_only_if_all_sides_wait),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -14,6 +14,9 @@ static void each_deadlock_is_explained(void **state) {
         {"on_nccl", "batch", "deadlock", "rank 0 waits for rank 1 in receive"},
         {"on_nccl", "in-backward", "deadlock", "step 3: rank 0 waits for rank 1 in all_reduce"},
         {"on_nccl", "left-behind", "deadlock", "but rank 1 has ended"},
+        {"on_nccl", "destroyed", "deadlock", "for rank 0 in destroy_process_group"},
+        {"on_nccl", "functional", "deadlock", CYCLE("all_reduce")},
+        {"on_nccl", "unseen-wait", "deadlock", "rank 1 waits for rank 0 in barrier"},
     };
     rk_test_jobs_give(state, jobs, RK_LENGTH(jobs), "2");
 }

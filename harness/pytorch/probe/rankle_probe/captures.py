@@ -1,7 +1,8 @@
 """The CUDA graphs that are being captured.
 
 A capture records calls without running them. It would record the probe's own too, and it fails if
-any thread reads a value or asks an event. So no guard runs its hooks within one.
+any thread reads a value or asks an event. So a guard runs no hook within one, unless it is
+for hooks that leave the device alone.
 """
 
 from __future__ import annotations

@@ -66,6 +66,14 @@ def test_dropout_is_gone_before_a_gpu_could_fuse_it():
     assert "aten::bernoulli_" not in run_extra(job).results[0]
 
 
+def test_the_result_of_dropout_may_still_be_changed_in_place():
+    def job():
+        model = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Dropout())
+        model(torch.ones(2, 4)).add_(1).sum().backward()
+
+    run_extra(job)
+
+
 @pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="from PyTorch 2.9")
 def test_tf32_is_forbidden_however_the_program_allowed_it():
     def job():

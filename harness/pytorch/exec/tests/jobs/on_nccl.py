@@ -5,6 +5,7 @@ They take real GPUs if RANKLE_ON_GPUS is set, and otherwise a backend that behav
 
 import contextlib
 import hashlib
+import inspect
 import os
 import sys
 import time
@@ -12,6 +13,7 @@ import time
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed import _functional_collectives as functional
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
@@ -138,9 +140,16 @@ elif variant == "batch":
     dist.all_reduce(x, group=first)
 elif variant == "in-backward":
     train(straying_rank=1)
-elif variant == "left-behind":
+elif variant == "functional":
+    for group in own, other:
+        functional.wait_tensor(functional.all_reduce(x, "sum", group))
+elif variant == "unseen-wait":
+    if rank == 0:  # as C++ waits, beneath the probe's wrapper
+        inspect.unwrap(dist.Work.wait)(dist.all_reduce(x, group=first, async_op=True))
+    dist.barrier()
+elif variant in ("left-behind", "destroyed"):
     if rank == 0:
         dist.all_reduce(x)
-    sys.exit()
+    sys.exit(dist.destroy_process_group() if variant == "destroyed" else None)
 (x + y).sum().item()
 dist.destroy_process_group()

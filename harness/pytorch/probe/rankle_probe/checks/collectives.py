@@ -23,7 +23,7 @@ from .ledger import Flight, Group, Ledger, Posted
 from .purposes import purpose_of
 from .races import Races
 from .regions import tensors_among
-from .streams import Queued, only_queues
+from .streams import Queued, address_of, only_queues
 from .threads import Threads
 from .waits import Wait, Waits, is_endless
 
@@ -100,7 +100,10 @@ class Collectives(Check):
         self.from_anyone: dict[int, tuple[Any, dict[str, Any]]] = {}  # by the id of the work
         self.calls = WeakIdKeyDictionary()  # by work: its Posted, and whether it is on the host
         self.futures = WeakIdKeyDictionary()  # the tickets that must end before each can
+        self.functional_library = internals.functional_library()
+        self.captured: set[str] = set()  # the keys of groups that a CUDA graph uses
         self.is_stock_step = False
+        guard.runs_in_captures = True  # in which these hooks only note the group
 
     def new_ledger(self) -> Ledger:
         self.threads.turns.clear()
@@ -116,6 +119,7 @@ class Collectives(Check):
         waits: dict[str, Any] = {"after": self.after_setup, "failed": self.after_failure}
         internals.observe_rendezvous(self.guard, before=self.before_rendezvous, **waits)
         internals.observe_new_groups(self.guard, before=self.before_new_group, **waits)
+        self.guard.observe(dist, "destroy_process_group", before=self.before_destroy, **waits)
         self.threads.install()
         self.waits.install()
         self.races.watcher.install(self.modules)
@@ -126,6 +130,7 @@ class Collectives(Check):
         self.ledger.is_closed = True
         self.ledger = self.new_ledger()
         self.waits.current.clear()
+        self.captured.clear()
         self.races.begin_rank()
 
     def before_step(
@@ -203,6 +208,11 @@ class Collectives(Check):
         if not group:
             return None
         self.parameters.note_operation(OPERATORS[operator], call, group.members)
+        # One rank may replay a call that another makes eagerly, so their counts part for good.
+        if self.channel.captures.threads and self.channel.captures.includes_this_thread():
+            self.captured.add(group.key)
+        if group.key in self.captured:
+            return None
         signature = signature_of(operator, call, group)
         if operator == "recv_any_source_" and "src" not in call:
             # It meets no send as it stands, and is posted again once its source is known.
@@ -210,11 +220,13 @@ class Collectives(Check):
         return self.ledger.post(group, **signature, **purpose_of(signature, self.modules))
 
     def begin_queued(self, posted: Posted, call: dict[str, Any]) -> Queued | None:
-        group, peer = posted.group, call.get("dst", call.get("src"))
-        if group.device is None:
+        if posted.group.device is None:
             return None
-        is_barrier = posted.op == "barrier"
-        return self.ledger.streams.begin(posted.ticket, group.key, peer, group.device, is_barrier)
+        # With a device_id, messages use their group's communicator and not their pair's.
+        is_eager = getattr(internals.unbox_group(call["process_group"]), "bound_device_id", None)
+        peer = None if is_eager else call.get("dst", call.get("src"))
+        results = next(filter(None, ([*tensors_among(value)] for value in call.values())))
+        return self.ledger.streams.begin(posted.ticket, posted.op, posted.group.key, peer, results)
 
     def follow(
         self,
@@ -279,7 +291,16 @@ class Collectives(Check):
 
         observe, future = self.guard.observe, internals.future_class()
         failed = self.after_failure
-        observe(dist.Work, "wait", before=self.before_wait, after=self.after_wait, failed=failed)
+        observe(
+            dist.Work,
+            "wait",
+            before=self.before_wait,
+            after=self.after_wait,
+            failed=lambda state, error: failed(state[0], error),
+        )
+        internals.observe_tensor_waits(
+            self.functional_library, self.guard, after=self.after_tensor_wait
+        )
         observe(dist.Work, "is_completed", after=release_if_done)
         observe(dist.Work, "boxed", after=release)
         observe(dist.Work, "get_future", after=self.after_get_future)
@@ -292,19 +313,26 @@ class Collectives(Check):
             self.guard, before=self.before_callback, after=self.after_chaining
         )
 
-    def before_wait(self, call: Call) -> int:
+    def before_wait(self, call: Call) -> tuple[int, Queued | None]:
         work = call.argument(0, "self")
         self.races.release(work)
         posted, _ = self.calls.get(work, (None, False)) if work is not None else (None, False)
-        ticket = (
-            posted.ticket
-            if posted
-            else self.ledger.streams.note_wait(work, self.ledger.last_ticket)
-        )
-        return self.waits.begin(Wait(ticket, "", is_endless(call.argument(1, "timeout"))))
+        queued = self.ledger.streams.before_wait(lambda q: q.work is work, self.ledger.last_ticket)
+        ticket = posted.ticket if posted else queued.tickets[0] if queued else 0
+        return self.waits.begin(Wait(ticket, "", is_endless(call.argument(1, "timeout")))), queued
 
-    def after_wait(self, call: Call, *_outcome: Any) -> None:
+    def after_tensor_wait(self, call: Call, *_outcome: Any) -> None:
+        streams = self.ledger.streams
+        address = address_of(call.positional[0]) if streams.queues else 0
+        if address and (
+            queued := streams.before_wait(lambda q: address in q.addresses, self.ledger.last_ticket)
+        ):
+            streams.after_wait(queued)
+
+    def after_wait(self, call: Call, state: tuple[int, Queued | None], _result: Any) -> None:
         self.waits.end()
+        if state[1]:
+            self.ledger.streams.after_wait(state[1])
         work = call.argument(0, "self")
         posted, is_on_host = self.calls.pop(work, (None, False))
         if posted and (
@@ -358,6 +386,16 @@ class Collectives(Check):
         if ticket:
             self.waits.end()
             self.ledger.ended.append(ticket)
+
+    def before_destroy(self, call: Call) -> int:
+        """NCCL's communicators wait for their peers there, and the rank posts no more."""
+        is_whole = dist.is_initialized() and call.argument(0, "group") in (None, dist.group.WORLD)
+        if self.channel.is_silent or not is_whole or not any(g.device for g in self.ledger.groups):
+            return 0
+        everyone = Group("destroy", "world", tuple(range(dist.get_world_size())))
+        fields = {"like": "barrier", "is_setup": True, "is_optional": True}
+        posted = self.ledger.post(everyone, "destroy_process_group", **fields)
+        return self.waits.begin(Wait(posted.ticket, drains=True))
 
     def before_rendezvous(self, call: Call) -> int:
         size = self.channel.identity.size

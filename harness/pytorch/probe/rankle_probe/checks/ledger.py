@@ -55,7 +55,7 @@ class Ledger:
         self.groups: set[Group] = set()
         self.sequences: collections.Counter[tuple[str, str, int]] = collections.Counter()
         self.flights: dict[int, Flight] = {}  # on the host, by the id of the work, oldest first
-        self.streams = Streams(self.channel.captures)
+        self.streams = Streams(self.channel.captures, self.is_completed)
         self.has_used_the_host = False  # to communicate
         self.ended: list[int] = []  # and not yet told
         self.last_ticket = 0

@@ -16,9 +16,8 @@ from typing import Any
 from ..locations import place_of
 from .streams import Obstacle, Queued, Streams, event_on
 
-# How long all must have stood still: in a call that is known to block; in any other place; and
-# where the wait was not seen, or where the host could still get on without the device.
-CERTAIN_SECONDS = 0.2
+# How long all must have stood still, outside a call that is known to block. The second is for a
+# wait that was not seen, and for a host that could still get on without the device.
 LIKELY_SECONDS = 1.5
 DOUBTFUL_SECONDS = 3.5
 SPINNING_SHARE = 0.05  # of a core, which it may have to share with many ranks
@@ -52,7 +51,8 @@ class Stalls:
         clocks: tuple[float, float],
         has_other_means: bool,
     ) -> Obstacle | None:
-        """`ticket` is the call that the thread is making or waiting for, or 0.
+        """`ticket` is the call that the thread is making or waiting for, or 0. One that is not
+        queued itself waits for the whole device.
 
         `clocks` are the time and the thread's CPU time. A rank `has_other_means` of meeting its
         peers if it has more threads, or a group on the host.
@@ -67,36 +67,32 @@ class Stalls:
             self.stall = Stall(state, now, cpu_seconds)
             return None
         seconds = now - self.stall.since
-        if own := self.streams.find(ticket):
-            return self.in_call(own, seconds)
+        own = self.streams.find(ticket)
+        # Any other call may be making its communicator, for which its peers need only have called.
+        waits_for_device = own is not None and (own.op == "barrier" or own.awaited_after > 0)
+        if own and not waits_for_device and seconds < DOUBTFUL_SECONDS:
+            return Obstacle(own.tickets, [], True)
         spins = cpu_seconds - self.stall.cpu_seconds >= SPINNING_SHARE * seconds
         is_in_torch = place_of(frame.f_code.co_filename)[0] >= 2
-        obstacle = self.streams.obstacle() if spins or is_in_torch else None
+        obstacle = self.streams.obstacle(own) if ticket or spins or is_in_torch else None
         if not obstacle:
             return None
         if obstacle.is_awaited:
             patience = DOUBTFUL_SECONDS if has_other_means else LIKELY_SECONDS
-            return obstacle if seconds >= patience else None
-        waits_for_all = is_in_torch and frame.f_code.co_name in (
-            "synchronize",
-            "destroy_process_group",
-        )
-        running = next(queued for queued in calls if queued.tickets[0] == obstacle.tickets[0])
-        is_held_up = waits_for_all or self.is_stream_stuck(self.stall, running)
+            return obstacle if ticket or seconds >= patience else None
+        drains = (ticket and not own) or (is_in_torch and frame.f_code.co_name == "synchronize")
+        running = self.streams.find(obstacle.tickets[0])
+        is_held_up = drains or (running and self.is_stream_stuck(self.stall, running))
         return obstacle if is_held_up and seconds >= DOUBTFUL_SECONDS else None
 
-    def in_call(self, own: Queued, seconds: float) -> Obstacle | None:
-        """A barrier waits for the device. Any other call may be making its communicator."""
-        if seconds < CERTAIN_SECONDS:
-            return None
-        if own.is_barrier or own.awaited_after or seconds >= DOUBTFUL_SECONDS:
-            return self.streams.obstacle(own)
-        return Obstacle(own.tickets, [], True)
-
     def is_stream_stuck(self, stall: Stall, running: Queued) -> bool:
-        """DDP and FSDP make a stream wait from C++, where no wrapper sees it."""
+        """DDP makes a stream wait for a collective from C++, where no wrapper sees it.
+
+        Long kernels look the same. That misleads only if the ranks post their collectives in
+        different orders, but a message may rightly stay in flight for any time.
+        """
         with self.streams.lock:
-            if self.streams.captures.threads:
+            if running.is_message or self.streams.captures.threads:
                 return False
             stall.marker = stall.marker or event_on(running.device, running.stream)
             return not stall.marker.query()

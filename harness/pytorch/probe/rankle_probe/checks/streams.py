@@ -9,16 +9,15 @@ from __future__ import annotations
 
 import collections
 import functools
-import inspect
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-import torch.distributed as dist
 
 from ..captures import Captures
+from ..tensors import is_plain
 
 MOST_QUEUED = 1024  # on one communicator
 
@@ -40,6 +39,10 @@ def event_on(device: torch.device, stream: Any) -> Any:
     return event
 
 
+def address_of(tensor: torch.Tensor) -> int:
+    return int(tensor.untyped_storage().data_ptr()) if is_plain(tensor) else 0
+
+
 @dataclass(eq=False)
 class Queued:
     """One call, or a batch of messages."""
@@ -49,10 +52,15 @@ class Queued:
     device: torch.device
     stream: Any
     reached: Any
-    work: Any = None  # held, so that the program gets this very object
+    op: str  # of the first call
+    addresses: set[int]  # of the storages that it writes
+    work: Any = None  # until it is waited for, since it keeps those storages alive
     ended: Any = None  # an event, if it has no Work; neither is there while the call lasts
     awaited_after: int = 0  # the last ticket at the moment that a stream began to wait for it
-    is_barrier: bool = False
+
+    @property
+    def is_message(self) -> bool:
+        return self.op in ("send", "receive")
 
 
 class Obstacle(NamedTuple):
@@ -64,9 +72,9 @@ class Obstacle(NamedTuple):
 
 
 class Streams:
-    def __init__(self, captures: Captures) -> None:
+    def __init__(self, captures: Captures, is_completed: Callable[[Any], bool]) -> None:
         self.captures = captures
-        self.is_completed = inspect.unwrap(dist.Work.is_completed)
+        self.is_completed = is_completed
         self.lock = captures.lock
         self.queues: dict[Hashable, collections.deque[Queued]] = {}  # none is empty
         self.batches: dict[int, Queued | None] = {}  # the open one of each thread that has one
@@ -75,9 +83,11 @@ class Streams:
     # The program's calls
 
     def begin(
-        self, ticket: int, group: str, peer: int | None, device: torch.device, is_barrier: bool
+        self, ticket: int, op: str, group: str, peer: int | None, results: list[torch.Tensor]
     ) -> Queued:
-        """A message outside a batch has the communicator of its pair of ranks."""
+        """With a `peer`, a message outside a batch has the communicator of its pair of ranks."""
+        device = results[0].device
+        addresses = {address_of(tensor) for tensor in results}
         thread = threading.get_ident()
         with self.lock:
             if batch := self.batches.get(thread):
@@ -85,8 +95,8 @@ class Streams:
                 return batch
             stream = module_of(device).current_stream(device)
             communicator = group, None if thread in self.batches else peer
-            queued = Queued([ticket], communicator, device, stream, event_on(device, stream))
-            queued.is_barrier = is_barrier
+            reached = event_on(device, stream)
+            queued = Queued([ticket], communicator, device, stream, reached, op, addresses)
             self.queues.setdefault(communicator, collections.deque()).append(queued)
             if thread in self.batches:
                 self.batches[thread] = queued
@@ -127,15 +137,23 @@ class Streams:
     def find(self, ticket: int) -> Queued | None:
         return next((queued for queued in self.all_queued() if ticket in queued.tickets), None)
 
-    def note_wait(self, work: Any, last_ticket: int) -> int:
-        """Returns its ticket, or 0 unless it is still queued."""
+    def before_wait(self, is_it: Callable[[Queued], bool], last_ticket: int) -> Queued | None:
+        """The latest such call that still has its Work."""
         with self.lock:
-            for queue in self.queues.values():
-                for queued in reversed(queue):
-                    if work is not None and queued.work is work:
-                        queued.awaited_after = queued.awaited_after or last_ticket
-                        return queued.tickets[0]
-        return 0
+            calls = (q for queue in self.queues.values() for q in reversed(queue) if q.work)
+            queued = next(filter(is_it, calls), None)
+            if queued:
+                queued.awaited_after = queued.awaited_after or last_ticket
+            return queued
+
+    def after_wait(self, queued: Queued) -> None:
+        """An event takes the Work's place, unless it would also wait for a later call."""
+        with self.lock:
+            queue = self.queues.get(queued.communicator, ())
+            is_late = any(q.awaited_after and q.tickets > queued.tickets for q in queue)
+            if queued.work and not is_late and not self.captures.threads:
+                stream = module_of(queued.device).current_stream(queued.device)
+                queued.ended, queued.work = event_on(queued.device, stream), None
 
     # The device's progress. Nothing may be asked of it during a capture.
 
@@ -169,25 +187,29 @@ class Streams:
                 module_of(device).set_device(device.index)
 
     def obstacle(self, needed: Queued | None = None) -> Obstacle | None:
-        """Of the first call that a stream waits for, or else `needed`, or else the oldest."""
+        """Of the first call that a stream waits for, or else of `needed`.
+
+        Without either, or if the stream has not come to that, it is the oldest call that runs.
+        """
         with self.lock:
             calls = [] if self.captures.threads else self.all_queued()
+            heads = [queue[0] for queue in self.queues.values() if calls]
+            running = sorted((q for q in heads if q.reached.query()), key=lambda q: q.tickets)
             awaited = [queued for queued in calls if queued.awaited_after]
             first = min(awaited, key=lambda queued: queued.awaited_after, default=needed)
-            if first is not None and first not in calls:
+            own = [q for q in running if first and q.communicator == first.communicator]
+            if not running:
                 return None
-            running = self.queues[(first or calls[0]).communicator][0] if calls else None
-            if running is None or not running.reached.query():
-                return None
-            since = first.awaited_after if first else 0
+            chosen = (own or [q for q in running if not q.is_message] or running)[0]
+            since = first.awaited_after if first and own else chosen.tickets[-1]
             behind = [
                 ticket
                 for queued in calls
-                if queued is not running
+                if queued is not chosen
                 and (
-                    queued.communicator == running.communicator
+                    queued.communicator == chosen.communicator
                     or (queued.tickets[0] > since and not queued.reached.query())
                 )
                 for ticket in queued.tickets
             ]
-            return Obstacle(running.tickets, behind, first is not None)
+            return Obstacle(chosen.tickets, behind, bool(own))

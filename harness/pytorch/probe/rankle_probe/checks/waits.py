@@ -30,6 +30,7 @@ class Wait(NamedTuple):
     is_endless: bool = True  # a wait with a short limit will end, so it is no part of a deadlock
     behind: tuple[int, ...] = ()  # of a future: the tickets that must end before it can
     thread: Callable[[], int] | None = None  # gives the thread that it waits for, or 0
+    drains: bool = False  # it first waits for all that is queued on the device
 
 
 def is_endless(limit: Any) -> bool:
@@ -151,12 +152,19 @@ class Watch:
         waits = self.waits.current.copy()
         of_autograd = (wait for ident, wait in waits.items() if not programs_thread(ident))
         wait = waits.get(self.main) or next(of_autograd, None)
-        is_queued = wait is not None and self.ledger.streams.find(wait.ticket) is not None
-        if (wait or ticket) and not is_queued:
+        streams = self.ledger.streams
+        is_queued = wait is not None and (wait.drains or streams.find(wait.ticket) is not None)
+        if ((wait or ticket) and not is_queued) or not streams.queues:
             return None
         has_other_means = self.ledger.has_used_the_host or self.waits.threads.are_there_others()
         obstacle = self.stalls.poll(frame, wait.ticket if wait else 0, clocks, has_other_means)
-        return obstacle if obstacle and (not wait or wait.is_endless) else Obstacle([], [], False)
+        if not obstacle or (wait and not wait.is_endless):
+            return Obstacle([], [], False)
+        return (
+            obstacle._replace(behind=[*obstacle.behind, wait.ticket])
+            if wait and wait.drains
+            else obstacle
+        )
 
     def resolve(self, wait: Wait) -> Wait:
         if not wait.behind:

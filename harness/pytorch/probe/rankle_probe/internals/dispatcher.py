@@ -82,14 +82,16 @@ def zero_argument(library: Any, operator: str, argument: str, applies: Callable[
     name, _, overload = operator.partition(".")
     target = getattr(getattr(getattr(torch.ops, library.ns), name), overload or "default")
     index = argument_names(library.ns, operator).index(argument)
+    composite = torch._C.DispatchKey.CompositeImplicitAutograd
 
     def kernel(*arguments: Any, **named: Any) -> Any:
-        if index < len(arguments) and applies():
+        is_zeroed = index < len(arguments) and arguments[index] > 0 and applies()
+        if is_zeroed:
             arguments = (*arguments[:index], 0.0, *arguments[index + 1 :])
         with torch._C.DisableTorchFunction():
-            return target._op_dk(
-                torch._C.DispatchKey.CompositeImplicitAutograd, *arguments, **named
-            )
+            result = target._op_dk(composite, *arguments, **named)
+            # The program may change the result in place, and has not bargained for its input.
+            return result.clone() if is_zeroed and result is arguments[0] else result
 
     for key in "AutogradCPU", "AutogradCUDA":
         library.impl(operator, kernel, key)

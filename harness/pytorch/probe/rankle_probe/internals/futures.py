@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ..guard import Guard
+from .dispatcher import observe_operator
 
 if TYPE_CHECKING:
     from ..guard import Function
@@ -28,6 +29,15 @@ def observe_handovers(guard: Guard, hook: Callable[[Any], None]) -> None:
             "_register_work",
             before=lambda c: hook(c.argument(1, "work")),
         )
+
+
+def observe_tensor_waits(library: Any, guard: Guard, **hooks: Function) -> None:
+    """Around the wait for the result of a functional collective, which C++ makes."""
+    observe_operator(library, "wait_tensor", guard, **hooks)
+
+
+def functional_library() -> Any:
+    return torch.library.Library("_c10d_functional", "IMPL")
 
 
 def future_class() -> Any:

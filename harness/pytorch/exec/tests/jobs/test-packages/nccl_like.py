@@ -1,16 +1,22 @@
 """A backend for CPUs that treats the host as PyTorch's NCCL backend does. Gloo moves the data.
 
 - A call is only queued, and a synchronous one returns no Work. `Work.wait` blocks a stream and not
-  the host. A barrier blocks inside the call, and so does the first call on each communicator.
+  the host. A barrier blocks inside the call, and so do the first call on each communicator
+  and destroy_process_group.
 - A communicator runs its calls in order. A lone message has that of its pair, and no tag.
 - The host spins, in C, when it reads a value or touches a buffer that is in flight.
 - While a graph is captured, reading a value and asking an event are errors.
 
 It has one stream, and takes the place of `torch.cpu`'s events. It needs PyTorch 2.9 or later.
+It sees buffers through a dispatch mode, from which the probe hides. So it cannot serve the extra
+runs of a job with DTensors, where the probe gathers them itself.
+
 By the name of its folder, the probe takes it for a library and not for the user's code.
 """
 
 import _thread
+import collections
+import contextlib
 import ctypes
 import functools
 import queue
@@ -27,6 +33,8 @@ libc = ctypes.CDLL(None)
 stream = []  # the operations that it has been made to wait for
 in_flight = []
 by_work = {}
+# If gloo's thread freed one of these, it would want the GIL under a lock that the next call needs.
+latest_results = collections.deque(maxlen=256)
 queues = {}  # by communicator
 batch = None  # the calls of an open one
 is_capturing = False
@@ -59,6 +67,7 @@ class Operation:
             results = [
                 kernel.call_boxed(keys, *arguments) for kernel, keys, arguments in self.calls
             ]
+            latest_results.append(results)
             for result in results:
                 block(dist.Work.unbox(result[-1] if isinstance(result, tuple) else result))
         self.calls = self.earlier = None
@@ -79,15 +88,19 @@ def spin_until_ended(operations):
         pending[:] = [operation for operation in pending if not operation.ended.is_set()]
 
 
+def meet(key, ranks):
+    store = dist.distributed_c10d._get_default_store()
+    store.set(f"{key} {dist.get_rank()}", "")
+    store.wait([f"{key} {rank}" for rank in ranks])
+
+
 def launch(group, peer, calls, tensors):
     """Returns the operation, and a Work whose future is complete at once, as NCCL's is."""
     members = dist.get_process_group_ranks(group)
     pair = members if peer is None else sorted({dist.get_rank(), members[peer]})
     communicator = f"{group.group_name} {pair} {peer is None}"
     if communicator not in queues:
-        store = dist.distributed_c10d._get_default_store()
-        store.set(f"{communicator} {dist.get_rank()}", "")
-        store.wait([f"{communicator} {member}" for member in pair])
+        meet(communicator, pair)
         queues[communicator] = queue.SimpleQueue()
         _thread.start_new_thread(serve, (queues[communicator],))  # unlisted, as a thread of C++ is
     operation = Operation(calls)
@@ -147,12 +160,15 @@ class Event:
 class Device(TorchDispatchMode):
     """A GPU would queue the kernel. Here it runs at once, so the host waits for its operands."""
 
-    def __torch_dispatch__(self, function, _types, arguments=(), named=None):
-        if in_flight and function.namespace == "aten" and not function.is_view:
+    def __torch_dispatch__(self, function, types, arguments=(), named=None):
+        if any(kind.__name__ in ("DTensor", "AsyncCollectiveTensor") for kind in types):
+            return NotImplemented  # so that the calls on their plain parts come here
+        if in_flight and function.namespace != "c10d" and not function.is_view:
             touched = storages_in((arguments, named))
             needed = [operation for operation in in_flight if operation.storages & touched]
-            stream.extend(needed)
-            spin_until_ended(needed)
+            only_wraps = "_wrap_tensor" in function.name()
+            stream.extend([] if only_wraps else needed)
+            spin_until_ended([] if only_wraps or "wait_tensor" in function.name() else needed)
         return function(*arguments, **(named or {}))
 
 
@@ -212,6 +228,8 @@ def method(function):
 
 def destroy(original, *arguments):
     spin_until_ended(in_flight)
+    with contextlib.suppress(dist.DistError):  # a peer that has exited has taken the store along
+        meet("destroy", range(dist.get_world_size()))
     return original(*arguments)
 
 
