@@ -34,10 +34,10 @@ static void each_rank_gets_torchruns_variables_and_its_own_log(void **state) {
     rk_test_run(&process, status,                                                                  \
                 (rk_test_command){WORDS("exec", __VA_ARGS__), .folder = *state,                    \
                                   .variables = WORDS(variable)})
-#define TELL_PLACE                                                                                 \
-    "--", "sh", "-c",                                                                              \
-        "echo $CUDA_VISIBLE_DEVICES $LOCAL_RANK/$LOCAL_WORLD_SIZE $GROUP_RANK/$GROUP_WORLD_SIZE "  \
-        "$NCCL_HOSTID"
+#define TELL_PLACE "--", "sh", "-c", tell_place
+
+static const char tell_place[] = "echo $CUDA_VISIBLE_DEVICES $LOCAL_RANK/$LOCAL_WORLD_SIZE "
+                                 "$GROUP_RANK/$GROUP_WORLD_SIZE $NCCL_HOSTID";
 
 static void ranks_that_share_gpus_are_placed_as_on_several_hosts(void **state) {
     rk_test_process process;
