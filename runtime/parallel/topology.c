@@ -103,7 +103,8 @@ rk_grid rk_grid_of(rk_context *ctx, const rk_topology *topology) {
     grid.pp = group_along(ctx, "pp", topology->tp * topology->dp, topology->pp);
     if (!rk_failed(ctx))
         grid.bn = bn_group(ctx, topology, grid.dp);
-    order_repeated_sums(ctx, topology, &grid);
+    if (grid.bn)
+        order_repeated_sums(ctx, topology, &grid);
     grid.data = grid.gradients = grid.dp;
     if (topology->zero)
         grid.norm.items[grid.norm.count++] = grid.dp;
