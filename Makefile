@@ -253,8 +253,9 @@ $(BUILD)/rankle $(BUILD)/rankle-with-test-cases: | $(BUILD)/include/built-in
 	@ln -sr cases -t $@
 
 # The program reads the cases that are commands from beside itself.
-$(BUILD)/command-cases: cases/pytorch $(wildcard cases/pytorch/*)
-	@rm -rf $@ && mkdir -p $@ && cp -R cases/pytorch $@
+COMMAND_FAMILIES := $(wildcard cases/pytorch cases/upstream)
+$(BUILD)/command-cases: $(COMMAND_FAMILIES) $(wildcard $(COMMAND_FAMILIES:=/*))
+	@rm -rf $@ && mkdir -p $@ && cp -R $(COMMAND_FAMILIES) $@
 
 $(BUILD)/rankle-mpi.so: $(call objects,$(MPI_PLUGIN))
 	@echo "  LINK $@"

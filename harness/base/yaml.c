@@ -228,6 +228,18 @@ rk_yaml_field rk_yaml_required(rk_yaml *yaml, const yaml_node_t *mapping, const 
     return field;
 }
 
+rk_yaml_field rk_yaml_key(rk_yaml *yaml, rk_yaml_field mapping, int index, rk_yaml_field *value) {
+    if (mapping.node &&
+        rk_yaml_is_mapping(yaml, mapping.node, rk_label_of("'%s'", mapping.key).text, NULL))
+        FOR_EACH_PAIR(pair, mapping.node)
+            if (index-- == 0) {
+                *value =
+                    (rk_yaml_field){node_at(yaml, pair->value), text_of(node_at(yaml, pair->key))};
+                return (rk_yaml_field){node_at(yaml, pair->key), mapping.key};
+            }
+    return (rk_yaml_field){NULL, mapping.key};
+}
+
 static void reject(rk_yaml *yaml, rk_yaml_field field, const char *wanted) {
     rk_yaml_fail(yaml, field.node, "'%s' must be %s, not '%.60s'", field.key, wanted,
                  text_of(field.node));

@@ -48,6 +48,10 @@ typedef struct {
 rk_yaml_field rk_yaml_optional(rk_yaml *yaml, const yaml_node_t *mapping, const char *key);
 rk_yaml_field rk_yaml_required(rk_yaml *yaml, const yaml_node_t *mapping, const char *key);
 
+// The keys of a mapping that takes any, in order, each with its value. The node is NULL after the
+// last.
+rk_yaml_field rk_yaml_key(rk_yaml *yaml, rk_yaml_field mapping, int index, rk_yaml_field *value);
+
 bool rk_yaml_is_list(rk_yaml_field field);
 int rk_yaml_length(rk_yaml *yaml, rk_yaml_field list);
 rk_yaml_field rk_yaml_item(rk_yaml *yaml, rk_yaml_field list, int index);

@@ -89,6 +89,34 @@ const rk_case *rk_catalogue_find(const rk_catalogue *catalogue, const char *name
     return rk_find_case(name);
 }
 
+static rk_status refuse_model(rk_command_file *file, rk_error *error) {
+    rk_nearest nearest = {.typed = file->command.model};
+    FOR_EACH_CASE(entry)
+        rk_nearest_offer(&nearest, (*entry)->subject.name);
+    rk_yaml_fail(
+        &file->yaml, file->model.node,
+        "'model' must name a case on Rankle's runtime, and '%.60s' is none%s", nearest.typed,
+        rk_nearest_slip(&nearest) ? rk_label_of("; did you mean '%s'?", nearest.best).text : "");
+    *error = file->yaml.error;
+    return error->status;
+}
+
+rk_status rk_require_model(const rk_catalogue *catalogue, const rk_case *subject, rk_error *error) {
+    RK_EACH(file, catalogue->files) {
+        if (&(*file)->subject != subject || !subject->command->model)
+            continue;
+        const rk_case *model = rk_catalogue_find(catalogue, subject->command->model);
+        if (!model || model->command)
+            return refuse_model(*file, error);
+    }
+    return RK_OK;
+}
+
+bool rk_is_model_of(const rk_case *model, const rk_case *subject) {
+    return subject->command && subject->command->model &&
+           strcmp(subject->command->model, model->name) == 0;
+}
+
 static rk_status require_free_name(const rk_catalogue *catalogue, const rk_case *subject,
                                    rk_error *error) {
     const rk_case *namesake = rk_catalogue_find(catalogue, subject->name);

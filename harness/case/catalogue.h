@@ -22,6 +22,12 @@ void rk_catalogue_close(rk_catalogue *catalogue);
 // By its exact name; NULL if there is none.
 const rk_case *rk_catalogue_find(const rk_catalogue *catalogue, const char *name);
 
+// Fails, with the file and line, if the case's `model` is not a case on the runtime.
+rk_status rk_require_model(const rk_catalogue *catalogue, const rk_case *subject, rk_error *error);
+
+// Whether the second is a command whose bug the first one models.
+bool rk_is_model_of(const rk_case *model, const rk_case *subject);
+
 // The cases whose name or family matches any of the globs, by family and name. Without a glob,
 // those of the user's folders, or if there are none the linked ones. A pattern that matches nothing
 // is an error that suggests the nearest name; so is a case that is incomplete. Free `items` whether

@@ -1,6 +1,7 @@
 // What a case is in place of `setup` and `mistake`, if it is somebody's own program.
 #pragma once
 
+#include "harness/case/pins.h"
 #include "harness/case/play_case.h"
 
 // As a command's cells are stored.
@@ -56,13 +57,19 @@ typedef struct rk_case_command {
     // Python modules, up to a NULL; or NULL. Unless the command's first word is a Python that has
     // them all, its cells are skipped.
     const char *const *modules;
+    const char *const *variables; // NAME=VALUE, up to a NULL; or NULL
+    rk_case_pins pins;
     unsigned checks_off, must_check; // sets of rk_command_check
     unsigned warnings_off;           // a set of rk_warning_bit
     rk_finding_kind warning;         // that the faulty one gets where its bug shows; or none
     bool is_strict;                  // any other warning counts as a finding
-    bool is_launcher; // it starts its own ranks, so it runs once, on whatever world it makes
-    int shows_from;   // the smallest world at which the faulty one's bug shows
-    const char *file; // that describes it, or NULL
+    bool is_launcher;      // it starts its own ranks, so it runs once, on whatever world it makes
+    int launched_world;    // that a launcher must make; 0 for any
+    bool asserts;          // the script asserts the right value, since no check can see its bug
+    const char *model;     // the case on the runtime that models its bug, or NULL
+    const char *stand_ins; // what the script replaces, or NULL
+    int shows_from;        // the smallest world at which the faulty one's bug shows
+    const char *file;      // that describes it, or NULL
     // A shell line that starts with "rankle", and whose first "{world}" stands for the world size.
     // A --timeout goes right after that. A launcher's has no such place.
     const char *replay;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "harness/case/environment_keys.h"
 #include "harness/check/alarms.h"
 #include "reports/escape.h"
 
@@ -11,8 +12,7 @@
 
 enum { DEFAULT_SHOWS_FROM = 2 };
 
-// Frees the memory with the file. NULL, with the failure noted, if there is none.
-static void *keep(rk_command_file *file, void *memory) {
+void *rk_command_file_keep(rk_command_file *file, void *memory) {
     if (memory && RK_PUSH(&file->owned, memory))
         return memory;
     free(memory);
@@ -20,12 +20,12 @@ static void *keep(rk_command_file *file, void *memory) {
     return NULL;
 }
 
-// The items of one list and then of another, up to a NULL. Either may be absent.
-static const char *const *join(rk_command_file *file, rk_yaml_field first, rk_yaml_field second) {
+const char *const *rk_command_file_words(rk_command_file *file, rk_yaml_field first,
+                                         rk_yaml_field second) {
     rk_yaml *yaml = &file->yaml;
     int before = rk_yaml_length(yaml, first);
     int count = before + rk_yaml_length(yaml, second);
-    const char **words = keep(file, calloc(count + 1, sizeof *words));
+    const char **words = rk_command_file_keep(file, calloc(count + 1, sizeof *words));
     for (int i = 0; words && i < count; i++)
         words[i] = rk_yaml_text(yaml, i < before ? rk_yaml_item(yaml, first, i)
                                                  : rk_yaml_item(yaml, second, i - before));
@@ -43,8 +43,8 @@ static void read_commands(rk_command_file *file, const yaml_node_t *root) {
         rk_yaml_fail(yaml, words.node, "'command' must start with a program");
     rk_yaml_field faulty = rk_yaml_optional(yaml, root, "faulty");
     if (faulty.node)
-        file->command.faulty = join(file, words, faulty);
-    file->command.fixed = join(file, words, rk_yaml_optional(yaml, root, "fixed"));
+        file->command.faulty = rk_command_file_words(file, words, faulty);
+    file->command.fixed = rk_command_file_words(file, words, rk_yaml_optional(yaml, root, "fixed"));
 }
 
 static int read_world(rk_yaml *yaml, rk_yaml_field field, int fallback) {
@@ -66,7 +66,8 @@ static int read_worlds(rk_command_file *file, rk_yaml_field worlds) {
         for (int earlier = 0; earlier < i; earlier++)
             if (sizes[earlier] == world)
                 rk_yaml_fail(yaml, item.node, "'worlds' lists %d twice", world);
-        file->subject.topologies[i] = keep(file, strdup(rk_label_of("dp=%d", world).text));
+        file->subject.topologies[i] =
+            rk_command_file_keep(file, strdup(rk_label_of("dp=%d", world).text));
         largest = world > largest ? world : largest;
     }
     return largest;
@@ -107,7 +108,8 @@ static void read_bug(rk_command_file *file, const yaml_node_t *root, int largest
 }
 
 static void refuse_a_bug(rk_yaml *yaml, const yaml_node_t *root) {
-    static const char *const keys[] = {"finding", "warning", "shows_from", "mentions"};
+    static const char *const keys[] = {"finding",         "warning", "shows_from", "mentions",
+                                       "faulty_packages", "model",   "asserts"};
     for (int i = 0; i < RK_LENGTH(keys); i++) {
         rk_yaml_field field = rk_yaml_optional(yaml, root, keys[i]);
         if (field.node)
@@ -115,6 +117,32 @@ static void refuse_a_bug(rk_yaml *yaml, const yaml_node_t *root) {
                          "'%s' describes the faulty variant, so it needs 'faulty', which may be []",
                          field.key);
     }
+}
+
+static void read_launcher(rk_command_file *file, const yaml_node_t *root, int world) {
+    rk_yaml *yaml = &file->yaml;
+    if (!rk_yaml_boolean(yaml, rk_yaml_optional(yaml, root, "launcher"), false))
+        return;
+    file->command.is_launcher = true;
+    file->command.launched_world = world;
+    if (file->subject.topologies[1])
+        rk_yaml_fail(yaml, rk_yaml_optional(yaml, root, "worlds").node,
+                     "with 'launcher' the command starts its own ranks, so 'worlds' must list "
+                     "just one size: the world that it makes");
+}
+
+// What the case says of itself, for its readers.
+static void read_notes(rk_command_file *file, const yaml_node_t *root) {
+    rk_yaml *yaml = &file->yaml;
+    rk_yaml_field stand_ins = rk_yaml_optional(yaml, root, "stand_ins");
+    rk_yaml_field asserts = rk_yaml_optional(yaml, root, "asserts");
+    file->model = rk_yaml_optional(yaml, root, "model");
+    file->command.model = file->model.node ? rk_yaml_text(yaml, file->model) : NULL;
+    file->command.stand_ins = stand_ins.node ? rk_yaml_text(yaml, stand_ins) : NULL;
+    file->command.asserts = rk_yaml_boolean(yaml, asserts, false);
+    if (file->command.asserts && file->subject.finding != RK_ERROR)
+        rk_yaml_fail(yaml, asserts.node,
+                     "a failed assertion is an error, so 'asserts' needs 'finding: error'");
 }
 
 static void read_requirements(rk_command_file *file, rk_yaml_field modules) {
@@ -127,7 +155,7 @@ static void read_requirements(rk_command_file *file, rk_yaml_field modules) {
     }
     if (rk_yaml_length(yaml, modules) == 0)
         return;
-    file->command.modules = join(file, modules, (rk_yaml_field){0});
+    file->command.modules = rk_command_file_words(file, modules, (rk_yaml_field){0});
 }
 
 static unsigned read_checks(rk_yaml *yaml, rk_yaml_field list, const char *const *names) {
@@ -151,8 +179,10 @@ static void read_switches(rk_command_file *file, rk_yaml_field list) {
 
 static void read_case(rk_command_file *file, const char *path) {
     static const char *const keys[] = {
-        "summary", "source",     "command",  "faulty",   "fixed",    "worlds",     "finding",
-        "warning", "shows_from", "mentions", "requires", "no_check", "must_check", NULL};
+        "summary",    "source",   "command",         "faulty",         "fixed",    "worlds",
+        "finding",    "warning",  "shows_from",      "mentions",       "requires", "no_check",
+        "must_check", "packages", "faulty_packages", "fixed_packages", "python",   "environment",
+        "launcher",   "model",    "asserts",         "stand_ins",      NULL};
     rk_yaml *yaml = &file->yaml;
     const yaml_node_t *root = rk_yaml_open(yaml, path);
     if (!root || !rk_yaml_is_mapping(yaml, root, "a case", keys))
@@ -165,6 +195,9 @@ static void read_case(rk_command_file *file, const char *path) {
         read_bug(file, root, largest_world);
     else
         refuse_a_bug(yaml, root);
+    read_launcher(file, root, largest_world);
+    read_notes(file, root);
+    rk_read_environment_keys(file, root);
     read_requirements(file, rk_yaml_optional(yaml, root, "requires"));
     read_switches(file, rk_yaml_optional(yaml, root, "no_check"));
     rk_yaml_field demanded = rk_yaml_optional(yaml, root, "must_check");
@@ -202,9 +235,9 @@ static rk_status place(rk_command_file *file, const char *folder, const char *na
     char *absolute = realpath(folder, NULL);
     if (!absolute)
         return rk_error_set(error, RK_INVALID, "cannot find %s: %s", folder, strerror(errno));
-    file->command.folder = keep(file, absolute);
-    file->command.file = keep(file, make_path(folder, name));
-    const char *stem = keep(file, strndup(name, strrchr(name, '.') - name));
+    file->command.folder = rk_command_file_keep(file, absolute);
+    file->command.file = rk_command_file_keep(file, make_path(folder, name));
+    const char *stem = rk_command_file_keep(file, strndup(name, strrchr(name, '.') - name));
     if (!file->command.folder || !file->command.file || !stem)
         return rk_error_no_memory(error);
     if (stem[0] == '-' || stem[strspn(stem, WORD_CHARACTERS "-")])
@@ -214,7 +247,7 @@ static rk_status place(rk_command_file *file, const char *folder, const char *na
                             file->command.file);
     file->subject.name = stem;
     file->subject.family = strrchr(file->command.folder, '/') + 1;
-    file->command.replay = keep(file, make_replay(file, folder));
+    file->command.replay = rk_command_file_keep(file, make_replay(file, folder));
     return file->command.replay ? RK_OK : rk_error_no_memory(error);
 }
 
@@ -234,7 +267,8 @@ rk_status rk_command_file_open(rk_command_file **opened, const char *folder, con
 
 rk_status rk_command_file_make_strict(rk_command_file *file, rk_error *error) {
     char *line = NULL;
-    if (asprintf(&line, "%s --strict", file->command.replay) < 0 || !keep(file, line))
+    if (asprintf(&line, "%s --strict", file->command.replay) < 0 ||
+        !rk_command_file_keep(file, line))
         return rk_error_no_memory(error);
     file->command.replay = line;
     file->command.is_strict = true;

@@ -12,6 +12,7 @@ typedef struct {
     rk_case subject;
     rk_case_command command;
     rk_provenance provenance;
+    rk_yaml_field model; // for the catalogue, which knows the other cases
 
     // What those point into.
     rk_yaml yaml;
@@ -23,6 +24,13 @@ typedef struct {
 rk_status rk_command_file_open(rk_command_file **opened, const char *folder, const char *name,
                                rk_provenance provenance, rk_error *error);
 void rk_command_file_close(rk_command_file *file);
+
+// For the readers of its keys. The first frees the memory with the file, and gives NULL, with the
+// failure noted, if there is none. The second gives the items of one list and then of another, up
+// to a NULL; either may be absent.
+void *rk_command_file_keep(rk_command_file *file, void *memory);
+const char *const *rk_command_file_words(rk_command_file *file, rk_yaml_field first,
+                                         rk_yaml_field second);
 
 // As --strict asks. Its replay line then has that option too.
 rk_status rk_command_file_make_strict(rk_command_file *file, rk_error *error);

@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "harness/base/cache_folder.h"
 #include "harness/base/plugins.h"
 #include "harness/base/version.h"
 #include "runtime/base/file.h"
@@ -169,19 +170,6 @@ static rk_status refuse_cache(const char *cache, const char *reason, rk_error *e
                         cache, reason);
 }
 
-// The XDG specification says to ignore a relative path.
-static rk_status find_cache(rk_path *cache, rk_error *error) {
-    const char *chosen = getenv("XDG_CACHE_HOME");
-    const char *home = getenv("HOME");
-    if (chosen && chosen[0] == '/')
-        *cache = rk_path_of("%s/rankle/cases", chosen);
-    else if (home && home[0] == '/')
-        *cache = rk_path_of("%s/.cache/rankle/cases", home);
-    else
-        return refuse_cache("~/.cache", "HOME is not set", error);
-    return RK_OK;
-}
-
 // A file of the cache is a library and then its hash, since loading a damaged one would crash.
 static bool read_cached(const char *path, rk_case_library *library) {
     rk_error ignored;
@@ -233,8 +221,10 @@ static rk_status build_in(const char *scratch, const compilation *self, const ch
 static rk_status fetch_or_build(const compilation *self, rk_case_library *library,
                                 rk_error *error) {
     rk_path cache;
-    if (name_library(self, &library->name, error) != RK_OK || find_cache(&cache, error) != RK_OK)
+    if (name_library(self, &library->name, error) != RK_OK)
         return error->status;
+    if (!rk_find_cache_folder("cases", &cache))
+        return refuse_cache("~/.cache", "HOME is not set", error);
     if (read_cached(rk_path_of("%s/%s", cache.text, library->name.text).text, library))
         return RK_OK;
     rk_path scratch = rk_path_of("%s/building-XXXXXX", cache.text);

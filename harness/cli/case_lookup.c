@@ -14,12 +14,15 @@ static bool find_shipped(const char *path, rk_path *found) {
            realpath(rk_path_of("%s/%s", folder.text, path).text, found->text);
 }
 
-// A program that was copied without the folder lacks the family.
+// A program that was copied without a folder lacks that family.
 static rk_status add_shipped(rk_catalogue *catalogue, rk_error *error) {
+    static const char *const families[] = {"command-cases/pytorch", "command-cases/upstream"};
     rk_path folder;
-    if (!find_shipped("command-cases/pytorch", &folder))
-        return RK_OK;
-    return rk_catalogue_add_folder(catalogue, folder.text, RK_SHIPPED, error);
+    for (int i = 0; i < RK_LENGTH(families); i++)
+        if (find_shipped(families[i], &folder) &&
+            rk_catalogue_add_folder(catalogue, folder.text, RK_SHIPPED, error) != RK_OK)
+            return error->status;
+    return RK_OK;
 }
 
 rk_status rk_open_catalogue(rk_catalogue *catalogue, const rk_options *options, rk_error *error) {
@@ -28,6 +31,10 @@ rk_status rk_open_catalogue(rk_catalogue *catalogue, const rk_options *options, 
     RK_EACH(folder, options->case_folders)
         if (status == RK_OK)
             status = rk_catalogue_add_folder(catalogue, *folder, RK_USERS_OWN, error);
+    // A program that is linked with other cases lacks the models of the shipped ones.
+    RK_EACH(file, catalogue->files)
+        if (status == RK_OK && (*file)->provenance == RK_USERS_OWN)
+            status = rk_require_model(catalogue, &(*file)->subject, error);
     RK_EACH(file, catalogue->files)
         if (status == RK_OK && (options->given & RK_OPTION_STRICT))
             status = rk_command_file_make_strict(*file, error);
@@ -63,7 +70,7 @@ const rk_case *rk_chosen_case(const rk_options *options, const rk_catalogue *cat
                          operands.items[0], cases.count, cases.items[0]->name, command);
     }
     free(cases.items);
-    return chosen;
+    return chosen && rk_require_model(catalogue, chosen, error) == RK_OK ? chosen : NULL;
 }
 
 // A linked case lists first one that shows its bug.

@@ -48,6 +48,7 @@ static const option_entry entries[] = {
     {RK_OPTION_STRICT, "--strict", .help = "count a command's warning as a finding"},
     {RK_OPTION_CASES, "--cases", "DIR",
      .help = "read more cases from this folder, in YAML or C; repeatable"},
+    {RK_OPTION_INSTALL, "--install", .help = "let uv install the packages that a case pins, into a cache"},
     {RK_OPTION_FAMILY, "--family", "F", "only the cases of this family", TEXT(family)},
     {RK_OPTION_SYMPTOM, "--symptom", "S", "only bugs whose victims saw this: hang, error or silent",
      TEXT(symptom)},

@@ -140,6 +140,6 @@ const rk_command rk_repro_command = {
     .examples = "  rankle repro pipeline-receive-before-drain\n"
                 "  rankle repro syncbn-gathers-on-default-group --topology dp=2\n",
     .options = RK_JOB_OPTIONS | RK_OPTION_TOPOLOGY | RK_OPTION_DB | RK_OPTION_CASES |
-               RK_OPTION_STRICT | RK_PROGRAM_OPTIONS,
+               RK_OPTION_INSTALL | RK_OPTION_STRICT | RK_PROGRAM_OPTIONS,
     .run = repro,
 };

@@ -9,6 +9,7 @@ rk_run_settings rk_run_settings_of(const rk_options *options) {
                    .timeout = options->timeout,
                    .logs = options->logs,
                    .warm = options->given & RK_OPTION_WARM,
+                   .may_install = options->given & RK_OPTION_INSTALL,
                    .allows_unconfined = options->given & RK_OPTION_ALLOW_UNCONFINED},
         .fails_on_skip = options->given & RK_OPTION_FAIL_ON_SKIP,
         .trace = options->trace,

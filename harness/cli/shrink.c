@@ -138,6 +138,6 @@ const rk_command rk_shrink_command = {
         "  rankle shrink syncbn-gathers-on-default-group --topology dp=8,bn=4,accum=2\n"
         "  rankle shrink pipeline-backward-takes-newest --topology pp=4,accum=8 --seeds 5\n",
     .options = (RK_JOB_OPTIONS & ~RK_OPTION_TRACE) | RK_OPTION_TOPOLOGY | RK_OPTION_SEEDS |
-               RK_OPTION_JOBS | RK_OPTION_CASES | RK_PROGRAM_OPTIONS,
+               RK_OPTION_JOBS | RK_OPTION_CASES | RK_OPTION_INSTALL | RK_PROGRAM_OPTIONS,
     .run = shrink,
 };

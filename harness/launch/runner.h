@@ -19,6 +19,7 @@ typedef struct {
     const char *logs;       // the folder for what their ranks print
     bool warm;              // whether to fork the ranks from a Python that has imported torch
     bool allows_unconfined; // whether to make extra runs where they cannot be confined
+    bool may_install;       // the packages that a case pins
 } rk_runner_settings;
 
 // Which checks a command gave something to look at. The sets are of rk_command_check.
@@ -36,6 +37,8 @@ typedef struct {
     rk_label left_running; // its processes that had to be killed after it had ended
     char logs[512];        // the folder that has its ranks' output
     char *comparison;      // of two commands, as rk_result has it, or NULL; the runner owns it
+    // {NAME: VERSION} of "python" and of the packages, if its case pins any; the runner owns it.
+    struct json_t *packages;
 } rk_command_facts;
 
 // What one cell has left.

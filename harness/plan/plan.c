@@ -25,6 +25,8 @@ static rk_prediction predict_command(const rk_case_command *command, const rk_to
         return rk_skip("a command lays out its own ranks, so its topology is a world size: dp=N");
     if (topology->dp > RK_MAX_COMMAND_WORLD)
         return rk_skip("a command runs on at most 64 ranks");
+    if (command->launched_world && topology->dp != command->launched_world)
+        return rk_skip("the command starts its own ranks, and makes a world of another size");
     return rk_shows_if(command->faulty && topology->dp >= command->shows_from);
 }
 

@@ -36,7 +36,9 @@ rk_status rk_trace_run(const rk_trace_request *request, rk_trace *trace, rk_run_
     job.extra = extra.text;
     job.observer = (rk_observer){rk_trace_receive, trace};
     *ending = (rk_run_ending){0};
-    if (rk_warm_up(&job, request->job.is_warm, error) != RK_OK)
+    // The two commands take turns, and each would have the fork servers start again.
+    bool has_variables = job.variables && job.variables[0];
+    if (rk_warm_up(&job, request->job.is_warm && !has_variables, error) != RK_OK)
         return error->status;
     rk_job_log log;
     rk_status status = rk_run_command_job(&job, &log, error);

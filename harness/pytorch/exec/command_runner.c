@@ -7,6 +7,7 @@
 
 #include "harness/launch/worker_pool.h"
 #include "harness/pytorch/compare/compare.h"
+#include "harness/pytorch/environment/environment.h"
 #include "harness/pytorch/exec/applied_checks.h"
 #include "harness/pytorch/exec/probe_files.h"
 #include "harness/pytorch/reference/reference.h"
@@ -21,6 +22,7 @@ typedef struct {
     rk_path logs; // absolute
     bool is_warm;
     rk_job_host host;
+    rk_installer installer;
 } exec_session;
 
 static rk_status prepare(void **state, const rk_runner_settings *settings, rk_plan *plan,
@@ -34,6 +36,7 @@ static rk_status prepare(void **state, const rk_runner_settings *settings, rk_pl
     rk_job_host *host = &self->host;
     const char *logs = self->logs_as_given = settings->logs ? settings->logs : DEFAULT_LOGS;
     self->is_warm = settings->warm;
+    self->installer.may_install = settings->may_install;
     host->allows_unconfined = settings->allows_unconfined;
     host->signals = rk_hold_signals();
     rk_path here;
@@ -63,6 +66,7 @@ static rk_status find_module(const rk_command_job *job, const char *name, bool *
         "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))";
     rk_command_job search = {.host = job->host,
                              .words = (const char *[]){job->words[0], "-c", script, name, NULL},
+                             .variables = job->variables,
                              .folder = job->folder,
                              .world_size = 1,
                              .timeout = job->timeout,
@@ -79,6 +83,7 @@ typedef struct {
     exec_session *session;
     rk_cell_run run;
     rk_command_job job;
+    rk_pinned_environment environment;
     rk_job_log log;
     rk_pairing launched; // a launcher's cell has the world that the command made
     rk_label launched_text;
@@ -125,16 +130,63 @@ static rk_status gather_evidence(trial *self, rk_error *error) {
 
 // RK_UNSUPPORTED if one is missing.
 static rk_status find_modules(const trial *self, rk_error *error) {
-    for (const char *const *name = self->run.cell.pairing->subject->command->modules; name && *name;
-         name++) {
+    const rk_case_command *command = self->run.cell.pairing->subject->command;
+    for (const char *const *name = command->modules; name && *name; name++) {
         bool is_there = false;
         if (find_module(&self->job, *name, &is_there, error) != RK_OK)
             return error->status;
+        if (!is_there && self->environment.versions)
+            return rk_error_set(error, RK_INVALID,
+                                "it requires the module %s, which none of its pins provides",
+                                *name);
         if (!is_there)
             return rk_error_set(error, RK_UNSUPPORTED, "it needs %s with the module %s",
                                 self->job.words[0], *name);
     }
     return RK_OK;
+}
+
+// The cell's replay line, which has a place for its world, with --install.
+static rk_path install_command(rk_cell cell) {
+    static const char place[] = "{world}";
+    const char *replay = cell.pairing->subject->command->replay;
+    const char *at = strstr(replay, place);
+    return rk_path_of("%.*s%d%s --install", (int)(at - replay), replay, cell.pairing->topology.dp,
+                      at + strlen(place));
+}
+
+static rk_status enter_environment(trial *self, rk_error *error) {
+    rk_cell cell = self->run.cell;
+    const rk_case *subject = cell.pairing->subject;
+    if (!rk_has_pins(&subject->command->pins))
+        return RK_OK;
+    rk_path title = rk_path_of("%s %s", subject->name, rk_variant_name(cell.variant));
+    rk_path prepare = install_command(cell);
+    rk_environment_request request = {&subject->command->pins, cell.variant, title.text,
+                                      prepare.text};
+    rk_status status = rk_enter_environment(&self->environment, &self->session->installer, &request,
+                                            &self->job, error);
+    self->run.command.packages = self->environment.versions;
+    return status;
+}
+
+// A pinned PyTorch may be too old for a fork server, and then starts cold.
+static rk_status warm_up(trial *self, rk_error *error) {
+    rk_command_job *job = &self->job;
+    rk_status status = rk_warm_up(job, self->session->is_warm && job->world_size, error);
+    if (status != RK_SYSTEM || !self->environment.versions)
+        return status;
+    job->is_warm = false;
+    return RK_OK;
+}
+
+// A job that failed may not have come as far as making its world.
+static rk_status check_launched_world(const trial *self, int expected, rk_error *error) {
+    if (self->log.world_size == expected || !self->run.command.coverage.is_known ||
+        !self->log.ranks[0].pytorch.text[0])
+        return RK_OK;
+    return rk_error_set(error, RK_INVALID, "the command made a world of %s, and 'worlds' says %d",
+                        rk_count_label(self->log.world_size, "rank").text, expected);
 }
 
 static void take_launched_world(trial *self) {
@@ -150,7 +202,8 @@ static rk_status play(trial *self, rk_error *error) {
     rk_command_job *job = &self->job;
     if (rk_reason_to_skip(self->run.cell))
         return RK_OK;
-    if (find_modules(self, error) != RK_OK || rk_warm_up(job, session->is_warm, error) != RK_OK)
+    if (enter_environment(self, error) != RK_OK || find_modules(self, error) != RK_OK ||
+        warm_up(self, error) != RK_OK)
         return error->status;
     rk_label run =
         job->world_size ? rk_label_of("world-%d", job->world_size) : (rk_label){"launcher"};
@@ -159,10 +212,13 @@ static rk_status play(trial *self, rk_error *error) {
         job->world_size && rk_place_rank(&session->host.gpus, 0, job->world_size).hosts > 1;
     double start = rk_now();
     rk_status status = rk_run_command_job(job, &self->log, error);
-    if (status == RK_OK && job->world_size == 0)
+    int launched_world = self->run.cell.pairing->subject->command->launched_world;
+    if (status == RK_OK && job->world_size == 0 && !launched_world)
         take_launched_world(self);
     if (status == RK_OK)
         status = gather_evidence(self, error);
+    if (status == RK_OK && launched_world)
+        status = check_launched_world(self, launched_world, error);
     rk_command_facts *facts = &self->run.command;
     self->run.seconds = rk_now() - start;
     facts->left_running = self->log.left_running;
@@ -191,6 +247,7 @@ static rk_command_job job_for(exec_session *session, rk_cell cell, double timeou
     return (rk_command_job){
         .host = &session->host,
         .words = cell.variant == RK_FAULTY ? command->faulty : command->fixed,
+        .variables = command->variables,
         .folder = command->folder,
         .world_size = command->is_launcher ? 0 : rk_world_size(&cell.pairing->topology),
         .checks_off = command->checks_off,
@@ -225,6 +282,7 @@ static rk_status run_plan(void *state, const rk_launch *launch, rk_error *error)
         status = try_cell(&self, launch, error);
         rk_evidence_close(&self.run.evidence);
         rk_job_log_close(&self.log);
+        rk_pinned_environment_close(&self.environment);
         free(self.run.command.comparison);
     }
     return status;

@@ -10,6 +10,7 @@
 
 #include "harness/pytorch/exec/output_excerpt.h"
 #include "harness/pytorch/exec/probe_files.h"
+#include "runtime/base/random.h"
 
 // What follows the interpreter and its own options.
 static const char *const *program_of(const char *const *words) {
@@ -49,6 +50,7 @@ static rk_status start(rk_fork_servers *servers, int index, const rk_fork_server
     rk_put_probe_on_path(&variables, wanted->probe);
     rk_limit_threads(&variables);
     rk_set_variable(&variables, "RANKLE_CHANNEL"); // of a Rankle that runs this one
+    rk_set_own_variables(&variables, wanted->variables, wanted->probe);
     rk_path script = rk_path_of("%s/fork_server.py", wanted->probe);
     rk_path output = output_of(wanted, index);
     rk_process_request request = {(const char *[]){servers->python.text, script.text, NULL},
@@ -88,12 +90,16 @@ rk_status rk_fork_servers_prepare(rk_fork_servers *servers, const rk_fork_server
     rk_path place;
     if (!realpath(folder, place.text))
         return rk_error_set(error, RK_INVALID, "cannot enter %s: %s", folder, strerror(errno));
-    if (strcmp(servers->python.text, wanted->python) == 0 &&
+    uint64_t variables = 0;
+    for (const char *const *setting = wanted->variables; setting && *setting; setting++)
+        variables = rk_rng_for(variables, *setting).key;
+    if (strcmp(servers->python.text, wanted->python) == 0 && servers->variables == variables &&
         strcmp(servers->folder.text, place.text) == 0)
         return RK_OK;
     rk_fork_servers_close(servers, wanted->reaper);
     servers->python = rk_path_of("%s", wanted->python);
     servers->folder = place;
+    servers->variables = variables;
     rk_status status = RK_OK;
     for (int i = 0; status == RK_OK && i < RK_FORK_SERVERS; i++)
         status = start(servers, i, wanted, error);

@@ -11,6 +11,7 @@ enum { RK_FORK_SERVERS = RK_MOST_SPARED };
 // Zeroed, none is running.
 typedef struct {
     rk_path python, folder; // that they were started with
+    uint64_t variables;     // a hash of those
     pid_t processes[RK_FORK_SERVERS];
     int sockets[RK_FORK_SERVERS];
 } rk_fork_servers;
@@ -27,6 +28,8 @@ typedef struct {
     const char *probe;  // where it is unpacked
     rk_reaper *reaper;
     int signals; // RK_ABORTED if this becomes readable first
+    // The job's own. Python and torch read their variables as they start, which a fork does not.
+    const char *const *variables;
 } rk_fork_server_request;
 
 // Has them ready, which takes seconds unless they are already.

@@ -56,13 +56,11 @@ static void let_background_finish(const rk_job_host *host, rk_job_log *log) {
                                 : left.name;
 }
 
-// Python and torch read their variables as they start, which a fork does not.
 rk_status rk_warm_up(rk_command_job *job, bool is_wanted, rk_error *error) {
     rk_job_host *host = job->host;
-    job->is_warm =
-        is_wanted && rk_can_start_warm(job->words) && !(job->variables && job->variables[0]);
-    rk_fork_server_request request = {job->words[0], job->folder, host->probe.text, &host->reaper,
-                                      host->signals};
+    job->is_warm = is_wanted && rk_can_start_warm(job->words);
+    rk_fork_server_request request = {job->words[0], job->folder,   host->probe.text,
+                                      &host->reaper, host->signals, job->variables};
     return job->is_warm ? rk_fork_servers_prepare(&host->fork_servers, &request, error) : RK_OK;
 }
 

@@ -46,6 +46,18 @@ void rk_put_probe_on_path(rk_variables *variables, const char *folder) {
     rk_set_variable(variables, "PYTHONUNBUFFERED=1");
 }
 
+void rk_set_own_variables(rk_variables *variables, const char *const *settings,
+                          const char *folder) {
+    static const char path[] = "PYTHONPATH=";
+    for (const char *const *setting = settings; setting && *setting; setting++)
+        if (strncmp(*setting, path, strlen(path)) == 0 && (*setting)[strlen(path)])
+            rk_set_variable(variables, "%s%s:%s", path, folder, *setting + strlen(path));
+        else if (strcmp(*setting, path) == 0)
+            rk_set_variable(variables, "%s%s", path, folder);
+        else
+            rk_set_variable(variables, "%s", *setting);
+}
+
 void rk_limit_threads(rk_variables *variables) {
     if (!getenv("OMP_NUM_THREADS"))
         rk_set_variable(variables, "OMP_NUM_THREADS=1");

@@ -82,19 +82,6 @@ static void set_probe_variables(rk_variables *variables, const rk_command_job *j
                     checks.text, job->extra ? job->extra : "null");
 }
 
-// They come last, and so hold. The probe must stay on the path.
-static void set_own_variables(rk_variables *variables, const rk_command_job *job) {
-    static const char path[] = "PYTHONPATH=";
-    for (const char *const *setting = job->variables; setting && *setting; setting++)
-        if (strncmp(*setting, path, strlen(path)) == 0 && (*setting)[strlen(path)])
-            rk_set_variable(variables, "%s%s:%s", path, job->host->probe.text,
-                            *setting + strlen(path));
-        else if (strcmp(*setting, path) == 0)
-            rk_set_variable(variables, "%s%s", path, job->host->probe.text);
-        else
-            rk_set_variable(variables, "%s", *setting);
-}
-
 // Without a network, these libraries would retry for minutes before they gave up.
 static void set_offline_variables(rk_variables *variables) {
     rk_set_variable(variables, "HF_HUB_OFFLINE=1");
@@ -127,7 +114,7 @@ rk_status rk_start_ranks(const rk_command_job *job, const char *channel,
         if (confinement->kind == RK_LANDLOCK)
             set_landlock_variables(&variables);
         set_probe_variables(&variables, job, rank, channel);
-        set_own_variables(&variables, job);
+        rk_set_own_variables(&variables, job->variables, host->probe.text);
         rk_path output = rk_output_of(job, rank);
         rk_process_request request = {job->words,
                                       job->folder,
