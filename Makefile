@@ -270,8 +270,8 @@ $(BUILD)/rankle-with-bench-case: $(call objects,$(MAIN) $(BENCH_CASE)) $(BUILD)/
 $(BUILD)/write-catalogue: $(call objects,$(CATALOGUE) $(CASES)) $(BUILD)/librankle.a
 	$(call link)
 
-$(BUILD)/catalogue.md: $(BUILD)/write-catalogue cases/pytorch $(wildcard cases/pytorch/*.yaml)
-	$< cases/pytorch '*' > $@.new
+$(BUILD)/catalogue.md: $(BUILD)/write-catalogue $(COMMAND_FAMILIES) $(wildcard $(COMMAND_FAMILIES:=/*.yaml))
+	$< $(COMMAND_FAMILIES) -- '*' > $@.new
 	@mv $@.new $@
 
 # This test stands between the runtime and the host's allocator.

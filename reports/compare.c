@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "reports/installed.h"
 #include "reports/warnings.h"
 
 static const struct {
@@ -128,6 +129,8 @@ static void add_entry(rk_comparison *self, const rk_stored_cell *before,
     rk_entry *entry = &self->entries[self->entry_count];
     *entry = (rk_entry){
         .now = now, .before = before, .change = change_between(before, now, self->baseline)};
+    if (rk_is_installed_run(self->run)) // its failures are answers, which are reported apart
+        entry->change = RK_UNCHANGED;
     // A lost check must not hide behind a change that is no regression, such as a fix.
     if (!is_regression(entry) && has_changed_check(*entry, RK_NEWLY_UNCHECKED))
         entry->change = RK_NEWLY_UNCHECKED;

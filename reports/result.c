@@ -63,6 +63,8 @@ json_t *rk_result_json(const rk_result *result) {
         json_object_set_new(object, fields[i].key, fields[i].value);
     if (result->shared_gpus)
         json_object_set_new(object, "shared_gpus", json_true());
+    if (result->packages)
+        json_object_set(object, "packages", result->packages);
     if (result->checked)
         json_object_set_new(object, "checked", rk_checks_json(result->checked));
     if (result->not_checked)

@@ -12,9 +12,10 @@ typedef struct {
     const char *case_name, *variant, *topology, *backend, *device;
     int64_t seed;
     const char *verdict;
-    const char *expected;   // the kind of finding that the case documents here; NULL for none
-    json_t *finding;        // an object with at least "kind" and "message"; NULL for none
-    json_t *warnings;       // an array of such objects; NULL for none
+    const char *expected; // the kind of finding that the case documents here; NULL for none
+    json_t *finding;      // an object with at least "kind" and "message"; NULL for none
+    json_t *warnings;     // an array of such objects; NULL for none
+    json_t *packages; // {NAME: VERSION}, if its case pins any; it is stored as a fact of the run
     const char *comparison; // of two commands: JSON of their errors over tolerance; or NULL
     const char *reason;     // why the verdict is not a pass; NULL if it is
     const char *timeline;   // JSON, or NULL

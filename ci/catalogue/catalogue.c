@@ -1,6 +1,6 @@
-// catalogue FOLDER PATTERN...
+// catalogue FOLDER... -- PATTERN...
 //
-// Prints docs/catalogue.md for the cases that match, among the linked ones and a folder of command
+// Prints docs/catalogue.md for the cases that match, among the linked ones and folders of command
 // cases. It runs the first kind, and takes the second at its word so as to need no PyTorch.
 #include <stdlib.h>
 #include <string.h>
@@ -104,6 +104,10 @@ static rk_status gather(const rk_catalogue *catalogue, rk_words patterns, entry_
         entry row = {.subject = cases.items[i]};
         if (!rk_has_faulty_variant(row.subject))
             continue;
+        if (rk_require_model(catalogue, row.subject, error) != RK_OK) {
+            status = error->status;
+            break;
+        }
         status = row.subject->command ? read_command(&row, error) : run_case(&row, error);
         if (status != RK_OK)
             rk_error_prefix(error, "%s", row.subject->name);
@@ -116,8 +120,12 @@ static rk_status gather(const rk_catalogue *catalogue, rk_words patterns, entry_
 
 // Printing
 
+static bool is_upstream(const rk_case *subject) {
+    return subject->command && strcmp(subject->family, "upstream") == 0;
+}
+
 typedef struct {
-    int bugs, missed_by_two_gpus;
+    int bugs, upstream, missed_by_two_gpus;
 } totals;
 
 static totals add_up(entry_list rows, bool commands) {
@@ -126,6 +134,7 @@ static totals add_up(entry_list rows, bool commands) {
         if ((row->subject->command != NULL) != commands)
             continue;
         sum.bugs++;
+        sum.upstream += is_upstream(row->subject);
         sum.missed_by_two_gpus += !row->shows_on_two_gpus;
     }
     return sum;
@@ -138,7 +147,8 @@ static void print_introduction(entry_list rows) {
            "<!-- `make catalogue` writes this file. Edit the cases, or ci/catalogue/catalogue.c. "
            "-->\n\n"
            "%d bugs replay on Rankle's runtime, and %d more are [scripts](command-cases.md) for "
-           "real PyTorch. `rankle repro CASE` runs\n"
+           "real PyTorch. Of those, %d are [bugs in the frameworks' own "
+           "releases](#upstream).\n`rankle repro CASE` runs "
            "one and explains it, and `rankle list` filters them by `--family`, `--symptom` and "
            "`--finding`.\n\n"
            "## What a two-GPU CI misses\n\n"
@@ -165,53 +175,101 @@ static void print_introduction(entry_list rows) {
            "it, or a script's `shows_from`. It is bold if no layout of two GPUs shows the bug. |\n"
            "| Hides on | Those of the case's own topologies on which the faulty variant comes out "
            "clean |\n"
+           "| Faulty release, Fixed release | In the family "
+           "[`upstream`](command-cases.md#the-family-upstream), the releases that the two variants "
+           "run on. Where there is no fixed one, the fixed variant works around the bug. |\n"
+           "| Found by | The general checks, which know nothing of the case; or the script's own "
+           "assertion of the right value, where no check can see the bug |\n"
            "| Source | A bug that was `reported` upstream, or a `guard`: a rule of working code, "
            "which the faulty variant removes |\n",
-           run.bugs, read.bugs, run.missed_by_two_gpus, run.bugs, read.missed_by_two_gpus,
-           read.bugs);
+           run.bugs, read.bugs, read.upstream, run.missed_by_two_gpus, run.bugs,
+           read.missed_by_two_gpus, read.bugs);
 }
 
-static void print_row(const entry *row) {
+static void print_plainly(const char *before, const char *text) {
+    fputs(before, stdout);
+    for (const char *letter = text; *letter; letter++)
+        printf("%s%c", strchr("\\|*<[", *letter) ? "\\" : "", *letter == '\n' ? ' ' : *letter);
+}
+
+static void print_link(const char *before, const rk_case *subject) {
+    printf("%s[`%s`](../%s)", before, subject->name, rk_case_file(subject));
+}
+
+static void print_description(const rk_catalogue *catalogue, const rk_case *subject) {
+    const rk_case_command *command = subject->command;
+    print_link("| ", subject);
+    print_plainly("<br>", subject->summary);
+    if (command && command->stand_ins)
+        print_plainly("<br>Stand-ins: ", command->stand_ins);
+    if (command && command->model)
+        print_link("<br>Its model: ", rk_catalogue_find(catalogue, command->model));
+    RK_EACH(file, catalogue->files)
+        if (rk_is_model_of(subject, &(*file)->subject))
+            print_link("<br>On the real framework: ", &(*file)->subject);
+}
+
+static void print_pins(const char *const *pins, int most) {
+    for (int i = 0; pins && pins[i] && i < most; i++)
+        printf("%s%s %s", i ? ", " : "", rk_pin_name(pins[i]).text, rk_pin_version(pins[i]));
+}
+
+// A case whose variants have no pins of their own lists first the package that has the bug.
+static void print_releases(const rk_case_command *command) {
+    const rk_case_pins *pins = &command->pins;
+    print_pins(pins->faulty ? pins->faulty : pins->both, pins->faulty ? INT_MAX : 1);
+    fputs(rk_has_fixed_release(pins) ? " | " : " | none", stdout);
+    print_pins(rk_has_fixed_release(pins) ? pins->fixed : NULL, INT_MAX);
+    printf(" | %s | ", command->asserts ? "the script's assertion" : "the checks");
+}
+
+static void print_row(const rk_catalogue *catalogue, const entry *row) {
     const rk_case *subject = row->subject;
-    printf("| [`%s`](../%s)<br>", subject->name, rk_case_file(subject));
-    for (const char *letter = subject->summary; *letter; letter++)
-        printf("%s%c", strchr("\\|*<[", *letter) ? "\\" : "", *letter);
+    print_description(catalogue, subject);
     const char *bold = row->shows_on_two_gpus ? "" : "**";
     printf(" | %s | `%s`%s | %s`%s`%s | %s | ", rk_symptom_name(rk_symptom_of(subject)),
            rk_finding_kind_name(rk_case_alarm(subject)),
            subject->finding == RK_NO_FINDING ? " (a warning)" : "", bold, row->smallest.text, bold,
            row->hides[0] ? row->hides : "none listed");
+    if (is_upstream(subject))
+        print_releases(subject->command);
     if (subject->source[0])
         printf("[%s](%s) |\n", rk_origin_name(subject->origin), subject->source);
     else
         puts("a demonstration |");
 }
 
-static void print_page(entry_list rows) {
+static void print_page(const rk_catalogue *catalogue, entry_list rows) {
     print_introduction(rows);
     RK_EACH(row, rows) {
         if (row == rows.items || strcmp(row[-1].subject->family, row->subject->family) != 0)
-            printf("\n## %s\n\n| Case | Symptom | Finding | Smallest | Hides on | Source |\n"
-                   "|---|---|---|---|---|---|\n",
-                   row->subject->family);
-        print_row(row);
+            printf("\n## %s\n\n| Case | Symptom | Finding | Smallest | Hides on | %sSource |\n"
+                   "|---|---|---|---|---|---|%s\n",
+                   row->subject->family,
+                   is_upstream(row->subject) ? "Faulty release | Fixed release | Found by | " : "",
+                   is_upstream(row->subject) ? "---|---|---|" : "");
+        print_row(catalogue, row);
     }
 }
 
 int main(int count, char **arguments) {
-    if (count < 3) {
-        fputs("Usage: catalogue FOLDER PATTERN...\n", stderr);
+    int divider = 1;
+    while (divider < count && strcmp(arguments[divider], "--") != 0)
+        divider++;
+    if (divider + 1 >= count) {
+        fputs("Usage: catalogue FOLDER... -- PATTERN...\n", stderr);
         return RK_EXIT_BAD_INPUT;
     }
     rk_catalogue catalogue = {0};
-    rk_words patterns = {(const char **)arguments + 2, count - 2, 0};
+    rk_words patterns = {(const char **)arguments + divider + 1, count - divider - 1, 0};
     entry_list rows = {0};
     rk_error error;
-    bool has_rows =
-        rk_catalogue_add_folder(&catalogue, arguments[1], RK_SHIPPED, &error) == RK_OK &&
-        gather(&catalogue, patterns, &rows, &error) == RK_OK;
+    bool has_rows = true;
+    for (int i = 1; has_rows && i < divider; i++)
+        has_rows = rk_catalogue_add_folder(&catalogue, arguments[i], RK_SHIPPED, &error) == RK_OK;
+    has_rows = has_rows && gather(&catalogue, patterns, &rows, &error) == RK_OK;
     if (has_rows)
-        print_page(rows);
+        print_page(&catalogue, rows);
     else
         fprintf(stderr, "catalogue: %s\n", error.message);
     free(rows.items);

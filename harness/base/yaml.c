@@ -235,6 +235,9 @@ rk_yaml_field rk_yaml_key(rk_yaml *yaml, rk_yaml_field mapping, int index, rk_ya
             if (index-- == 0) {
                 *value =
                     (rk_yaml_field){node_at(yaml, pair->value), text_of(node_at(yaml, pair->key))};
+                if (is_null(value->node))
+                    rk_yaml_fail(yaml, node_at(yaml, pair->key),
+                                 "'%.60s' has no value; give it one, if only \"\"", value->key);
                 return (rk_yaml_field){node_at(yaml, pair->key), mapping.key};
             }
     return (rk_yaml_field){NULL, mapping.key};

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "reports/installed.h"
+
 unsigned rk_check_named(const char *name) {
     for (int i = 0; name && i < RK_COMMAND_CHECKS; i++)
         if (strcmp(name, RK_COMMAND_CHECK_NAMES[i]) == 0)
@@ -37,6 +39,10 @@ rk_switches rk_switches_of_commands(void) {
     for (int i = 0; i < RK_WARNING_KINDS; i++)
         switches.names[RK_COMMAND_CHECKS + i] = rk_finding_kind_name(RK_FIRST_WARNING + i);
     return switches;
+}
+
+const char *rk_stored_variant(const rk_case *subject, rk_variant variant) {
+    return rk_is_on_installed(subject) ? RK_INSTALLED_VARIANT : rk_variant_name(variant);
 }
 
 rk_finding_kind rk_case_warning(const rk_case *subject) {

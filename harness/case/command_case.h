@@ -59,6 +59,8 @@ typedef struct rk_case_command {
     const char *const *modules;
     const char *const *variables; // NAME=VALUE, up to a NULL; or NULL
     rk_case_pins pins;
+    bool is_on_installed; // only the faulty one runs, and on the user's packages in place of the
+                          // pins
     unsigned checks_off, must_check; // sets of rk_command_check
     unsigned warnings_off;           // a set of rk_warning_bit
     rk_finding_kind warning;         // that the faulty one gets where its bug shows; or none
@@ -75,6 +77,15 @@ typedef struct rk_case_command {
     const char *replay;
     const rk_compared_command *compared; // [2], which are run in place of the above; or NULL
 } rk_case_command;
+
+static inline bool rk_is_on_installed(const rk_case *subject) {
+    return subject->command && subject->command->is_on_installed;
+}
+
+// As a cell is stored: "faulty", "fixed" or "installed".
+const char *rk_stored_variant(const rk_case *subject, rk_variant variant);
+
+#define RK_NOTHING_FOR_INSTALLED "--installed takes cases that keep a bug and pin packages"
 
 // RK_NO_FINDING unless it is a command that expects a warning.
 rk_finding_kind rk_case_warning(const rk_case *subject);

@@ -265,14 +265,25 @@ rk_status rk_command_file_open(rk_command_file **opened, const char *folder, con
     return error->status;
 }
 
-rk_status rk_command_file_make_strict(rk_command_file *file, rk_error *error) {
+static rk_status add_to_replay(rk_command_file *file, const char *option, rk_error *error) {
     char *line = NULL;
-    if (asprintf(&line, "%s --strict", file->command.replay) < 0 ||
+    if (asprintf(&line, "%s %s", file->command.replay, option) < 0 ||
         !rk_command_file_keep(file, line))
         return rk_error_no_memory(error);
     file->command.replay = line;
-    file->command.is_strict = true;
     return RK_OK;
+}
+
+rk_status rk_command_file_make_strict(rk_command_file *file, rk_error *error) {
+    file->command.is_strict = true;
+    return add_to_replay(file, "--strict", error);
+}
+
+rk_status rk_command_file_take_installed(rk_command_file *file, rk_error *error) {
+    if (!file->command.faulty || !rk_has_pins(&file->command.pins))
+        return RK_OK;
+    file->command.is_on_installed = true;
+    return add_to_replay(file, "--installed", error);
 }
 
 void rk_command_file_close(rk_command_file *file) {

@@ -34,3 +34,6 @@ const char *const *rk_command_file_words(rk_command_file *file, rk_yaml_field fi
 
 // As --strict asks. Its replay line then has that option too.
 rk_status rk_command_file_make_strict(rk_command_file *file, rk_error *error);
+
+// As --installed asks, if it has a faulty variant and pins. The same goes for its replay line.
+rk_status rk_command_file_take_installed(rk_command_file *file, rk_error *error);

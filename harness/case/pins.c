@@ -57,6 +57,11 @@ const char *rk_pin_at(const rk_case_pins *pins, rk_variant variant, int index) {
     return NULL;
 }
 
+bool rk_has_own_pytorch(const rk_case_pins *pins, rk_variant variant) {
+    return pins->python || rk_find_pin(pins->both, "torch") ||
+           rk_find_pin(variant == RK_FAULTY ? pins->faulty : pins->fixed, "torch");
+}
+
 static bool is_within(const char *const *list, const char *const *other_list) {
     for (; list && *list; list++) {
         const char *other = rk_find_pin(other_list, rk_pin_name(*list).text);

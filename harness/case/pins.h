@@ -29,5 +29,8 @@ const char *rk_find_pin(const char *const *list, const char *name);
 // A variant's own pins and then those of both, by index; NULL after the last.
 const char *rk_pin_at(const rk_case_pins *pins, rk_variant variant, int index);
 
+// Whether the variant runs on another PyTorch than that of the command's Python.
+bool rk_has_own_pytorch(const rk_case_pins *pins, rk_variant variant);
+
 // Whether the variants differ in a pin. If not, the fixed one works around the bug.
 bool rk_has_fixed_release(const rk_case_pins *pins);

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "harness/base/plugins.h"
-#include "harness/plan/topology_text.h"
 
 // `path` is from the program's folder. False if nothing is there.
 static bool find_shipped(const char *path, rk_path *found) {
@@ -25,6 +24,21 @@ static rk_status add_shipped(rk_catalogue *catalogue, rk_error *error) {
     return RK_OK;
 }
 
+// Under --installed a failure means that the bug is there, and must mean nothing else.
+static rk_status take_installed(rk_catalogue *catalogue, rk_option given, rk_error *error) {
+    rk_option others = given & (RK_OPTION_INSTALL | RK_OPTION_VARIANT | RK_OPTION_FAILED |
+                                RK_OPTION_FAIL_ON_SKIP | RK_OPTION_STRICT | RK_OPTION_MATRIX);
+    if (others)
+        return rk_error_set(
+            error, RK_INVALID,
+            "--installed tries each bug on your own packages, and cannot go with %s",
+            rk_option_name(others));
+    RK_EACH(file, catalogue->files)
+        if (rk_command_file_take_installed(*file, error) != RK_OK)
+            return error->status;
+    return RK_OK;
+}
+
 rk_status rk_open_catalogue(rk_catalogue *catalogue, const rk_options *options, rk_error *error) {
     *catalogue = (rk_catalogue){0};
     rk_status status = add_shipped(catalogue, error);
@@ -38,6 +52,8 @@ rk_status rk_open_catalogue(rk_catalogue *catalogue, const rk_options *options, 
     RK_EACH(file, catalogue->files)
         if (status == RK_OK && (options->given & RK_OPTION_STRICT))
             status = rk_command_file_make_strict(*file, error);
+    if (status == RK_OK && (options->given & RK_OPTION_INSTALLED))
+        status = take_installed(catalogue, options->given, error);
     return status;
 }
 
@@ -73,16 +89,7 @@ const rk_case *rk_chosen_case(const rk_options *options, const rk_catalogue *cat
     return chosen && rk_require_model(catalogue, chosen, error) == RK_OK ? chosen : NULL;
 }
 
-// A linked case lists first one that shows its bug.
 const char *rk_chosen_topology(const rk_options *options, const rk_case *subject) {
-    if (options->topologies.count > 0)
-        return options->topologies.items[0];
-    for (int i = 0; subject->command && i < RK_MAX_CASE_TOPOLOGIES && subject->topologies[i]; i++) {
-        rk_topology topology;
-        rk_error ignored;
-        if (rk_parse_topology(subject->topologies[i], &topology, &ignored) == RK_OK &&
-            topology.dp >= subject->command->shows_from)
-            return subject->topologies[i];
-    }
-    return subject->topologies[0];
+    return options->topologies.count > 0 ? options->topologies.items[0]
+                                         : rk_showing_topology(subject);
 }

@@ -49,6 +49,8 @@ static const option_entry entries[] = {
     {RK_OPTION_CASES, "--cases", "DIR",
      .help = "read more cases from this folder, in YAML or C; repeatable"},
     {RK_OPTION_INSTALL, "--install", .help = "let uv install the packages that a case pins, into a cache"},
+    {RK_OPTION_INSTALLED, "--installed",
+     .help = "ignore the pins, and tell which of the bugs your own versions have"},
     {RK_OPTION_FAMILY, "--family", "F", "only the cases of this family", TEXT(family)},
     {RK_OPTION_SYMPTOM, "--symptom", "S", "only bugs whose victims saw this: hang, error or silent",
      TEXT(symptom)},

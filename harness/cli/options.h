@@ -57,6 +57,7 @@ typedef uint64_t rk_option;
 #define RK_OPTION_STRICT ((rk_option)1 << 44)
 #define RK_OPTION_SHARE_GPUS ((rk_option)1 << 45)
 #define RK_OPTION_INSTALL ((rk_option)1 << 47)
+#define RK_OPTION_INSTALLED ((rk_option)1 << 48)
 
 #define RK_GPU_OPTIONS (RK_OPTION_GPUS | RK_OPTION_SHARE_GPUS)
 #define RK_PLACEMENT_OPTIONS (RK_OPTION_HOSTFILE | RK_OPTION_MPIRUN_ARG)

@@ -1,49 +1,16 @@
+#include <stdlib.h>
+
 #include "harness/case/command_case.h"
+#include "harness/cli/case_background.h"
 #include "harness/cli/case_lookup.h"
 #include "harness/cli/explain.h"
 #include "harness/cli/run_settings.h"
-#include "reports/escape.h"
+#include "reports/packages.h"
 
-enum { LABEL_WIDTH = 11 };
-
-static void print_model(const rk_terminal *terminal, const rk_case *subject) {
-    rk_print_paragraph(terminal, "Origin", LABEL_WIDTH,
-                       subject->origin == RK_GUARD
-                           ? "a guard: a rule of working code, which the faulty variant removes"
-                           : "reported upstream");
-    rk_print_paragraph(terminal, "Runs on", LABEL_WIDTH,
-                       "Rankle's own runtime, as a model of the upstream code");
-    rk_print_paragraph(terminal, "Mechanism", LABEL_WIDTH, subject->mechanism);
-    rk_print_paragraph(terminal, "Fix", LABEL_WIDTH, subject->fix);
-}
-
-// On one line, so that it can be pasted.
-static void print_words(const rk_terminal *terminal, const char *label, const char *const *words) {
-    fprintf(terminal->stream, "%-*s", LABEL_WIDTH, label);
-    rk_write_shell_words(terminal->stream, words);
-    fputc('\n', terminal->stream);
-}
-
-static void print_commands(const rk_terminal *terminal, const rk_case_command *command) {
-    rk_print_paragraph(terminal, "Runs on", LABEL_WIDTH,
-                       "the real framework, in a process for each rank");
-    if (command->faulty)
-        print_words(terminal, "Faulty", command->faulty);
-    print_words(terminal, command->faulty ? "Fixed" : "Command", command->fixed);
-}
-
-static void print_background(const rk_terminal *terminal, const rk_case *subject) {
-    printf("%s%s%s\n", terminal->bold, subject->name, terminal->plain);
-    rk_print_paragraph(terminal, "", 0, subject->summary);
-    putchar('\n');
-    if (subject->source[0])
-        rk_print_paragraph(terminal, "Source", LABEL_WIDTH, subject->source);
-    if (subject->command)
-        print_commands(terminal, subject->command);
-    else
-        print_model(terminal, subject);
-    rk_print_paragraph(terminal, "Case", LABEL_WIDTH, rk_locate_case(subject).text);
-}
+typedef struct {
+    rk_terminal terminal;
+    rk_catalogue catalogue;
+} repro_state;
 
 static void print_headline(const rk_terminal *terminal, rk_cell cell, const rk_outcome *outcome) {
     rk_label what = rk_has_faulty_variant(cell.pairing->subject)
@@ -68,10 +35,37 @@ static void print_headline(const rk_terminal *terminal, rk_cell cell, const rk_o
     puts(outcome->verdict == RK_VERDICT_PASS && cell.variant == RK_FAULTY ? ", as documented" : "");
 }
 
+static void tell_of_installed(const rk_terminal *terminal, rk_cell cell,
+                              const rk_evidence *evidence, const rk_outcome *outcome) {
+    const struct {
+        const char *color, *words;
+    } answers[RK_VERDICTS] = {[RK_VERDICT_PASS] = {terminal->green, "they do not have this bug"},
+                              [RK_VERDICT_FAIL] = {terminal->red, "they have this bug"},
+                              [RK_VERDICT_SKIP] = {terminal->yellow, "not tried"},
+                              [RK_VERDICT_ERROR] = {terminal->yellow, "could not tell"}};
+    printf("\n%sThe installed packages on %s: %s%s%s\n", terminal->bold,
+           cell.pairing->topology_text, answers[outcome->verdict].color,
+           answers[outcome->verdict].words, terminal->plain);
+    char *packages = outcome->command.packages ? rk_packages_text(outcome->command.packages) : NULL;
+    if (packages)
+        rk_print_paragraph(terminal, "", 2, packages);
+    free(packages);
+    if (outcome->verdict == RK_VERDICT_SKIP || outcome->verdict == RK_VERDICT_ERROR)
+        rk_print_paragraph(terminal, "", 2, outcome->reason);
+    if (outcome->examination.finding.kind != RK_NO_FINDING)
+        rk_explain(terminal, &evidence->job, &outcome->examination);
+    rk_explain_command(terminal, outcome);
+}
+
 static void tell(void *user, rk_cell cell, const rk_evidence *evidence, const rk_outcome *outcome) {
-    const rk_terminal *terminal = user;
+    const repro_state *state = user;
+    const rk_terminal *terminal = &state->terminal;
     if (cell.variant == RK_FAULTY || !rk_has_faulty_variant(cell.pairing->subject))
-        print_background(terminal, cell.pairing->subject);
+        rk_print_background(terminal, &state->catalogue, cell.pairing->subject);
+    if (rk_is_on_installed(cell.pairing->subject)) {
+        tell_of_installed(terminal, cell, evidence, outcome);
+        return;
+    }
     print_headline(terminal, cell, outcome);
     if (outcome->verdict != RK_VERDICT_PASS && !outcome->lacking)
         rk_print_paragraph(terminal, "", 2, outcome->reason);
@@ -85,6 +79,9 @@ static rk_status make_matrix(const rk_options *options, const rk_catalogue *cata
     const rk_case *subject = rk_chosen_case(options, catalogue, error);
     if (!subject)
         return error->status;
+    if ((options->given & RK_OPTION_INSTALLED) && !rk_is_on_installed(subject))
+        return rk_error_set(error, RK_INVALID, RK_NOTHING_FOR_INSTALLED ", and %s is none",
+                            subject->name);
     const char *topology = rk_chosen_topology(options, subject);
     rk_selection one = {
         .subject = subject,
@@ -100,7 +97,7 @@ static rk_status make_matrix(const rk_options *options, const rk_catalogue *cata
 
 static rk_status repro(const rk_options *options, rk_exit_code *code, rk_error *error) {
     bool json = options->given & RK_OPTION_JSON;
-    rk_terminal terminal = rk_terminal_for(stdout);
+    repro_state state = {.terminal = rk_terminal_for(stdout)};
     rk_matrix matrix = {0};
     rk_recording recording = {
         .settings = rk_run_settings_of(options),
@@ -108,13 +105,12 @@ static rk_status repro(const rk_options *options, rk_exit_code *code, rk_error *
         .database = options->db,
         .inspect = json ? NULL : tell,
         .announce = json ? rk_announce_as_json : NULL,
-        .user = &terminal,
+        .user = &state,
     };
     recording.settings.runner.workers = 1;
-    rk_catalogue catalogue;
-    rk_status status = rk_open_catalogue(&catalogue, options, error);
+    rk_status status = rk_open_catalogue(&state.catalogue, options, error);
     if (status == RK_OK)
-        status = make_matrix(options, &catalogue, &matrix, error);
+        status = make_matrix(options, &state.catalogue, &matrix, error);
     if (status == RK_OK)
         status = rk_record_run(&recording, error);
     if (status == RK_OK && !json) {
@@ -125,9 +121,9 @@ static rk_status repro(const rk_options *options, rk_exit_code *code, rk_error *
                         rk_case_replay(pairing->subject), pairing->topology_text, options->seed);
         putchar('\n');
     }
-    *code = rk_exit_code_of(&recording.tally);
+    *code = rk_exit_code_under(options, &recording.tally);
     rk_matrix_close(&matrix);
-    rk_catalogue_close(&catalogue);
+    rk_catalogue_close(&state.catalogue);
     return status;
 }
 
@@ -140,6 +136,6 @@ const rk_command rk_repro_command = {
     .examples = "  rankle repro pipeline-receive-before-drain\n"
                 "  rankle repro syncbn-gathers-on-default-group --topology dp=2\n",
     .options = RK_JOB_OPTIONS | RK_OPTION_TOPOLOGY | RK_OPTION_DB | RK_OPTION_CASES |
-               RK_OPTION_INSTALL | RK_OPTION_STRICT | RK_PROGRAM_OPTIONS,
+               RK_OPTION_INSTALL | RK_OPTION_INSTALLED | RK_OPTION_STRICT | RK_PROGRAM_OPTIONS,
     .run = repro,
 };

@@ -5,6 +5,8 @@
 #include "harness/cli/run_settings.h"
 #include "harness/run/database.h"
 #include "reports/formats/formats.h"
+#include "reports/installed.h"
+#include "reports/store/load.h"
 #include "reports/warnings.h"
 #include "runtime/base/clock.h"
 
@@ -118,6 +120,27 @@ static rk_status print_ending(const run_state *run, double seconds, rk_error *er
     return RK_OK;
 }
 
+static rk_status print_answers(const run_state *run, double seconds, rk_error *error) {
+    const rk_recording *recording = &run->recording;
+    rk_terminal terminal = rk_terminal_for(run->json ? stderr : stdout);
+    rk_store store;
+    rk_run stored = {0};
+    bool loaded = rk_store_open(&store, recording->database, RK_STORE_READ) &&
+                  rk_store_load_run(&store, recording->run_id, &stored);
+    if (loaded) {
+        char sentence[RK_SENTENCE_SIZE];
+        rk_describe_answers(&stored, sentence, sizeof sentence);
+        rk_print_answers(&terminal, &stored);
+        fprintf(terminal.stream,
+                "\n%s%s.%s\nIt took %.2f s, and is stored as run %" PRId64 " of %s\n",
+                terminal.bold, sentence, terminal.plain, seconds, recording->run_id,
+                recording->database);
+    }
+    rk_run_close(&stored);
+    rk_store_close(&store);
+    return loaded ? RK_OK : rk_store_problem(&store, error);
+}
+
 static rk_status run_matrix(const rk_options *options, rk_matrix *matrix, rk_exit_code *code,
                             rk_error *error) {
     run_state run = {
@@ -146,14 +169,15 @@ static rk_status run_matrix(const rk_options *options, rk_matrix *matrix, rk_exi
     rk_status status = rk_record_run(&run.recording, error);
     erase_progress(&run);
     if (status == RK_OK)
-        status = print_ending(&run, rk_now() - start, error);
+        status = options->given & RK_OPTION_INSTALLED ? print_answers(&run, rk_now() - start, error)
+                                                      : print_ending(&run, rk_now() - start, error);
     if (status == RK_ABORTED && run.recording.run_id)
         rk_error_set(error, status, "interrupted; %s stored as run %" PRId64 " of %s",
                      rk_count_label(rk_tally_total(&run.recording.tally), "cell").text,
                      run.recording.run_id, run.recording.database);
-    *code = rk_exit_code_of(&run.recording.tally);
+    *code = rk_exit_code_under(options, &run.recording.tally);
     free(run.rows);
-    return status == RK_OK && *code == RK_EXIT_UNAVAILABLE
+    return status == RK_OK && *code == RK_EXIT_UNAVAILABLE && !run.recording.tally.errors
                ? rk_error_set(error, RK_SYSTEM, "no cell ran")
                : status;
 }
@@ -183,10 +207,13 @@ const rk_command rk_run_command = {
                 "  rankle run --variant fixed --seeds 20 --json\n"
                 "  rankle run --matrix ci/full.yaml --shard 2/3 --db shard-2.db\n"
                 "  rankle run --cases tests/distributed\n"
+                "  rankle run upstream --install\n"
+                "  rankle run --installed\n"
                 "  rankle run --failed --repeat 10\n",
     .options = RK_JOB_OPTIONS | RK_OPTION_TOPOLOGIES | RK_OPTION_VARIANT | RK_OPTION_SEEDS |
                RK_OPTION_MATRIX | RK_OPTION_SHARD | RK_OPTION_LABEL | RK_OPTION_REPEAT |
                RK_OPTION_FAILED | RK_OPTION_FAIL_ON_SKIP | RK_OPTION_JOBS | RK_OPTION_DB |
-               RK_OPTION_CASES | RK_OPTION_INSTALL | RK_OPTION_STRICT | RK_PROGRAM_OPTIONS,
+               RK_OPTION_CASES | RK_OPTION_INSTALL | RK_OPTION_INSTALLED | RK_OPTION_STRICT |
+               RK_PROGRAM_OPTIONS,
     .run = run,
 };

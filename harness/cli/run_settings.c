@@ -37,8 +37,13 @@ rk_status rk_choose_cells_by(rk_cell_choice *choice, const rk_options *options, 
     if (rk_open_catalogue(&choice->catalogue, options, error) != RK_OK ||
         check_options(options, error) != RK_OK)
         return error->status;
+    bool is_on_installed = options->given & RK_OPTION_INSTALLED;
+    bool names_no_case = options->operands.count + options->case_folders.count == 0;
     rk_cell_request request = {
-        .patterns = options->operands,
+        .patterns = is_on_installed && names_no_case
+                        ? (rk_words){(const char *[]){"upstream"}, 1, 0}
+                        : options->operands,
+        .is_on_installed = is_on_installed,
         .topologies = options->topologies,
         .variant = options->variant,
         .backend = options->backend,
@@ -64,4 +69,9 @@ rk_exit_code rk_exit_code_of(const rk_tally *tally) {
     if (tally->failed || tally->errors)
         return RK_EXIT_FAILED;
     return tally->passed ? RK_EXIT_AS_EXPECTED : RK_EXIT_UNAVAILABLE;
+}
+
+rk_exit_code rk_exit_code_under(const rk_options *options, const rk_tally *tally) {
+    bool could_not_tell = (options->given & RK_OPTION_INSTALLED) && tally->errors && !tally->failed;
+    return could_not_tell ? RK_EXIT_UNAVAILABLE : rk_exit_code_of(tally);
 }

@@ -15,3 +15,6 @@ void rk_announce_as_json(void *user, const rk_plan *plan, rk_cell cell, const rk
 
 // Success needs a cell that passed, and none that failed.
 rk_exit_code rk_exit_code_of(const rk_tally *tally);
+
+// The same, but under --installed a script that could not tell is no failure.
+rk_exit_code rk_exit_code_under(const rk_options *options, const rk_tally *tally);

@@ -69,6 +69,8 @@ static bool is_filtered_out(const rk_cell_filter *filter, const candidate *cell)
             allows_topology(rule, cell))
             return true;
     }
+    if (filter->is_on_installed && !rk_is_on_installed(cell->subject))
+        return true;
     bool is_elsewhere =
         is_other(filter->backend, cell->backend) || is_other(filter->device, cell->device);
     return !allows_case(filter->patterns, cell->subject) || is_other(filter->variant, variant) ||
@@ -110,7 +112,8 @@ static rk_status add_topology(builder *self, const char *text) {
     rk_status status = rk_parse_topology(text, &self->cell.topology, self->error);
     const rk_case_command *command = self->cell.subject->command;
     rk_variant first = command && !command->faulty ? RK_FIXED : RK_FAULTY;
-    for (rk_variant variant = first; status == RK_OK && variant <= RK_FIXED; variant++) {
+    rk_variant last = rk_is_on_installed(self->cell.subject) ? RK_FAULTY : RK_FIXED;
+    for (rk_variant variant = first; status == RK_OK && variant <= last; variant++) {
         self->cell.variant = variant;
         if (allows(self->selection->variants, rk_variant_name(variant)) &&
             !is_filtered_out(self->filter, &self->cell))
@@ -121,6 +124,8 @@ static rk_status add_topology(builder *self, const char *text) {
 
 static rk_status add_own_topologies(builder *self) {
     const rk_case *subject = self->cell.subject;
+    if (rk_is_on_installed(subject))
+        return add_topology(self, rk_showing_topology(subject));
     for (int i = 0; i < RK_MAX_CASE_TOPOLOGIES && subject->topologies[i]; i++)
         if (add_topology(self, subject->topologies[i]) != RK_OK)
             return rk_error_prefix(self->error, "%s", rk_case_file(subject));

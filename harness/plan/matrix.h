@@ -36,6 +36,7 @@ void rk_matrix_close(rk_matrix *matrix);
 typedef struct {
     rk_words patterns;                      // a case must match one of these too, if there is any
     const char *variant, *backend, *device; // each the only one, or NULL
+    bool is_on_installed;                   // only the cases that are
     const rk_selection *exclusions;
     int exclusion_count;
 } rk_cell_filter;

@@ -20,6 +20,18 @@ bool rk_plan_has_commands(const rk_plan *plan) {
     return plan->pairings.count > 0 && plan->pairings.items[0].subject->command;
 }
 
+// A linked case lists one first.
+const char *rk_showing_topology(const rk_case *subject) {
+    for (int i = 0; subject->command && i < RK_MAX_CASE_TOPOLOGIES && subject->topologies[i]; i++) {
+        rk_topology topology;
+        rk_error ignored;
+        if (rk_parse_topology(subject->topologies[i], &topology, &ignored) == RK_OK &&
+            topology.dp >= subject->command->shows_from)
+            return subject->topologies[i];
+    }
+    return subject->topologies[0];
+}
+
 static rk_prediction predict_command(const rk_case_command *command, const rk_topology *topology) {
     if (strcmp(rk_format_topology(topology).text, rk_label_of("dp=%d", topology->dp).text) != 0)
         return rk_skip("a command lays out its own ranks, so its topology is a world size: dp=N");
@@ -27,6 +39,8 @@ static rk_prediction predict_command(const rk_case_command *command, const rk_to
         return rk_skip("a command runs on at most 64 ranks");
     if (command->launched_world && topology->dp != command->launched_world)
         return rk_skip("the command starts its own ranks, and makes a world of another size");
+    if (command->is_on_installed && topology->dp < command->shows_from)
+        return rk_skip("the bug does not show on so few ranks");
     return rk_shows_if(command->faulty && topology->dp >= command->shows_from);
 }
 

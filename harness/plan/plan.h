@@ -84,3 +84,6 @@ rk_plan_demand rk_plan_demand_of(const rk_plan *plan);
 // the machine's spoils no more than one of a cell's timings.
 int64_t rk_plan_size(const rk_plan *plan);
 rk_cell rk_plan_cell(const rk_plan *plan, int64_t index);
+
+// The first of a case's own topologies on which its bug shows.
+const char *rk_showing_topology(const rk_case *subject);

@@ -4,13 +4,15 @@
 #include <stdlib.h>
 
 #include "harness/run/database.h"
+#include "reports/installed.h"
 #include "reports/store/load.h"
 
 static rk_cell_filter filter_of(const rk_cell_request *request) {
     return (rk_cell_filter){.patterns = request->patterns,
                             .variant = request->variant,
                             .backend = request->backend,
-                            .device = request->device};
+                            .device = request->device,
+                            .is_on_installed = request->is_on_installed};
 }
 
 // The request's patterns, backend and device stand in where the selection names none, and its
@@ -54,6 +56,8 @@ static rk_status choose_by_name(rk_cell_choice *choice, const rk_cell_request *r
     if (add_with_request(choice, (rk_selection){.topologies = request->topologies}, &filter,
                          request, error) != RK_OK)
         return error->status;
+    if (request->is_on_installed && choice->matrix.plans.count == 0)
+        return rk_error_set(error, RK_INVALID, RK_NOTHING_FOR_INSTALLED ", and none of these does");
     return choice->matrix.plans.count
                ? RK_OK
                : rk_error_set(error, RK_SYSTEM,
@@ -75,6 +79,11 @@ static rk_status choose_failures(rk_cell_choice *choice, const rk_cell_request *
     const rk_run *run = &choice->last_run;
     if (load_last_run(&choice->last_run, request, error) != RK_OK)
         return error->status;
+    if (rk_is_installed_run(run))
+        return rk_error_set(error, RK_INVALID,
+                            "run %" PRId64
+                            " was made with --installed, so it has no failures to run again",
+                            run->id);
     rk_cell_filter filter = filter_of(request);
     for (const rk_stored_cell *cell = run->cells; cell < run->cells + run->cell_count; cell++) {
         if (!rk_is_in_trouble(cell))

@@ -14,6 +14,7 @@ typedef struct {
     const char *failures_of; // a database, whose last run's failures are wanted
     const char *shard;       // "I/N"
     int repeats;
+    bool is_on_installed; // as its catalogue's cases are
 } rk_cell_request;
 
 typedef struct {

@@ -68,7 +68,7 @@ bool rk_make_result(rk_result *result, const rk_cell_run *run, const char *backe
     const rk_job_coverage *coverage = &outcome->command.coverage;
     *result = (rk_result){
         .case_name = cell.pairing->subject->name,
-        .variant = rk_variant_name(cell.variant),
+        .variant = rk_stored_variant(cell.pairing->subject, cell.variant),
         .topology = cell.pairing->topology_text,
         .backend = backend,
         .device = device,
@@ -82,6 +82,7 @@ bool rk_make_result(rk_result *result, const rk_cell_run *run, const char *backe
         .reason = passed ? NULL : strdup(outcome->reason),
         .timeline = rk_timeline_of(&run->evidence.job, &outcome->examination.finding),
         .comparison = outcome->command.comparison ? strdup(outcome->command.comparison) : NULL,
+        .packages = json_incref(outcome->command.packages),
         .seconds = outcome->seconds,
         .has_costs = outcome->cost.known,
         .compute_seconds = outcome->cost.compute_seconds,
@@ -98,6 +99,7 @@ bool rk_make_result(rk_result *result, const rk_cell_run *run, const char *backe
 void rk_release_result(rk_result *result) {
     json_decref(result->finding);
     json_decref(result->warnings);
+    json_decref(result->packages);
     free((char *)result->reason);
     free((char *)result->timeline);
     free((char *)result->comparison);

@@ -10,6 +10,7 @@
 #include "harness/run/run_facts.h"
 #include "harness/timeline/chrome_trace.h"
 #include "reports/escape.h"
+#include "reports/packages.h"
 #include "reports/store/write.h"
 #include "runtime/base/clock.h"
 
@@ -68,9 +69,23 @@ static void trace_cell(recording_state *state, const rk_result *result, const rk
                       rk_platform_is_elsewhere(&state->platforms[state->at]));
 }
 
-// Only a command that has run can tell its version.
-static bool note_pytorch(recording_state *state, const rk_outcome *outcome) {
-    if (!state->recording->database || state->has_pytorch || !outcome->command.pytorch.text[0])
+static bool note_packages(recording_state *state, rk_cell cell, const rk_outcome *outcome) {
+    const rk_case *subject = cell.pairing->subject;
+    char *text = state->recording->database && outcome->command.packages
+                     ? rk_packages_text(outcome->command.packages)
+                     : NULL;
+    rk_packages_fact_name name =
+        rk_name_packages_fact(subject->name, rk_stored_variant(subject, cell.variant));
+    bool is_stored = !text || rk_store_add_fact(&state->store, state->key, name.text, text);
+    free(text);
+    return is_stored;
+}
+
+// Only a command that has run can tell its version. A pinned one is not the run's.
+static bool note_pytorch(recording_state *state, rk_cell cell, const rk_outcome *outcome) {
+    const rk_case_command *command = cell.pairing->subject->command;
+    if (!state->recording->database || state->has_pytorch || !outcome->command.pytorch.text[0] ||
+        (!command->is_on_installed && rk_has_own_pytorch(&command->pins, cell.variant)))
         return true;
     state->has_pytorch = true;
     return rk_store_add_fact(&state->store, state->key, "pytorch", outcome->command.pytorch.text);
@@ -92,7 +107,7 @@ static rk_status on_cell(void *user, const rk_cell_run *run, rk_error *error) {
     }
     if (recording->inspect)
         recording->inspect(recording->user, cell, evidence, &outcome);
-    if (!note_pytorch(state, &outcome))
+    if (!note_pytorch(state, cell, &outcome) || !note_packages(state, cell, &outcome))
         return rk_store_problem(&state->store, error);
     if (state->results.count == 0)
         state->oldest_ended_at = rk_now();

@@ -5,6 +5,7 @@
 
 #include "harness/case/command_case.h"
 #include "harness/check/usual_cause.h"
+#include "harness/run/installed_verdict.h"
 #include "reports/checks.h"
 #include "runtime/base/clock.h"
 
@@ -179,6 +180,8 @@ void rk_judge_run(const rk_cell_run *run, bool fails_on_skip, rk_outcome *outcom
     outcome->command = run->command;
     if (run->command.coverage.is_known)
         hold_against_demands(run->cell.pairing->subject->command, outcome);
+    if (rk_is_on_installed(run->cell.pairing->subject))
+        rk_judge_installed(run, outcome);
     if (fails_on_skip && outcome->verdict == RK_VERDICT_SKIP) {
         char reason[sizeof outcome->reason];
         memcpy(reason, outcome->reason, sizeof reason);

@@ -18,6 +18,10 @@ void rk_print_section(const rk_terminal *terminal, const rk_report *report, rk_c
 bool rk_print_coverage(const rk_terminal *terminal, const rk_report *report, const char *before);
 bool rk_print_warnings(const rk_terminal *terminal, const rk_report *report, const char *before);
 
+// Of a run with --installed; nothing for another. Each section comes after an empty line.
+void rk_print_answers(const rk_terminal *terminal, const rk_run *run);
+void rk_write_answers_as_markdown(FILE *out, const rk_run *run);
+
 // A run's line in a list of runs, and the same as JSON, which the caller owns.
 void rk_print_run_line(FILE *stream, const rk_run *run);
 json_t *rk_run_json(const rk_run *run);

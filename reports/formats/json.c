@@ -1,4 +1,5 @@
 #include "reports/formats/formats.h"
+#include "reports/installed.h"
 #include "reports/result.h"
 #include "reports/warnings.h"
 
@@ -136,12 +137,14 @@ bool rk_render_json(FILE *stream, const rk_report *report) {
     for (rk_change change = 0; change < RK_UNCHANGED; change++)
         json_object_set_new(changes, rk_change_name(change),
                             json_integer(comparison->counts[change]));
+    json_t *answers = rk_is_installed_run(&report->run) ? rk_answers_json(&report->run) : NULL;
     rk_print_json_line(stream,
-                       json_pack("{s:s, s:s, s:o, s:o, s:o?, s:o, s:O, s:o, s:o}", "verdict",
+                       json_pack("{s:s, s:s, s:o, s:o, s:o?, s:o, s:O, s:o, s:o, s:o*}", "verdict",
                                  standings[report->standing], "headline", report->headline, "notes",
                                  notes, "run", rk_run_json(comparison->run), "baseline",
                                  comparison->baseline ? rk_run_json(comparison->baseline) : NULL,
                                  "changes", changes, "environment", report->environment, "cells",
-                                 cells_json(comparison), "timings", timings_json(comparison)));
+                                 cells_json(comparison), "timings", timings_json(comparison),
+                                 "installed", answers));
     return true;
 }

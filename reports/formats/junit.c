@@ -69,7 +69,8 @@ static void write_ending(FILE *out, const rk_report *report, int index, result e
         fputs("\"/>\n", out);
         return;
     }
-    write_xml(out, rk_change_title(change), item.detail[0] ? ": " : "");
+    if (change != RK_UNCHANGED) // as all the cells of a run with --installed are
+        write_xml(out, rk_change_title(change), item.detail[0] ? ": " : "");
     write_xml(out, "", item.detail);
     fprintf(out, "\" type=\"%s\">", rk_change_name(change));
     write_xml(out, "", item.detail);

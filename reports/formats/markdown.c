@@ -125,9 +125,10 @@ static void write_coverage(FILE *out, const rk_report *report) {
 }
 
 static void write_fact(FILE *out, const char *before, const json_t *fact, const char *key) {
-    const char *value = json_string_value(json_object_get(fact, key));
+    char *value = rk_fact_side(fact, key);
     char clipped[LONGEST_FACT];
-    snprintf(clipped, sizeof clipped, "%s", value ? value : "(none)");
+    snprintf(clipped, sizeof clipped, "%s", value ? value : "");
+    free(value);
     write_code(out, before, clipped, "");
 }
 
@@ -139,7 +140,7 @@ static void write_environment(FILE *out, const rk_report *report) {
             continue;
         fputs(any ? "" : "\n### Differences in the environment\n\n", out);
         any = true;
-        write_fact(out, "- ", fact, "name");
+        write_code(out, "- ", json_string_value(json_object_get(fact, "name")), "");
         write_fact(out, ": from ", fact, "baseline");
         write_fact(out, " to ", fact, "value");
         fputc('\n', out);
@@ -160,6 +161,7 @@ bool rk_render_markdown(FILE *stream, const rk_report *report) {
         fprintf(stream, "\n**%s.**\n", changes);
     for (int i = 0; i < report->note_count; i++)
         fprintf(stream, "\n> **%s**\n", report->notes[i]);
+    rk_write_answers_as_markdown(stream, &report->run);
     for (rk_change change = 0; change < RK_UNCHANGED; change++)
         if (report->comparison.counts[change])
             write_section(stream, report, change);

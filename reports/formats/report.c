@@ -2,8 +2,11 @@
 
 #include <inttypes.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "reports/installed.h"
+#include "reports/packages.h"
 #include "reports/result.h"
 #include "reports/speeds.h"
 #include "reports/store/load.h"
@@ -34,9 +37,24 @@ void rk_describe_tally(const rk_run *run, char sentence[RK_SENTENCE_SIZE]) {
             say(sentence, ", %" PRId64 " %s", run->tally[rarer[i].state], rarer[i].word);
 }
 
+// A bug in somebody else's release is no regression of the user's.
+static void give_answers(rk_report *report) {
+    const rk_run *run = &report->run;
+    report->standing =
+        run->tally[RK_CELL_SKIPPED] == run->cell_count ? RK_NOTHING_RAN
+        : rk_count_answers(run, RK_BUG_PRESENT) + rk_count_answers(run, RK_BUG_UNKNOWN)
+            ? RK_NO_WORSE
+            : RK_ALL_IS_WELL;
+    rk_describe_answers(run, report->headline, sizeof report->headline);
+}
+
 static void give_verdict(rk_report *report) {
     const rk_run *run = &report->run;
     const rk_run *baseline = report->comparison.baseline;
+    if (rk_is_installed_run(run) && rk_run_is_complete(run)) {
+        give_answers(report);
+        return;
+    }
     int64_t in_trouble =
         run->tally[RK_CELL_FAILED] + run->tally[RK_CELL_ERRED] + run->tally[RK_CELL_FLAKY];
     bool regressed = false;
@@ -113,6 +131,9 @@ static void add_notes(rk_report *report, int64_t baseline_id) {
     note_incompleteness(report, &report->run, "The run");
     if (report->comparison.baseline)
         note_incompleteness(report, &report->baseline, "The baseline");
+    else if (baseline_id && (baseline_id != RK_PREVIOUS_RUN || rk_is_installed_run(&report->run)))
+        say(report->notes[report->note_count++],
+            "A run that was made with --installed is not compared with another.");
     else if (baseline_id == RK_PREVIOUS_RUN)
         say(report->notes[report->note_count++],
             "There is no earlier complete run to compare with.");
@@ -216,9 +237,30 @@ static json_t *environment_of(const rk_comparison *comparison) {
     return list;
 }
 
+static const char *side_of(const json_t *fact, const char *side) {
+    return json_string_value(json_object_get(fact, side));
+}
+
+// A case that only one of the runs has is told among the cells.
 bool rk_fact_differs(const rk_report *report, const json_t *fact) {
+    if (rk_is_packages_fact(side_of(fact, "name")) &&
+        !(side_of(fact, "value") && side_of(fact, "baseline")))
+        return false;
     return report->comparison.baseline &&
            !json_equal(json_object_get(fact, "value"), json_object_get(fact, "baseline"));
+}
+
+char *rk_fact_side(const json_t *fact, const char *side) {
+    const char *own = side_of(fact, side);
+    const char *other = side_of(fact, strcmp(side, "value") == 0 ? "baseline" : "value");
+    char *text = own && other && rk_is_packages_fact(side_of(fact, "name"))
+                     ? rk_packages_only_in(own, other)
+                     : NULL;
+    if (text && text[0])
+        return text;
+    const char *whole = own && !text ? own : "(none)";
+    free(text);
+    return strdup(whole);
 }
 
 bool rk_report_open(rk_report *report, rk_store *store, int64_t run_id, int64_t baseline_id) {
@@ -228,6 +270,10 @@ bool rk_report_open(rk_report *report, rk_store *store, int64_t run_id, int64_t 
         (baseline_id == RK_PREVIOUS_RUN && !rk_store_find_baseline(store, run_id, &chosen)) ||
         (chosen && !rk_store_load_run(store, chosen, &report->baseline)))
         return false;
+    if (rk_is_installed_run(&report->run) || rk_is_installed_run(&report->baseline)) {
+        rk_run_close(&report->baseline);
+        chosen = RK_NO_BASELINE;
+    }
     if (!rk_compare_runs(&report->comparison, &report->run, chosen ? &report->baseline : NULL) ||
         (chosen && !rk_compare_speeds(&report->comparison)))
         return rk_sql_refuse(store, "out of memory");

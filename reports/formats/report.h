@@ -49,3 +49,7 @@ static inline bool rk_is_warning(const rk_report *report) {
 
 // Whether an item of `environment` differs between the two runs.
 bool rk_fact_differs(const rk_report *report, const json_t *fact);
+
+// Its "value" or its "baseline" for people: of packages, only those that differ. NULL if memory ran
+// out; the caller frees it.
+char *rk_fact_side(const json_t *fact, const char *side);

@@ -6,6 +6,8 @@
 #include "reports/formats/coverage_text.h"
 #include "reports/formats/formats.h"
 #include "reports/formats/items.h"
+#include "reports/installed.h"
+#include "reports/packages.h"
 #include "reports/store/sql.h"
 #include "reports/warnings.h"
 
@@ -25,7 +27,8 @@ void rk_print_run_line(FILE *stream, const rk_run *run) {
     write_padded(stream, started, 0);
     fputs("Z  ", stream);
     write_padded(stream, run->commit, 12);
-    fprintf(stream, "  %s%s\n", tally, rk_run_is_complete(run) ? "" : " (incomplete)");
+    fprintf(stream, "  %s%s%s\n", tally, rk_is_installed_run(run) ? " (--installed)" : "",
+            rk_run_is_complete(run) ? "" : " (incomplete)");
 }
 
 static void print_verdict(const rk_terminal *terminal, const rk_report *report) {
@@ -182,18 +185,20 @@ static void print_cases(const rk_terminal *terminal, const rk_report *report) {
 }
 
 static void print_fact(const rk_terminal *terminal, const rk_report *report, const json_t *fact) {
-    const char *value = json_string_value(json_object_get(fact, "value"));
-    const char *before = json_string_value(json_object_get(fact, "baseline"));
+    char *value = rk_fact_side(fact, "value");
+    char *before = rk_fact_side(fact, "baseline");
     FILE *out = terminal->stream;
     fputs("  ", out);
     write_padded(out, json_string_value(json_object_get(fact, "name")), LABEL_WIDTH - 3);
     fputc(' ', out);
     if (report->comparison.baseline) {
-        rk_write_text(out, RK_FOR_TERMINAL, before ? before : "(none)");
+        rk_write_text(out, RK_FOR_TERMINAL, before ? before : "");
         fputs(" -> ", out);
     }
-    rk_write_text(out, RK_FOR_TERMINAL, value ? value : "(none)");
+    rk_write_text(out, RK_FOR_TERMINAL, value ? value : "");
     fputc('\n', out);
+    free(value);
+    free(before);
 }
 
 static void print_environment(const rk_terminal *terminal, const rk_report *report) {
@@ -203,6 +208,9 @@ static void print_environment(const rk_terminal *terminal, const rk_report *repo
     int printed = 0;
     for (size_t i = 0; i < json_array_size(report->environment); i++) {
         const json_t *fact = json_array_get(report->environment, i);
+        if (rk_is_installed_run(&report->run) &&
+            rk_is_packages_fact(json_string_value(json_object_get(fact, "name"))))
+            continue; // its answers have them
         if (!compares || rk_fact_differs(report, fact)) {
             print_fact(terminal, report, fact);
             printed++;
@@ -215,6 +223,7 @@ static void print_environment(const rk_terminal *terminal, const rk_report *repo
 bool rk_render_text(FILE *stream, const rk_report *report) {
     rk_terminal terminal = rk_terminal_for(stream);
     print_verdict(&terminal, report);
+    rk_print_answers(&terminal, &report->run);
     for (rk_change change = 0; change < RK_UNCHANGED; change++)
         if (report->comparison.counts[change]) {
             fputc('\n', stream);
@@ -226,7 +235,8 @@ bool rk_render_text(FILE *stream, const rk_report *report) {
         fputc('\n', stream);
         rk_print_paragraph(&terminal, "", 0, report->timing);
     }
-    if (!report->comparison.baseline && report->run.cell_count > 0)
+    if (!report->comparison.baseline && report->run.cell_count > 0 &&
+        !rk_is_installed_run(&report->run))
         print_cases(&terminal, report);
     print_environment(&terminal, report);
     return rk_sql_is_sound(report->store);

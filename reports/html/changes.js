@@ -2,6 +2,7 @@
 
 function renderChanges() {
     fill(byId("changes"),
+        installedSections(),
         report.sections.map(changeSection),
         warningsSection(),
         comparisonsSection(),

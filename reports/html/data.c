@@ -10,6 +10,7 @@
 #include "reports/formats/formats.h"
 #include "reports/formats/items.h"
 #include "reports/html/history.h"
+#include "reports/installed.h"
 #include "reports/result.h"
 #include "reports/store/load.h"
 #include "reports/store/sql.h"
@@ -250,6 +251,7 @@ json_t *rk_page_data(const rk_report *report) {
                                : json_string("")},
         {"environment", json_incref(report->environment)},
         {"sections", sections_of(comparison)},
+        {"installed", rk_answers_json(&report->run)},
         {"timing", rk_json_text(report->timing[0] ? report->timing : NULL)},
         {"cases", cases},
         {"cells", cells},

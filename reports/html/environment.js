@@ -12,7 +12,10 @@ const RUN_FACTS = {
             !run.complete && "incomplete"),
 };
 
-const factDiffers = (fact) => report.baseline !== null && fact.value !== fact.baseline;
+// The packages of a case that only one of the runs has are no difference.
+const factDiffers = ({ name, value, baseline }) =>
+    report.baseline !== null && value !== baseline &&
+    !(name.startsWith("packages:") && (value === null || baseline === null));
 
 function factTable(facts) {
     const { run, baseline } = report;

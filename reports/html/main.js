@@ -22,6 +22,7 @@ function handleKey(event) {
     event.preventDefault();
 }
 
+byId("two-marks").hidden = IS_ON_INSTALLED;
 renderVerdict();
 renderChanges();
 renderFilters();

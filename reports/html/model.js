@@ -24,7 +24,8 @@ const coverageOf = (outcome) => report.coverages[outcome?.coverage];
 const timelineOf = (outcome) => report.timelines[outcome?.timeline];
 const seriesOf = (cell) => report.series[cell.series];
 
-const VARIANTS = ["faulty", "fixed"];
+const IS_ON_INSTALLED = report.installed.length > 0;
+const VARIANTS = IS_ON_INSTALLED ? ["installed"] : ["faulty", "fixed"];
 const PLATFORMS = distinct(report.cells, platformOf);
 const HAS_SEEDS = distinct(report.cells, (cell) => cell.seed).length > 1;
 

@@ -33,6 +33,12 @@ const STATES = {
     clean: { meaning: "The checks found nothing in the fixed variant", line: "M3 7.5l3 3l5-7" },
 };
 
+if (IS_ON_INSTALLED) {
+    STATES.failed.meaning = "The installed packages have this bug";
+    STATES.error.meaning = "The script could not tell";
+    STATES.clean.meaning = "The installed packages do not have this bug";
+}
+
 const STATE_NAMES = Object.keys(STATES);
 
 const stateOf = (outcome) => outcome?.state ?? "missing";

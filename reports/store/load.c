@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <string.h>
 
+#include "reports/installed.h"
 #include "reports/store/sql.h"
 #include "reports/warnings.h"
 
@@ -19,6 +20,7 @@ static const char latest_before[] = EARLIER "ORDER BY at DESC, id DESC LIMIT 1";
 static const char fittest_baseline[] =
     EARLIER "AND finished = shard_count AND NOT is_rerun "
             "AND EXISTS (SELECT * FROM cells WHERE run_id = id AND verdict = 'pass') "
+            "AND NOT EXISTS (SELECT * FROM cells WHERE run_id = id AND variant = '" RK_INSTALLED_VARIANT "') "
             "ORDER BY matrix = (SELECT matrix FROM runs WHERE id = ?1) DESC, at DESC, id DESC LIMIT 1";
 // clang-format on
 

@@ -120,12 +120,46 @@ static void a_bad_file_gets_its_line_and_cause(void **state) {
         {PLAIN "faulty: []\nwarning: not-finite\nno_check: [not-finite]\n", ":6:", "expects"},
         {PLAIN "must_check: [not-finite]\n", ":4:", "no known check"},
         {PLAIN "no_check: [replica]\n", ":4:", "did you mean 'replicas'"},
+        {PLAIN "packages: a==1\n", ":4:", "must be a list"},
+        {PLAIN "packages:\n- a==1\n- b>=1\n", ":6:", "write NAME==VERSION"},
+        {PLAIN "packages: [a_b==1, A.B==2]\n", ":4:", "pins a-b twice"},
+        {PLAIN "packages: [a==1]\nfixed_packages: [a==2]\n", ":5:", "both pin a"},
+        {PLAIN "packages: [python==3.8]\n", ":4:", "the key 'python'"},
+        {PLAIN "faulty_packages: [a==1]\n", ":4:", "needs 'faulty'"},
+        {"summary: a\ncommand: [torchrun]\nworlds: [2]\npackages: [a==1]\n", ":2:", "a Python"},
+        {PLAIN "python: 3\n", ":4:", "a version such as"},
+        {PLAIN "python: /usr/bin/python3\n", ":4:", "a version such as"},
+        {PLAIN "python: 3.8.\n", ":4:", "a version such as"},
+        {PLAIN "environment: [A=1]\n", ":4:", "must be a mapping"},
+        {PLAIN "environment:\n  A: 1\n  A=B: 1\n", ":6:", "no name of a variable"},
+        {PLAIN "environment: {A: 1, A: 2}\n", ":4:", "given twice"},
+        {PLAIN "environment: {A: [1]}\n", ":4:", "must be text"},
+        {PLAIN "environment:\n  A:\n", ":5:", "has no value"},
+        {PLAIN "environment: {RANKLE_CHANNEL: a}\n", ":4:", "Rankle's own"},
+        {"summary: a\ncommand: [a]\nworlds: [2, 4]\nlauncher: true\n", ":3:", "just one size"},
+        {PLAIN "launcher: torchrun\n", ":4:", "true or false"},
+        {PLAIN "model: a\n", ":4:", "needs 'faulty'"},
+        {PLAIN "faulty: []\nfinding: deadlock\nasserts: true\n", ":6:", "'finding: error'"},
     };
     for (int i = 0; i < RK_LENGTH(files); i++) {
         write_case(state, "team", "bad.yaml", files[i].text);
         assert_mentions(refusal_of(state, "team").message, "team/bad.yaml", files[i].line,
                         files[i].cause);
     }
+}
+
+static void a_pin_is_nothing_that_uv_could_mistake(void **state) {
+    (void)state;
+    static const char *const good[] = {"a==1", "A_b.c-d==1!2.0rc1.post3+cpu"};
+    static const char *const bad[] = {"",         "a",         "==1",     "a==",    "-e==1",
+                                      "a-==1",    "./a==1",    "a===1",   "a==*",   "a==1.",
+                                      "a[b]==1",  "a==1 -e",   "a==1\nb", "a==1;b", "a==1.0.tar.gz",
+                                      "a.whl==1", "a @ file:b"};
+    for (int i = 0; i < RK_LENGTH(good); i++)
+        assert_true(rk_is_pin(good[i]));
+    for (int i = 0; i < RK_LENGTH(bad); i++)
+        assert_false(rk_is_pin(bad[i]));
+    assert_string_equal(rk_pin_name(good[1]).text, "a-b-c-d");
 }
 
 static void a_bad_folder_or_name_is_refused(void **state) {
@@ -196,6 +230,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(every_key_is_read),
         FOLDER_TEST(a_bad_file_gets_its_line_and_cause),
+        cmocka_unit_test(a_pin_is_nothing_that_uv_could_mistake),
         FOLDER_TEST(a_bad_folder_or_name_is_refused),
         FOLDER_TEST(a_shipped_case_needs_a_pattern),
         FOLDER_TEST(commands_have_one_plan_and_one_seed),

@@ -34,7 +34,7 @@ static rk_status write_recipe(preparation *self, const rk_command_job *job, rk_e
     rk_environment_recipe *recipe = &self->recipe;
     *recipe = (rk_environment_recipe){{job->host, base->executable, pins, job->variables},
                                       .shared = json_object(),
-                                      .versions = json_pack("{s:s}", "python", base->version)};
+                                      .versions = json_object()};
     int failures = !recipe->shared || !recipe->versions;
     for (const char *const *pin = pins; *pin; pin++)
         failures += json_object_set_new(recipe->versions, rk_pin_name(*pin).text,
@@ -48,6 +48,7 @@ static rk_status write_recipe(preparation *self, const rk_command_job *job, rk_e
         failures +=
             json_object_set(recipe->versions, name, json_object_get(base->installed, name)) != 0;
     }
+    failures += json_object_set_new(recipe->versions, "python", json_string(base->version)) != 0;
     return failures ? rk_error_no_memory(error) : RK_OK;
 }
 

@@ -8,6 +8,7 @@
 #include "harness/launch/worker_pool.h"
 #include "harness/pytorch/compare/compare.h"
 #include "harness/pytorch/environment/environment.h"
+#include "harness/pytorch/environment/installed.h"
 #include "harness/pytorch/exec/applied_checks.h"
 #include "harness/pytorch/exec/probe_files.h"
 #include "harness/pytorch/reference/reference.h"
@@ -92,9 +93,10 @@ typedef struct {
 // Under the session's folder: "CASE/world-2", "CASE/faulty/world-2".
 static rk_path logs_of(const trial *self, const char *root, const char *run) {
     const rk_case *subject = self->run.cell.pairing->subject;
-    return subject->command->faulty ? rk_path_of("%s/%s/%s/%s", root, subject->name,
-                                                 rk_variant_name(self->run.cell.variant), run)
-                                    : rk_path_of("%s/%s/%s", root, subject->name, run);
+    return subject->command->faulty
+               ? rk_path_of("%s/%s/%s/%s", root, subject->name,
+                            rk_stored_variant(subject, self->run.cell.variant), run)
+               : rk_path_of("%s/%s/%s", root, subject->name, run);
 }
 
 // Whether a job has ended well and shown nothing, so that the extra runs could add to it.
@@ -160,13 +162,16 @@ static rk_status enter_environment(trial *self, rk_error *error) {
     const rk_case *subject = cell.pairing->subject;
     if (!rk_has_pins(&subject->command->pins))
         return RK_OK;
+    if (subject->command->is_on_installed)
+        return rk_find_installed_versions(&subject->command->pins, &self->job,
+                                          &self->run.command.packages, error);
     rk_path title = rk_path_of("%s %s", subject->name, rk_variant_name(cell.variant));
     rk_path prepare = install_command(cell);
     rk_environment_request request = {&subject->command->pins, cell.variant, title.text,
                                       prepare.text};
     rk_status status = rk_enter_environment(&self->environment, &self->session->installer, &request,
                                             &self->job, error);
-    self->run.command.packages = self->environment.versions;
+    self->run.command.packages = json_incref(self->environment.versions);
     return status;
 }
 
@@ -283,6 +288,7 @@ static rk_status run_plan(void *state, const rk_launch *launch, rk_error *error)
         rk_evidence_close(&self.run.evidence);
         rk_job_log_close(&self.log);
         rk_pinned_environment_close(&self.environment);
+        json_decref(self.run.command.packages);
         free(self.run.command.comparison);
     }
     return status;
