@@ -43,6 +43,22 @@ def test_the_samples_are_the_weights_and_their_gradients():
     assert last_samples(outcome, "gradient") == gradients
 
 
+@pytest.mark.parametrize(
+    ("hook", "weights"), [(lambda g: None, [1.0]), (lambda g: g, [1.0]), (lambda g: g / 2, [])]
+)
+def test_a_loss_has_no_known_weight_once_a_hook_changes_its_gradient(hook, weights):
+    def add_hook(_model, _arguments, output):
+        output.register_hook(hook)
+
+    def job():
+        model = new_model()
+        model.register_forward_hook(add_hook)
+        train(model)
+
+    step = run_extra(job).rankle.observations("step")[0]
+    assert [weight for _name, weight, _value in step["means"]] == weights
+
+
 def test_dropout_and_autocast_do_nothing():
     def job():
         with torch.autocast("cpu"):

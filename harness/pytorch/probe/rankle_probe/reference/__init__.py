@@ -140,6 +140,7 @@ class Observer(Check):
             if self.recording and batches
             else ()
         )
+        means = [] if facts.has_changed_gradient else facts.means[:4096]
         self.tell(
             "step",
             step=step,
@@ -158,7 +159,7 @@ class Observer(Check):
             detached_gather=facts.detached_gather,
             has_class_weights=facts.has_class_weights,
             has_own_hook=self.has_own_hook,
-            means=[[name, *finite(numbers)] for name, *numbers in facts.means[:4096]],
+            means=[[name, *finite(numbers)] for name, *numbers in means],
             total_loss=finite([facts.total_loss])[0],
             doubts=sorted(facts.doubts),
         )

@@ -58,6 +58,7 @@ class StepFacts:
     detached_gather: str = ""  # the line of one whose rows were trained on without their gradient
     # The name, the weight in the backward pass, and the value of each loss that is a mean.
     means: list[tuple[str, float, float]] = field(default_factory=list)
+    has_changed_gradient: bool = False  # of an activation, so that those weights tell nothing
     total_loss: float = 0.0
     has_class_weights: bool = False  # in a mean, which then divides by the weights of its rows
     doubts: set[str] = field(default_factory=set)
@@ -187,6 +188,8 @@ class Passes(FunctionMode):
                 filled = self.guard.run(self.initialisers.fill, function, positional, named)
             if filled is not None:
                 return filled
+        if name == "register_hook" and len(positional) == 2 and not positional[0].is_leaf:
+            return function(positional[0], functools.partial(self.run_hook, positional[1]))
         is_in_backward = internals.is_in_backward()
         self.function_name = self.function_name if is_in_backward else name
         is_loss = name in LOSSES and len(positional) > 1 and not is_in_backward
@@ -208,6 +211,12 @@ class Passes(FunctionMode):
         elif self.provenance.has_loaded and not self.is_in_model:
             self.guard.run(self.provenance.follow, name, positional, result)
         return result
+
+    def run_hook(self, hook: Callable[[Any], Any], gradient: Any) -> Any:
+        """DeepSpeed divides by the steps of accumulation in a hook on the model's output."""
+        changed = hook(gradient)
+        self.facts.has_changed_gradient |= changed is not None and changed is not gradient
+        return changed
 
     def after_loss(self, name: str, targets: Any, named: dict[str, Any], loss: Any) -> None:
         if not loss.requires_grad or not is_plain(loss):
