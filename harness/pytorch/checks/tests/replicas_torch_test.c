@@ -33,6 +33,7 @@ static void each_gets_its_alarm_and_cause(void **state) {
         {"copies", "bypass", FOUND(0), "bypassed DDP"},
         {"copies", "no-sync", FOUND(5), "under no_sync"},
         {"copies", "unused", FOUND(0), "the unused parameter spare.weight"},
+        {"copies", "static-graph", FOUND(0), "not reduced"},
         {"copies", "unfrozen", FOUND(0) "up.bias", "it was frozen when DDP was built"},
         {"copies", "rate", FOUND(5), "learning rates differ from step 5 (0.1 on rank 0, and 0.05"},
         {"copies", "fsdp-rate", FOUND(5), "learning rates differ from step 5"},

@@ -78,12 +78,17 @@ elif variant not in ("flat", "no-broadcast", "no-reduction", "no-ddp", "experts"
         net(torch.randn(8, 4) + rank).square().mean().backward()
         torch.optim.SGD(net.parameters(), lr=0.1).step()
     net.up.requires_grad_(variant != "unfrozen")
-    model = DistributedDataParallel(net, broadcast_buffers=variant == "broadcast-centre")
+    model = DistributedDataParallel(
+        net, broadcast_buffers=variant == "broadcast-centre", static_graph=variant == "static-graph"
+    )
     net.up.requires_grad_(True)
+kept_outputs = []
+if variant == "static-graph":
+    net.register_forward_hook(lambda _net, _rows, output: kept_outputs.append(output))
 optimizer = torch.optim.SGD([*net.parameters(), *head.parameters()], lr=0.1, foreach=False)
 
 torch.manual_seed(0 if variant == "experts" else 1 + rank)
-batches = torch.randn(1 if variant == "unused" else 8, 8, 4)
+batches = torch.randn(1 if variant in ("unused", "static-graph") else 8, 8, 4)
 if variant == "no-ddp":
     batches = batches[list(torch.utils.data.DistributedSampler(batches))]
 for step, rows in enumerate(batches):
@@ -93,6 +98,7 @@ for step, rows in enumerate(batches):
     target = teacher(rows) if variant in ("teacher", "fsdp") else rows.sin()
     with model.no_sync() if is_local else contextlib.nullcontext():
         output = (net if variant == "bypass" else model)(rows)
+        output = kept_outputs.pop() if kept_outputs else output
         nn.functional.mse_loss(head(output), target).backward()
     if variant in ("flat", "no-broadcast"):
         average([weight.grad for weight in net.parameters()])

@@ -90,5 +90,10 @@ def parameters_under(ddp: Any) -> list[torch.Tensor]:
     return list(ddp._module_parameters)
 
 
+def awaits_first_reduction(ddp: Any) -> bool:
+    """With a static graph, only a backward pass through DDP's own output starts that."""
+    return bool(ddp.static_graph and not ddp._static_graph_delay_allreduce_enqueued)
+
+
 def is_batch_norm(module: torch.nn.Module) -> bool:
     return isinstance(module, torch.nn.modules.batchnorm._BatchNorm)

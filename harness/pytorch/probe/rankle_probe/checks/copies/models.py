@@ -101,6 +101,8 @@ class Models:
             return "" if internals.has_compiled() else "bypassed", ""
         if not self.syncs.pop(ddp):
             return "no_sync", ""
+        if internals.awaits_first_reduction(ddp):
+            return "", ""
         allows_unused = ddp.find_unused_parameters or ddp.static_graph
         if not allows_unused and any(
             t.grad is None for t in internals.parameters_under(ddp) if t.requires_grad
