@@ -8,6 +8,9 @@
 // The device of a cell that ran on the tests' model of CUDA, and on no GPU.
 #define RK_STAND_IN_DEVICE "cuda-stand-in"
 
+// That of a command that was shown virtual GPUs, and computed on the CPU.
+#define RK_VIRTUAL_DEVICE "virtual"
+
 typedef struct {
     const char *case_name, *variant, *topology, *backend, *device;
     int64_t seed;

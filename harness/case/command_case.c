@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "reports/installed.h"
+#include "reports/result.h"
 
 unsigned rk_check_named(const char *name) {
     for (int i = 0; name && i < RK_COMMAND_CHECKS; i++)
@@ -51,4 +52,8 @@ rk_finding_kind rk_case_warning(const rk_case *subject) {
 
 rk_finding_kind rk_case_alarm(const rk_case *subject) {
     return subject->finding != RK_NO_FINDING ? subject->finding : rk_case_warning(subject);
+}
+
+const char *rk_device_of_command(const rk_case_command *command) {
+    return command->virtual_gpus.count ? RK_VIRTUAL_DEVICE : RK_COMMAND_DEVICE;
 }

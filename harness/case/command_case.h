@@ -8,7 +8,13 @@
 #define RK_COMMAND_BACKEND "exec"
 #define RK_COMMAND_DEVICE "own"
 
-enum { RK_MAX_COMMAND_WORLD = 64 };
+enum { RK_MAX_COMMAND_WORLD = 64, RK_MAX_VIRTUAL_GPUS = 64 };
+
+// What a command sees in place of this machine's GPUs. Zeroed, it sees those.
+typedef struct {
+    int count;
+    int mebibytes; // of each; 0 for the probe's default
+} rk_virtual_gpus;
 
 // The checks of a command, which can be switched off or demanded. docs/probe.md says how to add
 // one.
@@ -72,6 +78,7 @@ typedef struct rk_case_command {
     const char *stand_ins; // what the script replaces, or NULL
     int shows_from;        // the smallest world at which the faulty one's bug shows
     const char *file;      // that describes it, or NULL
+    rk_virtual_gpus virtual_gpus;
     // A shell line that starts with "rankle", and whose first "{world}" stands for the world size.
     // A --timeout goes right after that. A launcher's has no such place.
     const char *replay;
@@ -92,3 +99,6 @@ rk_finding_kind rk_case_warning(const rk_case *subject);
 
 // What shows the case's bug: its finding, or if it has none, its warning.
 rk_finding_kind rk_case_alarm(const rk_case *subject);
+
+// As its cells are stored.
+const char *rk_device_of_command(const rk_case_command *command);

@@ -179,10 +179,11 @@ static void read_switches(rk_command_file *file, rk_yaml_field list) {
 
 static void read_case(rk_command_file *file, const char *path) {
     static const char *const keys[] = {
-        "summary",    "source",   "command",         "faulty",         "fixed",    "worlds",
-        "finding",    "warning",  "shows_from",      "mentions",       "requires", "no_check",
-        "must_check", "packages", "faulty_packages", "fixed_packages", "python",   "environment",
-        "launcher",   "model",    "asserts",         "stand_ins",      NULL};
+        "summary",        "source",    "command",      "faulty",     "fixed",
+        "worlds",         "finding",   "warning",      "shows_from", "mentions",
+        "requires",       "no_check",  "must_check",   "packages",   "faulty_packages",
+        "fixed_packages", "python",    "environment",  "launcher",   "model",
+        "asserts",        "stand_ins", "virtual_gpus", NULL};
     rk_yaml *yaml = &file->yaml;
     const yaml_node_t *root = rk_yaml_open(yaml, path);
     if (!root || !rk_yaml_is_mapping(yaml, root, "a case", keys))
@@ -200,6 +201,8 @@ static void read_case(rk_command_file *file, const char *path) {
     rk_read_environment_keys(file, root);
     read_requirements(file, rk_yaml_optional(yaml, root, "requires"));
     read_switches(file, rk_yaml_optional(yaml, root, "no_check"));
+    file->command.virtual_gpus.count = rk_yaml_integer(
+        yaml, rk_yaml_optional(yaml, root, "virtual_gpus"), 1, RK_MAX_VIRTUAL_GPUS, 0);
     rk_yaml_field demanded = rk_yaml_optional(yaml, root, "must_check");
     file->command.must_check = read_checks(yaml, demanded, RK_COMMAND_CHECK_NAMES);
     unsigned both = file->command.must_check & file->command.checks_off;

@@ -91,7 +91,9 @@ static char *replay_of(const compare_state *self) {
     fputs("rankle compare --world ", stream);
     if (self->compared[0].world_size != self->compared[1].world_size)
         fprintf(stream, "%d,", self->compared[0].world_size);
-    fputs("{world} ", stream);
+    fputs("{world}", stream);
+    rk_write_virtual_options(stream, self->options);
+    fputc(' ', stream);
     if (self->options->given & RK_OPTION_ALLOW_UNCONFINED)
         fputs("--allow-unconfined ", stream);
     if (self->options->given & RK_OPTION_WARM)
@@ -117,8 +119,10 @@ static rk_status make_case(compare_state *self, rk_error *error) {
     self->replay = self->summary ? replay_of(self) : NULL;
     if (!self->replay)
         return rk_error_no_memory(error);
-    self->command = (rk_case_command){
-        .fixed = self->compared[1].words, .replay = self->replay, .compared = self->compared};
+    self->command = (rk_case_command){.fixed = self->compared[1].words,
+                                      .virtual_gpus = rk_virtual_gpus_of(self->options),
+                                      .replay = self->replay,
+                                      .compared = self->compared};
     self->subject = (rk_case){.name = self->name.text,
                               .family = "compare",
                               .summary = self->summary,
@@ -143,7 +147,8 @@ static void print_headline(const compare_state *self, const rk_outcome *outcome)
     else
         printf("%sNo difference%s", terminal->green,
                outcome->command.coverage.partial ? " in what was compared" : "");
-    printf("%s (%.1f s)\n", terminal->plain, outcome->seconds);
+    printf("%s (%.1f s%s)\n", terminal->plain, outcome->seconds,
+           self->command.virtual_gpus.count ? ", on virtual GPUs" : "");
 }
 
 // The distance is between two runs, and so belongs to no rank and to no reference.
@@ -233,7 +238,7 @@ const rk_command rk_compare_command = {
     .examples = "  rankle compare 'python train.py' 'python train.py --resume ckpt'\n"
                 "  rankle compare 'PYTHONPATH=old python train.py' 'python train.py'\n"
                 "  rankle compare --world 1,4 'python train.py' 'python train.py'\n",
-    .options =
-        RK_OPTION_WORLD | RK_PROGRAM_OPTIONS | RK_OPTION_TIMEOUT | RK_OPTION_DB | RK_OPTION_JSON,
+    .options = RK_OPTION_WORLD | RK_VIRTUAL_OPTIONS | RK_PROGRAM_OPTIONS | RK_OPTION_TIMEOUT |
+               RK_OPTION_DB | RK_OPTION_JSON,
     .run = compare,
 };

@@ -41,6 +41,7 @@ static char *replay_of(const char *const *words, const rk_options *options) {
         fputs(" --gpus ", stream);
         rk_write_shell_word(stream, options->gpus);
     }
+    rk_write_virtual_options(stream, options);
     for (int i = 0; i < RK_COMMAND_CHECKS; i++)
         if (options->checks_off & 1U << i)
             fprintf(stream, " --no-check %s", RK_COMMAND_CHECK_NAMES[i]);
@@ -102,6 +103,7 @@ static rk_status make_case(exec_state *self, rk_error *error) {
                                       .warnings_off = options->warnings_off,
                                       .is_strict = options->given & RK_OPTION_STRICT,
                                       .is_launcher = options->given & RK_OPTION_LAUNCHER,
+                                      .virtual_gpus = rk_virtual_gpus_of(options),
                                       .replay = self->replay};
     self->subject = (rk_case){.name = self->name.text,
                               .family = "exec",
@@ -133,13 +135,27 @@ static bool tells_of_too_few_gpus(const char *message) {
            strstr(message, "using the same GPU");
 }
 
+static void suggest_gpus(const exec_state *self, int world_size, const rk_outcome *outcome) {
+    const rk_finding *finding = &outcome->examination.finding;
+    int virtual_gpus = self->command.virtual_gpus.count;
+    bool lacks_gpus = finding->kind == RK_ERROR && tells_of_too_few_gpus(finding->message);
+    if (outcome->command.wants_cuda)
+        printf("\n  If it needs CUDA, add --virtual-gpus %d.\n", world_size < 2 ? 2 : world_size);
+    else if (lacks_gpus && virtual_gpus && virtual_gpus < world_size)
+        printf("\n  For a GPU on every rank, give --virtual-gpus %d.\n", world_size);
+    else if (lacks_gpus && !virtual_gpus && !self->command.is_launcher &&
+             !(self->options->given & RK_OPTION_SHARE_GPUS))
+        puts("\n  If there are fewer GPUs than ranks, add --share-gpus.");
+}
+
 static void print_cell(const exec_state *self, rk_cell cell, const rk_evidence *evidence,
                        const rk_outcome *outcome) {
     const rk_terminal *terminal = &self->terminal;
     const rk_finding *finding = &outcome->examination.finding;
     bool has_world = !self->command.is_launcher || outcome->command.pytorch.text[0];
-    printf("%s%s: ", terminal->bold,
-           has_world ? rk_count_label(cell.pairing->topology.dp, "rank").text : "The command");
+    printf("%s%s%s: ", terminal->bold,
+           has_world ? rk_count_label(cell.pairing->topology.dp, "rank").text : "The command",
+           self->command.virtual_gpus.count ? " on virtual GPUs" : "");
     rk_print_headline(terminal, outcome, "clean");
     printf("%s (%.1f s)\n", terminal->plain, outcome->seconds);
     if (outcome->verdict != RK_VERDICT_ERROR)
@@ -150,9 +166,7 @@ static void print_cell(const exec_state *self, rk_cell cell, const rk_evidence *
         puts("\n  If the copies are meant to drift, add --no-check replicas.");
     if (finding->kind == RK_REFERENCE_DIVERGENCE)
         puts("\n  If the loss is meant to couple a rank's own rows, add --no-check reference.");
-    if (finding->kind == RK_ERROR && !self->command.is_launcher &&
-        tells_of_too_few_gpus(finding->message) && !(self->options->given & RK_OPTION_SHARE_GPUS))
-        puts("\n  If there are fewer GPUs than ranks, add --share-gpus.");
+    suggest_gpus(self, cell.pairing->topology.dp, outcome);
     if (rk_warning_bit(finding->kind))
         printf("\n  If that is meant, add --no-check %s.\n", rk_finding_kind_name(finding->kind));
     rk_explain_command(terminal, outcome);
@@ -249,10 +263,11 @@ const rk_command rk_exec_command = {
         "steps again, confined so that no file changes.",
     .examples =
         "  rankle exec --world 2,4 -- python train.py\n"
+        "  rankle exec --virtual-gpus 8 --world 8 -- python train.py\n"
         "  rankle exec --warm --no-check reference -- python train.py --steps 20\n"
         "  rankle exec --launcher --must-check replicas -- torchrun --nproc-per-node 2 train.py\n",
     .options = RK_OPTION_WORLD | RK_OPTION_LAUNCHER | RK_OPTION_MUST_CHECK | RK_OPTION_NO_CHECK |
-               RK_OPTION_STRICT | RK_GPU_OPTIONS | RK_PROGRAM_OPTIONS | RK_OPTION_TIMEOUT |
-               RK_OPTION_DB | RK_OPTION_JSON,
+               RK_OPTION_STRICT | RK_GPU_OPTIONS | RK_VIRTUAL_OPTIONS | RK_PROGRAM_OPTIONS |
+               RK_OPTION_TIMEOUT | RK_OPTION_DB | RK_OPTION_JSON,
     .run = exec,
 };

@@ -58,7 +58,10 @@ typedef uint64_t rk_option;
 #define RK_OPTION_SHARE_GPUS ((rk_option)1 << 45)
 #define RK_OPTION_INSTALL ((rk_option)1 << 47)
 #define RK_OPTION_INSTALLED ((rk_option)1 << 48)
+#define RK_OPTION_VIRTUAL_GPUS ((rk_option)1 << 50)
+#define RK_OPTION_GPU_MEMORY ((rk_option)1 << 51)
 
+#define RK_VIRTUAL_OPTIONS (RK_OPTION_VIRTUAL_GPUS | RK_OPTION_GPU_MEMORY)
 #define RK_GPU_OPTIONS (RK_OPTION_GPUS | RK_OPTION_SHARE_GPUS)
 #define RK_PLACEMENT_OPTIONS (RK_OPTION_HOSTFILE | RK_OPTION_MPIRUN_ARG)
 
@@ -78,6 +81,7 @@ typedef struct {
     const char *trace, *matrix, *shard, *label, *baseline, *format, *logs, *world;
     const char *family, *symptom, *finding, *checkpoint, *resume;
     int64_t epochs, seed, seeds, jobs, repeat, run, stop_after, save_every;
+    int64_t virtual_gpus, gpu_memory;
     double timeout;
     unsigned checks_off, must_check; // sets of rk_command_check
     unsigned warnings_off;           // a set of rk_warning_bit

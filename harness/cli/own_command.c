@@ -31,6 +31,11 @@ rk_status rk_check_own_command(const rk_options *options, const char *const *wor
     if ((options->given & RK_OPTION_WARM) && !rk_can_start_warm(words))
         return rk_error_set(error, RK_INVALID,
                             "--warm takes `python SCRIPT ...` or `python -m MODULE ...`");
+    if (options->virtual_gpus && (options->given & RK_GPU_OPTIONS))
+        return rk_error_set(error, RK_INVALID, "%s is for real GPUs, and not for --virtual-gpus",
+                            rk_option_name(options->given & RK_GPU_OPTIONS));
+    if (options->gpu_memory && !options->virtual_gpus)
+        return rk_error_set(error, RK_INVALID, "--gpu-memory needs --virtual-gpus");
     return RK_OK;
 }
 
@@ -53,12 +58,24 @@ rk_status rk_take_world_size(const rk_options *options, const char **rest, int *
 }
 
 rk_status rk_add_world(rk_matrix *matrix, const rk_case *subject, int size, rk_error *error) {
-    if (matrix->plans.count == 0 &&
-        !RK_PUSH(&matrix->plans,
-                 (rk_plan){.backend = RK_COMMAND_BACKEND, .device = RK_COMMAND_DEVICE}))
+    rk_plan plan = {.backend = RK_COMMAND_BACKEND,
+                    .device = rk_device_of_command(subject->command)};
+    if (matrix->plans.count == 0 && !RK_PUSH(&matrix->plans, plan))
         return rk_error_no_memory(error);
     rk_topology topology;
     if (rk_parse_topology(rk_label_of("dp=%d", size).text, &topology, error) != RK_OK)
         return error->status;
     return rk_plan_add(matrix->plans.items, subject, &topology, RK_FIXED, (rk_seeds){0, 1}, error);
+}
+
+rk_virtual_gpus rk_virtual_gpus_of(const rk_options *options) {
+    return (rk_virtual_gpus){(int)options->virtual_gpus, (int)options->gpu_memory};
+}
+
+void rk_write_virtual_options(FILE *stream, const rk_options *options) {
+    rk_virtual_gpus gpus = rk_virtual_gpus_of(options);
+    if (gpus.count)
+        fprintf(stream, " --virtual-gpus %d", gpus.count);
+    if (gpus.mebibytes)
+        fprintf(stream, " --gpu-memory %d", gpus.mebibytes);
 }

@@ -1,6 +1,7 @@
 // What `exec` and `compare` share: making a case of the user's own command line.
 #pragma once
 
+#include "harness/case/command_case.h"
 #include "harness/cli/options.h"
 
 // After its script, or else its program: "train.py" for `python -u tools/train.py`.
@@ -20,3 +21,9 @@ rk_status rk_take_world_size(const rk_options *options, const char **rest, int *
 
 // Adds the command's cell at this world size, to a matrix that starts zeroed.
 rk_status rk_add_world(rk_matrix *matrix, const rk_case *subject, int size, rk_error *error);
+
+// By --virtual-gpus and --gpu-memory.
+rk_virtual_gpus rk_virtual_gpus_of(const rk_options *options);
+
+// Those two as they were given, each after a space.
+void rk_write_virtual_options(FILE *stream, const rk_options *options);

@@ -18,7 +18,9 @@ static void print_headline(const rk_terminal *terminal, rk_cell cell, const rk_o
                         : (rk_label){"command"};
     const rk_finding *warning =
         rk_warning_of_kind(&outcome->warnings, rk_case_warning(cell.pairing->subject));
-    printf("\n%sThe %s on %s: ", terminal->bold, what.text, cell.pairing->topology_text);
+    const rk_case_command *command = cell.pairing->subject->command;
+    printf("\n%sThe %s on %s%s: ", terminal->bold, what.text, cell.pairing->topology_text,
+           command && command->virtual_gpus.count ? " with virtual GPUs" : "");
     if (outcome->verdict == RK_VERDICT_SKIP)
         printf("%sskipped", terminal->yellow);
     else if (warning && outcome->examination.finding.kind == RK_NO_FINDING && !outcome->lacking)

@@ -35,6 +35,7 @@ typedef struct {
     rk_job_coverage coverage;
     rk_label pytorch;      // the version that it imported
     rk_label left_running; // its processes that had to be killed after it had ended
+    bool wants_cuda;       // it seems to have failed or quit for want of that
     char logs[512];        // the folder that has its ranks' output
     char *comparison;      // of two commands, as rk_result has it, or NULL; the runner owns it
     // {NAME: VERSION} of "python" and of the packages, if its case pins any; the runner owns it.

@@ -164,10 +164,12 @@ static rk_status add_platform(builder *self, rk_case_list cases, const char *bac
 
 static rk_status add_commands(builder *self, rk_case_list cases) {
     self->cell.backend = RK_COMMAND_BACKEND;
-    self->cell.device = RK_COMMAND_DEVICE;
     RK_EACH(subject, cases) {
+        if (!(*subject)->command)
+            continue;
         self->cell.subject = *subject;
-        if ((*subject)->command && add_case(self) != RK_OK)
+        self->cell.device = rk_device_of_command((*subject)->command);
+        if (add_case(self) != RK_OK)
             return self->error->status;
     }
     return RK_OK;

@@ -156,6 +156,13 @@ static void add_notes(rk_report *report, int64_t baseline_id) {
     if (stand_ins)
         say(report->notes[report->note_count++],
             "%d of the cells ran on stand-ins for CUDA and NCCL, and on no GPU.", stand_ins);
+    int virtual = 0;
+    for (int i = 0; i < report->run.cell_count; i++)
+        virtual += strcmp(report->run.cells[i].device, RK_VIRTUAL_DEVICE) == 0 &&
+                   rk_has_run(&report->run.cells[i]);
+    if (virtual)
+        say(report->notes[report->note_count++],
+            "%d of the cells ran on virtual GPUs, which compute on the CPU.", virtual);
     int shared = 0;
     for (int i = 0; i < report->run.cell_count; i++)
         shared += report->run.cells[i].shared_gpus;

@@ -14,7 +14,7 @@ typedef enum {
     RK_GONE_WRONG, // a regression; or without a baseline, any trouble
 } rk_standing;
 
-enum { RK_MOST_NOTES = 7, RK_SENTENCE_SIZE = 512 };
+enum { RK_MOST_NOTES = 9, RK_SENTENCE_SIZE = 512 };
 
 // Its sentences have nothing in them that came from the database but numbers.
 typedef struct {

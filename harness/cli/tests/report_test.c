@@ -129,7 +129,10 @@ static void timings_on_shared_gpus_are_held_only_against_their_like(void **state
     assert_mentions(process.out, "No timing was judged", "on shared GPUs in one run");
     EDIT("UPDATE cells SET shared_gpus = 1");
     TROUBLES_IN_FOLDER(1, "report", "--baseline=1");
-    assert_mentions(process.out, "Slower (4)", " --share-gpus");
+    assert_mentions(process.out, "Slower (4)");
+    EDIT("UPDATE cells SET verdict = 'fail' WHERE run_id = 2");
+    TROUBLES_IN_FOLDER(1, "report");
+    assert_mentions(process.out, " --share-gpus");
 }
 
 static void a_run_that_ran_nothing_or_was_cut_short_is_never_green(void **state) {

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "harness/check/check.h"
+#include "harness/pytorch/exec/virtual_gpus.h"
 
 static rk_status examine(const rk_job_log *log, rk_run_ending *ending, rk_error *error) {
     rk_evidence evidence = {0};
@@ -42,6 +43,8 @@ rk_status rk_trace_run(const rk_trace_request *request, rk_trace *trace, rk_run_
         return error->status;
     rk_job_log log;
     rk_status status = rk_run_command_job(&job, &log, error);
+    if (status == RK_OK && job.virtual_gpus.count)
+        status = rk_check_virtual_limits(&log, error);
     if (status == RK_OK)
         status = examine(&log, ending, error);
     rk_job_log_close(&log);

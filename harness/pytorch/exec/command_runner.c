@@ -11,6 +11,8 @@
 #include "harness/pytorch/environment/installed.h"
 #include "harness/pytorch/exec/applied_checks.h"
 #include "harness/pytorch/exec/probe_files.h"
+#include "harness/pytorch/exec/start_ranks.h"
+#include "harness/pytorch/exec/virtual_gpus.h"
 #include "harness/pytorch/reference/reference.h"
 #include "runtime/base/clock.h"
 
@@ -110,6 +112,11 @@ static bool is_quiet(const rk_evidence *evidence) {
 
 static rk_status gather_evidence(trial *self, rk_error *error) {
     rk_evidence *evidence = &self->run.evidence;
+    if (!self->job.virtual_gpus.count)
+        self->run.command.wants_cuda = rk_seems_to_want_cuda(
+            &self->log, rk_output_of(&self->job, 0).text, rk_has_gpu_driver());
+    else if (rk_check_virtual_limits(&self->log, error) != RK_OK)
+        return error->status;
     if (rk_job_log_to_record(&self->log, &evidence->job, error) != RK_OK)
         return error->status;
     if (!is_quiet(evidence))
@@ -213,8 +220,8 @@ static rk_status play(trial *self, rk_error *error) {
     rk_label run =
         job->world_size ? rk_label_of("world-%d", job->world_size) : (rk_label){"launcher"};
     job->outputs = logs_of(self, session->logs.text, run.text);
-    self->run.shared_gpus =
-        job->world_size && rk_place_rank(&session->host.gpus, 0, job->world_size).hosts > 1;
+    self->run.shared_gpus = job->world_size && !job->virtual_gpus.count &&
+                            rk_place_rank(&session->host.gpus, 0, job->world_size).hosts > 1;
     double start = rk_now();
     rk_status status = rk_run_command_job(job, &self->log, error);
     int launched_world = self->run.cell.pairing->subject->command->launched_world;
@@ -256,6 +263,7 @@ static rk_command_job job_for(exec_session *session, rk_cell cell, double timeou
         .folder = command->folder,
         .world_size = command->is_launcher ? 0 : rk_world_size(&cell.pairing->topology),
         .checks_off = command->checks_off,
+        .virtual_gpus = command->virtual_gpus,
         .timeout = timeout,
     };
 }

@@ -64,6 +64,13 @@ rk_status rk_choose_job_gpus(rk_job_gpus *gpus, rk_platform_choice choice, rk_er
     return RK_OK;
 }
 
+rk_job_gpus rk_virtual_job_gpus(int count) {
+    rk_job_gpus gpus = {0};
+    for (int i = 0; i < count; i++)
+        rk_text_append(gpus.visible.text, sizeof gpus.visible.text, "%s%d", i ? "," : "", i);
+    return gpus;
+}
+
 rk_rank_place rk_place_rank(const rk_job_gpus *gpus, int rank, int world_size) {
     int per_host = gpus->shared ? gpus->shared : world_size;
     int rest = world_size - rank / per_host * per_host;

@@ -13,6 +13,9 @@ typedef struct {
 // RK_INVALID for a bad list, and RK_SYSTEM if the GPUs are not there.
 rk_status rk_choose_job_gpus(rk_job_gpus *gpus, rk_platform_choice choice, rk_error *error);
 
+// All of them are visible, whatever this machine has.
+rk_job_gpus rk_virtual_job_gpus(int count);
+
 // Ranks that share GPUs are told that they are on several hosts, each with all of the GPUs. NCCL
 // accepts that, and a script that takes the GPU of its LOCAL_RANK finds one.
 typedef struct {

@@ -24,6 +24,7 @@ typedef struct {
     int world_size;               // 0 if the command starts its own ranks
     bool is_warm;                 // whether the fork servers are ready for it
     unsigned checks_off;
+    rk_virtual_gpus virtual_gpus;
     double timeout;  // 0 for none
     rk_path outputs; // the folder for what it prints, as an absolute path; it is made
 

@@ -82,8 +82,8 @@ static size_t drop_torchruns_report(char *text, size_t size) {
     return end > text ? (size_t)(end - text) : size;
 }
 
-static rk_excerpt last_words(const char *output, bool before_report) {
-    char tail[TAIL_BYTES + 1];
+// Returns the size.
+static size_t read_tail(const char *output, bool before_report, char tail[TAIL_BYTES + 1]) {
     size_t size = 0;
     FILE *stream = fopen(output, "re");
     if (stream) {
@@ -92,8 +92,12 @@ static rk_excerpt last_words(const char *output, bool before_report) {
         size = drop_escapes(tail, fread(tail, 1, TAIL_BYTES, stream));
         fclose(stream);
     }
-    if (before_report)
-        size = drop_torchruns_report(tail, size);
+    return before_report ? drop_torchruns_report(tail, size) : size;
+}
+
+static rk_excerpt last_words(const char *output, bool before_report) {
+    char tail[TAIL_BYTES + 1];
+    size_t size = read_tail(output, before_report, tail);
     rk_excerpt last;
     bool is_redrawn = false;
     rk_copy_keeping_end(last.text, sizeof last.text, cut_last_piece(tail, &size, &is_redrawn));
@@ -118,4 +122,13 @@ rk_excerpt rk_last_words_of(const char *output) {
 
 rk_excerpt rk_last_words_of_ranks(const char *output) {
     return last_words(output, true);
+}
+
+rk_excerpt rk_last_lines_of_ranks(const char *output) {
+    char tail[TAIL_BYTES + 1];
+    size_t size = read_tail(output, true, tail);
+    rk_excerpt last = {""};
+    size_t kept = size < sizeof last.text ? size : sizeof last.text - 1;
+    memcpy(last.text, tail + size - kept, kept);
+    return last;
 }

@@ -14,5 +14,8 @@ rk_excerpt rk_last_words_of(const char *output);
 // The same, from before the report with which torchrun ends, if there is one.
 rk_excerpt rk_last_words_of_ranks(const char *output);
 
+// The last few lines from before that report. Those of a traceback have the failing statement.
+rk_excerpt rk_last_lines_of_ranks(const char *output);
+
 // As rk_text_copy, but what does not fit is left out after the first few words.
 void rk_copy_keeping_end(char *buffer, size_t size, const char *text);

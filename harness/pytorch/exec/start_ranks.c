@@ -77,9 +77,10 @@ static void set_probe_variables(rk_variables *variables, const rk_command_job *j
     rk_set_variable(variables, "RANKLE_CHANNEL=%s", channel);
     rk_set_variable(variables,
                     "RANKLE_SETTINGS={\"rank\": %s, \"world_size\": %d, \"checks\": [%s], "
-                    "\"extra\": %s}",
+                    "\"extra\": %s, \"virtual_gpus\": %d, \"gpu_memory\": %d}",
                     job->world_size ? rk_label_of("%d", rank).text : "null", rk_process_count(job),
-                    checks.text, job->extra ? job->extra : "null");
+                    checks.text, job->extra ? job->extra : "null", job->virtual_gpus.count,
+                    job->virtual_gpus.mebibytes);
 }
 
 // Without a network, these libraries would retry for minutes before they gave up.
@@ -99,16 +100,18 @@ rk_status rk_start_ranks(const rk_command_job *job, const char *channel,
                          const rk_confinement_entry *confinement, pid_t *processes,
                          rk_error *error) {
     rk_job_host *host = job->host;
+    rk_job_gpus gpus =
+        job->virtual_gpus.count ? rk_virtual_job_gpus(job->virtual_gpus.count) : host->gpus;
     int port = 0;
     rk_status status = rk_make_folders(job->outputs.text, error);
     if (status == RK_OK)
         status = find_free_port(&port, error);
     for (int rank = 0; status == RK_OK && rank < rk_process_count(job); rank++) {
         rk_variables variables = {0};
-        rk_rank_place place = rk_place_rank(&host->gpus, rank, rk_process_count(job));
+        rk_rank_place place = rk_place_rank(&gpus, rank, rk_process_count(job));
         if (job->world_size)
             set_rank_variables(&variables, rank, job->world_size, place, port);
-        rk_set_gpu_variables(&variables, &host->gpus, place);
+        rk_set_gpu_variables(&variables, &gpus, place);
         if (job->extra)
             set_offline_variables(&variables);
         if (confinement->kind == RK_LANDLOCK)

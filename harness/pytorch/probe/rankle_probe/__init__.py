@@ -9,9 +9,13 @@ from __future__ import annotations
 import os
 import re
 import sys
+from typing import TYPE_CHECKING
 
 from .imports import after_import
 from .signals import is_the_programs
+
+if TYPE_CHECKING:
+    from .channel import Channel
 
 OLDEST_PYTORCH = (2, 4)
 
@@ -32,6 +36,8 @@ def install() -> None:
         found = f"PyTorch {version}" if version else "a torch that has no version"
         needed = "{}.{}".format(*OLDEST_PYTORCH)
         channel.give_up(f"the probe cannot check {found}, as it needs {needed} or later")
+        if channel.settings.virtual_gpus:
+            refuse_virtual_gpus(channel, f"they need PyTorch {needed} or later, and not {found}")
         return
     try:
         from .probe import Probe
@@ -41,3 +47,24 @@ def install() -> None:
         channel.give_up(f"the probe could not start on PyTorch {version}: {error!r}")
         if is_the_programs(error):
             raise
+    if channel.settings.virtual_gpus:
+        install_virtual_gpus(channel)
+
+
+def install_virtual_gpus(channel: Channel) -> None:
+    """After the checks, so that the program's calls have become gloo's when those see them."""
+    try:
+        from . import virtual
+
+        virtual.install(channel.settings.virtual_gpus, channel.settings.gpu_memory)
+    except Exception as error:
+        refuse_virtual_gpus(
+            channel, f"they could not start on PyTorch {channel.pytorch}: {error!r}"
+        )
+
+
+def refuse_virtual_gpus(channel: Channel, reason: str) -> None:
+    """Ends the process, which would otherwise fail by our fault or train on the CPU unnoticed."""
+    message = f"BeyondVirtualGpus: {reason}"
+    channel.send_as_no_rank("failure", message=message, at="")
+    raise SystemExit(message)

@@ -31,6 +31,8 @@ class Settings(NamedTuple):
     world_size: int
     checks: list[str]  # that are to gather evidence
     extra: dict[str, Any] | None  # None in the user's own run; `purpose` says what else it holds
+    virtual_gpus: int = 0
+    gpu_memory: int = 0  # of each of those, in MiB; 0 for the default
 
     @staticmethod
     def from_environment() -> Settings:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import multiprocessing.process
+import re
 import sys
 import traceback
 from collections.abc import Callable
@@ -11,18 +12,34 @@ from typing import Any
 
 from .channel import Channel
 from .guard import Call, Guard
-from .locations import users_line
+from .locations import users_line_among
 
 # Rankle shortens a message to fit. This only keeps a huge one off the channel.
 LONGEST_HALF = 2000
 
+# PyTorch raises the exception of a replica or a loader's worker again, with its traceback as text.
+QUOTED_TRACEBACK = re.compile(r"\nOriginal Traceback \(most recent call last\):\n(?:  .*\n)*")
+QUOTED_LINE = re.compile(r'^  File "(.*)", line (\d+)', re.MULTILINE)
+
+
+def text_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return ""
+
+
+def line_of(error: BaseException) -> str:
+    calls = traceback.walk_tb(error.__traceback__)
+    lines = [(frame.f_code.co_filename, line) for frame, line in calls]
+    if quoted := QUOTED_TRACEBACK.search(text_of(error)):
+        lines += [(file, int(line)) for file, line in QUOTED_LINE.findall(quoted[0])]
+    return users_line_among(reversed(lines))
+
 
 def describe(error: BaseException) -> str:
     kind = type(error)
-    try:
-        text = str(error)
-    except Exception:
-        text = ""
+    text = QUOTED_TRACEBACK.sub(" ", text_of(error))
     if len(text) > 2 * LONGEST_HALF:
         text = f"{text[:LONGEST_HALF]} ... {text[-LONGEST_HALF:]}"
     return f"{kind.__name__}: {text}" if text else kind.__name__
@@ -82,9 +99,15 @@ class Exits:
 
     def tell_failure(self, error: BaseException) -> None:
         if not self.channel.is_silent:
-            calls = reversed(list(traceback.walk_tb(error.__traceback__)))
             send = self.channel.send if self.channel.connection else self.channel.send_as_no_rank
-            send("failure", message=describe(error), at=users_line(calls))
+            send("failure", message=self.blame(error) + describe(error), at=line_of(error))
+
+    def blame(self, error: BaseException) -> str:
+        if not self.channel.settings.virtual_gpus:
+            return ""
+        from .virtual.errors import is_fault_of_ours
+
+        return "BeyondVirtualGpus: they failed with " if is_fault_of_ours(error) else ""
 
     def at_exit(self) -> None:
         if self.channel.connection:

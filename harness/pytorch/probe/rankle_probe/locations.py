@@ -33,9 +33,13 @@ def place_of(file: str) -> tuple[int, str]:
 
 def users_line(calls: Iterable[tuple[FrameType, int]]) -> str:
     """Among frames and their lines, innermost first, the first that is most the user's own."""
+    return users_line_among((frame.f_code.co_filename, line) for frame, line in calls)
+
+
+def users_line_among(lines: Iterable[tuple[str, int]]) -> str:
     nearest, location = 3, ""
-    for frame, line in calls:
-        distance, name = place_of(frame.f_code.co_filename)
+    for file, line in lines:
+        distance, name = place_of(file)
         if distance < nearest:
             nearest, location = distance, f"{name}:{line}"
         if distance == 0:

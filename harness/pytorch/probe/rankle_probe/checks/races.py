@@ -121,7 +121,8 @@ class Races:
             self.examine(use, posted.op)
         if not is_new or not uses or self.has_told:
             return
-        if "cpu:gloo" not in dist.get_backend_config(group) or not uses[0].tensor.is_cpu:
+        is_gloo = self.channel.settings.virtual_gpus or "cpu:gloo" in dist.get_backend_config(group)
+        if not is_gloo or not uses[0].tensor.is_cpu:
             reason = "races are looked for only on gloo, and in the host's memory"
             self.channel.note_gap(reason, self.guard.checks, "part")
             return

@@ -56,7 +56,8 @@ def observe_operator(library: Any, operator: str, guard: Guard, **hooks: Functio
     observed = guard.observed(lambda *call, keys: redispatch(keys.remove(select), *call), **hooks)
 
     def kernel(keys: Any, *arguments: Any) -> Any:
-        return observed(*arguments, keys=keys)
+        with torch._C.DisableTorchFunction():  # so that a virtual GPU's tensor shows as the CPU's
+            return observed(*arguments, keys=keys)
 
     library.impl(operator, uncompiled(kernel), "BackendSelect", with_keyset=True)
 

@@ -1,0 +1,71 @@
+"""What CUDA makes of each of PyTorch's functions, as far as it differs from the CPU."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._device import _device_constructors
+
+
+def names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# Their tensors may be on several devices. The result is with the first.
+MAY_MIX = names(
+    """copy_ __setitem__ index_put index_put_ _index_put_impl_ __set__ module_load _make_subclass
+    view_as expand_as reshape_as resize_as resize_as_ is_same_size is_set_to result_type
+    _has_compatible_shallow_copy_type new new_tensor broadcast_tensors atleast_1d atleast_2d
+    atleast_3d tensor_split ctc_loss lstm gru rnn_tanh rnn_relu _fused_adam_ _fused_adamw_
+    _fused_sgd_ _fused_adagrad_ _assert_async"""
+)
+# Written in Python around an operator that draws, or drawing in spite of their tags.
+ALSO_DRAW = names(
+    """dropout1d dropout2d dropout3d feature_alpha_dropout gumbel_softmax kaiming_uniform_
+    multi_head_attention_forward fractional_max_pool2d fractional_max_pool3d svd_lowrank
+    pca_lowrank lobpcg lstm gru rnn_tanh rnn_relu scaled_dot_product_attention"""
+)
+# CUDA's autocast runs these in float32, and the CPU's does not.
+AUTOCAST_TO_FLOAT32 = names(
+    """acos asin cosh erfinv exp expm1 log log10 log2 log1p reciprocal rsqrt sinh tan pow __pow__
+    __rpow__ __rtruediv__ __rdiv__ softplus layer_norm group_norm norm normalize cosine_similarity
+    pdist renorm logsumexp softmax log_softmax softmin cumprod cumsum sum cross_entropy"""
+)
+# Their result may be larger than this machine's memory.
+FILLS = names("empty zeros ones full rand randn")
+MODULES_WITH_ONE_DEVICE = ("torch._tensor", "torch.functional", "torch.nn.functional")
+
+
+class Operation(NamedTuple):
+    name: str
+    is_builtin: bool  # one of PyTorch's computations, and not the program's or a collective
+    needs_one_device: bool
+    is_constructor: bool  # which takes the default device, whatever tensors give its sizes
+    is_fill: bool
+    draws: bool
+    autocasts_to_float32: bool
+
+
+def is_tagged_as_random(name: str) -> bool:
+    overloads = torch._C._jit_get_schemas_for_operator(f"aten::{name}") if name else []
+    names = {schema.overload_name or "default" for schema in overloads}
+    with torch._C.DisableTorchFunction():
+        packet = getattr(torch.ops.aten, name) if names else None
+        return any(torch.Tag.nondeterministic_seeded in getattr(packet, n).tags for n in names)
+
+
+def operation_of(function: Any) -> Operation:
+    name = str(getattr(function, "__name__", "")).partition(".")[0]
+    module = getattr(function, "__module__", None) or ""
+    is_native = not hasattr(function, "__code__") and not module.startswith("torch._ops")
+    is_builtin = is_native or module in MODULES_WITH_ONE_DEVICE
+    return Operation(
+        name,
+        is_builtin or module.startswith("torch._ops"),
+        is_builtin and name not in MAY_MIX and not name.startswith("_foreach_"),
+        function in _device_constructors(),
+        is_native and name in FILLS,
+        name in ALSO_DRAW or (name.isidentifier() and is_tagged_as_random(name)),
+        is_builtin and name in AUTOCAST_TO_FLOAT32,
+    )

@@ -1,0 +1,116 @@
+"""The calls that take or give devices, and of which no torch function mode is told."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+
+from .claims import place_of, put
+from .devices import PERHAPS_HOST
+from .methods import pass_on
+from .mode import DeviceMode
+from .placement import tensors_in
+
+
+def compile_nothing(model: Any = None, **_options: Any) -> Any:
+    """A module still gets its wrapper, which shows in the keys of its state."""
+    if model is None:
+        return compile_nothing
+    return torch.compiler.disable(model) if isinstance(model, torch.nn.Module) else model
+
+
+def install_wrapper_subclasses() -> None:
+    """One that really was on a GPU would abort the process in backward."""
+    make = torch.Tensor._make_wrapper_subclass
+
+    def pass_on_wrapper(*positional: Any, **named: Any) -> Any:
+        if named.get("device") is not None and torch.device(named["device"]).type == "cuda":
+            named["device"] = "cpu"
+        return make(*positional, **named)
+
+    torch.Tensor._make_wrapper_subclass = staticmethod(pass_on_wrapper)
+
+
+def install_grouping() -> None:
+    """Optimizers and clipping sort their tensors by device in C++."""
+    group = torch._C._group_tensors_by_device_and_dtype
+
+    def group_by_claims(lists: list[list[Any]], with_indices: bool = False) -> dict[Any, Any]:
+        columns = collections.defaultdict(list)
+        for index, tensor in enumerate(lists[0] if lists else []):
+            columns[None if tensor is None else tensor.device].append(index)
+        groups = {}
+        for device, indices in columns.items() or [(None, [])]:
+            own = [row and [row[index] for index in indices] for row in lists]
+            for (_, dtype), (rows, places) in pass_on(group, own, with_indices).items():
+                groups[device, dtype] = rows, [indices[place] for place in places]
+        return groups
+
+    torch._C._group_tensors_by_device_and_dtype = group_by_claims
+
+
+def install_scripts(mode: DeviceMode) -> None:
+    """What TorchScript returns is taken to be where its arguments are."""
+
+    def placing(call: Callable[..., Any]) -> Callable[..., Any]:
+        def pass_on_to_script(*positional: Any, **named: Any) -> Any:
+            with torch._C.DisableTorchFunction():
+                places = filter(None, map(place_of, tensors_in([*positional, *named.values()])))
+                place = max(places, key=lambda place: place.index, default=PERHAPS_HOST)
+                return put(
+                    mode.devices, call(*positional, **named), mode.devices.guesses[place.index]
+                )
+
+        return pass_on_to_script
+
+    for kind in torch._C.ScriptFunction, torch._C.ScriptMethod:
+        kind.__call__ = placing(kind.__call__)
+
+
+def install_callbacks(mode: DeviceMode) -> None:
+    """A future calls back on one of gloo's threads."""
+
+    def entering(attach: Callable[..., Any]) -> Callable[..., Any]:
+        def pass_on_callback(future: Any, callback: Callable[..., Any]) -> Any:
+            thread = mode.devices.thread
+            guess, is_in_backward, current = thread.guess, thread.is_in_backward, thread.current
+
+            def call_back(done: Any) -> Any:
+                outer, thread.current = thread.current, current
+                try:
+                    with mode.guessing(guess, is_in_backward):
+                        return mode.entered(callback)(done)
+                finally:
+                    thread.current = outer
+
+            return attach(future, call_back)
+
+        return pass_on_callback
+
+    for name in "then", "add_done_callback":
+        setattr(torch._C.Future, name, entering(getattr(torch._C.Future, name)))
+
+
+def install_checkpointing() -> None:
+    """It compares the devices of saved tensors, which it reads with the mode on and off."""
+    checks = torch.utils.checkpoint._allowed_determinism_checks_to_fns
+    describe = checks["default"]
+
+    def describe_on_the_cpu(tensor: torch.Tensor) -> Any:
+        with torch._C.DisableTorchFunction():
+            return describe(tensor)
+
+    checks["default"] = describe_on_the_cpu
+
+
+def install_unseen_calls(mode: DeviceMode) -> None:
+    torch.compile = compile_nothing
+    install_wrapper_subclasses()
+    install_grouping()
+    install_scripts(mode)
+    install_callbacks(mode)
+    install_checkpointing()
