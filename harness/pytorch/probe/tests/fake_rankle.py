@@ -31,9 +31,9 @@ class FakeRankle:
             key.fileobj.close()
         self.folder.cleanup()
 
-    def variables(self, rank=0, world_size=1, checks=None, extra=None):
+    def variables(self, rank=0, world_size=1, checks=None, extra=None, **more):
         checks = sorted(ALL_CHECKS if checks is None else checks)
-        settings = dict(rank=rank, world_size=world_size, checks=checks, extra=extra)
+        settings = dict(rank=rank, world_size=world_size, checks=checks, extra=extra, **more)
         return {"RANKLE_CHANNEL": self.path, "RANKLE_SETTINGS": json.dumps(settings)}
 
     def serve_until(self, has_ended):
