@@ -6,6 +6,7 @@
 # make test-torch  sets up PyTorch in build/torch, and runs the tests that need it
 # make test-torch-versions  tries the probe on each PyTorch of TORCH_VERSIONS, in build/torch-VERSION
 # make test-frameworks  runs correct jobs of many frameworks, in build/frameworks; none may raise an alarm
+# make test-upstream  installs real releases with uv, and runs the family upstream, or the cases in UPSTREAM
 # make install, make uninstall  put Rankle under PREFIX (/usr/local) and DESTDIR, and remove it
 # make deb, make dist  pack it as a Debian package, and as an archive with its libraries
 # make test-install  tries all three
@@ -57,8 +58,8 @@ objects = $(patsubst %,$(BUILD)/objects/%.o,$(basename $(1)))
 TORCH_TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(filter %_torch_test.c,$(TESTS)))
 TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(filter-out %_torch_test.c,$(TESTS)))
 
-.PHONY: all run test soak test-torch test-torch-versions test-frameworks bench-torch test-programs \
-	lint format catalogue check-catalogue bench bench-tools clean check-packages FORCE
+.PHONY: all run test soak test-torch test-torch-versions test-frameworks test-upstream bench-torch \
+	test-programs lint format catalogue check-catalogue bench bench-tools clean check-packages FORCE
 .SECONDARY:
 
 all: $(BUILD)/rankle $(PLUGINS)
@@ -114,6 +115,17 @@ test-frameworks:
 		--cases harness/pytorch/exec/tests/correct --db $(BUILD)/frameworks.db \
 		--logs $(BUILD)/frameworks-logs; status=$$?; \
 		$(FRAMEWORKS_ENV)/bin/python3 ci/count_checks.py $(BUILD)/frameworks.db; exit $$status
+
+# build/uv also has the Python 3.8 that the oldest releases of PyTorch need.
+UPSTREAM ?= upstream
+test-upstream:
+	@ci/packages install build
+	@ci/python-env torch build/torch
+	@ci/python-env uv build/uv
+	@$(MAKE) $(JOBS) all
+	@rm -f $(BUILD)/upstream.db
+	PATH="$(CURDIR)/build/torch/bin:$(CURDIR)/build/uv/bin:$$PATH" $(BUILD)/rankle run $(UPSTREAM) \
+		--install --fail-on-skip --db $(BUILD)/upstream.db --logs $(BUILD)/upstream-logs
 
 soak:
 	@ci/packages install build test
