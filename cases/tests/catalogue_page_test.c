@@ -45,8 +45,10 @@ static void it_tells_a_real_bugs_releases_and_model(void **state) {
                     "## upstream\n",
                     "Stand-ins: A kernel.<br>Its model: [`pipeline-receive-before-drain`]",
                     "| lib 1.0 | lib 2.0 | the checks |");
-    write_page(state, &process, 0, "packages: [lib==1.0, numpy==1]\nasserts: true\n");
-    assert_mentions(process.out, "| lib 1.0 | none | the script's assertion |");
+    write_page(state, &process, 0,
+               "packages: [lib==1.0, numpy==1]\nasserts: true\nvirtual_gpus: 2\n");
+    assert_mentions(process.out, "It runs on 2 virtual GPUs.",
+                    "| lib 1.0 | none | the script's assertion |");
     write_page(state, &process, 1, "model: absent\n");
     assert_mentions(process.err, "real.yaml:6:", "'absent' is none");
 }

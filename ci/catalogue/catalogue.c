@@ -200,6 +200,9 @@ static void print_description(const rk_catalogue *catalogue, const rk_case *subj
     const rk_case_command *command = subject->command;
     print_link("| ", subject);
     print_plainly("<br>", subject->summary);
+    if (command && command->virtual_gpus.count)
+        printf("<br>It runs on %s.",
+               rk_count_label(command->virtual_gpus.count, "virtual GPU").text);
     if (command && command->stand_ins)
         print_plainly("<br>Stand-ins: ", command->stand_ins);
     if (command && command->model)

@@ -170,8 +170,8 @@ static rk_status enter_environment(trial *self, rk_error *error) {
     if (!rk_has_pins(&subject->command->pins))
         return RK_OK;
     if (subject->command->is_on_installed)
-        return rk_find_installed_versions(&subject->command->pins, &self->job,
-                                          &self->run.command.packages, error);
+        return rk_find_installed_versions(subject->command, &self->job, &self->run.command.packages,
+                                          error);
     rk_path title = rk_path_of("%s %s", subject->name, rk_variant_name(cell.variant));
     rk_path prepare = install_command(cell);
     rk_environment_request request = {&subject->command->pins, cell.variant, title.text,

@@ -4,7 +4,9 @@
 #include "harness/pytorch/environment/tests/mocks.h"
 #include "reports/html/tests/browser.h"
 
-#define PINS "packages: [peft==1, unused==1]\nfaulty_packages: [lib==1.0]\n"
+#define PINS                                                                                       \
+    "packages: [peft==1, unused==1]\nfaulty_packages: [lib==1.0, backport==1]\n"                   \
+    "fixed_packages: [lib==2.0]\n"
 #define FAILS "finding: error\nmentions: the old bug\n"
 #define RUN(...) WITH_MOCKS("run", "--cases", "team", __VA_ARGS__)
 
@@ -59,6 +61,7 @@ static void only_the_documented_bug_counts(void **state) {
         {"true", PINS "warning: repeated-order\n", "error|the check data"},
         {"true", PINS FAILS "must_check: [replicas]\n", "error|replicas must apply"},
         {"true", "packages: [lib==1.0]\nrequires: [other]\n" FAILS, "skip|the module other"},
+        {"true", "packages: [other==1, lib==1.0]\n" FAILS, "skip|no package other"},
         {"exec ../job --job train sum 1$RANK", PINS "finding: collective-mismatch\n",
          "fail|have this bug"},
         {"exec ../job --job train sum 1", PINS "finding: collective-mismatch\n", "pass|NULL"},
