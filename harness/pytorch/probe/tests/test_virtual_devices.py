@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from forks import run, run_well
+from rankle_probe.internals import is_at_least
 from torch import nn
 
 
@@ -151,6 +152,18 @@ def test_a_rank_may_choose_its_gpu_by_the_environment():
         dist.all_reduce(torch.ones(1).cuda())
 
     assert failures_of(job) == ""
+
+
+@pytest.mark.skipif(not is_at_least(2, 8), reason="an earlier mesh chooses none")
+def test_a_mesh_chooses_the_gpu_although_a_seed_and_a_device_id_came_first():
+    def job():
+        rank = int(os.environ["RANK"])
+        dist.init_process_group("nccl", device_id=torch.device("cuda", rank))
+        torch.manual_seed(0)
+        dist.init_device_mesh("cuda", (2,))
+        return torch.cuda.current_device()
+
+    assert on_gpus(job, 2) == [0, 1]
 
 
 def test_messages_ignore_their_tags_and_works_behave_as_nccls():

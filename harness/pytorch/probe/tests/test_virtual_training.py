@@ -258,7 +258,7 @@ def test_a_loader_attention_packed_sequences_and_sparse_gradients():
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
         data = TensorDataset(torch.randint(10, (8, 5)), torch.tensor([5, 3, 4, 2] * 2))
         for tokens, lengths in DataLoader(data, 4, num_workers=1, pin_memory=device.type == "cuda"):
-            hidden = torch.jit.trace(nn.Tanh(), torch.ones(1))(attention(table(tokens.to(device))))
+            hidden = attention(table(tokens.to(device)))
             packed = nn.utils.rnn.pack_padded_sequence(hidden, lengths, True, enforce_sorted=False)
             output, _ = nn.utils.rnn.pad_packed_sequence(model[2](packed)[0], batch_first=True)
             output[torch.arange(4), lengths - 1].sum().backward()
@@ -269,6 +269,15 @@ def test_a_loader_attention_packed_sequences_and_sparse_gradients():
         return (loaded["0.weight"] + table.weight).tolist()
 
     assert_same(job, 1)
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no TorchScript")
+def test_what_torchscript_returns_is_with_its_arguments():
+    def job():
+        x = torch.jit.trace(nn.Tanh(), torch.ones(1))(torch.ones(2).cuda(1))
+        return str((x + torch.ones(2, device=x.device)).device)
+
+    assert run_well(job, virtual_gpus=2).results == ["cuda:1"]
 
 
 @pytest.mark.parametrize("is_reentrant", [False, True])

@@ -103,6 +103,12 @@ class Devices:
         valid = itertools.takewhile(everything.__contains__, map(str.strip, named))
         return [int(ordinal) for ordinal in dict.fromkeys(valid)]
 
+    def ordinal_of(self, index: int) -> int:
+        """It leaves CUDA uninitialized, which DeviceMesh takes as leave to choose a device."""
+        if not 0 <= index < len(self.ordinals()):
+            raise_as_a_gpu_would(RuntimeError(f"CUDA error: invalid device ordinal {index}"))
+        return self.ordinals()[index]
+
     def initialize(self) -> None:
         if self.fixed_ordinals is None:
             if not self.ordinals():
@@ -113,8 +119,7 @@ class Devices:
     def gpu(self, index: int | None = None) -> Place:
         self.initialize()
         index = self.thread.current if index is None else index
-        if not 0 <= index < len(self.ordinals()):
-            raise_as_a_gpu_would(RuntimeError(f"CUDA error: invalid device ordinal {index}"))
+        self.ordinal_of(index)
         return self.places[index]
 
     def place_named(self, device: Any) -> Place | None:

@@ -105,7 +105,7 @@ class Nccl:
                 c10d._world.pg_backend_config[group] = str(config)
                 self.groups[group] = Group(store, "cpu" in backends)
                 if device is not None:
-                    self.occupy(group, self.devices.index_of(device))
+                    self.occupy(group, device.index)
             return group, store
 
         return pass_on_new_group
@@ -120,7 +120,7 @@ class Nccl:
         if index in own.used:
             return
         own.used.add(index)
-        ordinal = self.devices.ordinals()[index]
+        ordinal = self.devices.ordinal_of(index)
         rank = str(dist.get_rank() if dist.is_initialized() else group.rank())
         owner = own.store.compare_set(f"rankle/gpu/{ordinal}", "", rank).decode()
         if owner != rank:
@@ -169,7 +169,7 @@ class Nccl:
     def prepare_barrier(self, group: Any, options: Any) -> None:
         if isinstance(options, dist.BarrierOptions):
             if group in self.groups and options.device_ids:
-                self.occupy(group, self.devices.index_of(options.device_ids[0]))
+                self.occupy(group, options.device_ids[0])
             options.device, options.device_ids = torch.device("cpu"), []
 
 
