@@ -15,8 +15,8 @@ _rankle_field() {
 # _rankle_values OPTION PLACEHOLDER
 _rankle_values() {
     local checks='collectives replicas reference data updates'
-    local warnings='shared-group repeated-samples repeated-order evaluation-padding copy-divergence
-        untrained-parameters zero-learning-rate not-finite loss-scale detached-gather'
+    local warnings='shared-group nccl-order repeated-samples repeated-order evaluation-padding
+        copy-divergence untrained-parameters zero-learning-rate not-finite loss-scale detached-gather'
     case $1:$2 in
     *:FILE) paths=default ;;
     *:DIR) paths=dirnames ;;

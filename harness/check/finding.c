@@ -18,6 +18,7 @@ const char *rk_finding_kind_name(rk_finding_kind kind) {
         [RK_REFERENCE_DIVERGENCE] = "reference-divergence",
         [RK_LEAK] = "leak",
         [RK_SHARED_GROUP] = "shared-group",
+        [RK_NCCL_ORDER] = "nccl-order",
         [RK_REPEATED_SAMPLES] = "repeated-samples",
         [RK_REPEATED_ORDER] = "repeated-order",
         [RK_EVALUATION_PADDING] = "evaluation-padding",

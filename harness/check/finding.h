@@ -18,6 +18,7 @@ typedef enum {
     RK_LEAK,
     // The kinds of warning, which only a user's own job can have.
     RK_SHARED_GROUP,
+    RK_NCCL_ORDER,
     RK_REPEATED_SAMPLES,
     RK_REPEATED_ORDER,
     RK_EVALUATION_PADDING,

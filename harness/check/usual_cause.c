@@ -35,6 +35,9 @@ static const char *cause_of_kind(rk_finding_kind kind) {
     case RK_SHARED_GROUP:
         return "The usual cause is a background thread, such as one that saves or logs, which has "
                "no process group of its own.";
+    case RK_NCCL_ORDER:
+        return "The usual cause is asynchronous calls that the ranks post in different orders, "
+               "which gloo runs side by side and NCCL in turn.";
     case RK_REPEATED_SAMPLES:
         return "The usual cause is a DataLoader without a DistributedSampler, or a stream that is "
                "not split among the ranks and their workers.";

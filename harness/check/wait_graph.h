@@ -6,7 +6,7 @@
 
 enum { RK_NOBODY = -1 };
 
-// A graph is an array with one of these per rank.
+// A graph is an array with one of these per rank, or per call where a rank can wait in several.
 typedef struct {
     int waits_for;    // a rank, or RK_NOBODY
     int reached_from; // the start of the first walk to come here, plus one; 0 before any walk
@@ -22,3 +22,8 @@ typedef void rk_say_wait(rk_finding *finding, const void *user, int rank);
 // Lists the cycle's ranks in the finding, from `start` on, and describes the first few waits.
 void rk_describe_cycle(rk_finding *finding, const rk_wait_node *graph, int start,
                        rk_say_wait *say_wait, const void *user);
+
+// The same in parts, for a cycle that may pass a rank twice. The first is true if the wait is among
+// those that are described, and the caller then adds what the rank waits in.
+bool rk_describe_wait(rk_finding *finding, int position, int rank, int next);
+void rk_close_cycle(rk_finding *finding, int length);

@@ -1,10 +1,11 @@
-// Buffers that are used too early, and threads that share a group. Mismatches and deadlocks are
-// found in the ledgers, by the checks that every job has.
+// Buffers that are used too early, threads that share a group, and NCCL's ordering. Mismatches and
+// deadlocks are found in the ledgers, by the checks that every job has.
 #include <stdlib.h>
 #include <string.h>
 
 #include "harness/pytorch/checks/job_check.h"
 #include "harness/pytorch/checks/message.h"
+#include "harness/pytorch/checks/nccl_order.h"
 #include "harness/pytorch/exec/job_log.h"
 
 typedef struct {
@@ -19,6 +20,7 @@ typedef struct {
 typedef struct {
     rank_evidence *ranks; // [world_size], or NULL before any message
     int world_size;
+    rk_nccl_order order;
 } evidence;
 
 static bool receive(void *state, const rk_job_log *log, int rank, json_t *message) {
@@ -35,6 +37,10 @@ static bool receive(void *state, const rk_job_log *log, int rank, json_t *messag
     if (!first->message)
         *first = (first_message){log->ranks[rank].step, json_incref(message)};
     return true;
+}
+
+static bool after_post(void *state, const rk_job_log *log, int rank, const json_t *post) {
+    return rk_nccl_order_add(&((evidence *)state)->order, log, rank, post);
 }
 
 static void describe_race(rk_finding *finding, int rank, const json_t *use) {
@@ -69,8 +75,8 @@ static void describe_sharing(rk_finding *warning, int rank, const json_t *unorde
 }
 
 static void examine(const void *state, const rk_job_log *log, rk_alarms *alarms) {
-    (void)log;
     const evidence *self = state;
+    rk_nccl_order_examine(&self->order, log, alarms);
     rk_finding *race = NULL;
     rk_finding *sharing = NULL;
     for (int rank = 0; rank < self->world_size; rank++) {
@@ -100,6 +106,7 @@ static void close_evidence(void *state) {
         json_decref(self->ranks[rank].unordered.message);
     }
     free(self->ranks);
+    rk_nccl_order_close(&self->order);
 }
 
 static const char *lacks(const void *state, const rk_job_log *log) {
@@ -119,6 +126,7 @@ const rk_job_check rk_collectives_check = {
     .messages = (const char *const[]){"early_use", "unordered", NULL},
     .state_size = sizeof(evidence),
     .receive = receive,
+    .after_post = after_post,
     .examine = examine,
     .lacks = lacks,
     .close = close_evidence,

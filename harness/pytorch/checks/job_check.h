@@ -16,6 +16,8 @@ typedef struct {
     // The rank is in step `log->ranks[rank].step`. False if the message is damaged, or if memory
     // ran out.
     bool (*receive)(void *state, const rk_job_log *log, int rank, json_t *message);
+    // Sees each `post` once it is the last entry of the rank's ledger. False as for `receive`.
+    bool (*after_post)(void *state, const rk_job_log *log, int rank, const json_t *post);
     // Says all that it has found so far. It is called again and again, with fresh alarms.
     void (*examine)(const void *state, const rk_job_log *log, rk_alarms *alarms);
     // Of a job that has ended: why it gave the check nothing to look at, or NULL if it did.

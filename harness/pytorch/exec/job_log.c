@@ -42,7 +42,11 @@ bool rk_job_log_add(rk_job_log *log, int rank, json_t *message, double time) {
             if (strcmp(*own, kind) == 0)
                 return check->receive(log->states[i], log, rank, message);
     }
-    return rk_rank_log_add(&log->ranks[rank], message, time);
+    bool is_taken = rk_rank_log_add(&log->ranks[rank], message, time);
+    for (int i = 0; is_taken && i < RK_COMMAND_CHECKS; i++)
+        if (rk_job_check_at(i)->after_post && strcmp(kind, "post") == 0)
+            is_taken = rk_job_check_at(i)->after_post(log->states[i], log, rank, message);
+    return is_taken;
 }
 
 int rk_ranks_that_stepped(const rk_job_log *log) {

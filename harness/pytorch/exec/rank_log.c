@@ -91,14 +91,13 @@ static int64_t number_in(const message *received, const char *key) {
     return rk_integer_in(received->fields, key);
 }
 
-// 0 stays 0, which is none.
-static rk_ticket ticket_of(const rk_rank_log *log, const json_t *number) {
+rk_ticket rk_rank_log_ticket(const rk_rank_log *log, const json_t *number) {
     json_int_t own = json_integer_value(number);
     return own > 0 && own < INT64_MAX - log->earlier_tickets ? log->earlier_tickets + own : 0;
 }
 
 static rk_ticket ticket_in(const message *received) {
-    return ticket_of(received->log, json_object_get(received->fields, "ticket"));
+    return rk_rank_log_ticket(received->log, json_object_get(received->fields, "ticket"));
 }
 
 #define COPY_TEXT(array, received, key) rk_text_copy(array, sizeof(array), text_in(received, key))
@@ -108,8 +107,12 @@ static bool parse_world(const message *received) {
     return true;
 }
 
+uint64_t rk_rank_log_group_id(const rk_rank_log *log, const char *key) {
+    return rk_rng_for(log->worlds, key).key;
+}
+
 static uint64_t group_in(const message *received, const char *key) {
-    return rk_rng_for(received->log->worlds, text_in(received, key)).key;
+    return rk_rank_log_group_id(received->log, text_in(received, key));
 }
 
 static bool parse_group(const message *received) {
@@ -195,8 +198,8 @@ static bool parse_post(const message *received) {
 
 // NULL if it has been forgotten.
 static rk_logged_entry *entry_listed(rk_rank_log *log, const json_t *tickets, size_t index) {
-    return (rk_logged_entry *)rk_rank_log_entry(log,
-                                                ticket_of(log, json_array_get(tickets, index)));
+    return (rk_logged_entry *)rk_rank_log_entry(
+        log, rk_rank_log_ticket(log, json_array_get(tickets, index)));
 }
 
 static void mark_entries(rk_rank_log *log, const json_t *tickets, bool is_batch) {

@@ -67,6 +67,10 @@ bool rk_rank_log_add(rk_rank_log *log, json_t *fields, double time);
 // Notes that it has failed. If the message tells of a lost peer, the rank counts as cut off.
 void rk_rank_log_fail(rk_rank_log *log, const char *message, const char *location);
 
+// The log's own terms for a ticket and a group's key in a message. A ticket of 0 stays 0.
+rk_ticket rk_rank_log_ticket(const rk_rank_log *log, const json_t *number);
+uint64_t rk_rank_log_group_id(const rk_rank_log *log, const char *key);
+
 // NULL if it has none.
 const rk_logged_entry *rk_rank_log_entry(const rk_rank_log *log, rk_ticket ticket);
 

@@ -70,6 +70,32 @@ def test_a_receive_from_anyone_is_posted_again_with_its_source():
     assert (second["op"], second["peer"], second["sequence"]) == ("receive", 1, 0)
 
 
+def test_a_post_tells_its_batch_its_tag_and_the_waits_before_it():
+    def job():
+        peer = 1 - join()
+        for _ in range(2):
+            messages = [dist.P2POp(op, torch.ones(3), peer) for op in (dist.isend, dist.irecv)]
+            for work in dist.batch_isend_irecv(messages):
+                work.wait()
+        (dist.send if peer else dist.recv)(torch.ones(1), peer, tag=7)
+        dist.monitored_barrier()
+
+    *posts, last = run_well(job, 2).rankle.operations()
+    tickets, orders = [post["ticket"] for post in posts], [post["order"] for post in posts]
+    assert {order["backend"] for order in orders} == {"gloo"}
+    assert [order.get("batch") for order in orders] == [1, 1, 2, 2, None]
+    assert [order.get("bytes") for order in orders] == [12, None, 12, None, 4]
+    assert [order.get("waited") for order in orders] == [
+        None,
+        None,
+        tickets[:2],
+        None,
+        tickets[2:4],
+    ]
+    assert (orders[4]["tag"], orders[4]["untagged_group"]) == (7, posts[0]["group"])
+    assert "order" not in last
+
+
 def test_a_long_wait_is_told_with_its_line(tmp_path):
     def answer(message):
         if message["is"] == "wait" and message["ticket"] > 1:

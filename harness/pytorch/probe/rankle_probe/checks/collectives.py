@@ -20,6 +20,7 @@ from ..modules import Modules
 from ..parameters import Parameters
 from .check import Check
 from .ledger import Flight, Group, Ledger, Posted
+from .ordering import Ordering
 from .purposes import purpose_of
 from .races import Races
 from .regions import tensors_among
@@ -95,6 +96,7 @@ class Collectives(Check):
         self.threads = Threads(guard)
         self.waits = Waits(guard, self.threads)
         self.races = Races(guard)
+        self.ordering = Ordering(self.channel.settings, self.threads)
         self.ledger = self.new_ledger()
         self.library = torch.library.Library("c10d", "IMPL")  # its kernels go when it does
         self.from_anyone: dict[int, tuple[Any, dict[str, Any]]] = {}  # by the id of the work
@@ -119,6 +121,7 @@ class Collectives(Check):
         waits: dict[str, Any] = {"after": self.after_setup, "failed": self.after_failure}
         internals.observe_rendezvous(self.guard, before=self.before_rendezvous, **waits)
         internals.observe_new_groups(self.guard, before=self.before_new_group, **waits)
+        internals.observe_new_groups(self.guard, after=self.ordering.after_new_group)
         self.guard.observe(dist, "destroy_process_group", before=self.before_destroy, **waits)
         self.threads.install()
         self.waits.install()
@@ -129,6 +132,7 @@ class Collectives(Check):
     def begin_rank(self) -> None:
         self.ledger.is_closed = True
         self.ledger = self.new_ledger()
+        self.ordering.waited.clear()
         self.waits.current.clear()
         self.captured.clear()
         self.races.begin_rank()
@@ -198,9 +202,11 @@ class Collectives(Check):
         if first is not None and only_queues(dist.get_backend_config(group), first.device.type):
             # Each of a group's backends counts its own calls, and this one has no tags.
             return Group(f"{name} {list(members)} queued", name, members, first.device)
+        key = f"{name} {list(members)}"
         if call.get("tag"):  # messages keep their order only within a tag
             name += f" tag {call['tag']}"
-        return Group(f"{name} {list(members)}", name, members)
+            return Group(f"{name} {list(members)}", name, members, untagged_key=key)
+        return Group(key, name, members)
 
     def post(self, operator: str, call: dict[str, Any]) -> Posted | None:
         """None if it is not in the ledger."""
@@ -217,7 +223,10 @@ class Collectives(Check):
         if operator == "recv_any_source_" and "src" not in call:
             # It meets no send as it stands, and is posted again once its source is known.
             signature.update(peer=dist.get_rank(), from_anyone=True)
-        return self.ledger.post(group, **signature, **purpose_of(signature, self.modules))
+        notes = purpose_of(signature, self.modules)
+        if order := self.ordering.facts_of(operator, call, group):
+            notes["order"] = order
+        return self.ledger.post(group, **signature, **notes)
 
     def begin_queued(self, posted: Posted, call: dict[str, Any]) -> Queued | None:
         if posted.group.device is None:
@@ -243,6 +252,7 @@ class Collectives(Check):
             self.ledger.streams.follow(queued, work)
             return
         if work is None:
+            self.ordering.after_wait(posted)
             self.ledger.ended.append(posted.ticket)
             return
         if operator == "recv_any_source_":
@@ -257,9 +267,11 @@ class Collectives(Check):
         """A batch's calls are launched together as it closes, and have one Work."""
 
         def after_opening(*_outcome: Any) -> None:
+            self.ordering.set_coalescing(True)
             self.ledger.streams.open_batch()
 
         def before_closing(_call: Call) -> Queued | None:
+            self.ordering.set_coalescing(False)
             if batch := self.ledger.streams.close_batch():
                 self.waits.begin(Wait(batch.tickets[0]))
             return batch
@@ -274,6 +286,7 @@ class Collectives(Check):
                 self.after_failure(batch.tickets[0], error)
                 self.ledger.streams.drop(batch)
 
+        internals.observe_message_batches(self.guard, before=self.ordering.begin_batch)
         internals.observe_batch_openings(self.guard, after=after_opening)
         internals.observe_batch_closings(
             self.guard, before=before_closing, after=after_closing, failed=failed
@@ -335,6 +348,8 @@ class Collectives(Check):
             self.ledger.streams.after_wait(state[1])
         work = call.argument(0, "self")
         posted, is_on_host = self.calls.pop(work, (None, False))
+        if posted:
+            self.ordering.after_wait(posted)
         if posted and (
             is_on_host or posted.op in ("send", "receive")
         ):  # or it may not have blocked

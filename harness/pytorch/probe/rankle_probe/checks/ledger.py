@@ -27,6 +27,7 @@ class Group:
     name: str
     members: tuple[int, ...]
     device: torch.device | None = field(default=None, compare=False)  # if its calls are only queued
+    untagged_key: str = ""  # if it is one tag of a process group
 
 
 class Posted(NamedTuple):
@@ -34,6 +35,7 @@ class Posted(NamedTuple):
     group: Group
     op: str
     at: str
+    is_replayed: bool = False  # under NCCL's ordering
 
 
 @dataclass
@@ -87,7 +89,7 @@ class Ledger:
                 self.groups.add(group)
                 self.channel.send("group", key=group.key, name=group.name, members=group.members)
             self.last_ticket += 1
-            posted = Posted(self.last_ticket, group, op, at)
+            posted = Posted(self.last_ticket, group, op, at, "order" in fields)
             if len(group.members) > 1 and not fields.get("is_setup"):
                 self.take_turn(line, posted)
                 self.has_used_the_host |= group.device is None

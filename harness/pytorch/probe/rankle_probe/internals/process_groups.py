@@ -6,6 +6,7 @@ import functools
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch.distributed as dist
@@ -50,6 +51,36 @@ def reduction_of(boxed: Any) -> str:
             reduction = getattr(frame.f_locals.get("opts"), "reduceOp", None)
             return "" if reduction is None else REDUCTIONS[int(reduction.op)]
     return ""
+
+
+def has_one_communicator(group: Any, has_device_id: bool) -> bool:
+    """Whether NCCL makes the group's communicator at once, and uses it for lone messages too."""
+    if is_at_least(2, 15):
+        return "nccl-lazy" not in dist.get_backend_config(group)
+    return is_at_least(2, 8) and has_device_id
+
+
+def is_given_a_device_id() -> bool:
+    """Of the group that is being made. Its caller knows, while virtual GPUs drop the argument."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    own = (frame for frame in frames if frame.f_globals is vars(dist.distributed_c10d))
+    return any(frame.f_locals.get("device_id") is not None for frame in own)
+
+
+def observe_message_batches(guard: Guard, **hooks: Function) -> None:
+    """At the start of batch_isend_irecv, which on gloo only posts its messages one by one."""
+    guard.observe(dist.distributed_c10d, "_check_p2p_op_list", **hooks)
+
+
+def is_in_batch() -> bool:
+    """Whether this thread is within batch_isend_irecv."""
+    frame: FrameType | None = sys._getframe()
+    while frame and not (
+        frame.f_code.co_name == "batch_isend_irecv"
+        and frame.f_globals is vars(dist.distributed_c10d)
+    ):
+        frame = frame.f_back
+    return frame is not None
 
 
 def observe_batch_openings(guard: Guard, **hooks: Function) -> None:
