@@ -36,6 +36,7 @@ class Jobs(NamedTuple):
     wide: Job
     short: Job  # it also runs ten times as long
     large: Job  # 100M parameters
+    virtual: Job
     step_ms: float
     rounds: int
 
@@ -46,11 +47,12 @@ FULL = Jobs(
     Job(3, 320, 150),
     Job(1, 16, 150),
     Job(8, 1024, 2),
+    Job(4, 256, 100),
     100,
     rounds=5,
 )
 QUICK = Jobs(
-    Job(1, 16, 2), Job(1, 16, 20), Job(1, 32, 20), Job(1, 16, 3), Job(1, 32, 2), 1, rounds=1
+    Job(1, 16, 2), Job(1, 16, 20), Job(1, 32, 20), Job(1, 16, 3), Job(1, 32, 2), Job(1, 16, 3), 1, rounds=1
 )
 
 
@@ -111,9 +113,9 @@ def peaks_under(root: int) -> dict[int, tuple[bool, int]]:
     return peaks
 
 
-def run_checked(rankle: Path, job: Job, watch_memory: bool = False) -> Run:
+def run_checked(rankle: Path, job: Job, *options: str, watch_memory: bool = False) -> Run:
     """Watching memory takes processor time, so a timed run does without it."""
-    command = [str(rankle), "exec", "--json", "--", *job.command()]
+    command = [str(rankle), "exec", "--json", *options, "--", *job.command()]
     peaks: dict[int, tuple[bool, int]] = {}
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
         start = time.perf_counter()
@@ -196,8 +198,22 @@ def measure_memory(rankle: Path, jobs: Jobs) -> None:
         )
 
 
+def measure_virtual(rankle: Path, jobs: Jobs) -> None:
+    """The extra runs come after the steps that are timed, so they are left out."""
+    ways = [("--no-check=reference",), ("--no-check=reference", "--virtual-gpus=2")]
+    rounds = [[run_checked(rankle, jobs.virtual, *way) for way in ways] for _ in range(jobs.rounds)]
+    on_cpu, virtual = ([statistics.mean(run.step_seconds) for run in runs] for runs in zip(*rounds, strict=True))
+    ratios = [b / a for a, b in zip(on_cpu, virtual, strict=True)]
+    before, after = 1000 * statistics.median(on_cpu), 1000 * statistics.median(virtual)
+    print(f"The mean step under exec, in {describe(rounds[0][0])}, of width {jobs.virtual.width}")
+    print(
+        f"  {before:.1f} ms on the CPU, {after:.1f} ms on virtual GPUs, {after / before:.3f} times "
+        f"as long (the pairs range from {min(ratios):.3f} to {max(ratios):.3f})"
+    )
+
+
 def main() -> None:
-    parts = {"step": measure_step, "cell": measure_cell, "memory": measure_memory}
+    parts = {"step": measure_step, "cell": measure_cell, "memory": measure_memory, "virtual": measure_virtual}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rankle", type=Path)
     parser.add_argument("parts", nargs="+", choices=parts)

@@ -19,7 +19,9 @@ VOCABULARY, LENGTH, BATCH = 1000, 32, 4
 
 
 def main(layers: int, width: int, steps: int) -> None:
-    dist.init_process_group("gloo")
+    is_virtual = torch.cuda.is_available() and torch.cuda.get_device_name() == "Virtual GPU"
+    dist.init_process_group("nccl" if is_virtual else "gloo")
+    device = torch.device(f"cuda:{dist.get_rank()}" if is_virtual else "cpu")
     torch.manual_seed(0)
     tokens = torch.randint(VOCABULARY, (4096, LENGTH))
     data = TensorDataset(tokens, tokens.flip(1))
@@ -30,7 +32,7 @@ def main(layers: int, width: int, steps: int) -> None:
         for _ in range(layers)
     ]
     model = nn.parallel.DistributedDataParallel(
-        nn.Sequential(nn.Embedding(VOCABULARY, width), *blocks, nn.Linear(width, VOCABULARY))
+        nn.Sequential(nn.Embedding(VOCABULARY, width), *blocks, nn.Linear(width, VOCABULARY)).to(device)
     )
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4)
 
@@ -39,7 +41,8 @@ def main(layers: int, width: int, steps: int) -> None:
         sampler.set_epoch(len(ends) // len(loader))
         for inputs, targets in itertools.islice(loader, steps + 1 - len(ends)):
             optimizer.zero_grad()
-            nn.functional.cross_entropy(model(inputs).flatten(0, 1), targets.flatten()).backward()
+            logits = model(inputs.to(device)).flatten(0, 1)
+            nn.functional.cross_entropy(logits, targets.to(device).flatten()).backward()
             optimizer.step()
             ends.append(time.perf_counter())
 
