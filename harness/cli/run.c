@@ -102,7 +102,9 @@ static rk_status print_ending(const run_state *run, double seconds, rk_error *er
     RK_EACH(plan, matrix->plans) {
         if (run->json || rk_plan_size(plan) == 0)
             continue;
-        if (matrix->plans.count > 1)
+        if (strcmp(plan->device, RK_VIRTUAL_DEVICE) == 0)
+            printf("%s== %s on virtual GPUs%s\n", terminal.bold, plan->backend, terminal.plain);
+        else if (matrix->plans.count > 1)
             printf("%s== %s on %s%s\n", terminal.bold, plan->backend, plan->device, terminal.plain);
         rk_print_summary(&terminal, run->rows + first_row_of(matrix, plan), plan->pairings.count,
                          rk_invocation_of(&recording->settings, plan));

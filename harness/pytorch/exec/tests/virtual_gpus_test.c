@@ -4,9 +4,9 @@
 #include "harness/pytorch/exec/virtual_gpus.h"
 #include "harness/tests/program.h"
 
-#define RANKLE(status, ...)                                                                        \
+#define IN_FOLDER(status, ...)                                                                     \
     rk_test_run(&process, status, (rk_test_command){WORDS(__VA_ARGS__), .folder = *state})
-#define EXEC(status, ...) RANKLE(status, "exec", __VA_ARGS__)
+#define EXEC(status, ...) IN_FOLDER(status, "exec", __VA_ARGS__)
 
 static void a_job_is_told_of_its_gpus_and_its_cell_is_marked(void **state) {
     rk_test_process process;
@@ -16,7 +16,7 @@ static void a_job_is_told_of_its_gpus_and_its_cell_is_marked(void **state) {
                     "0,1,2 _gpus\": 3, \"gpu_memory\": 64}",
                     "exec --world 2 --virtual-gpus 3 --gpu-memory 64 -- sh");
     assert_rows(FOLDERS_DATABASE, "SELECT backend, device FROM results", "exec|virtual");
-    RANKLE(1, "report");
+    IN_FOLDER(1, "report");
     assert_mentions(process.out, "1 of the cells ran on virtual GPUs", "exec/virtual");
 }
 
@@ -25,11 +25,11 @@ static void a_case_asks_for_them_by_a_key(void **state) {
                                "command: [sh, -c, 'test $CUDA_VISIBLE_DEVICES = 0,1']\n";
     rk_test_write_file(rk_test_path(state, "two.yaml").text, text, strlen(text));
     rk_test_process process;
-    RANKLE(0, "run", "--cases=.", "--json");
+    IN_FOLDER(0, "run", "--cases=.", "--json");
     assert_mentions(process.out, "\"virtual\"", "\"pass\"");
-    RANKLE(0, "run", "--cases=.");
+    IN_FOLDER(0, "run", "--cases=.");
     assert_mentions(process.out, "on virtual GPUs");
-    RANKLE(0, "repro", "two", "--cases=.");
+    IN_FOLDER(0, "repro", "two", "--cases=.");
     assert_mentions(process.out, "on dp=1 with virtual GPUs");
 }
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .claims import place_of, put, settle, storage_of
+from .claims import place_of, place_of_storage, put, settle, storage_of
 from .devices import HOST, Allocation, Devices, Place
 from .errors import raise_as_a_gpu_would
 from .legacy_types import parse_type
@@ -50,8 +50,8 @@ class Methods:
 
     def claimed(self, tensor: Any) -> Place | None:
         """None if it has no values, as on the meta device."""
-        place = place_of(tensor)
-        return place or (None if storage_of(tensor) is None else self.devices.thread.guess)
+        storage = storage_of(tensor)
+        return None if storage is None else place_of_storage(storage) or self.devices.thread.guess
 
     # Reading
 

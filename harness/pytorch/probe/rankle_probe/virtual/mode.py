@@ -99,6 +99,8 @@ class DeviceMode(FunctionMode):
         if special := self.special.get(function):
             return special(*positional, **named)
         operation, devices = self.operation_of(function), self.devices
+        if operation.ignores_devices:
+            return pass_on_operation(operation, function, positional, named)
         if operation.is_constructor or (named and named.get("device") is not None):
             return self.construct(operation, function, positional, {**named})
         tensors = tensors_in((*positional, *named.values()) if named else positional)

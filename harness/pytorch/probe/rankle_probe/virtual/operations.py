@@ -12,6 +12,11 @@ def names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
+# They make no storage, and no device can be wrong for them.
+ONLY_READ = names(
+    """__get__ dim size stride numel item tolist is_complex is_floating_point is_contiguous
+    element_size data_ptr untyped_storage __len__ __hash__ _set_grad_enabled"""
+)
 # Their tensors may be on several devices. The result is with the first.
 MAY_MIX = names(
     """copy_ __setitem__ index_put index_put_ _index_put_impl_ __set__ module_load _make_subclass
@@ -39,6 +44,7 @@ MODULES_WITH_ONE_DEVICE = ("torch._tensor", "torch.functional", "torch.nn.functi
 
 class Operation(NamedTuple):
     name: str
+    ignores_devices: bool
     is_builtin: bool  # one of PyTorch's computations, and not the program's or a collective
     needs_one_device: bool
     is_constructor: bool  # which takes the default device, whatever tensors give its sizes
@@ -62,6 +68,7 @@ def operation_of(function: Any) -> Operation:
     is_builtin = is_native or module in MODULES_WITH_ONE_DEVICE
     return Operation(
         name,
+        is_builtin and (name in ONLY_READ or (name.startswith("_foreach_") and name.endswith("_"))),
         is_builtin or module.startswith("torch._ops"),
         is_builtin and name not in MAY_MIX and not name.startswith("_foreach_"),
         function in _device_constructors(),
