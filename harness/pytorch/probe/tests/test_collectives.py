@@ -1,7 +1,9 @@
 """The ledger of operations, on whichever PyTorch runs these tests."""
 
+import os
 import time
 
+import pytest
 import torch
 import torch.distributed as dist
 from forks import run_unchanged, run_well
@@ -94,6 +96,23 @@ def test_a_post_tells_its_batch_its_tag_and_the_waits_before_it():
     ]
     assert (orders[4]["tag"], orders[4]["untagged_group"]) == (7, posts[0]["group"])
     assert "order" not in last
+
+
+@pytest.mark.parametrize("has_device_id", [False, True])
+def test_on_virtual_gpus_only_nccls_calls_are_replayed(has_device_id):
+    def job():
+        device = torch.device("cuda", int(os.environ["RANK"]))
+        torch.cuda.set_device(device)
+        dist.init_process_group("nccl", device_id=device if has_device_id else None)
+        for group in None, dist.new_group():
+            dist.all_reduce(torch.ones(1, device="cuda"), group=group)
+        dist.all_reduce(torch.ones(1), group=dist.new_group(backend="gloo"))
+
+    *posts, on_gloo = run_well(job, 2, virtual_gpus=2).rankle.operations()
+    is_eager = internals.is_at_least(2, 8 if has_device_id else 15)
+    orders = [(post["order"]["backend"], "is_eager" in post["order"]) for post in posts]
+    assert orders == [("virtual", is_eager)] * 2
+    assert "order" not in on_gloo
 
 
 def test_a_long_wait_is_told_with_its_line(tmp_path):
