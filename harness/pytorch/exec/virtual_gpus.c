@@ -56,8 +56,7 @@ rk_status rk_check_virtual_limits(const rk_job_log *log, rk_error *error) {
     if (!message)
         return RK_OK;
     return rk_error_set(error, RK_INVALID,
-                        "the job needs more than virtual GPUs can do, which is no fault of "
-                        "its own%s%s: %s",
+                        "the job needs more than virtual GPUs can do%s%s: %s",
                         location[0] ? ", at " : "", location, message);
 }
 

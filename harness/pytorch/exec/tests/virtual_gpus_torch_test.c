@@ -20,7 +20,7 @@ static void every_check_applies_and_finds_a_silent_bug(void **state) {
 static void a_cuda_graph_is_an_error_and_no_finding(void **state) {
     rk_test_process process;
     EXEC(1, "captures");
-    assert_mentions(process.out, "more than virtual GPUs can do", "no CUDA graphs");
+    assert_mentions(process.out, "more than virtual GPUs can do", "BeyondVirtualGpus");
     assert_rows(FOLDERS_DATABASE, "SELECT verdict, finding_kind IS NULL FROM cells", "error|1");
 }
 
