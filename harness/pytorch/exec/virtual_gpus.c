@@ -55,8 +55,7 @@ rk_status rk_check_virtual_limits(const rk_job_log *log, rk_error *error) {
     const char *message = failure_with(log, signs, &location);
     if (!message)
         return RK_OK;
-    return rk_error_set(error, RK_INVALID,
-                        "the job needs more than virtual GPUs can do%s%s: %s",
+    return rk_error_set(error, RK_INVALID, "the job needs more than virtual GPUs can do%s%s: %s",
                         location[0] ? ", at " : "", location, message);
 }
 

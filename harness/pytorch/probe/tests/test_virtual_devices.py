@@ -133,6 +133,20 @@ def test_nccl_takes_no_tensor_of_the_hosts():
     assert failures_of(job, "cpu:gloo,cuda:nccl") == failures_of(job, "gloo") == ""
 
 
+@pytest.mark.parametrize("backend", [None, "nccl", "cpu:gloo,cuda:nccl"])
+def test_only_calls_on_gpus_are_replayed_under_nccls_order(backend):
+    def job():
+        dist.init_process_group(backend)
+        dist.all_reduce(torch.ones(1).cuda(dist.get_rank()))
+        dist.broadcast(
+            torch.ones(1), 0, None if backend and ":" in backend else dist.new_group(backend="gloo")
+        )
+
+    posts = run_well(job, 2, virtual_gpus=2).rankle.messages()
+    replayed = {(post["op"], post["order"]["backend"]) for post in posts if "order" in post}
+    assert replayed == {("all_reduce", "virtual")}
+
+
 @pytest.mark.parametrize(
     "job",
     [

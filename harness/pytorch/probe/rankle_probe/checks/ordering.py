@@ -12,12 +12,19 @@ from .. import internals
 from ..channel import Settings
 from ..guard import Call
 from .ledger import Group, Posted
+from .regions import tensors_among
 from .threads import Threads
 
 
-def stands_for_nccl(settings: Settings, process_group: Any, _call: dict[str, Any]) -> bool:
+def stands_for_nccl(settings: Settings, process_group: Any, call: dict[str, Any]) -> bool:
     """Whether gloo makes this call in NCCL's place. All sides of a call must answer alike."""
-    return bool(settings.virtual_gpus) and "nccl" in str(dist.get_backend(process_group))
+    backends = dist.get_backend_config(process_group) if settings.virtual_gpus else ""
+    if "cuda:nccl" not in backends or "cpu:" not in backends:
+        return "cuda:nccl" in backends
+    from ..virtual.claims import place_of
+
+    places = map(place_of, tensors_among([*call.values()]))
+    return any(place and place.index >= 0 for place in places)
 
 
 class Ordering:
