@@ -9,5 +9,3 @@ worlds: [2]
 finding: collective-mismatch
 mentions: all_reduce(sum) i64[]
 must_check: [collectives]
-# The sum of the ranks' seeds chooses the quantizers to drop, so one rank rightly drops other ones.
-no_check: [reference]

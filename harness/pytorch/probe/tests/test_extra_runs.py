@@ -4,6 +4,7 @@ import array
 
 import pytest
 import torch
+import torch.distributed as dist
 from forks import run_well
 from torch import nn
 from training import STEPS, new_model, train, train_alone
@@ -112,3 +113,18 @@ def test_noise_moves_the_weights_a_little_and_by_its_seed():
         array.array("f", exact[0]), abs=1e-5
     )
     assert first[-1] == exact[-1], "the program's random state has moved"
+
+
+@pytest.mark.parametrize("is_drawn", [False, True])
+def test_a_random_number_that_the_ranks_add_up_is_a_doubt(is_drawn):
+    def share_seed(*_call):
+        dist.all_reduce(torch.randint(9, ()) if is_drawn else torch.tensor(1))
+
+    def job():
+        dist.init_process_group("gloo")
+        model = new_model()
+        model.register_forward_pre_hook(share_seed)
+        train(model)
+
+    doubts = run_extra(job).rankle.observations("step")[0]["doubts"]
+    assert doubts == ["the ranks add up random numbers, of which one rank has fewer"] * is_drawn

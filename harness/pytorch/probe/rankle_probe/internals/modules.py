@@ -95,5 +95,9 @@ def awaits_first_reduction(ddp: Any) -> bool:
     return bool(ddp.static_graph and not ddp._static_graph_delay_allreduce_enqueued)
 
 
+def is_in_forward_of(ddp: Any) -> bool:
+    return type(ddp)._get_active_ddp_module() is ddp
+
+
 def is_batch_norm(module: torch.nn.Module) -> bool:
     return isinstance(module, torch.nn.modules.batchnorm._BatchNorm)

@@ -19,6 +19,7 @@ import torch
 from .. import internals
 from ..guard import Guard
 from ..noise import Noise
+from ..tensor_map import TensorMap
 from ..tensors import is_plain
 
 # Every random factory of PyTorch's ends in one of these.
@@ -50,6 +51,7 @@ class Draws:
         self.is_training = is_training
         self.library = torch.library.Library("aten", "IMPL")
         self.is_exempt = False
+        self.drawn: TensorMap[bool] = TensorMap()  # during training
         self.own_states: tuple[Any, Any] | None = None  # Python's and NumPy's, while set aside
 
     def install(self) -> None:
@@ -78,6 +80,7 @@ class Draws:
         row = torch.empty(tensor.shape[1:][-1:], dtype=tensor.dtype, device="cpu")
         with self.exempt():
             getattr(row, method)(*parameters, generator=torch.Generator().manual_seed(0))
+        self.drawn[tensor] = True
         return tensor.copy_(row)
 
     def fill_mask(

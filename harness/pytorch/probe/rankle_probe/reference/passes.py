@@ -86,6 +86,7 @@ class Passes(FunctionMode):
         torch.nn.Module.__call__ = lambda module, /, *a, **n: self.call(call, module, a, n)
         for name, arguments in GATHERS.items():
             self.guard.observe(dist, name, after=functools.partial(self.note_gather, *arguments))
+        self.guard.observe(dist, "all_reduce", before=self.note_reduction)
         self.__enter__()
         internals.keep_mode_in_backward(self)
 
@@ -109,6 +110,11 @@ class Passes(FunctionMode):
             self.facts.gathers_rows |= self.is_in_model or self.awaits_backward
             if dist.get_world_size() == 1:
                 self.gathered.after_gather(rows, call.argument(0, output))
+
+    def note_reduction(self, call: Call) -> None:
+        """Ranks that agree on a seed in this way get another one in a larger world."""
+        if call.argument(0, "tensor") in self.draws.drawn:
+            self.facts.doubts.add("the ranks add up random numbers, of which one rank has fewer")
 
     def note_gathered_use(self, result: torch.Tensor, line: str) -> None:
         result.register_hook(lambda _gradient: setattr(self.facts, "detached_gather", line))

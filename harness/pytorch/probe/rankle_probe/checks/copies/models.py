@@ -97,6 +97,8 @@ class Models:
 
     def reduction_by(self, ddp: DistributedDataParallel) -> tuple[str, str]:
         """What became of its gradients in this step, and a parameter that had none."""
+        if internals.is_in_forward_of(ddp):  # a module steps an optimizer of its own
+            return "", ""
         if ddp not in self.syncs:
             return "" if internals.has_compiled() else "bypassed", ""
         if not self.syncs.pop(ddp):
