@@ -43,6 +43,7 @@ rk_status rk_check_virtual_limits(const rk_job_log *log, rk_error *error) {
                                         "No CUDA GPUs",
                                         "cudaError",
                                         "NVML",
+                                        "NVTX",
                                         "nvidia-smi",
                                         "triton",
                                         "is_cuda()",

@@ -6,6 +6,7 @@ import atexit
 import multiprocessing.process
 import re
 import sys
+import threading
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -59,6 +60,8 @@ class Exits:
 
     def install(self) -> None:
         self.guard.observe(sys, "excepthook", after=self.after_excepthook)
+        if self.channel.settings.virtual_gpus:
+            self.guard.observe(threading, "excepthook", after=self.after_thread_failure)
         atexit.register(self.guard.run, self.at_exit)
         if self.channel.settings.rank is None:
             # A launcher's ranks are not Rankle's children, so it cannot have their exit status.
@@ -100,14 +103,26 @@ class Exits:
     def tell_failure(self, error: BaseException) -> None:
         if not self.channel.is_silent:
             send = self.channel.send if self.channel.connection else self.channel.send_as_no_rank
-            send("failure", message=self.blame(error) + describe(error), at=line_of(error))
+            send(
+                "failure", message=self.describe_limit(error) or describe(error), at=line_of(error)
+            )
 
-    def blame(self, error: BaseException) -> str:
+    def describe_limit(self, error: BaseException) -> str:
+        """Empty unless virtual GPUs have caused the exception."""
         if not self.channel.settings.virtual_gpus:
             return ""
-        from .virtual.errors import is_fault_of_ours
+        from .virtual.errors import BeyondVirtualGpus, limit_behind
 
-        return "BeyondVirtualGpus: they failed with " if is_fault_of_ours(error) else ""
+        limit = limit_behind(error)
+        if limit is None or isinstance(limit, BeyondVirtualGpus):
+            return describe(limit) if limit else ""
+        return f"BeyondVirtualGpus: they failed with {describe(limit)}"
+
+    def after_thread_failure(self, call: Call, *_outcome: Any) -> None:
+        """The program would wait for that thread, and the hang would be taken for its own."""
+        error = call.positional[0].exc_value
+        if error and self.describe_limit(error):
+            self.tell_failure(error)
 
     def at_exit(self) -> None:
         if self.channel.connection:

@@ -1,6 +1,7 @@
 """What virtual GPUs refuse as CUDA and NCCL do, what they allow, and what is beyond them."""
 
 import os
+import threading
 
 import pytest
 import torch
@@ -54,6 +55,12 @@ def test_results_are_where_cuda_puts_them():
         "repr(b)": "tensor([1., 1.], device='cuda:1')",
         "host.type(torch.cuda.LongTensor)": "cuda:0",
         "isinstance(a, torch.cuda.FloatTensor)": "True",
+        "isinstance(a, torch.FloatTensor)": "False",
+        "b.type(torch.LongTensor)": "cpu",
+        "torch.sparse_coo_tensor([[0, 1]], host, device=1)": "cuda:1",
+        "torch.eye(2).to_sparse_csr().cuda(1)": "cuda:1",
+        "host.new().set_(host.untyped_storage().cuda(1))": "cuda:1",
+        "torch.device(host.long().numpy()[0])": "cuda:1",
         "host.pin_memory().is_pinned()": "True",
         "nn.Linear(2, 2).to(1).weight": "cuda:1",
         "nn.Linear(2, 2, device='meta').to_empty(device='cuda').bias": "cuda:0",
@@ -71,6 +78,12 @@ def test_what_cuda_refuses_is_refused():
         "nn.Linear(2, 2)(a)": "two devices, cuda:0 and cpu",
         "torch.cat([a, host])": "two devices",
         "a * torch.from_numpy(host.numpy())": "two devices",
+        "a * torch.FloatTensor([1, 2])": "two devices",
+        "a.sum() + b.sum()": "two devices",
+        "nn.Embedding(2, 2).cuda()(torch.tensor([1]))": "two devices",
+        "nn.GRU(2, 2).cuda()(host[None])": "two devices",
+        "nn.utils.rnn.pack_padded_sequence(a[None], a.long())": "1D CPU int64",
+        "a.expand(2, 2).add_(1)": "RuntimeError: unsupported operation",
         "host[a > 0]": "two devices",
         "a.numpy()": "TypeError: can't convert cuda:0 device type tensor",
         "a.pin_memory()": "cannot pin",
@@ -207,3 +220,91 @@ def test_a_fault_of_the_emulation_is_told_as_one():
 
     assert failures_of(job).startswith("BeyondVirtualGpus: they failed with")
     assert failures_of(lambda _rank: torch.ones(1).cuda()[5]).startswith("IndexError")
+
+
+def test_a_limit_is_told_from_behind_another_exception_and_from_a_thread():
+    def wrapped(_rank):
+        try:
+            torch.cuda.CUDAGraph()
+        except RuntimeError as error:
+            raise ValueError("no model") from error
+
+    def in_thread(_rank):
+        thread = threading.Thread(target=torch.cuda.CUDAGraph)
+        thread.start()
+        thread.join()
+
+    def missing(_rank):
+        return torch.cuda.get_device_properties(0).L2_cache_size
+
+    for job in wrapped, in_thread, missing:
+        assert failures_of(job).startswith("BeyondVirtualGpus"), job
+
+
+def test_nccl_takes_no_tensor_with_gaps():
+    assert "contiguous" in failures_of(lambda r: dist.all_reduce(torch.ones(2, 2).cuda(r)[:, 0]))
+
+
+def test_what_nccl_allows_and_gloo_does_not():
+    def job():
+        dist.init_process_group("nccl")
+        torch.cuda.set_device(rank := dist.get_rank())
+        count, own = torch.tensor(2 + 4 * rank).cuda(), torch.ones(4).cuda()
+        dist.all_reduce(count, dist.ReduceOp.AVG)
+        dist.reduce(own, 0)
+        parts = [torch.zeros(1).cuda() for _ in "01"]
+        dist.all_gather(parts, own[0])
+        sent, got = torch.arange(4.0).view(2, 2).cuda().T, torch.zeros(2, 2).cuda().T
+        batch = [dist.P2POp(dist.isend, sent, 1 - rank), dist.P2POp(dist.irecv, got, 1 - rank)]
+        dist.batch_isend_irecv(batch)[0].wait()
+        return count.item(), own.sum().item(), torch.cat(parts).tolist(), got.equal(sent)
+
+    outcome = run_well(job, 2, virtual_gpus=2)
+    assert outcome.results == [(4, 8.0, [2.0, 1.0], True), (4, 4.0, [2.0, 1.0], True)]
+    assert not outcome.rankle.messages("early_use")
+
+
+def test_autocast_follows_cudas_lists():
+    def job():
+        wide, half = torch.ones(2, 2).cuda(), torch.ones(2, 2).cuda().half()
+        with torch.autocast("cuda"):
+            results = half[0].dot(wide[0]), wide.mv(half[0]), half.exp(), nn.LSTM(2, 2).cuda()(wide)
+            return [str(result.dtype) for result in results[:3]]
+
+    assert on_gpus(job) == [["torch.float32", "torch.float16", "torch.float32"]]
+
+
+def test_an_optimizers_state_must_move_with_its_parameters():
+    def job():
+        model = nn.Linear(2, 2)
+        optimizer = torch.optim.Adam(model.parameters())
+        model(torch.ones(2)).sum().backward()
+        optimizer.step()
+        model.cuda()
+        with pytest.raises(RuntimeError, match="two devices"):
+            optimizer.step()
+
+    on_gpus(job)
+
+
+def test_offloaded_activations_leave_the_gpu():
+    def job():
+        x = torch.ones(1 << 16, device="cuda", requires_grad=True)
+        with torch.autograd.graph.save_on_cpu():
+            loss = x.exp().exp().exp().exp().sum()
+        used = torch.cuda.memory_allocated()
+        loss.backward()
+        return used
+
+    assert on_gpus(job) == [(1 << 18) + 512]
+
+
+def test_a_custom_operator_sees_its_tensors_on_the_gpu():
+    def job():
+        @torch.library.custom_op("test::index", mutates_args=(), schema="(Tensor x) -> Tensor")
+        def index(x):
+            return x * x.get_device()
+
+        return index(torch.ones(1).cuda(1)).item()
+
+    assert on_gpus(job) == [1.0]

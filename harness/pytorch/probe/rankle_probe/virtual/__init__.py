@@ -5,6 +5,10 @@ function mode reports and checks those claims. Code that runs while the mode is 
 PyTorch's C++ and the inside of DTensor, sees the CPU. docs/virtual-gpus.md has the limits.
 
 This package is made of PyTorch's private names, so it does not keep them in `internals`.
+
+An exception that starts in this package is blamed on the emulation, with two exceptions: one from
+`raise_as_a_gpu_would`, and one from a function whose name starts with `pass_on`, which must do
+little but pass the program's call on to PyTorch.
 """
 
 from __future__ import annotations
@@ -28,7 +32,7 @@ def install(count: int, mebibytes: int) -> None:
     mode = DeviceMode(devices)
     nccl = Nccl(devices)
     install_cuda_api(devices, nccl.works.wait_for_all)
-    install_legacy_types()
+    install_legacy_types(devices)
     install_storages(devices)
     install_batch_norm()
     install_data_parallel(devices)

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 
 from .errors import raise_as_a_gpu_would
-from .operations import Operation
+from .operations import AUTOCAST_TO_FLOAT32, AUTOCAST_TO_HALF, AUTOCAST_TO_WIDEST, Operation
+from .placement import tensors_in
 
-HALVES = (torch.float16, torch.bfloat16)
+ELIGIBLE = (torch.float16, torch.bfloat16, torch.float32)
 native = torch._C
 
 
@@ -37,11 +38,23 @@ def autocast_arguments(
         raise_as_a_gpu_would(
             RuntimeError("binary_cross_entropy and BCELoss are unsafe to autocast on CUDA")
         )
-    if not operation.autocasts_to_float32 or named.get("dtype") or named.get("out") is not None:
+    if named.get("dtype") or named.get("out") is not None:
+        return positional
+    if operation.name in AUTOCAST_TO_HALF:
+        dtype = native.get_autocast_dtype("cuda")
+    elif operation.name in AUTOCAST_TO_FLOAT32 or (
+        operation.name in AUTOCAST_TO_WIDEST
+        and any(t.dtype == torch.float32 for t in tensors_in([*positional, *named.values()]))
+    ):
+        dtype = torch.float32
+    else:
         return positional
 
-    def widened(value: Any) -> Any:
-        return value.float() if isinstance(value, torch.Tensor) and value.dtype in HALVES else value
+    def cast(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(cast, value))
+        is_eligible = isinstance(value, torch.Tensor) and value.dtype in ELIGIBLE
+        return value.to(dtype) if is_eligible else value
 
-    named.update({key: widened(value) for key, value in named.items()})
-    return tuple(map(widened, positional))
+    named.update({key: cast(value) for key, value in named.items()})
+    return tuple(map(cast, positional))

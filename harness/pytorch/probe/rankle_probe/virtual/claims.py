@@ -11,6 +11,7 @@ from .devices import HOST, Allocation, Devices, Place
 
 Tensor = torch.Tensor
 PLAIN = (Tensor, torch.nn.Parameter)
+COMPRESSED = (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
 ON_HOST = types.SimpleNamespace(place=HOST)  # which has no budget
 untyped_storage = torch._C.TensorBase.untyped_storage
 
@@ -24,7 +25,7 @@ def inner_tensor(tensor: Any) -> Any:
         return next((value for value in inner if isinstance(value, Tensor)), None)
     if tensor.layout == torch.sparse_coo:
         return tensor._values()
-    return None
+    return tensor.values() if tensor.layout in COMPRESSED else None
 
 
 def storage_of(tensor: Any) -> Any:

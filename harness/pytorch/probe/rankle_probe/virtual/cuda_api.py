@@ -18,6 +18,7 @@ from .streams import Event, Stream
 
 # The devices describe themselves as an A100 does, which has bfloat16 and no float8.
 CUDA_VERSION = "12.8"
+CUDNN_VERSION = 91002
 NCCL_VERSION = (2, 27, 5)
 PROPERTIES = {"major": 8, "minor": 0, "multi_processor_count": 108, "warp_size": 32}
 SIZES = "allocated reserved active requested".split()
@@ -30,6 +31,10 @@ def nothing(*_positional: Any, **_named: Any) -> None:
 
 def no_graphs(*_positional: Any, **_named: Any) -> NoReturn:
     raise BeyondVirtualGpus("they have no CUDA graphs")
+
+
+class Properties(types.SimpleNamespace):
+    """A class of ours, so that a field that it lacks counts as our fault."""
 
 
 class GeneratorType(type):
@@ -65,7 +70,7 @@ class CudaApi:
 
     def properties(self, device: Any = None) -> Any:
         index = self.devices.index_of(device)
-        return types.SimpleNamespace(
+        return Properties(
             name="Virtual GPU",
             uuid=f"virtual-{self.devices.ordinals()[index]}",
             total_memory=self.devices.memories[index].capacity,
@@ -185,6 +190,9 @@ def install_cuda_api(devices: Devices, wait_for_nccl: Callable[[], None]) -> Non
     torch.Generator = GeneratorType("Generator", (), {"__module__": "torch"})
     torch.Tensor.record_stream = nothing  # its argument is parsed before any mode is asked
     torch.version.cuda = torch.version.cuda or CUDA_VERSION
+    torch.cuda.profiler.start = torch.cuda.profiler.stop = nothing
     torch.cuda.nccl.version = lambda: NCCL_VERSION
+    torch._C._set_sdp_use_math = nothing  # it stands for whichever kernel the program asks for
+    torch.backends.cudnn.version = lambda: CUDNN_VERSION
     torch.backends.cuda.is_built = lambda: True
     torch.backends.cudnn.is_acceptable = lambda tensor: False

@@ -27,6 +27,10 @@ class Place:
     def __post_init__(self) -> None:
         self.device = torch.device("cpu") if self.index < 0 else torch.device("cuda", self.index)
 
+    @property
+    def is_surely_a_gpu(self) -> bool:
+        return self.index >= 0 and self.is_certain
+
 
 HOST = Place(-1)
 PERHAPS_HOST = Place(-1, is_certain=False)

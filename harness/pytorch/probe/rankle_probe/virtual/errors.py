@@ -7,14 +7,17 @@ import re
 import traceback
 from typing import NoReturn
 
+import torch
+
 PACKAGE = os.path.dirname(__file__) + os.sep
+TORCH_CUDA = os.path.dirname(torch.cuda.__file__) + os.sep
 
 # What PyTorch says of a call that it cannot do on the CPU or over gloo. No tensor is really on a
 # GPU, so an operator that speaks of one has not met the program's mistake.
 SIGNS_OF_A_LIMIT = re.compile(
     r"cuda|cudnn|\bgpu|\bcpu\b|_cpu\b|mkldnn|onednn|no (available kernel|viable backend)"
     r"|not implemented for '(half|bfloat16|complexhalf|float8)|does not (support|implement)"
-    r"|cannot use reduceop|unsupported|invalid scalar type",
+    r"|cannot use reduceop|unsupported(?! operation)|invalid scalar type",
     re.IGNORECASE,
 )
 
@@ -46,8 +49,23 @@ def raise_if_a_limit(error: Exception, operation: str) -> None:
 
 
 def is_fault_of_ours(error: BaseException) -> bool:
-    """Whether it comes from this package's own code, and not from a call that was passed on."""
+    """Whether it comes from this package's own code, or from a part of CUDA that it lacks."""
     file, function = last_call_of(error)
+    owner = getattr(error, "obj", None)  # of an AttributeError, from Python 3.10
+    if (owner if isinstance(owner, type) else type(owner)).__module__.startswith(__package__):
+        return True
+    if file.startswith(TORCH_CUDA):
+        return isinstance(error, (AttributeError, ImportError))
     is_passed_on = function.startswith("pass_on") or is_deliberate(error)
-    is_plain = isinstance(error, Exception) and not isinstance(error, BeyondVirtualGpus)
-    return is_plain and file.startswith(PACKAGE) and not is_passed_on
+    return isinstance(error, Exception) and file.startswith(PACKAGE) and not is_passed_on
+
+
+def limit_behind(error: BaseException) -> BaseException | None:
+    """The exception that is the emulation's, among this one and those that led to it."""
+    chain = [error]
+    for link in chain:
+        if isinstance(link, BeyondVirtualGpus) or is_fault_of_ours(link):
+            return link
+        if (cause := link.__cause__ or link.__context__) and not any(cause is x for x in chain):
+            chain.append(cause)
+    return None

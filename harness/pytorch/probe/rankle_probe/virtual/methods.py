@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -68,7 +69,7 @@ class Methods:
 
     def on_host(self, function: Callable[..., Any], tensor: Any, *rest: Any, **named: Any) -> Any:
         place = place_of(tensor)
-        if place and place.index >= 0 and place.is_certain:
+        if place and place.is_surely_a_gpu:
             raise_as_a_gpu_would(
                 TypeError(
                     f"can't convert {place.device} device type tensor to numpy. "
@@ -83,8 +84,10 @@ class Methods:
     # Naming devices, where a number means a GPU
 
     def make_device(self, *positional: Any, **named: Any) -> Any:
-        is_number = len(positional) == 1 and isinstance(positional[0], int)
-        return pass_on(torch.device, *["cuda"] * is_number, *positional, **named)
+        is_number = len(positional) == 1 and isinstance(positional[0], numbers.Integral)
+        return pass_on(
+            torch.device, *(["cuda", int(*positional)] if is_number else positional), **named
+        )
 
     def parse_to(self, *positional: Any, **named: Any) -> Any:
         """As PyTorch's, but a device that was read from a tensor keeps its identity."""
@@ -156,7 +159,7 @@ class Methods:
         return self.move(put(self.devices, result, source), place)
 
     def pin_memory(self, tensor: Any, device: Any = None) -> Any:
-        if (place := place_of(tensor)) and place.index >= 0 and place.is_certain:
+        if (place := place_of(tensor)) and place.is_surely_a_gpu:
             raise_as_a_gpu_would(
                 RuntimeError(
                     f"cannot pin '{self.type(tensor)}' only dense CPU tensors can be pinned"
@@ -181,10 +184,11 @@ class Methods:
 
     def pack(self, function: Callable[..., Any], data: Any, *rest: Any) -> Any:
         """The lengths of a packed sequence are always on the host."""
+        if (place := place_of(rest[0])) and place.is_surely_a_gpu:
+            raise_as_a_gpu_would(RuntimeError("'lengths' argument should be a 1D CPU int64 tensor"))
         values, lengths = pass_on(function, data, *rest)
-        return put(self.devices, values, self.claimed(data) or HOST), put(
-            self.devices, lengths, HOST
-        )
+        put(self.devices, values, self.claimed(data) or HOST)
+        return values, put(self.devices, lengths, HOST)
 
 
 def pinned(tensor: Any) -> Any:

@@ -15,10 +15,10 @@ from ..function_mode import FunctionMode
 from .autocast import autocast_arguments, cuda_autocast_on_the_cpu
 from .claims import place_of, put, settle
 from .devices import HOST, Devices, Place
-from .errors import raise_as_a_gpu_would, raise_if_a_limit
+from .errors import last_call_of, raise_as_a_gpu_would, raise_if_a_limit
 from .generators import CpuGenerator, CudaGenerator, DrawLock
 from .methods import CPU, Methods, default_device, pass_on, pinned
-from .operations import Operation, operation_of
+from .operations import NOT_AUTOCAST, Operation, operation_of
 from .placement import place_among, tensors_in
 
 MOST_OPERATIONS = 8192  # a program may make functions without end
@@ -42,7 +42,8 @@ class DeviceMode(FunctionMode):
         self.devices = devices
         self.draws = DrawLock()
         self.operation_of = functools.lru_cache(MOST_OPERATIONS)(operation_of)
-        self.special = Methods(devices).table()
+        self.methods = Methods(devices)
+        self.special = self.methods.table()
         for function in torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad:
             self.special[function] = functools.partial(pass_on, function)
         self.special[torch.Tensor.__repr__] = self.entered(torch._tensor_str._str)
@@ -87,7 +88,12 @@ class DeviceMode(FunctionMode):
             places = filter(None, map(place_of, tensors_in([outputs])))
             place = max(places, key=lambda place: place.index, default=self.devices.thread.guess)
         with self.guessing(place):
-            gradients = run(outputs, *rest, **named)
+            try:
+                gradients = run(outputs, *rest, **named)
+            except RuntimeError as error:
+                if last_call_of(error)[1] == "_engine_run_backward":  # and not a hook
+                    raise_if_a_limit(error, "backward")
+                raise
         inputs = rest[3] if len(rest) > 3 else named.get("inputs")
         with torch._C.DisableTorchFunction():
             for tensor, gradient in zip(inputs or (), gradients or ()):
@@ -127,18 +133,24 @@ class DeviceMode(FunctionMode):
             size = pass_on_operation(operation, function, positional, shape).nbytes
             self.devices.memories[place.index].check_room(size)
         result = self.run(operation, place, function, positional, {**named, "device": CPU})
+        if operation.name.startswith("sparse_"):  # which keeps the tensors that it was given
+            return result if device is None else self.methods.move(result, place)
         return put(self.devices, pinned(result) if is_pinned else result, place)
 
     def run(
         self, operation: Operation, place: Place, function: Any, positional: Any, named: Any
     ) -> Any:
         autocasts = place.index >= 0 and is_autocasting() and operation.is_builtin
+        autocasts = autocasts and operation.name not in NOT_AUTOCAST
         if not autocasts and not operation.draws:
             return pass_on_operation(operation, function, positional, named)
         with contextlib.ExitStack() as stack:
             if autocasts:
                 positional = autocast_arguments(operation, positional, named)
                 stack.enter_context(cuda_autocast_on_the_cpu())
+                if operation.name == "lstm":  # oneDNN has it in halves only on some processors
+                    stack.callback(torch._C._set_mkldnn_enabled, torch._C._get_mkldnn_enabled())
+                    torch._C._set_mkldnn_enabled(False)
             if operation.draws:
                 self.lend_generators(stack, place, named.get("generator"))
             return pass_on_operation(operation, function, positional, named)

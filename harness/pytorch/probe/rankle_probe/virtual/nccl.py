@@ -19,6 +19,7 @@ from torch.distributed import distributed_c10d as c10d
 from .claims import place_of
 from .devices import HOST, Devices
 from .errors import BeyondVirtualGpus, raise_as_a_gpu_would, raise_if_a_limit
+from .gloo_calls import MESSAGES, average_integers, for_gloo
 from .placement import tensors_in
 from .works import Works
 
@@ -28,13 +29,6 @@ COLLECTIVES = """allreduce allreduce_coalesced broadcast reduce gather scatter a
     all_gather_single_coalesced reduce_scatter _reduce_scatter_base reduce_scatter_single
     reduce_scatter_tensor_coalesced reduce_scatter_single_coalesced alltoall alltoall_base
     all_to_all_single barrier _start_coalescing""".split()
-MESSAGES = ("send", "recv")
-ON_ONE_TENSOR = (
-    "_allgather_base",
-    "all_gather_single",
-    "_reduce_scatter_base",
-    "reduce_scatter_single",
-)
 OF_DDP = ("_verify_params_across_processes", "_broadcast_coalesced")
 
 
@@ -155,13 +149,14 @@ class Nccl:
                 )
                 if group not in self.groups or not self.check_devices(group, tensors):
                     return method(group, *positional, **named)
+                finish = average_integers(name, group, values, tensors)
                 try:
                     work = method(group, *for_gloo(name, group, positional, tensors), **named)
                 except (RuntimeError, ValueError) as error:
                     raise_if_a_limit(error, name)
                     raise
             if isinstance(work, dist.Work):
-                self.works.add(group, work, name in MESSAGES)
+                self.works.add(group, work, name in MESSAGES, finish)
             return work
 
         return pass_on_to_gloo
@@ -171,20 +166,3 @@ class Nccl:
             if group in self.groups and options.device_ids:
                 self.occupy(group, options.device_ids[0])
             options.device, options.device_ids = torch.device("cpu"), []
-
-
-def for_gloo(name: str, group: Any, positional: Any, tensors: list[torch.Tensor]) -> Any:
-    """The arguments with which gloo does what NCCL would."""
-    if name in MESSAGES:
-        if positional[1] == group.rank():
-            raise BeyondVirtualGpus("gloo cannot send a message from a rank to itself")
-        return (*positional[:2], 0)  # NCCL ignores tags
-    if name in ON_ONE_TENSOR and all(tensor.is_contiguous() for tensor in tensors):
-        first, second = positional[:2]
-        if first.dim() != second.dim() or first.shape[1:] != second.shape[1:]:
-            return (first.view(-1), second.view(-1), *positional[2:])  # NCCL only counts elements
-    if name in ("allgather", "reduce_scatter"):
-        parts = tensors_in(positional[name == "reduce_scatter"][:1])
-        if len({part.shape for part in parts}) > 1:
-            raise BeyondVirtualGpus(f"gloo has no {name} of parts that differ in shape")
-    return positional

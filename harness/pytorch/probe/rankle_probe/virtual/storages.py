@@ -49,6 +49,13 @@ def install_storages(devices: Devices) -> None:
             is_known = place and place.is_certain and tensor.layout == torch.strided
         return (rebuilt, (str(place.device), *reduced)) if place and is_known else reduced
 
+    def to_gpu(storage: Any, device: Any = None, non_blocking: bool = False) -> Any:
+        place = devices.gpu(devices.index_of(device))
+        if place_of_storage(storage) is not place:
+            put_storage(devices, storage := storage.clone(), place)
+        return storage
+
+    torch.UntypedStorage.cuda = to_gpu
     torch.UntypedStorage.resize_ = pass_on_resize
     torch.from_numpy = pass_on_from_numpy
     torch.serialization.register_package(BEFORE_PYTORCHS_OWN, location_of, restore)

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.utils.checkpoint
 
+from .autocast import cuda_autocast_on_the_cpu
 from .claims import place_of, put
 from .devices import PERHAPS_HOST
 from .methods import pass_on
 from .mode import DeviceMode
-from .placement import tensors_in
+from .placement import check_one_device, tensors_in
 
 
 def compile_nothing(model: Any = None, **_options: Any) -> Any:
@@ -43,6 +46,9 @@ def install_grouping() -> None:
         columns = collections.defaultdict(list)
         for index, tensor in enumerate(lists[0] if lists else []):
             columns[None if tensor is None else tensor.device].append(index)
+        with torch._C.DisableTorchFunction():
+            for column in zip(*filter(None, lists)):
+                check_one_device([place_of(t) for t in column if t is not None and t.dim()], "step")
         groups = {}
         for device, indices in columns.items() or [(None, [])]:
             own = [row and [row[index] for index in indices] for row in lists]
@@ -61,9 +67,9 @@ def install_scripts(mode: DeviceMode) -> None:
             with torch._C.DisableTorchFunction():
                 places = filter(None, map(place_of, tensors_in([*positional, *named.values()])))
                 place = max(places, key=lambda place: place.index, default=PERHAPS_HOST)
-                return put(
-                    mode.devices, call(*positional, **named), mode.devices.guesses[place.index]
-                )
+                with cuda_autocast_on_the_cpu() if place.index >= 0 else contextlib.nullcontext():
+                    result = call(*positional, **named)
+                return put(mode.devices, result, mode.devices.guesses[place.index])
 
         return pass_on_to_script
 
@@ -107,6 +113,57 @@ def install_checkpointing() -> None:
     checks["default"] = describe_on_the_cpu
 
 
+def install_offloading(mode: DeviceMode) -> None:
+    """Its hook packs a tensor within the operator, while the mode is set aside."""
+    kind = torch.autograd.graph.save_on_cpu
+    begin = kind.__init__
+
+    def pass_on_begin(self: Any, *positional: Any, **named: Any) -> None:
+        begin(self, *positional, **named)
+        pack = mode.entered(self.pack_hook)  # a result has no place yet, and would not be copied
+        self.pack_hook = lambda t: pack(t if place_of(t) else t.detach().clone())
+
+    kind.__init__ = pass_on_begin
+
+
+def install_custom_operators(mode: DeviceMode) -> None:
+    """Their Python kernels run within the operator, and may ask where their tensors are."""
+    kind = torch._library.custom_ops.CustomOpDef
+    register = kind.register_kernel
+
+    def pass_on_kernel(self: Any, device_types: Any, kernel: Any = None) -> Any:
+        if kernel is None:
+            return functools.partial(pass_on_kernel, self, device_types)
+        register(self, device_types, mode.entered(kernel))
+        return kernel
+
+    kind.register_kernel = pass_on_kernel
+
+
+def install_fake_tensors() -> None:
+    """One that really was on a GPU would abort the process, as in torch.export."""
+    kind = torch._subclasses.fake_tensor.FakeTensorConverter
+    convert = kind.from_real_tensor
+
+    def pass_on_real_tensor(*positional: Any, **named: Any) -> Any:
+        with torch._C.DisableTorchFunction():
+            return convert(*positional, **named)
+
+    kind.from_real_tensor = pass_on_real_tensor
+
+
+def install_profiler() -> None:
+    """For want of CUDA's events, it would print C++'s stack twice for each operator."""
+    kind = torch.autograd.profiler.profile
+    begin = kind.__init__
+
+    def pass_on_begin(self: Any, *positional: Any, **named: Any) -> None:
+        ours = {"use_device": None, "use_cuda": False, "use_cpu": True}
+        begin(self, *positional, **{key: ours.get(key, value) for key, value in named.items()})
+
+    kind.__init__ = pass_on_begin
+
+
 def install_unseen_calls(mode: DeviceMode) -> None:
     torch.compile = compile_nothing
     install_wrapper_subclasses()
@@ -114,3 +171,7 @@ def install_unseen_calls(mode: DeviceMode) -> None:
     install_scripts(mode)
     install_callbacks(mode)
     install_checkpointing()
+    install_custom_operators(mode)
+    install_fake_tensors()
+    install_profiler()
+    install_offloading(mode)

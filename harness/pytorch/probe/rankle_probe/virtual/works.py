@@ -21,8 +21,11 @@ class Works:
         self.pending: dict[tuple[int, bool], collections.deque[Any]] = {}
         self.queue_of = WeakIdKeyDictionary()  # by work: its key there, or None once it has ended
         self.first_polls = WeakIdKeyDictionary()
+        self.finishes = WeakIdKeyDictionary()  # by work: what is left to do once gloo has ended
 
-    def add(self, group: Any, work: Any, is_message: bool) -> None:
+    def add(self, group: Any, work: Any, is_message: bool, finish: Any) -> None:
+        if finish:
+            self.finishes[work] = finish
         key = self.queue_of[work] = id(group), is_message
         self.pending.setdefault(key, collections.deque(maxlen=MOST_PENDING)).append(work)
 
@@ -61,13 +64,15 @@ class Works:
                 raise_if_a_limit(error, "the collective")
                 raise
             self.queue_of[work] = None
+            if finish := self.finishes.pop(work, None):
+                finish()
             return result
 
         def pass_on_poll(work: Any) -> Any:
             if work not in self.queue_of:
                 return is_completed(work)
             if self.queue_of[work] is None or is_completed(work):
-                return True
+                return work not in self.finishes or work.wait()
             since = self.first_polls.setdefault(work, time.monotonic())
             if self.queue_of[work][1] and time.monotonic() - since > LONGEST_POLLING_SECONDS:
                 raise BeyondVirtualGpus("gloo never shows that a message has ended until wait()")
@@ -77,7 +82,25 @@ class Works:
             if (key := self.queue_of.get(work)) and key[1]:
                 raise BeyondVirtualGpus("gloo has no future for a message")
             self.forget(work)
+            if finish := self.finishes.pop(work, None):
+                return get_future(work).then(lambda done: (finish(), done.value())[1])
             return get_future(work)
 
+        def pass_on_batch(*positional: Any, **named: Any) -> Any:
+            """NCCL has one Work for a batch, so to wait for any is to wait for all."""
+            works = batch(*positional, **named)
+            left = [work for work in works if work in self.queue_of]
+
+            def wait_for_the_rest() -> None:
+                others, left[:] = left[:], []
+                for other in others:
+                    other.wait()
+
+            for work in left:
+                self.finishes[work] = wait_for_the_rest
+            return works
+
+        batch = dist.batch_isend_irecv
+        dist.batch_isend_irecv = dist.distributed_c10d.batch_isend_irecv = pass_on_batch
         dist.Work.wait, dist.Work.is_completed = pass_on_wait, pass_on_poll
         dist.Work.get_future = pass_on_future
