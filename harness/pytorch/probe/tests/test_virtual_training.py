@@ -233,6 +233,24 @@ def test_tensor_and_sequence_parallelism(splits_sequences):
 
 
 @NEEDS_2_6
+def test_attention_on_sharded_heads_is_that_on_all():
+    from torch.distributed.tensor import Shard, distribute_tensor
+
+    def job():
+        device = join()
+        x = torch.randn(2, 4, 3, 8).to(device)
+        if device.type == "cuda":
+            x = distribute_tensor(x, init_device_mesh("cuda", (2,)), [Shard(1)])
+        y = F.scaled_dot_product_attention(x.requires_grad_(), x, x, is_causal=True)
+        y.square().sum().backward()
+        assert y.device.type == device.type
+        return (x.grad.full_tensor() if device.type == "cuda" else x.grad).flatten().tolist()
+
+    on_gpus, on_cpu = on_both(job)
+    assert on_gpus[1] == pytest.approx(on_cpu[1], abs=1e-5)
+
+
+@NEEDS_2_6
 @pytest.mark.parametrize("name", ["ScheduleGPipe", "Schedule1F1B"])
 def test_a_pipeline(name):
     from torch.distributed import pipelining

@@ -104,6 +104,9 @@ class DeviceMode(FunctionMode):
     def handle(self, function: Any, positional: Any, named: dict[str, Any]) -> Any:
         if special := self.special.get(function):
             return special(*positional, **named)
+        return self.compute(function, positional, named)
+
+    def compute(self, function: Any, positional: Any, named: dict[str, Any]) -> Any:
         operation, devices = self.operation_of(function), self.devices
         if operation.ignores_devices:
             return pass_on_operation(operation, function, positional, named)
