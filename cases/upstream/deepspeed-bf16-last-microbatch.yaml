@@ -4,7 +4,7 @@ model: bf16-last-microbatch-added-after-allreduce
 command: [python3, deepspeed_bf16_last_microbatch.py]
 packages: [annotated-types==0.7.0, einops==0.8.1, hjson==3.1.0, msgpack==1.1.1, numpy==2.2.6,
   packaging==25.0, psutil==7.0.0, py-cpuinfo==9.0.0, pydantic-core==2.33.2, pydantic==2.11.7,
-  tqdm==4.67.1, typing-inspection==0.4.1]
+  setuptools==80.9.0, tqdm==4.67.1, typing-inspection==0.4.1]
 faulty_packages: [deepspeed==0.18.9]
 fixed_packages: [deepspeed==0.19.0]
 environment: {DS_ACCELERATOR: cpu, DS_BUILD_OPS: "0"}

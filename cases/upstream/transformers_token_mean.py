@@ -4,12 +4,17 @@ With --accumulate, a rank's two microbatches differ in their numbers of tokens, 
 not. Without it, there is one microbatch, and the ranks differ.
 """
 
+import os
 import sys
 import tempfile
 
 import torch
 from torch.utils.data import SequentialSampler
-from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments, set_seed
+
+output = tempfile.TemporaryDirectory()
+os.environ["HF_HOME"] = output.name  # Older releases write there as they are imported.
+
+from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments  # noqa: E402
 
 ACCUMULATE = "--accumulate" in sys.argv
 
@@ -19,7 +24,7 @@ class InOrderTrainer(Trainer):
         return SequentialSampler(self.train_dataset)
 
 
-set_seed(0)
+torch.manual_seed(0)
 model = LlamaForCausalLM(
     LlamaConfig(
         vocab_size=32,
@@ -29,7 +34,6 @@ model = LlamaForCausalLM(
         num_attention_heads=2,
     )
 )
-output = tempfile.TemporaryDirectory()
 args = TrainingArguments(
     output.name,
     use_cpu=True,
