@@ -57,9 +57,9 @@ static json_t *bug_json(const rk_run *run, const rk_stored_cell *cell) {
     const rk_case_note *note = rk_run_case(run, cell->case_name);
     const char *packages =
         rk_run_fact(run, cell->shard, rk_name_packages_fact(cell->case_name, cell->variant).text);
-    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o}", "case", rk_json_text(cell->case_name),
-                     "topology", rk_json_text(cell->topology), "summary",
-                     rk_json_text(note ? note->summary : ""), "source",
+    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "case", rk_json_text(cell->case_name),
+                     "topology", rk_json_text(cell->topology), "device", rk_json_text(cell->device),
+                     "summary", rk_json_text(note ? note->summary : ""), "source",
                      rk_json_text(note ? note->source : ""), "packages", rk_packages_json(packages),
                      "detail", detail_of(cell));
 }

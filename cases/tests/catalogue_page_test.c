@@ -44,7 +44,7 @@ static void it_tells_a_real_bugs_releases_and_model(void **state) {
     assert_mentions(process.out, "## pipeline\n", "On the real framework: [`real`]",
                     "## upstream\n",
                     "Stand-ins: A kernel.<br>Its model: [`pipeline-receive-before-drain`]",
-                    "| lib 1.0 | lib 2.0 | the checks |");
+                    "| lib 1.0 | lib 2.0 | the job's own failure |");
     write_page(state, &process, 0,
                "packages: [lib==1.0, numpy==1]\nasserts: true\nvirtual_gpus: 2\n");
     assert_mentions(process.out, "It runs on 2 virtual GPUs.",

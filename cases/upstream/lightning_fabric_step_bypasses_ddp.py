@@ -2,6 +2,7 @@
 
 import os
 
+import one_lightning  # noqa: F401
 import torch
 import torch.nn.functional as F
 from lightning_fabric import Fabric

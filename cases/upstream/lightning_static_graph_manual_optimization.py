@@ -2,6 +2,7 @@
 
 import os
 
+import one_lightning  # noqa: F401
 import pytorch_lightning as pl
 import torch
 import torch.nn.functional as F

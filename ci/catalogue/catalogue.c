@@ -143,47 +143,49 @@ static totals add_up(entry_list rows, bool commands) {
 static void print_introduction(entry_list rows) {
     totals run = add_up(rows, false);
     totals read = add_up(rows, true);
-    printf("# Catalogue\n\n"
-           "<!-- `make catalogue` writes this file. Edit the cases, or ci/catalogue/catalogue.c. "
-           "-->\n\n"
-           "%d bugs replay on Rankle's runtime, and %d more are [scripts](command-cases.md) for "
-           "real PyTorch. Of those, %d are [bugs in the frameworks' own "
-           "releases](#upstream).\n`rankle repro CASE` runs "
-           "one and explains it, and `rankle list` filters them by `--family`, `--symptom` and "
-           "`--finding`.\n\n"
-           "## What a two-GPU CI misses\n\n"
-           "A CI that tries every layout of two GPUs, with the feature that each bug needs "
-           "switched on, still misses **%d of the %d** bugs.\n"
-           "Those need more devices, or SyncBatchNorm groups that are smaller than the world. The "
-           "tables below mark them in bold.\n\n"
-           "The figure comes from running each faulty variant under `sim` with seed 0, and looking "
-           "for its documented finding. The layouts\n"
-           "are `dp=1`, `dp=2`, `pp=2`, `tp=2` and `dev=2`. Each is tried alone, with the other "
-           "keys (except `bn`) of every topology that the\n"
-           "case lists, and with those keys lowered as [`shrink`](command-line.md#shrinking) "
-           "lowers them.\n\n"
-           "The figure assumes a CI that has all of Rankle's checks and the case's own model. It "
-           "describes this collection, which is not a\n"
-           "random sample of bugs. The PyTorch scripts are not run for this page. According to "
-           "their files, two ranks miss %d of the %d.\n\n"
-           "## Columns\n\n"
-           "| Column | Meaning |\n|---|---|\n"
-           "| Symptom | What the bug's victims see: a `hang`, an `error`, or nothing, if it is "
-           "`silent` |\n"
-           "| Finding | What [the checks](command-line.md#findings) see |\n"
-           "| Smallest | The smallest topology that shows the bug, as `rankle shrink CASE` finds "
-           "it, or a script's `shows_from`. It is bold if no layout of two GPUs shows the bug. |\n"
-           "| Hides on | Those of the case's own topologies on which the faulty variant comes out "
-           "clean |\n"
-           "| Faulty release, Fixed release | In the family "
-           "[`upstream`](command-cases.md#the-family-upstream), the releases that the two variants "
-           "run on. Where there is no fixed one, the fixed variant works around the bug. |\n"
-           "| Found by | The general checks, which know nothing of the case; or the script's own "
-           "assertion of the right value, where no check can see the bug |\n"
-           "| Source | A bug that was `reported` upstream, or a `guard`: a rule of working code, "
-           "which the faulty variant removes |\n",
-           run.bugs, read.bugs, read.upstream, run.missed_by_two_gpus, run.bugs,
-           read.missed_by_two_gpus, read.bugs);
+    printf(
+        "# Catalogue\n\n"
+        "<!-- `make catalogue` writes this file. Edit the cases, or ci/catalogue/catalogue.c. "
+        "-->\n\n"
+        "%d bugs replay on Rankle's runtime, and %d more are [scripts](command-cases.md) for "
+        "real PyTorch. Of those, %d are [bugs in the frameworks' own "
+        "releases](#upstream).\n`rankle repro CASE` runs "
+        "one and explains it, and `rankle list` filters them by `--family`, `--symptom` and "
+        "`--finding`.\n\n"
+        "## What a two-GPU CI misses\n\n"
+        "A CI that tries every layout of two GPUs, with the feature that each bug needs "
+        "switched on, still misses **%d of the %d** bugs.\n"
+        "Those need more devices, or SyncBatchNorm groups that are smaller than the world. The "
+        "tables below mark them in bold.\n\n"
+        "The figure comes from running each faulty variant under `sim` with seed 0, and looking "
+        "for its documented finding. The layouts\n"
+        "are `dp=1`, `dp=2`, `pp=2`, `tp=2` and `dev=2`. Each is tried alone, with the other "
+        "keys (except `bn`) of every topology that the\n"
+        "case lists, and with those keys lowered as [`shrink`](command-line.md#shrinking) "
+        "lowers them.\n\n"
+        "The figure assumes a CI that has all of Rankle's checks and the case's own model. It "
+        "describes this collection, which is not a\n"
+        "random sample of bugs. The PyTorch scripts are not run for this page. According to "
+        "their files, two ranks miss %d of the %d.\n\n"
+        "## Columns\n\n"
+        "| Column | Meaning |\n|---|---|\n"
+        "| Symptom | What the bug's victims see: a `hang`, an `error`, or nothing, if it is "
+        "`silent` |\n"
+        "| Finding | What [the checks](command-line.md#findings) see |\n"
+        "| Smallest | The smallest topology that shows the bug, as `rankle shrink CASE` finds "
+        "it, or a script's `shows_from`. It is bold if no layout of two GPUs shows the bug. |\n"
+        "| Hides on | Those of the case's own topologies on which the faulty variant comes out "
+        "clean |\n"
+        "| Faulty release, Fixed release | In the family "
+        "[`upstream`](command-cases.md#the-family-upstream), the releases that the two variants "
+        "run on. Where there is no fixed one, the fixed variant works around the bug. |\n"
+        "| Found by | The general checks, which know nothing of the case; the job's own failure, "
+        "where the bug raises an exception; or the script's assertion of the right value, where "
+        "no check can see the bug |\n"
+        "| Source | A bug that was `reported` upstream, or a `guard`: a rule of working code, "
+        "which the faulty variant removes |\n",
+        run.bugs, read.bugs, read.upstream, run.missed_by_two_gpus, run.bugs,
+        read.missed_by_two_gpus, read.bugs);
 }
 
 static void print_plainly(const char *before, const char *text) {
@@ -218,12 +220,15 @@ static void print_pins(const char *const *pins, int most) {
 }
 
 // A case whose variants have no pins of their own lists first the package that has the bug.
-static void print_releases(const rk_case_command *command) {
+static void print_releases(const rk_case *subject) {
+    const rk_case_command *command = subject->command;
     const rk_case_pins *pins = &command->pins;
     print_pins(pins->faulty ? pins->faulty : pins->both, pins->faulty ? INT_MAX : 1);
     fputs(rk_has_fixed_release(pins) ? " | " : " | none", stdout);
     print_pins(rk_has_fixed_release(pins) ? pins->fixed : NULL, INT_MAX);
-    printf(" | %s | ", command->asserts ? "the script's assertion" : "the checks");
+    printf(" | %s | ", command->asserts               ? "the script's assertion"
+                       : subject->finding == RK_ERROR ? "the job's own failure"
+                                                      : "the checks");
 }
 
 static void print_row(const rk_catalogue *catalogue, const entry *row) {
@@ -235,9 +240,13 @@ static void print_row(const rk_catalogue *catalogue, const entry *row) {
            subject->finding == RK_NO_FINDING ? " (a warning)" : "", bold, row->smallest.text, bold,
            row->hides[0] ? row->hides : "none listed");
     if (is_upstream(subject))
-        print_releases(subject->command);
+        print_releases(subject);
+    // A command case has no key for its origin, which is its model's.
+    const char *model = subject->command ? subject->command->model : NULL;
+    const rk_case *described = model ? rk_catalogue_find(catalogue, model) : NULL;
     if (subject->source[0])
-        printf("[%s](%s) |\n", rk_origin_name(subject->origin), subject->source);
+        printf("[%s](%s) |\n", rk_origin_name((described ? described : subject)->origin),
+               subject->source);
     else
         puts("a demonstration |");
 }

@@ -45,8 +45,7 @@ static void print_variants(const rk_terminal *terminal, const rk_case_command *c
     print_words(terminal, command->faulty ? "Fixed" : "Command", command->fixed);
     print_list(terminal, "  on", pins->fixed);
     if (command->faulty && rk_has_pins(pins) && !rk_has_fixed_release(pins))
-        rk_print_paragraph(terminal, "", LABEL_WIDTH,
-                           "No release has a fix, so this variant works around the bug.");
+        rk_print_paragraph(terminal, "", LABEL_WIDTH, "Both variants run on the same releases.");
     print_list(terminal, "Packages", pins->both);
     if (pins->python)
         rk_print_paragraph(terminal, "Python", LABEL_WIDTH, pins->python);
@@ -54,7 +53,9 @@ static void print_variants(const rk_terminal *terminal, const rk_case_command *c
 
 static void print_commands(const rk_terminal *terminal, const rk_case_command *command) {
     rk_print_paragraph(terminal, "Runs on", LABEL_WIDTH,
-                       "the real framework, in a process for each rank");
+                       command->virtual_gpus.count
+                           ? "the real framework, in a process for each rank, on virtual GPUs"
+                           : "the real framework, in a process for each rank");
     if (command->is_on_installed)
         print_words(terminal, "Command", command->faulty);
     else

@@ -56,8 +56,10 @@ static void print_ending(const shrink_state *state, const rk_case *subject) {
     const rk_terminal *terminal = &state->terminal;
     const char *topology = text_of(state->smallest, "topology");
     const json_t *finding = json_object_get(state->smallest, "finding");
-    printf("\n%sThe smallest topology with this %s is %s%s\n", terminal->bold,
-           text_of(finding, "kind"), topology, terminal->plain);
+    bool is_virtual = strcmp(text_of(state->smallest, "device"), RK_VIRTUAL_DEVICE) == 0;
+    printf("\n%sThe smallest topology with this %s is %s%s%s\n", terminal->bold,
+           text_of(finding, "kind"), topology, is_virtual ? ", with virtual GPUs" : "",
+           terminal->plain);
     rk_print_paragraph(terminal, "", 2, text_of(finding, "message"));
     fputs("\nReplay it with:\n  ", stdout);
     rk_write_replay(stdout, state->invocation, subject->name, rk_case_replay(subject), topology,

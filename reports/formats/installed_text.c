@@ -6,6 +6,7 @@
 #include "reports/formats/formats.h"
 #include "reports/installed.h"
 #include "reports/packages.h"
+#include "reports/result.h"
 
 enum { LABEL_WIDTH = sizeof "    Source ", MARKDOWN_BYTES = 40000 };
 
@@ -22,7 +23,10 @@ static void print_part(const rk_terminal *terminal, const char *label, const cha
 
 static void print_bug(const rk_terminal *terminal, const json_t *bug, bool is_present) {
     char *packages = rk_packages_text(json_object_get(bug, "packages"));
-    rk_print_paragraph(terminal, "", 2, text_of(bug, "case"));
+    bool is_virtual = strcmp(text_of(bug, "device"), RK_VIRTUAL_DEVICE) == 0;
+    fprintf(terminal->stream, "  ");
+    rk_write_text(terminal->stream, RK_FOR_TERMINAL, text_of(bug, "case"));
+    fputs(is_virtual ? ", with virtual GPUs\n" : "\n", terminal->stream);
     print_part(terminal, "    Bug", is_present ? text_of(bug, "summary") : NULL);
     print_part(terminal, "    Source", is_present ? text_of(bug, "source") : NULL);
     print_part(terminal, "    On", packages);

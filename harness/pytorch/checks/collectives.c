@@ -122,6 +122,11 @@ static const char *lacks(const void *state, const rk_job_log *log) {
     return log->world_size > 1 && communicated < 2 ? "no two ranks were seen to communicate" : NULL;
 }
 
+static void note_gaps(const void *state, rk_gaps *gaps) {
+    const evidence *self = state;
+    rk_nccl_order_note_gaps(&self->order, gaps);
+}
+
 const rk_job_check rk_collectives_check = {
     .messages = (const char *const[]){"early_use", "unordered", NULL},
     .state_size = sizeof(evidence),
@@ -129,5 +134,6 @@ const rk_job_check rk_collectives_check = {
     .after_post = after_post,
     .examine = examine,
     .lacks = lacks,
+    .note_gaps = note_gaps,
     .close = close_evidence,
 };

@@ -5,6 +5,7 @@
 
 #include "harness/case/command_case.h"
 #include "harness/check/alarms.h"
+#include "harness/pytorch/exec/coverage_gaps.h"
 
 typedef struct rk_job_log rk_job_log;
 
@@ -22,6 +23,8 @@ typedef struct {
     void (*examine)(const void *state, const rk_job_log *log, rk_alarms *alarms);
     // Of a job that has ended: why it gave the check nothing to look at, or NULL if it did.
     const char *(*lacks)(const void *state, const rk_job_log *log);
+    // And what it has left out of that job.
+    void (*note_gaps)(const void *state, rk_gaps *gaps);
     void (*close)(void *state); // frees what the state owns
 } rk_job_check;
 

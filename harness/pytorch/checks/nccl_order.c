@@ -121,7 +121,23 @@ bool rk_nccl_order_add(rk_nccl_order *order, const rk_job_log *log, int rank, co
         return false;
     if (is_message)
         compare_sides(order, &strict, is_virtual);
-    return !is_virtual || replay_call(order->loosest, &loose, own, group, facts);
+    if (!is_virtual)
+        return true;
+    if (rk_flag_in(facts, "is_unordered") && !order->left_out.text[0])
+        order->left_out = rk_label_of("%s", group->about.name);
+    return replay_call(order->loosest, &loose, own, group, facts);
+}
+
+void rk_nccl_order_note_gaps(const rk_nccl_order *order, rk_gaps *gaps) {
+    if (order->left_out.text[0])
+        rk_leave_out(gaps, RK_CHECK_COLLECTIVES,
+                     "NCCL's ordering was not replayed on group %s, which a second thread uses or "
+                     "on which a rank receives from any source",
+                     order->left_out.text);
+    if (order->loosest && rk_replay_is_full(order->loosest))
+        rk_leave_out(gaps, RK_CHECK_COLLECTIVES,
+                     "NCCL's ordering was replayed only until %d calls of a rank were unfinished",
+                     RK_MOST_UNFINISHED_CALLS);
 }
 
 // Wording
@@ -158,8 +174,8 @@ static const char *cause_of(const rk_replay_cycle *cycle) {
                "order that the ranks agree on.";
     if (!has_collective)
         return "NCCL runs the messages of a communicator in turn and buffers only small ones, so "
-               "post both directions together with batch_isend_irecv, or let one side receive "
-               "first.";
+               "post both directions together with batch_isend_irecv, or let one side send first "
+               "and the other receive first.";
     return has_message ? "NCCL runs the calls of a communicator in turn, even asynchronous ones, "
                          "so all ranks must post their messages and collectives in one order."
                        : "NCCL needs all ranks to post their collectives in one order, even "

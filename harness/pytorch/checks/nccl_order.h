@@ -16,11 +16,15 @@ typedef struct {
     // under the strictest may hang.
     rk_replay *loosest, *strictest;
     rk_message_sides batched_on_one_side, paired_by_tags; // the first of each
+    rk_label left_out; // the first group of virtual GPUs whose calls have no fixed order
 } rk_nccl_order;
 
 // Takes the message `post` that the rank's log has just taken. False if it is damaged, or if memory
 // ran out.
 bool rk_nccl_order_add(rk_nccl_order *order, const rk_job_log *log, int rank, const json_t *post);
+
+// Only on virtual GPUs, where a job counts on the replay for a finding.
+void rk_nccl_order_note_gaps(const rk_nccl_order *order, rk_gaps *gaps);
 
 void rk_nccl_order_examine(const rk_nccl_order *order, const rk_job_log *log, rk_alarms *alarms);
 void rk_nccl_order_close(rk_nccl_order *order);

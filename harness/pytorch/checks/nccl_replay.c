@@ -294,6 +294,13 @@ bool rk_replay_add(rk_replay *replay, const rk_replayed_call *call) {
     return !rank->is_full;
 }
 
+bool rk_replay_is_full(const rk_replay *replay) {
+    for (int rank = 0; rank < replay->world_size; rank++)
+        if (replay->ranks[rank].is_full)
+            return true;
+    return false;
+}
+
 static int has_ticket(const void *ticket, const void *item) {
     return RK_COMPARE(*(const rk_ticket *)ticket, ((const pending *)item)->call.ticket);
 }

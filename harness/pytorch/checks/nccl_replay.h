@@ -51,6 +51,9 @@ bool rk_replay_has_group(const rk_replay *replay, uint64_t group);
 bool rk_replay_add_group(rk_replay *replay, uint64_t group, const int *members, int size);
 bool rk_replay_add(rk_replay *replay, const rk_replayed_call *call);
 
+// Whether it has stopped taking the calls of some rank.
+bool rk_replay_is_full(const rk_replay *replay);
+
 // The rank's calls that are added from now on start only after this one has finished.
 void rk_replay_wait(rk_replay *replay, int rank, rk_ticket ticket);
 

@@ -12,6 +12,8 @@
 #include "harness/base/cache_folder.h"
 #include "runtime/base/random.h"
 
+#define LINKS "shared-packages"
+
 enum { LOCK_MILLISECONDS = 100 };
 
 static rk_status refuse_cache(const char *cache, const char *reason, rk_error *error) {
@@ -27,7 +29,8 @@ rk_status rk_environment_folder(const rk_environment_recipe *recipe, rk_path *fo
     rk_path cache;
     if (!rk_find_cache_folder("environments", &cache))
         return refuse_cache("~/.cache", "HOME is not set", error);
-    json_t *key = json_pack("[s, O, O]", recipe->install.python, recipe->versions, recipe->shared);
+    json_t *key =
+        json_pack("[s, s, O, O]", LINKS, recipe->install.python, recipe->versions, recipe->shared);
     char *text = json_dumps(key, JSON_COMPACT | JSON_SORT_KEYS);
     json_decref(key);
     if (!text)
@@ -50,20 +53,28 @@ static rk_status find_site_packages(const char *folder, rk_path *site, rk_error 
     return is_found ? RK_OK : rk_error_set(error, RK_INVALID, "uv made no site-packages");
 }
 
-// It comes after the installation, so that uv never writes or removes through a link. Several
-// distributions may have one folder, as NVIDIA's do.
+// The links are kept out of site-packages, where an installer would write through them into the
+// user's own Python. Several distributions may have one folder, as NVIDIA's do.
 static rk_status link_shared(json_t *shared, const char *folder, rk_error *error) {
+    static const char from_site[] = "../../../" LINKS "\n";
     rk_path site;
-    if (find_site_packages(folder, &site, error) != RK_OK)
+    rk_path links = rk_path_of("%s/" LINKS, folder);
+    if (find_site_packages(folder, &site, error) != RK_OK ||
+        rk_make_folders(links.text, error) != RK_OK)
         return error->status;
+    FILE *stream = fopen(rk_path_of("%s/rankle-shared.pth", site.text).text, "we");
+    if (stream)
+        fputs(from_site, stream);
+    if (!stream || fclose(stream) != 0)
+        return refuse_cache(site.text, strerror(errno), error);
     const char *name = NULL;
     json_t *paths = NULL;
     json_object_foreach(shared, name, paths) {
         for (size_t i = 0; i < json_array_size(paths); i++) {
             const char *path = json_string_value(json_array_get(paths, i));
-            if (path && symlink(path, rk_path_of("%s/%s", site.text, basename(path)).text) != 0 &&
+            if (path && symlink(path, rk_path_of("%s/%s", links.text, basename(path)).text) != 0 &&
                 errno != EEXIST)
-                return refuse_cache(site.text, strerror(errno), error);
+                return refuse_cache(links.text, strerror(errno), error);
         }
     }
     return RK_OK;

@@ -39,9 +39,11 @@ rk_status rk_run_tool(rk_job_host *host, rk_tool tool, rk_error *error) {
     for (const char *const *setting = tool.variables; setting && *setting; setting++)
         rk_set_variable(&variables, "%s", *setting);
     rk_set_variable(&variables, "RANKLE_CHANNEL"); // of a Rankle that runs this one
+    rk_set_variable(&variables, "UV_OVERRIDE");    // which would replace a pin unnoticed
     rk_path output = rk_tool_output(host);
-    rk_process_request request = {tool.words, tool.folder ? tool.folder : host->reaper.folder.text,
-                                  &variables, .output = output.text};
+    // uv reads the settings of every folder above its own, and anyone may write to /tmp.
+    rk_process_request request = {tool.words, tool.folder ? tool.folder : "/", &variables,
+                                  .output = output.text};
     pid_t process = 0;
     rk_status status = rk_reaper_start(&host->reaper, &request, &process, error);
     rk_variables_close(&variables);

@@ -40,6 +40,8 @@ rk_gaps rk_gaps_of(const rk_job_log *log) {
         const char *lack = seen & 1U << i ? rk_job_check_at(i)->lacks(log->states[i], log) : NULL;
         if (lack)
             rk_rule_out(&gaps, 1U << i, "%s", lack);
+        else if ((seen & 1U << i) && rk_job_check_at(i)->note_gaps)
+            rk_job_check_at(i)->note_gaps(log->states[i], &gaps);
     }
     if (log->world_size == 1)
         rk_rule_out(&gaps, seen, "there is only one rank");

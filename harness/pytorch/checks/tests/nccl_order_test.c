@@ -3,6 +3,7 @@
 
 #include "harness/pytorch/checks/nccl_replay.h"
 #include "harness/pytorch/checks/tests/told.h"
+#include "harness/pytorch/exec/applied_checks.h"
 #include "runtime/base/random.h"
 
 enum { MOST_RANKS = 4, GROUPS = 3, MIB = 1 << 20 };
@@ -185,6 +186,25 @@ static void a_hang_is_found_late_in_a_long_job_and_then_stays(void **state) {
     ends_with(&self, RK_DEADLOCK, "in send on group g0 at a.py:4197");
 }
 
+static void what_is_not_replayed_on_virtual_gpus_is_told(void **state) {
+    (void)state;
+    for (int is_virtual = 0; is_virtual < 2; is_virtual++) {
+        job self = job_on(is_virtual ? "virtual" : "gloo", 2);
+        for (int rank = 0; rank < 2; rank++) {
+            rk_rank_log_begin_program(&self.log.ranks[rank], "2.13");
+            POST(&self, rank, "all_reduce", .group = 1, .flag = "is_unordered");
+        }
+        for (int i = 0; i <= RK_MOST_UNFINISHED_CALLS; i++)
+            POST(&self, 0, "all_reduce");
+        rk_gaps gaps = rk_gaps_of(&self.log);
+        char text[4096];
+        rk_describe_gaps(&gaps, text, sizeof text);
+        assert_int_equal(strstr(text, "was not replayed on group g1") != NULL, is_virtual);
+        assert_int_equal(strstr(text, "only until 4096 calls") != NULL, is_virtual);
+        rk_job_log_close(&self.log);
+    }
+}
+
 static void a_damaged_post_is_refused(void **state) {
     (void)state;
     job self = job_on("gloo", 2);
@@ -289,6 +309,7 @@ int main(void) {
         cmocka_unit_test(a_message_must_be_batched_on_both_sides_or_neither),
         cmocka_unit_test(tags_must_not_be_what_pairs_messages),
         cmocka_unit_test(a_hang_is_found_late_in_a_long_job_and_then_stays),
+        cmocka_unit_test(what_is_not_replayed_on_virtual_gpus_is_told),
         cmocka_unit_test(a_damaged_post_is_refused),
         cmocka_unit_test(one_order_gives_no_alarm_at_any_time),
         cmocka_unit_test(the_alarm_does_not_depend_on_how_posts_arrive),

@@ -12,7 +12,8 @@
 
 static const char script[] =
     "{ echo \"$PYTHON|$VIRTUAL_ENV|${PATH%%:*}|$MARK|${PYTHONPATH#*/probe}|\"\n"
-    "  ls \"$VIRTUAL_ENV\"/lib/*/site-packages; } >\"$MOCKS/seen-$RANK\"\n"
+    "  cd \"$VIRTUAL_ENV\"/lib/*/site-packages; ls; ls \"$(cat ./*.pth)\"; } "
+    ">\"$MOCKS/seen-$RANK\"\n"
     "! grep -qx lib==1.0 \"$VIRTUAL_ENV/pins\" || { echo the old bug; exit 1; }\n";
 
 static void set_up(void **state, const char *yaml) {
@@ -71,17 +72,17 @@ static void a_job_sees_its_pins_and_pytorch_alone(void **state) {
     command.variables = WORDS("PYTHONPATH=/users/own");
     rk_test_run(&process, 0, command);
     assert_mentions(rk_test_shell(state, "cat seen-1").text, ENVIRONMENTS, "-packages/bin/python3|",
-                    "-packages|", "-packages/bin|two words||\nsympy\ntorch\n");
+                    "-packages|", "-packages/bin|two words||\nrankle-shared.pth\nsympy\ntorch\n");
     assert_string_equal(rk_test_shell(state, "cat built-with").text, "two words\n");
     assert_mentions(rk_test_shell(state, "cat fork-servers").text,
                     "-packages/bin/python3 two words");
 
     rk_test_put(state, "team/bug.yaml", HEAD "packages: [SymPy==0.1]\n");
     rk_test_run(&process, 0, RUN("--install"));
-    assert_string_equal(rk_test_shell(state, "sed 1d seen-0").text, "torch\n");
+    assert_string_equal(rk_test_shell(state, "sed 1,2d seen-0").text, "torch\n");
     rk_test_put(state, "team/bug.yaml", HEAD "packages: [torch==1.6.0]\n");
     rk_test_run(&process, 0, RUN("--install"));
-    assert_string_equal(rk_test_shell(state, "sed 1d seen-0").text, "");
+    assert_string_equal(rk_test_shell(state, "sed 1,2d seen-0").text, "");
 }
 
 static void what_a_case_needs_is_named(void **state) {
@@ -150,7 +151,7 @@ static void an_interrupted_installation_is_never_used(void **state) {
     rk_test_run(&process, 0, RUN("--install"));
     assert_string_equal(
         rk_test_shell(state, "cd " ENVIRONMENTS " && ls -d [bl]*[gk] && ls *s").text,
-        "lock\nbin\nlib\npins\n");
+        "lock\nbin\nlib\npins\nshared-packages\n");
 }
 
 static void two_runs_share_one_installation(void **state) {
@@ -194,7 +195,7 @@ static void repro_tells_what_a_case_runs_on(void **state) {
     assert_mentions(process.out, "Faulty", "on       lib==1.0", "Fixed", "on       lib==2.0",
                     "Stand-ins  A kernel in Python.", "the script's own assertion",
                     "Model      `rankle repro pipeline-receive-before-drain`");
-    assert_null(strstr(process.out, "No release has a fix"));
+    assert_null(strstr(process.out, "on the same releases"));
     rk_test_run(&process, 0,
                 WITH_MOCKS("repro", "pipeline-receive-before-drain", "--cases", "team"));
     assert_mentions(process.out, "Real bug   `rankle repro bug");
@@ -203,7 +204,7 @@ static void repro_tells_what_a_case_runs_on(void **state) {
 
     rk_test_put(state, "team/bug.yaml", BUG "packages: [lib==1.0]\n");
     rk_test_run(&process, 1, WITH_MOCKS("repro", "bug", "--cases", "team"));
-    assert_mentions(process.out, "No release has a fix");
+    assert_mentions(process.out, "on the same releases");
     rk_test_put(state, "team/bug.yaml", BUG "model: pipeline-receive-before-drane\n");
     rk_test_run(&process, 2, WITH_MOCKS("list", "--cases", "team"));
     assert_mentions(process.err,

@@ -30,7 +30,7 @@ static void a_case_asks_for_them_by_a_key(void **state) {
     IN_FOLDER(0, "run", "--cases=.");
     assert_mentions(process.out, "on virtual GPUs");
     IN_FOLDER(0, "repro", "two", "--cases=.");
-    assert_mentions(process.out, "on dp=1 with virtual GPUs");
+    assert_mentions(process.out, "on virtual GPUs", "on dp=1 with virtual GPUs");
 }
 
 static void options_that_contradict_them_are_refused(void **state) {

@@ -48,9 +48,12 @@ def test_the_search_finds_a_private_name_in_each_form(text):
     assert private_names_in(text) == {"_C"}
 
 
-def test_only_internals_uses_private_names():
+def test_only_internals_and_virtual_use_private_names():
     users = {source: private_names_in(source.read_text()) for source in SOURCES}
-    assert {source.parent.name for source, found in users.items() if found} == {"internals"}
+    assert {source.parent.name for source, found in users.items() if found} == {
+        "internals",
+        "virtual",
+    }
 
 
 @pytest.mark.parametrize("name", ["__init__", "channel", "imports", "signals", "../sitecustomize"])
