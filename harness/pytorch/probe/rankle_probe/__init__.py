@@ -57,6 +57,8 @@ def install_virtual_gpus(channel: Channel) -> None:
         from . import virtual
 
         virtual.install(channel.settings.virtual_gpus, channel.settings.gpu_memory)
+        if not channel.settings.extra:  # where hooks only read, which needs no claimed device
+            channel.around_hooks = virtual.on_the_cpu
     except Exception as error:
         refuse_virtual_gpus(
             channel, f"they could not start on PyTorch {channel.pytorch}: {error!r}"

@@ -7,7 +7,7 @@ import json
 import os
 import socket
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .captures import Captures
@@ -85,6 +85,7 @@ class Channel:
         self.gaps: dict[bytes, None] = {}  # in order; every connection is told of them all
         self.lock = threading.RLock()
         self.captures = Captures()  # here, since every guard has the channel
+        self.around_hooks: Callable[[], Any] | None = None  # gives a context for each hook
         os.register_at_fork(after_in_child=self.after_fork)
 
     def after_fork(self) -> None:

@@ -46,7 +46,10 @@ class Guard:
             captures = self.channel.captures
             if captures.threads and not self.runs_in_captures and captures.includes_this_thread():
                 return None
-            return hook(*arguments)
+            if self.channel.around_hooks is None:
+                return hook(*arguments)
+            with self.channel.around_hooks():
+                return hook(*arguments)
         except BaseException as error:
             self.has_failed = True
             if is_the_programs(error):  # a hook that is half done would leave false evidence

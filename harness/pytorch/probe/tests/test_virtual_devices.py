@@ -287,6 +287,17 @@ def test_an_optimizers_state_must_move_with_its_parameters():
     on_gpus(job)
 
 
+def test_momentum_is_made_on_its_parameters_gpu():
+    def job():
+        model = nn.Linear(2, 2).cuda(1)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+        model(torch.ones(2).cuda(1)).sum().backward()
+        optimizer.step()
+        return str(optimizer.state[model.bias]["momentum_buffer"].device)
+
+    assert on_gpus(job) == ["cuda:1"]
+
+
 def test_offloaded_activations_leave_the_gpu():
     def job():
         x = torch.ones(1 << 16, device="cuda", requires_grad=True)

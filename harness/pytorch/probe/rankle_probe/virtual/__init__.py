@@ -13,6 +13,8 @@ little but pass the program's call on to PyTorch.
 
 from __future__ import annotations
 
+import torch
+
 from .batch_norm import install_batch_norm
 from .cuda_api import install_cuda_api
 from .data_parallel import install_data_parallel
@@ -21,10 +23,13 @@ from .dtensor import install_dtensor
 from .legacy_types import install_legacy_types
 from .mode import DeviceMode
 from .nccl import Nccl
+from .optimizers import install_optimizers
 from .storages import install_storages
 from .unseen_calls import install_unseen_calls
 
 DEFAULT_MEBIBYTES = 80 << 10
+
+on_the_cpu = torch._C.DisableTorchFunction  # a context in which tensors show where they really are
 
 
 def install(count: int, mebibytes: int) -> None:
@@ -36,6 +41,7 @@ def install(count: int, mebibytes: int) -> None:
     install_storages(devices)
     install_batch_norm()
     install_data_parallel(devices)
+    install_optimizers(devices)
     install_dtensor(mode)
     install_unseen_calls(mode)
     nccl.install()

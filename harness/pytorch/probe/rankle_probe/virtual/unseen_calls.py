@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import functools
 from collections.abc import Callable
@@ -14,9 +13,8 @@ import torch.utils.checkpoint
 from .autocast import cuda_autocast_on_the_cpu
 from .claims import place_of, put
 from .devices import PERHAPS_HOST
-from .methods import pass_on
 from .mode import DeviceMode
-from .placement import check_one_device, tensors_in
+from .placement import tensors_in
 
 
 def compile_nothing(model: Any = None, **_options: Any) -> Any:
@@ -36,27 +34,6 @@ def install_wrapper_subclasses() -> None:
         return make(*positional, **named)
 
     torch.Tensor._make_wrapper_subclass = staticmethod(pass_on_wrapper)
-
-
-def install_grouping() -> None:
-    """Optimizers and clipping sort their tensors by device in C++."""
-    group = torch._C._group_tensors_by_device_and_dtype
-
-    def group_by_claims(lists: list[list[Any]], with_indices: bool = False) -> dict[Any, Any]:
-        columns = collections.defaultdict(list)
-        for index, tensor in enumerate(lists[0] if lists else []):
-            columns[None if tensor is None else tensor.device].append(index)
-        with torch._C.DisableTorchFunction():
-            for column in zip(*filter(None, lists)):
-                check_one_device([place_of(t) for t in column if t is not None and t.dim()], "step")
-        groups = {}
-        for device, indices in columns.items() or [(None, [])]:
-            own = [row and [row[index] for index in indices] for row in lists]
-            for (_, dtype), (rows, places) in pass_on(group, own, with_indices).items():
-                groups[device, dtype] = rows, [indices[place] for place in places]
-        return groups
-
-    torch._C._group_tensors_by_device_and_dtype = group_by_claims
 
 
 def install_scripts(mode: DeviceMode) -> None:
@@ -167,7 +144,6 @@ def install_profiler() -> None:
 def install_unseen_calls(mode: DeviceMode) -> None:
     torch.compile = compile_nothing
     install_wrapper_subclasses()
-    install_grouping()
     install_scripts(mode)
     install_callbacks(mode)
     install_checkpointing()
