@@ -52,7 +52,14 @@ FULL = Jobs(
     rounds=5,
 )
 QUICK = Jobs(
-    Job(1, 16, 2), Job(1, 16, 20), Job(1, 32, 20), Job(1, 16, 3), Job(1, 32, 2), Job(1, 16, 3), 1, rounds=1
+    Job(1, 16, 2),
+    Job(1, 16, 20),
+    Job(1, 32, 20),
+    Job(1, 16, 3),
+    Job(1, 32, 2),
+    Job(1, 16, 3),
+    1,
+    rounds=1,
 )
 
 
@@ -202,7 +209,9 @@ def measure_virtual(rankle: Path, jobs: Jobs) -> None:
     """The extra runs come after the steps that are timed, so they are left out."""
     ways = [("--no-check=reference",), ("--no-check=reference", "--virtual-gpus=2")]
     rounds = [[run_checked(rankle, jobs.virtual, *way) for way in ways] for _ in range(jobs.rounds)]
-    on_cpu, virtual = ([statistics.mean(run.step_seconds) for run in runs] for runs in zip(*rounds, strict=True))
+    on_cpu, virtual = (
+        [statistics.mean(run.step_seconds) for run in runs] for runs in zip(*rounds, strict=True)
+    )
     ratios = [b / a for a, b in zip(on_cpu, virtual, strict=True)]
     before, after = 1000 * statistics.median(on_cpu), 1000 * statistics.median(virtual)
     print(f"The mean step under exec, in {describe(rounds[0][0])}, of width {jobs.virtual.width}")
@@ -213,7 +222,12 @@ def measure_virtual(rankle: Path, jobs: Jobs) -> None:
 
 
 def main() -> None:
-    parts = {"step": measure_step, "cell": measure_cell, "memory": measure_memory, "virtual": measure_virtual}
+    parts = {
+        "step": measure_step,
+        "cell": measure_cell,
+        "memory": measure_memory,
+        "virtual": measure_virtual,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rankle", type=Path)
     parser.add_argument("parts", nargs="+", choices=parts)

@@ -32,7 +32,9 @@ def main(layers: int, width: int, steps: int) -> None:
         for _ in range(layers)
     ]
     model = nn.parallel.DistributedDataParallel(
-        nn.Sequential(nn.Embedding(VOCABULARY, width), *blocks, nn.Linear(width, VOCABULARY)).to(device)
+        nn.Sequential(nn.Embedding(VOCABULARY, width), *blocks, nn.Linear(width, VOCABULARY)).to(
+            device
+        )
     )
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4)
 
