@@ -34,7 +34,9 @@ def no_graphs(*_positional: Any, **_named: Any) -> NoReturn:
 
 
 class Properties(types.SimpleNamespace):
-    """A class of ours, so that a field that it lacks counts as our fault."""
+    def __getattr__(self, name: str) -> NoReturn:
+        """Raised in this package, it is not blamed on the program."""
+        raise AttributeError(f"a virtual GPU has no property {name}")
 
 
 class GeneratorType(type):

@@ -6,6 +6,7 @@ import collections
 import time
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -88,7 +89,8 @@ class Works:
 
         def pass_on_batch(*positional: Any, **named: Any) -> Any:
             """NCCL has one Work for a batch, so to wait for any is to wait for all."""
-            works = batch(*positional, **named)
+            with torch._C.DisableTorchFunction():  # or an old PyTorch asks gloo to coalesce
+                works = batch(*positional, **named)
             left = [work for work in works if work in self.queue_of]
 
             def wait_for_the_rest() -> None:
