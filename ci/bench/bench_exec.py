@@ -160,11 +160,17 @@ def interleave(rankle: Path, job: Job, rounds: int) -> list[tuple[Run, Run]]:
     return [(run_bare(job), run_checked(rankle, job)) for _ in range(rounds)]
 
 
-def compare(pairs: list[tuple[Run, Run]], figure: Callable[[Run], float], unit: str) -> str:
-    bare, checked = (statistics.median(map(figure, runs)) for runs in zip(*pairs, strict=True))
-    ratios = [figure(with_rankle) / figure(without) for without, with_rankle in pairs]
+def compare(
+    pairs: list[tuple[Run, Run]],
+    figure: Callable[[Run], float],
+    unit: str,
+    kinds: tuple[str, str] = ("bare", "checked"),
+) -> str:
+    first, second = (statistics.median(map(figure, runs)) for runs in zip(*pairs, strict=True))
+    ratios = [figure(other) / figure(one) for one, other in pairs]
     return (
-        f"{bare:.1f} {unit} bare, {checked:.1f} {unit} checked, {checked / bare:.3f} times as long "
+        f"{first:.1f} {unit} {kinds[0]}, {second:.1f} {unit} {kinds[1]}, "
+        f"{second / first:.3f} times as long "
         f"(the pairs range from {min(ratios):.3f} to {max(ratios):.3f})"
     )
 
@@ -207,18 +213,11 @@ def measure_memory(rankle: Path, jobs: Jobs) -> None:
 
 def measure_virtual(rankle: Path, jobs: Jobs) -> None:
     """The extra runs come after the steps that are timed, so they are left out."""
-    ways = [("--no-check=reference",), ("--no-check=reference", "--virtual-gpus=2")]
-    rounds = [[run_checked(rankle, jobs.virtual, *way) for way in ways] for _ in range(jobs.rounds)]
-    on_cpu, virtual = (
-        [statistics.mean(run.step_seconds) for run in runs] for runs in zip(*rounds, strict=True)
-    )
-    ratios = [b / a for a, b in zip(on_cpu, virtual, strict=True)]
-    before, after = 1000 * statistics.median(on_cpu), 1000 * statistics.median(virtual)
-    print(f"The mean step under exec, in {describe(rounds[0][0])}, of width {jobs.virtual.width}")
-    print(
-        f"  {before:.1f} ms on the CPU, {after:.1f} ms on virtual GPUs, {after / before:.3f} times "
-        f"as long (the pairs range from {min(ratios):.3f} to {max(ratios):.3f})"
-    )
+    timed = functools.partial(run_checked, rankle, jobs.virtual, "--no-check=reference")
+    pairs = [(timed(), timed("--virtual-gpus=2")) for _ in range(jobs.rounds)]
+    kinds = "on the CPU", "on virtual GPUs"
+    print(f"The mean step under exec, in {describe(pairs[0][0])}, of width {jobs.virtual.width}")
+    print(f"  {compare(pairs, lambda run: 1000 * statistics.mean(run.step_seconds), 'ms', kinds)}")
 
 
 def main() -> None:

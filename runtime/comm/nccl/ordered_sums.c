@@ -14,10 +14,6 @@ bool rk_is_ordered_sum(const rk_request *request) {
            request->tensor->dtype != RK_I64;
 }
 
-const rk_tensor *rk_term_of(const rk_request *request) {
-    return request->op == RK_REDUCE_SCATTER ? request->all : request->tensor;
-}
-
 static char *block_in_use(const rk_term_buffer *buffer) {
     return buffer->blocks.items[buffer->blocks.count - 1];
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/comm/nccl/communicators.h"
+#include "runtime/comm/term.h"
 
 // Room on the GPU for the gathered terms. Only the communication stream uses it. Zeroed, it is
 // empty.
@@ -12,9 +13,6 @@ typedef struct {
 } rk_term_buffer;
 
 bool rk_is_ordered_sum(const rk_request *request);
-
-// What this rank adds to a reduction.
-const rk_tensor *rk_term_of(const rk_request *request);
 
 // Room for all the members' terms, on the current GPU. NULL after a failure.
 void *rk_reserve_terms(rk_cuda *cuda, rk_term_buffer *buffer, const rk_request *request);

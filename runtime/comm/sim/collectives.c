@@ -2,6 +2,8 @@
 // every member gets the same bits, under every seed.
 #include "runtime/comm/sim/network.h"
 
+#include "runtime/comm/term.h"
+
 rk_view rk_network_scratch(rk_network *network, rk_dtype dtype, int64_t count) {
     rk_memory *memory =
         rk_memory_allocate(&network->scratch, count * (int64_t)rk_dtype_size(dtype));
@@ -20,10 +22,6 @@ static rk_view part_of(rk_view whole, int64_t count, int index) {
                               RK_SHAPE(count));
 }
 
-static const rk_tensor *contribution(const rk_request *request) {
-    return request->op == RK_REDUCE_SCATTER ? request->all : request->tensor;
-}
-
 // NCCL may give each communicator another ring. Here a group that rank 0 leads starts a sum with
 // its first member, and any other group starts elsewhere.
 static int first_term_of(const rk_group *group) {
@@ -38,14 +36,14 @@ static rk_view reduce_contributions(rk_network *network, const rk_request *const
     static const rk_formula formulas[] = {
         [RK_SUM] = RK_ADD, [RK_MAX] = RK_MAXIMUM, [RK_MIN] = RK_MINIMUM};
     int start = first_term_of(requests[0]->group);
-    const rk_tensor *first = contribution(requests[start]);
+    const rk_tensor *first = rk_term_of(requests[start]);
     rk_view total = rk_network_scratch(network, first->dtype, rk_count(first));
     rk_view next = rk_network_scratch(network, first->dtype, rk_count(first));
     rk_map_call fold_in = {
         .formula = formulas[requests[0]->reduction], .out = total, .in = {total, next}};
     rk_network_copy(network, total, rk_view_of(first));
     for (int i = 1; i < size; i++) {
-        rk_network_copy(network, next, rk_view_of(contribution(requests[(start + i) % size])));
+        rk_network_copy(network, next, rk_view_of(rk_term_of(requests[(start + i) % size])));
         if (network->error.status == RK_OK)
             network->scratch.kernels->map(&network->scratch, &fold_in);
     }

@@ -60,6 +60,11 @@ def put_storage(devices: Devices, storage: Any, place: Place) -> None:
         storage.allocation = ON_HOST
 
 
+def count_resize(storage: Any, size: int) -> None:
+    if isinstance(getattr(storage, "allocation", None), Allocation):
+        storage.allocation.resize(size)
+
+
 def put(devices: Devices, result: Any, place: Place) -> Any:
     """Gives the place to those tensors of a result that have none yet, and returns the result."""
     if isinstance(result, Tensor):

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .errors import raise_as_a_gpu_would
+from .errors import pass_on, raise_as_a_gpu_would
 from .generators import CudaGenerator
 
 BLOCK_BYTES = 512  # to which CUDA's caching allocator rounds
@@ -132,7 +132,7 @@ class Devices:
             return place
         if not isinstance(device, (str, torch.device)):
             return self.gpu(int(device))
-        device = pass_on_device(device)
+        device = pass_on(torch.device, device) if isinstance(device, str) else device
         if device.type == "cuda":
             return self.gpu(device.index)
         return HOST if device.type == "cpu" else None
@@ -150,7 +150,3 @@ class Devices:
             return -1
         before, self.thread.current = self.thread.current, self.gpu(index).index
         return before
-
-
-def pass_on_device(device: str | torch.device) -> torch.device:
-    return torch.device(device) if isinstance(device, str) else device

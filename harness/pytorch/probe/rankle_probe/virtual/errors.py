@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 import traceback
-from typing import NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import torch
 
@@ -28,6 +29,10 @@ class BeyondVirtualGpus(NotImplementedError):
 
 def raise_as_a_gpu_would(error: Exception) -> NoReturn:
     raise error
+
+
+def pass_on(function: Callable[..., Any], *positional: Any, **named: Any) -> Any:
+    return function(*positional, **named)
 
 
 def last_call_of(error: BaseException) -> tuple[str, str]:

@@ -8,6 +8,7 @@ import torch
 
 from .claims import put
 from .devices import HOST, Devices
+from .errors import pass_on
 
 KINDS = "Float Double Half BFloat16 Long Int Short Char Byte Bool".split()
 
@@ -22,12 +23,8 @@ class TensorType(type):
 
     def __call__(cls, *data: Any, device: Any = None) -> Any:
         with torch._C.DisableTorchFunction():
-            tensor = put(cls.devices, pass_on_data(cls.real, data), HOST)
+            tensor = put(cls.devices, pass_on(cls.real, *data), HOST)
         return tensor.cuda(device) if cls.is_cuda else tensor
-
-
-def pass_on_data(kind: Any, data: tuple[Any, ...]) -> Any:
-    return kind(*data)
 
 
 def parse_type(kind: Any) -> tuple[Any, bool]:

@@ -10,17 +10,14 @@ from typing import Any
 
 import torch
 
-from .claims import place_of, place_of_storage, put, settle, storage_of
-from .devices import HOST, Allocation, Devices, Place
-from .errors import raise_as_a_gpu_would
+from .. import internals
+from .claims import count_resize, place_of, place_of_storage, put, settle, storage_of
+from .devices import HOST, Devices, Place
+from .errors import pass_on, raise_as_a_gpu_would
 from .legacy_types import parse_type
 
 Tensor, Base = torch.Tensor, torch._C.TensorBase
 CPU = torch.device("cpu")
-
-
-def pass_on(function: Callable[..., Any], *positional: Any, **named: Any) -> Any:
-    return function(*positional, **named)
 
 
 class Methods:
@@ -178,8 +175,8 @@ class Methods:
 
     def resize(self, tensor: Any, *positional: Any, **named: Any) -> Any:
         storage = storage_of(pass_on(Base.resize_, tensor, *positional, **named))
-        if isinstance(getattr(storage, "allocation", None), Allocation):
-            storage.allocation.resize(storage.nbytes())
+        if storage is not None:
+            count_resize(storage, storage.nbytes())
         return tensor
 
     def pack(self, function: Callable[..., Any], data: Any, *rest: Any) -> Any:
@@ -199,8 +196,7 @@ def pinned(tensor: Any) -> Any:
 
 def default_device() -> Any:
     """That of `torch.set_default_device` or `with torch.device`, whose mode may be below ours."""
-    for index in reversed(range(torch._C._len_torch_function_stack())):
-        mode = torch._C._get_function_stack_at(index)
+    for mode in reversed(internals.function_modes()):
         if isinstance(mode, torch.utils._device.DeviceContext):
             return mode.device
     return None

@@ -15,11 +15,11 @@ from ..function_mode import FunctionMode
 from .autocast import autocast_arguments, cuda_autocast_on_the_cpu
 from .claims import place_of, put, settle
 from .devices import HOST, Devices, Place
-from .errors import last_call_of, raise_as_a_gpu_would, raise_if_a_limit
+from .errors import last_call_of, pass_on, raise_as_a_gpu_would, raise_if_a_limit
 from .generators import CpuGenerator, CudaGenerator, DrawLock
-from .methods import CPU, Methods, default_device, pass_on, pinned
+from .methods import CPU, Methods, default_device, pinned
 from .operations import NOT_AUTOCAST, Operation, operation_of
-from .placement import place_among, tensors_in
+from .placement import highest_place, place_among, tensors_in
 
 MOST_OPERATIONS = 8192  # a program may make functions without end
 is_autocasting = torch._C._is_any_autocast_enabled
@@ -85,8 +85,7 @@ class DeviceMode(FunctionMode):
     def backward(self, run: Callable[..., Any], outputs: Any, *rest: Any, **named: Any) -> Any:
         """Autograd makes its tensors in C++. They are taken to be where the loss is."""
         with torch._C.DisableTorchFunction():
-            places = filter(None, map(place_of, tensors_in([outputs])))
-            place = max(places, key=lambda place: place.index, default=self.devices.thread.guess)
+            place = highest_place([outputs], self.devices.thread.guess)
         with self.guessing(place):
             try:
                 gradients = run(outputs, *rest, **named)

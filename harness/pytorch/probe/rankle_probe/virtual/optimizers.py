@@ -11,7 +11,7 @@ import torch
 
 from .claims import place_of, put
 from .devices import Devices
-from .methods import pass_on
+from .errors import pass_on
 from .placement import check_one_device
 
 # In these the step for lists and the one for single tensors take the same arguments.

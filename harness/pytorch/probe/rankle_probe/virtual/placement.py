@@ -28,6 +28,12 @@ def tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:
     return tensors
 
 
+def highest_place(values: Iterable[Any], default: Place) -> Place:
+    """Of the tensors among them whose place is known. A GPU is above the host."""
+    places = filter(None, map(place_of, tensors_in(values)))
+    return max(places, key=lambda place: place.index, default=default)
+
+
 def may_be_a_number(tensor: torch.Tensor) -> bool:
     """PyTorch reads such a tensor where it wants a scalar or a size, on whatever device."""
     with torch._C.DisableTorchFunction():

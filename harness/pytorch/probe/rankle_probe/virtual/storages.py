@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch.multiprocessing.reductions import reduce_tensor
 
-from .claims import place_of, place_of_storage, put, put_storage
-from .devices import HOST, Allocation, Devices
+from .claims import count_resize, place_of, place_of_storage, put, put_storage
+from .devices import HOST, Devices
 
 BEFORE_PYTORCHS_OWN = 1  # the priority of our way to save and load
 
@@ -25,8 +25,7 @@ def install_storages(devices: Devices) -> None:
     resize, from_numpy = torch.UntypedStorage.resize_, torch.from_numpy
 
     def pass_on_resize(storage: Any, size: int) -> Any:
-        if isinstance(getattr(storage, "allocation", None), Allocation):
-            storage.allocation.resize(size)
+        count_resize(storage, size)
         return resize(storage, size)
 
     def pass_on_from_numpy(array: Any) -> Any:

@@ -14,7 +14,7 @@ from .autocast import cuda_autocast_on_the_cpu
 from .claims import place_of, put
 from .devices import PERHAPS_HOST
 from .mode import DeviceMode
-from .placement import tensors_in
+from .placement import highest_place
 
 
 def compile_nothing(model: Any = None, **_options: Any) -> Any:
@@ -42,8 +42,7 @@ def install_scripts(mode: DeviceMode) -> None:
     def placing(call: Callable[..., Any]) -> Callable[..., Any]:
         def pass_on_to_script(*positional: Any, **named: Any) -> Any:
             with torch._C.DisableTorchFunction():
-                places = filter(None, map(place_of, tensors_in([*positional, *named.values()])))
-                place = max(places, key=lambda place: place.index, default=PERHAPS_HOST)
+                place = highest_place([*positional, *named.values()], PERHAPS_HOST)
                 with cuda_autocast_on_the_cpu() if place.index >= 0 else contextlib.nullcontext():
                     result = call(*positional, **named)
                 return put(mode.devices, result, mode.devices.guesses[place.index])
