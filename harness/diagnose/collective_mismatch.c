@@ -1,10 +1,10 @@
-// The first place where a snapshot's ranks disagree. Finished entries count too: under gloo, the
+// Where each group's ranks first disagree. Finished entries count too: under gloo, the
 // ranks with the smaller tensor finish, and wait in the next collective.
 #include <stdlib.h>
 #include <string.h>
 
 #include "harness/check/mismatch_message.h"
-#include "harness/diagnose/snapshot_index.h"
+#include "harness/diagnose/findings.h"
 
 // Shared by the sides of one matched collective, or by a send and its receive.
 typedef struct {
@@ -12,11 +12,20 @@ typedef struct {
     int group, part, from, to;
 } match_key;
 
+// A group's first match whose sides differ.
+typedef struct {
+    int match;
+    const char *conflict; // NULL if there is none
+    int64_t created;
+    RK_ARRAY(rk_side) sides; // by rank
+} disagreement;
+
 typedef struct {
     rk_snapshot_index *index;
     rk_interned keys;
-    RK_ARRAY(rk_side) firsts; // of each match
-    int *passed;              // [channels] entries so far
+    RK_ARRAY(const rk_snapshot_entry *) firsts; // of each match
+    int *passed;                                // [channels] entries so far
+    disagreement *wrong;                        // [groups]
 } matches;
 
 static const char *conflict_between(const rk_snapshot *snapshot, const rk_snapshot_entry *a,
@@ -54,13 +63,10 @@ static bool comes_before(const matches *all, int a, int b) {
     if (left->group == right->group && left->from == right->from && left->to == right->to)
         return left->sequence != right->sequence ? left->sequence < right->sequence
                                                  : left->part < right->part;
-    const rk_snapshot_entry *first = all->firsts.items[a].entry;
-    const rk_snapshot_entry *second = all->firsts.items[b].entry;
-    return first->created < second->created;
+    return all->firsts.items[a]->created < all->firsts.items[b]->created;
 }
 
-// `*wrong` stays -1 if all agree.
-static bool find_first(matches *all, int *wrong, const char **conflict) {
+static bool find_disagreements(matches *all, bool *has_any) {
     const rk_snapshot *snapshot = all->index->snapshot;
     for (int rank = 0; rank < snapshot->ranks.count; rank++)
         RK_EACH(entry, snapshot->ranks.items[rank].entries) {
@@ -68,31 +74,70 @@ static bool find_first(matches *all, int *wrong, const char **conflict) {
             if (!key_of(all, rank, entry, &key))
                 continue;
             int number = rk_intern(&all->keys, &key);
-            if (number < 0 ||
-                (number >= all->firsts.count && !RK_PUSH(&all->firsts, (rk_side){entry, rank})))
+            if (number < 0 || (number >= all->firsts.count && !RK_PUSH(&all->firsts, entry)))
                 return false;
-            const char *found = conflict_between(snapshot, all->firsts.items[number].entry, entry);
-            if (found && (*wrong < 0 || comes_before(all, number, *wrong))) {
-                *wrong = number;
-                *conflict = found;
+            const rk_snapshot_entry *first = all->firsts.items[number];
+            const char *conflict = conflict_between(snapshot, first, entry);
+            disagreement *wrong = &all->wrong[entry->group];
+            if (conflict && (!wrong->conflict || comes_before(all, number, wrong->match))) {
+                *wrong = (disagreement){number, conflict, first->created, {0}};
+                *has_any = true;
             }
         }
     return true;
 }
 
-// Each rank's entry in one match, by rank.
-static int gather_sides(matches *all, int wrong, rk_side *sides) {
+static bool gather_sides(matches *all) {
     const rk_snapshot *snapshot = all->index->snapshot;
-    int count = 0;
     memset(all->passed, 0, all->index->channels.count * sizeof *all->passed);
     for (int rank = 0; rank < snapshot->ranks.count; rank++)
         RK_EACH(entry, snapshot->ranks.items[rank].entries) {
             match_key key;
-            if (key_of(all, rank, entry, &key) && rk_interned_find(&all->keys, &key) == wrong &&
-                count <= snapshot->ranks.count)
-                sides[count++] = (rk_side){entry, rank};
+            disagreement *wrong = &all->wrong[entry->group];
+            if (wrong->conflict && key_of(all, rank, entry, &key) &&
+                rk_interned_find(&all->keys, &key) == wrong->match &&
+                !RK_PUSH(&wrong->sides, (rk_side){entry, rank}))
+                return false;
         }
-    return count;
+    return true;
+}
+
+static int earliest_first(const void *left, const void *right) {
+    const disagreement *a = left;
+    const disagreement *b = right;
+    if (!a->conflict || !b->conflict)
+        return RK_COMPARE(!a->conflict, !b->conflict);
+    return a->created != b->created ? RK_COMPARE(a->created, b->created)
+                                    : RK_COMPARE(a->match, b->match);
+}
+
+// The call that more than half the sides made, or NULL.
+static const rk_snapshot_entry *majority_of(const rk_snapshot *snapshot,
+                                            const disagreement *wrong) {
+    const rk_snapshot_entry *leader = NULL;
+    int lead = 0;
+    RK_EACH(side, wrong->sides) {
+        leader = lead ? leader : side->entry;
+        lead += conflict_between(snapshot, leader, side->entry) ? -1 : 1;
+    }
+    int votes = 0;
+    RK_EACH(side, wrong->sides)
+        votes += !conflict_between(snapshot, leader, side->entry);
+    return 2 * votes > wrong->sides.count ? leader : NULL;
+}
+
+// A rank that was with the majority in an earlier mismatch may have got garbage from it, so what it
+// did afterwards is not held against it.
+static void mark_sides(rk_snapshot_index *index, const disagreement *wrong) {
+    const rk_snapshot_entry *usual = majority_of(index->snapshot, wrong);
+    RK_EACH(side, wrong->sides) {
+        rk_rank_facts *facts = &index->facts[side->rank];
+        bool is_odd = usual && conflict_between(index->snapshot, usual, side->entry);
+        if (is_odd && !facts->was_with_majority)
+            rk_suspect(facts, RK_FOR_ODD_CALL, side->entry);
+        facts->was_with_majority |= usual && !is_odd;
+        facts->mismatched = facts->mismatched ? facts->mismatched : side->entry;
+    }
 }
 
 static bool differ(const void *snapshot, const void *entry, const void *other) {
@@ -103,19 +148,19 @@ static void say_call(rk_finding *finding, const void *snapshot, const void *entr
     rk_say_entry(finding, snapshot, entry);
 }
 
-static void describe(matches *all, int wrong, const char *conflict, rk_side *sides) {
+static void describe(matches *all, const disagreement *wrong) {
     const rk_snapshot *snapshot = all->index->snapshot;
-    const match_key *key = rk_interned_key(&all->keys, wrong);
+    const match_key *key = rk_interned_key(&all->keys, wrong->match);
     rk_finding *finding = &all->index->diagnosis->finding;
-    rk_claim_at(finding, snapshot, RK_COLLECTIVE_MISMATCH, all->firsts.items[wrong].entry);
+    rk_claim_at(finding, snapshot, RK_COLLECTIVE_MISMATCH, all->firsts.items[wrong->match]);
     finding->sequence = key->sequence;
     rk_label group = rk_group_label(&snapshot->groups.items[key->group]);
     rk_mismatch mismatch = {
         .is_collective = key->from < 0,
         .group = group.text,
-        .conflict = conflict,
-        .sides = sides,
-        .count = gather_sides(all, wrong, sides),
+        .conflict = wrong->conflict,
+        .sides = wrong->sides.items,
+        .count = wrong->sides.count,
         .lists_others = true,
         .differ = differ,
         .say_call = say_call,
@@ -128,27 +173,35 @@ static void describe(matches *all, int wrong, const char *conflict, rk_side *sid
         rk_finding_say(finding, "; and %s posted others",
                        rk_count_label(calls.others, "rank").text);
     if (calls.count == 2 && mismatch.count > 2 && calls.lone_rank >= 0 &&
-        strcmp(conflict, "operation") == 0)
+        strcmp(wrong->conflict, "operation") == 0)
         rk_finding_say(finding, "; rank %d alone took another path, and is the likely culprit",
                        calls.lone_rank);
     else
-        rk_finding_say(finding, "; the dumps do not say which side is wrong");
+        rk_finding_say(finding, "; the %s do not say which side is wrong",
+                       snapshot->has_dumps ? "dumps" : "logs");
 }
 
-bool rk_find_mismatch(rk_snapshot_index *index) {
-    const rk_snapshot *snapshot = index->snapshot;
+bool rk_find_mismatches(rk_snapshot_index *index) {
+    int groups = index->snapshot->groups.count;
     matches all = {.index = index,
                    .keys.key_size = sizeof(match_key),
-                   .passed = calloc(index->channels.count + 1, sizeof(int))};
-    rk_side *sides = calloc(snapshot->ranks.count + 1, sizeof *sides); // a rank may send to itself
-    int wrong = -1;
-    const char *conflict = NULL;
-    bool sound = all.passed && sides && find_first(&all, &wrong, &conflict);
-    if (sound && conflict)
-        describe(&all, wrong, conflict, sides);
+                   .passed = calloc(index->channels.count + 1, sizeof(int)),
+                   .wrong = calloc(groups + 1, sizeof(disagreement))};
+    bool has_any = false;
+    bool sound = all.passed && all.wrong && find_disagreements(&all, &has_any) &&
+                 (!has_any || gather_sides(&all));
+    if (sound && has_any) {
+        qsort(all.wrong, groups, sizeof *all.wrong, earliest_first);
+        for (int i = 0; all.wrong[i].conflict; i++)
+            mark_sides(index, &all.wrong[i]);
+        if (index->diagnosis->finding.kind == RK_NO_FINDING)
+            describe(&all, &all.wrong[0]);
+    }
+    for (int i = 0; all.wrong && i < groups; i++)
+        free(all.wrong[i].sides.items);
     rk_interned_close(&all.keys);
     free(all.firsts.items);
     free(all.passed);
-    free(sides);
+    free(all.wrong);
     return sound;
 }

@@ -1,19 +1,26 @@
 #include "harness/diagnose/diagnosis_result.h"
 
-#include <stdio.h>
+#include <inttypes.h>
 #include <stdlib.h>
 
 void rk_diagnosis_close(rk_diagnosis *diagnosis) {
+    RK_EACH(alike, diagnosis->classes) {
+        free(alike->ranks.items);
+        free(alike->groups.items);
+        free(alike->awaits.items);
+    }
+    free(diagnosis->classes.items);
+    free(diagnosis->suspects.items);
+    free(diagnosis->waiting.items);
+    free(diagnosis->followers.items);
     free(diagnosis->missing.items);
+    free(diagnosis->unseen.items);
+    free(diagnosis->next_time.items);
 }
 
-void rk_diagnosis_note(rk_diagnosis *diagnosis, const char *format, ...) {
-    if (diagnosis->unseen_count == RK_MAX_NOTES)
-        return;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(diagnosis->unseen[diagnosis->unseen_count++], RK_MESSAGE_SIZE, format, arguments);
-    va_end(arguments);
+const char *rk_headline_without_finding(const rk_diagnosis *diagnosis) {
+    return diagnosis->waiting.count > 0 ? "Operations are open, and no culprit is to be seen."
+                                        : "No fault found.";
 }
 
 rk_label rk_group_label(const rk_snapshot_group *group) {
@@ -21,21 +28,40 @@ rk_label rk_group_label(const rk_snapshot_group *group) {
                              : rk_label_of("group %s", group->name);
 }
 
-void rk_say_entry(rk_finding *finding, const rk_snapshot *snapshot,
-                  const rk_snapshot_entry *entry) {
+rk_label rk_numbered_label(const rk_snapshot *snapshot, const rk_snapshot_entry *entry) {
+    return rk_label_of("%s %" PRId64 " of %s",
+                       rk_is_message(snapshot, entry) ? "message" : "collective", entry->sequence,
+                       rk_group_label(&snapshot->groups.items[entry->group]).text);
+}
+
+rk_sentence rk_call_text(const rk_snapshot *snapshot, const rk_snapshot_entry *entry) {
     const rk_snapshot_call_site *site = rk_call_site_of(snapshot, entry);
     rk_signature signature = rk_call_of(snapshot, entry)->signature;
     signature.peer = entry->peer;
+    rk_sentence call = {""};
     if (site->through[0])
-        rk_finding_say(finding, "%s's ", site->through);
-    rk_finding_say(finding, "%s",
+        rk_text_append(call.text, sizeof call.text, "%s's ", site->through);
+    rk_text_append(call.text, sizeof call.text, "%s",
                    signature.foreign.dtype[0] ? rk_signature_label(&signature).text
                                               : rk_signature_op(&signature));
     if (site->line.text[0])
-        rk_finding_say(finding, " at %s", site->line.text);
+        rk_text_append(call.text, sizeof call.text, " at %s", site->line.text);
     if (site->caller.text[0])
-        rk_finding_say(finding, " (called from %s)", site->caller.text);
-    rk_finding_add_location(finding, site->line.text);
+        rk_text_append(call.text, sizeof call.text, " (called from %s)", site->caller.text);
+    return call;
+}
+
+rk_sentence rk_failure_text(const rk_snapshot_failure *failure) {
+    rk_sentence words = {""};
+    rk_text_append(words.text, sizeof words.text, "%s%s%s", failure->what,
+                   failure->location.text[0] ? ", at " : "", failure->location.text);
+    return words;
+}
+
+void rk_say_entry(rk_finding *finding, const rk_snapshot *snapshot,
+                  const rk_snapshot_entry *entry) {
+    rk_finding_say(finding, "%s", rk_call_text(snapshot, entry).text);
+    rk_finding_add_location(finding, rk_call_site_of(snapshot, entry)->line.text);
 }
 
 void rk_claim_at(rk_finding *finding, const rk_snapshot *snapshot, rk_finding_kind kind,

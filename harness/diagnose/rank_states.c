@@ -1,21 +1,16 @@
 #include "harness/diagnose/rank_states.h"
 
-static const rk_snapshot_group *group_of(const rk_snapshot_index *index,
-                                         const rk_snapshot_entry *entry) {
-    return &index->snapshot->groups.items[entry->group];
-}
-
-static bool is_open(const rk_snapshot_index *index, int rank, const rk_snapshot_entry *entry) {
+bool rk_is_next(const rk_snapshot_index *index, int rank, const rk_snapshot_entry *entry) {
     return entry->progress < RK_OVER && rk_own_channel(index, rank, entry)->open == entry;
 }
 
-// Whether an entry cannot start before its rank's first has ended. The host runs ahead of the GPU,
-// so to have posted is not to have come. Lone messages have a stream for each peer, and count as
-// held up by another stream only where the recorded starts show it.
-static bool is_held_up(const rk_snapshot_index *index, const rk_snapshot_entry *head,
-                       const rk_snapshot_entry *entry) {
+// The host runs ahead of the GPU, so to have posted is not to have come. Lone messages have a
+// stream for each peer, and count as held up by another stream only where the recorded starts show
+// it.
+bool rk_is_held_up(const rk_snapshot_index *index, int rank, const rk_snapshot_entry *entry) {
+    const rk_snapshot_entry *head = index->facts[rank].head;
     if (!head || entry == head || entry->progress != RK_QUEUED ||
-        !group_of(index, entry)->is_ordered || (entry->batch && entry->batch == head->batch))
+        !rk_entry_group(index, entry)->is_ordered || (entry->batch && entry->batch == head->batch))
         return false;
     bool lone = rk_is_message(index->snapshot, entry) && !entry->batch;
     bool head_lone = rk_is_message(index->snapshot, head) && !head->batch;
@@ -23,113 +18,124 @@ static bool is_held_up(const rk_snapshot_index *index, const rk_snapshot_entry *
            (lone && head_lone && entry->group == head->group && entry->peer == head->peer);
 }
 
-static bool has_come(const rk_snapshot_index *index, const rk_rank_wait *waits, int rank,
-                     const rk_snapshot_entry *entry, int other) {
-    const rk_snapshot *snapshot = index->snapshot;
-    const rk_rank_channel *channel = rk_peer_channel(index, rank, entry, other);
-    if (!channel)
+// It may well be waiting in a last message that was issued and cannot be paired.
+static bool is_untold(const rk_snapshot *snapshot, int rank) {
+    const rk_snapshot_rank *own = &snapshot->ranks.items[rank];
+    if (own->entries.count == 0)
         return false;
-    bool is_next; // the other's side is the first that it has open
-    if (!rk_is_message(snapshot, entry)) {
-        if (channel->last->sequence < entry->sequence)
-            return false;
-        is_next = channel->open && channel->open->sequence == entry->sequence;
-    } else if (!snapshot->ranks.items[rank].wrapped && !snapshot->ranks.items[other].wrapped) {
-        int position = rk_own_channel(index, rank, entry)->open_index;
-        if (channel->count <= position)
-            return false;
-        is_next = channel->open && channel->open_index == position;
-    } else {
-        // The count is lost. The peer's last may be this one's other side, in a later dump.
-        if (!channel->open)
-            return channel->last->created > entry->created;
-        is_next = true;
-    }
-    return !is_next || !is_held_up(index, waits[other].head, channel->open);
+    const rk_snapshot_entry *last = &own->entries.items[own->entries.count - 1];
+    return last->progress == RK_ISSUED && rk_is_message(snapshot, last) &&
+           !rk_can_pair_messages(snapshot, rank, last->peer);
 }
 
-int rk_list_absent(rk_snapshot_index *index, const rk_rank_wait *waits, int rank,
-                   const rk_snapshot_entry *entry) {
-    int count = 0;
-    if (rk_is_message(index->snapshot, entry)) {
-        if (entry->peer >= 0 && !has_come(index, waits, rank, entry, entry->peer))
-            index->ranks[count++] = entry->peer;
-        return count;
-    }
-    RK_EACH(member, group_of(index, entry)->members)
-        if (count < index->snapshot->ranks.count && !has_come(index, waits, rank, entry, *member))
-            index->ranks[count++] = *member;
-    return count;
+static void find_head(rk_snapshot_index *index, int rank) {
+    const rk_snapshot_rank *own = &index->snapshot->ranks.items[rank];
+    rk_rank_facts *facts = &index->facts[rank];
+    RK_EACH(entry, own->entries)
+        if (!facts->head && rk_is_next(index, rank, entry))
+            facts->head = entry;
+    if (facts->failure)
+        facts->state = RK_FAILED;
+    else if (facts->head)
+        facts->state = RK_OPEN;
+    else if (own->source != RK_NO_SOURCE)
+        facts->state = is_untold(index->snapshot, rank) ? RK_UNTOLD : RK_IDLE;
 }
 
-// Where members are inferred, one that never used the group is unknown until some collective has
-// needed them all, and one without a dump stays unknown.
-static bool may_lack_unknown_member(const rk_snapshot_index *index,
-                                    const rk_snapshot_entry *entry) {
-    if (rk_is_message(index->snapshot, entry))
-        return entry->peer < 0 && group_of(index, entry)->is_inferred;
-    return group_of(index, entry)->is_inferred &&
-           (!index->reached[entry->group] || index->diagnosis->missing.count > 0);
-}
-
-// A member that has finished it shows that those without a dump were there.
-static bool has_finished_somewhere(const rk_snapshot_index *index, const rk_snapshot_entry *entry) {
-    if (rk_is_message(index->snapshot, entry))
-        return false;
-    RK_EACH(member, group_of(index, entry)->members) {
-        const rk_rank_channel *channel = rk_collective_channel(index, *member, entry->group);
-        if (channel && (channel->open ? channel->open->sequence > entry->sequence
-                                      : channel->last->sequence >= entry->sequence))
-            return true;
-    }
-    return false;
-}
-
-static bool lacks_somebody(rk_snapshot_index *index, const rk_rank_wait *waits, int rank,
-                           const rk_snapshot_entry *entry) {
-    if (!rk_is_message(index->snapshot, entry) &&
-        (entry->sequence <= index->reached[entry->group] || group_of(index, entry)->is_misnumbered))
-        return false;
-    int absent = rk_list_absent(index, waits, rank, entry);
-    for (int i = 0; i < absent; i++)
-        if (waits[index->ranks[i]].state != RK_UNDUMPED)
-            return true;
-    return (absent > 0 || may_lack_unknown_member(index, entry)) &&
-           !has_finished_somewhere(index, entry);
-}
-
-static void mark_outdated(const rk_snapshot_index *index, rk_rank_wait *waits) {
-    const rk_snapshot *snapshot = index->snapshot;
-    for (int group = 0; group < snapshot->groups.count; group++)
-        RK_EACH(member, snapshot->groups.items[group].members) {
-            const rk_snapshot_rank *dump = &snapshot->ranks.items[*member];
-            const rk_rank_channel *channel = rk_collective_channel(index, *member, group);
-            if (dump->present && (channel || !dump->wrapped) &&
-                !snapshot->groups.items[group].is_misnumbered &&
-                (channel ? channel->last->sequence : 0) < index->reached[group])
-                waits[*member].state = RK_OUTDATED;
+// Says whether there was any.
+static bool mark_outdated(rk_snapshot_index *index, int group) {
+    bool has_any = false;
+    RK_EACH(member, index->snapshot->groups.items[group].members) {
+        const rk_snapshot_rank *own = &index->snapshot->ranks.items[*member];
+        const rk_rank_channel *channel = rk_collective_channel(index, *member, group);
+        if (own->source == RK_FROM_DUMP && (channel || !own->wrapped) &&
+            !index->facts[*member].failure &&
+            (channel ? channel->called : 0) < index->progress[group].reached) {
+            index->facts[*member].state = RK_OUTDATED;
+            has_any = true;
         }
+    }
+    return has_any;
 }
 
-void rk_find_waits(rk_snapshot_index *index, rk_rank_wait *waits) {
+// How many of the collectives that a rank holds open in a group another member has finished. It is
+// 0 unless one of those needed everybody, since then nothing else can be holding it up.
+static int64_t lag_in(const rk_snapshot_index *index, int rank, int group) {
+    const rk_rank_channel *channel = rk_collective_channel(index, rank, group);
+    const rk_group_progress *progress = &index->progress[group];
+    const rk_snapshot_group *own = &index->snapshot->groups.items[group];
+    if (!own->is_ordered || own->is_misnumbered || !channel || !channel->open ||
+        channel->open->progress == RK_ISSUED || channel->open->sequence > progress->reached ||
+        channel->called < progress->finished)
+        return 0;
+    return progress->finished - channel->open->sequence + 1;
+}
+
+static void mark_stopped(rk_rank_facts *facts, const rk_snapshot_entry *entry, int64_t lag) {
+    facts->state = RK_STOPPED;
+    facts->in = entry;
+    facts->lag = lag;
+}
+
+// A mismatch can let one side finish a collective, but no second one.
+static void stop_if_far_behind(rk_snapshot_index *index, int rank) {
+    const rk_snapshot_entry *first = NULL;
+    RK_EACH(entry, index->snapshot->ranks.items[rank].entries) {
+        bool counts = rk_is_next(index, rank, entry) && !rk_is_message(index->snapshot, entry);
+        int64_t lag = counts ? lag_in(index, rank, entry->group) : 0;
+        if (lag > 1 || (lag == 1 && first)) {
+            first = first ? first : entry;
+            mark_stopped(&index->facts[rank], first, lag_in(index, rank, first->group));
+            return;
+        }
+        first = lag == 1 ? entry : first;
+    }
+}
+
+// So ranks that are one behind stand out only if they are few, and none of them is known to have
+// stopped and kept the others from finishing.
+static void stop_few_that_lag(rk_snapshot_index *index, int group) {
+    const rk_snapshot_group *own = &index->snapshot->groups.items[group];
+    int behind = 0;
+    int past = 0;
+    RK_EACH(member, own->members) {
+        const rk_rank_channel *channel = rk_collective_channel(index, *member, group);
+        if (lag_in(index, *member, group) > 0 && index->facts[*member].state != RK_OPEN)
+            return;
+        behind += lag_in(index, *member, group) > 0;
+        past += channel && channel->finished == index->progress[group].finished;
+    }
+    RK_EACH(member, own->members)
+        if (behind < past && lag_in(index, *member, group) > 0)
+            mark_stopped(&index->facts[*member], rk_collective_channel(index, *member, group)->open,
+                         1);
+}
+
+// Starts are recorded for all ranks or for none.
+static void stop_if_never_started(rk_snapshot_index *index, rk_rank_facts *facts) {
+    const rk_snapshot_entry *head = facts->head;
+    if (head->progress == RK_QUEUED && !rk_is_message(index->snapshot, head) &&
+        !rk_entry_group(index, head)->is_misnumbered &&
+        head->sequence == index->progress[head->group].started)
+        mark_stopped(facts, head, 0);
+}
+
+void rk_find_rank_states(rk_snapshot_index *index) {
     const rk_snapshot *snapshot = index->snapshot;
-    for (int rank = 0; rank < snapshot->ranks.count; rank++) {
-        rk_rank_wait *wait = &waits[rank];
-        *wait =
-            (rk_rank_wait){.state = snapshot->ranks.items[rank].present ? RK_IDLE : RK_UNDUMPED};
-        RK_EACH(entry, snapshot->ranks.items[rank].entries)
-            if (!wait->head && is_open(index, rank, entry))
-                *wait = (rk_rank_wait){.state = RK_MOVING, .head = entry};
-    }
-    mark_outdated(index, waits);
-    for (int rank = 0; rank < snapshot->ranks.count; rank++) {
-        rk_rank_wait *wait = &waits[rank];
-        RK_EACH(entry, snapshot->ranks.items[rank].entries)
-            if (wait->state == RK_MOVING && is_open(index, rank, entry) &&
-                !is_held_up(index, wait->head, entry) &&
-                lacks_somebody(index, waits, rank, entry)) {
-                wait->state = RK_WAITING;
-                wait->in = entry;
-            }
-    }
+    for (int rank = 0; rank < snapshot->ranks.count; rank++)
+        find_head(index, rank);
+    bool was_running = false; // between the dumps, so that one which lags may only be earlier
+    for (int group = 0; group < snapshot->groups.count; group++)
+        was_running |= !snapshot->groups.items[group].is_misnumbered && mark_outdated(index, group);
+    if (was_running)
+        return;
+    for (int rank = 0; rank < snapshot->ranks.count; rank++)
+        if (index->facts[rank].state == RK_OPEN)
+            stop_if_far_behind(index, rank);
+    for (int group = 0; group < snapshot->groups.count; group++)
+        stop_few_that_lag(index, group);
+    for (int rank = 0; rank < snapshot->ranks.count; rank++)
+        if (index->facts[rank].state == RK_OPEN &&
+            snapshot->ranks.items[rank].source == RK_FROM_DUMP)
+            stop_if_never_started(index, &index->facts[rank]);
 }

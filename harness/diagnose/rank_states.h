@@ -1,25 +1,13 @@
-// What each rank of a snapshot waits for.
+// What each rank of a snapshot is doing, as far as that does not depend on whom it waits for.
 #pragma once
 
 #include "harness/diagnose/snapshot_index.h"
 
-typedef enum {
-    RK_UNDUMPED,
-    RK_OUTDATED, // others have finished something with it that its dump does not have yet
-    RK_IDLE,     // in nothing that is recorded
-    RK_MOVING,   // only in operations that lack nobody
-    RK_WAITING,
-} rk_rank_state;
+// Sets each rank's state. One that waits is left as RK_OPEN.
+void rk_find_rank_states(rk_snapshot_index *index);
 
-typedef struct {
-    rk_rank_state state;
-    const rk_snapshot_entry *head; // its first entry that is not over, or NULL
-    const rk_snapshot_entry *in;   // if waiting
-} rk_rank_wait;
+// Whether the entry is the first of its channel that is not over.
+bool rk_is_next(const rk_snapshot_index *index, int rank, const rk_snapshot_entry *entry);
 
-// Fills one for each rank of the world.
-void rk_find_waits(rk_snapshot_index *index, rk_rank_wait *waits);
-
-// Lists in `index->ranks` those that have not come to a rank's entry, and counts them.
-int rk_list_absent(rk_snapshot_index *index, const rk_rank_wait *waits, int rank,
-                   const rk_snapshot_entry *entry);
+// Whether an entry cannot start before its rank's first has ended.
+bool rk_is_held_up(const rk_snapshot_index *index, int rank, const rk_snapshot_entry *entry);

@@ -1,6 +1,6 @@
-// A snapshot: the last operations of each rank of another framework's job, taken rank by rank.
-// Unlike a job's record it may lack ranks and members, and has no limit of RK_MAX_RANKS. What
-// entries have in common is kept once, so that millions of them fit.
+// A snapshot: the last operations of each rank of another framework's job, as its dumps and logs
+// tell them. Unlike a job's record it may lack ranks and members, and has no limit of RK_MAX_RANKS.
+// What entries have in common is kept once, so that millions of them fit.
 #pragma once
 
 #include "runtime/base/array.h"
@@ -23,7 +23,8 @@ typedef struct {
 typedef enum {
     RK_QUEUED, // or running, where starts are not recorded
     RK_STARTED,
-    RK_OVER, // finished, or failed
+    RK_ISSUED, // called, and its source never tells of an end
+    RK_OVER,   // finished, or failed
     RK_FINISHED,
 } rk_progress;
 
@@ -37,10 +38,25 @@ typedef struct {
     rk_progress progress;
 } rk_snapshot_entry;
 
+// How far one rank's collectives in a group have got, by their numbers. -1 is unknown.
 typedef struct {
-    RK_ARRAY(rk_snapshot_entry) entries;
-    bool present;
-    bool wrapped; // its earliest entries are lost
+    int group;
+    int64_t called; // and none after it
+    int64_t finished;
+} rk_snapshot_counters;
+
+typedef enum {
+    RK_NO_SOURCE,
+    RK_FROM_LOG,  // it may be in operations that are not among its entries
+    RK_FROM_DUMP, // all its open operations are among them
+} rk_rank_source;
+
+typedef struct {
+    RK_ARRAY(rk_snapshot_entry) entries; // in the order of their calls
+    RK_ARRAY(rk_snapshot_counters) counters;
+    rk_rank_source source;
+    bool wrapped;       // its earliest entries are lost
+    bool has_only_open; // and so are all that have finished; it counts as wrapped too
 } rk_snapshot_rank;
 
 typedef struct {
@@ -50,19 +66,48 @@ typedef struct {
     bool is_default;
     bool is_inferred;    // `members` are only those that were seen to use it
     bool is_ordered;     // operations wait their turn on a stream, and messages are recorded
+    bool has_messages;   // now or earlier
     bool is_misnumbered; // batches of messages took numbers from its collectives
 } rk_snapshot_group;
+
+// An exception or a death that is the rank's own, and no consequence of another rank's.
+typedef struct {
+    int rank; // -1 if the log does not say
+    bool is_crash;
+    rk_label location;              // "file:line", or empty
+    char what[RK_MESSAGE_SIZE / 2]; // "raised ValueError: ...", "was killed by SIGKILL"
+} rk_snapshot_failure;
+
+typedef struct {
+    char text[RK_MESSAGE_SIZE];
+} rk_sentence;
+
+typedef RK_ARRAY(rk_sentence) rk_sentences;
+
+// Leaves the sentence out if memory has run out, or if there are more than anybody would read.
+void rk_add_sentence(rk_sentences *sentences, const char *format, ...) RK_PRINTF(2, 3);
 
 typedef struct {
     RK_ARRAY(rk_snapshot_rank) ranks; // the whole world, as far as it is known
     RK_ARRAY(rk_snapshot_group) groups;
+    RK_ARRAY(rk_snapshot_failure) failures; // the earliest first, and one per rank at most
     rk_interned calls, sites;
+    rk_sentences unseen; // what a reader could not make out
+    bool has_dumps;
+    bool has_timed_out;   // so the job is known to have hung
+    bool has_group_ranks; // its ranks are numbered within a group that may not be the world
 } rk_snapshot;
 
 rk_snapshot rk_empty_snapshot(void);
 void rk_snapshot_close(rk_snapshot *snapshot);
 
+// Adds ranks without a source until there are `size`. False if memory ran out.
+bool rk_widen_world(rk_snapshot *snapshot, int size);
+
 const rk_snapshot_call *rk_call_of(const rk_snapshot *snapshot, const rk_snapshot_entry *entry);
 const rk_snapshot_call_site *rk_call_site_of(const rk_snapshot *snapshot,
                                              const rk_snapshot_entry *entry);
 bool rk_is_message(const rk_snapshot *snapshot, const rk_snapshot_entry *entry);
+
+// Messages are paired by their order, which takes all of both ranks' entries. `peer` may be -1.
+bool rk_can_pair_messages(const rk_snapshot *snapshot, int rank, int peer);

@@ -39,28 +39,137 @@ const rk_rank_channel *rk_peer_channel(const rk_snapshot_index *index, int rank,
                       (channel_key){other, entry->group, rank, kind == SENDS ? RECEIVES : SENDS});
 }
 
+static void raise_to(int64_t *value, int64_t least) {
+    *value = *value < least ? least : *value;
+}
+
+// NULL if memory ran out.
+static rk_rank_channel *make_channel(rk_snapshot_index *index, channel_key key) {
+    int number = rk_intern(&index->channel_keys, &key);
+    rk_rank_channel empty = {.is_whole =
+                                 index->snapshot->ranks.items[key.rank].source == RK_FROM_DUMP};
+    if (number < 0 || (number == index->channels.count && !RK_PUSH(&index->channels, empty)))
+        return NULL;
+    return &index->channels.items[number];
+}
+
+static void note_collective(rk_snapshot_index *index, rk_rank_channel *channel,
+                            const rk_snapshot_entry *entry, bool is_last) {
+    rk_group_progress *progress = &index->progress[entry->group];
+    raise_to(&channel->called, entry->sequence);
+    // A rank that goes on after an operation is taken not to have failed in it.
+    bool succeeded = entry->progress == RK_FINISHED || (entry->progress == RK_OVER && !is_last);
+    if (succeeded && rk_call_of(index->snapshot, entry)->needs_all)
+        raise_to(&progress->reached, entry->sequence);
+    if (entry->progress == RK_STARTED)
+        raise_to(&progress->started, entry->sequence);
+    if (rk_entry_group(index, entry)->is_ordered && entry->progress >= RK_OVER)
+        raise_to(&channel->finished, entry->sequence);
+}
+
 static bool add_entry(rk_snapshot_index *index, int rank, const rk_snapshot_entry *entry,
                       bool is_last) {
     channel_key key = key_of(index, rank, entry);
-    int number = rk_intern(&index->channel_keys, &key);
-    if (number < 0 ||
-        (number == index->channels.count && !RK_PUSH(&index->channels, (rk_rank_channel){0})))
+    rk_rank_channel *channel = make_channel(index, key);
+    if (!channel)
         return false;
-    rk_rank_channel *channel = &index->channels.items[number];
     if (entry->progress == RK_FINISHED) { // and so has all before it on its stream
         channel->open = NULL;
-    } else if (entry->progress < RK_OVER && !channel->open) {
+    } else if (entry->progress < RK_ISSUED && !channel->open) {
         channel->open = entry;
         channel->open_index = channel->count;
     }
     channel->last = entry;
     channel->count++;
-    // A rank that goes on after an operation is taken not to have failed in it.
-    bool succeeded = entry->progress == RK_FINISHED || (entry->progress == RK_OVER && !is_last);
-    if (succeeded && rk_call_of(index->snapshot, entry)->needs_all &&
-        entry->sequence > index->reached[entry->group])
-        index->reached[entry->group] = entry->sequence;
+    if (key.kind == COLLECTIVES)
+        note_collective(index, channel, entry, is_last);
     return true;
+}
+
+static bool add_rank(rk_snapshot_index *index, int rank, bool *has_issued) {
+    const rk_snapshot_rank *own = &index->snapshot->ranks.items[rank];
+    RK_EACH(entry, own->entries) {
+        *has_issued |= entry->progress == RK_ISSUED;
+        if (!add_entry(index, rank, entry, entry == &own->entries.items[own->entries.count - 1]))
+            return false;
+    }
+    RK_EACH(counters, own->counters) {
+        rk_rank_channel *channel =
+            make_channel(index, (channel_key){rank, counters->group, -1, COLLECTIVES});
+        if (!channel)
+            return false;
+        raise_to(&channel->called, counters->called);
+        raise_to(&channel->finished, counters->finished);
+        channel->is_whole |= counters->called >= 0;
+    }
+    return true;
+}
+
+// Where finished entries are left out, only the counters and the first open entry tell of them.
+static void find_progress(rk_snapshot_index *index) {
+    const rk_snapshot *snapshot = index->snapshot;
+    for (int i = 0; i < index->channels.count; i++) {
+        const channel_key *key = rk_interned_key(&index->channel_keys, i);
+        rk_rank_channel *channel = &index->channels.items[i];
+        if (key->kind != COLLECTIVES || !snapshot->groups.items[key->group].is_ordered)
+            continue;
+        if (channel->open)
+            channel->finished = channel->open->sequence - 1;
+        raise_to(&index->progress[key->group].finished, channel->finished);
+    }
+    RK_EACH(rank, snapshot->ranks)
+        RK_EACH(entry, rank->entries)
+            if (entry->progress < RK_OVER &&
+                entry->sequence <= index->progress[entry->group].finished &&
+                rk_call_of(snapshot, entry)->needs_all)
+                raise_to(&index->progress[entry->group].reached, entry->sequence);
+}
+
+// The last collective that none of the group's members is known to have left out.
+static int64_t called_by_all(const rk_snapshot_index *index, int group) {
+    int64_t least = INT64_MAX;
+    RK_EACH(member, index->snapshot->groups.items[group].members) {
+        const rk_snapshot_rank *own = &index->snapshot->ranks.items[*member];
+        const rk_rank_channel *channel = rk_collective_channel(index, *member, group);
+        int64_t called = channel ? channel->called : 0;
+        if (called < least &&
+            (channel ? channel->is_whole : own->source == RK_FROM_DUMP && !own->wrapped))
+            least = called;
+    }
+    return least;
+}
+
+static bool is_unanswered(const rk_snapshot_index *index, int rank, const rk_snapshot_entry *entry,
+                          int position) {
+    if (!rk_can_pair_messages(index->snapshot, rank, entry->peer))
+        return false;
+    const rk_rank_channel *other = rk_peer_channel(index, rank, entry, entry->peer);
+    return !other || other->count <= position;
+}
+
+// An entry that is only known to have been issued is open if another side of it never was.
+static bool open_unanswered(rk_snapshot_index *index) {
+    const rk_snapshot *snapshot = index->snapshot;
+    int64_t *answered = calloc(snapshot->groups.count + 1, sizeof *answered);
+    int *passed = calloc(index->channels.count + 1, sizeof *passed);
+    bool sound = answered && passed;
+    for (int group = 0; sound && group < snapshot->groups.count; group++)
+        answered[group] = called_by_all(index, group);
+    for (int rank = 0; sound && rank < snapshot->ranks.count; rank++)
+        RK_EACH(entry, snapshot->ranks.items[rank].entries) {
+            rk_rank_channel *channel = rk_own_channel(index, rank, entry);
+            int position = passed[channel - index->channels.items]++;
+            if (entry->progress == RK_ISSUED && (!channel->open || channel->open > entry) &&
+                (rk_is_message(snapshot, entry) ? is_unanswered(index, rank, entry, position)
+                                                : entry->sequence > answered[entry->group] &&
+                                                      entry->sequence > channel->finished)) {
+                channel->open = entry;
+                channel->open_index = position;
+            }
+        }
+    free(answered);
+    free(passed);
+    return sound;
 }
 
 bool rk_snapshot_index_open(rk_snapshot_index *index, const rk_snapshot *snapshot,
@@ -69,21 +178,23 @@ bool rk_snapshot_index_open(rk_snapshot_index *index, const rk_snapshot *snapsho
         .snapshot = snapshot,
         .diagnosis = diagnosis,
         .channel_keys.key_size = sizeof(channel_key),
-        .reached = calloc(snapshot->groups.count + 1, sizeof(int64_t)),
+        .progress = calloc(snapshot->groups.count + 1, sizeof(rk_group_progress)),
+        .facts = calloc(snapshot->ranks.count + 1, sizeof(rk_rank_facts)),
         .ranks = calloc(snapshot->ranks.count + 1, sizeof(int)),
     };
-    bool sound = index->reached && index->ranks;
-    for (int rank = 0; rank < snapshot->ranks.count; rank++) {
-        const rk_snapshot_rank *dump = &snapshot->ranks.items[rank];
-        for (int i = 0; sound && i < dump->entries.count; i++)
-            sound = add_entry(index, rank, &dump->entries.items[i], i == dump->entries.count - 1);
-    }
-    return sound;
+    bool sound = index->progress && index->facts && index->ranks;
+    bool has_issued = false;
+    for (int rank = 0; sound && rank < snapshot->ranks.count; rank++)
+        sound = add_rank(index, rank, &has_issued);
+    if (sound)
+        find_progress(index);
+    return sound && (!has_issued || open_unanswered(index));
 }
 
 void rk_snapshot_index_close(rk_snapshot_index *index) {
     rk_interned_close(&index->channel_keys);
     free(index->channels.items);
-    free(index->reached);
+    free(index->progress);
+    free(index->facts);
     free(index->ranks);
 }

@@ -2,21 +2,32 @@
 #pragma once
 
 #include "harness/diagnose/diagnosis_result.h"
+#include "harness/diagnose/rank_facts.h"
 
 // One rank's collectives in a group, or its messages to or from one peer.
 typedef struct {
-    const rk_snapshot_entry *last;
+    const rk_snapshot_entry *last; // NULL if there are only counters
     const rk_snapshot_entry *open; // the first that is not over, or NULL
     int count, open_index;
+    int64_t called, finished; // the highest numbers that are known, or 0
+    bool is_whole;            // none was called after `called`
 } rk_rank_channel;
+
+// How far a group's collectives have got, by their numbers. 0 is unknown.
+typedef struct {
+    int64_t reached;  // one that every member must have called
+    int64_t finished; // the last that any member has finished
+    int64_t started;  // the last that any member is seen to be running
+} rk_group_progress;
 
 typedef struct {
     const rk_snapshot *snapshot;
     rk_diagnosis *diagnosis;
     rk_interned channel_keys;
     RK_ARRAY(rk_rank_channel) channels;
-    int64_t *reached; // [groups] a collective that every member must have called, or 0
-    int *ranks;       // [world] scratch, for a list of them
+    rk_group_progress *progress; // [groups]
+    rk_rank_facts *facts;        // [world]
+    int *ranks;                  // [world] scratch, for a list of them
 } rk_snapshot_index;
 
 // The channel of a rank's own entry, and the one that matches it on another rank. NULL if it is
@@ -27,11 +38,12 @@ const rk_rank_channel *rk_peer_channel(const rk_snapshot_index *index, int rank,
                                        const rk_snapshot_entry *entry, int other);
 const rk_rank_channel *rk_collective_channel(const rk_snapshot_index *index, int rank, int group);
 
+static inline const rk_snapshot_group *rk_entry_group(const rk_snapshot_index *index,
+                                                      const rk_snapshot_entry *entry) {
+    return &index->snapshot->groups.items[entry->group];
+}
+
 // False if memory ran out. Close it either way.
 bool rk_snapshot_index_open(rk_snapshot_index *index, const rk_snapshot *snapshot,
                             rk_diagnosis *diagnosis);
 void rk_snapshot_index_close(rk_snapshot_index *index);
-
-// The checks, which write to `diagnosis`. Each is false if memory ran out.
-bool rk_find_mismatch(rk_snapshot_index *index);
-bool rk_find_deadlock(rk_snapshot_index *index);

@@ -5,31 +5,25 @@
 
 #include "harness/diagnose/flight_recorder/call_site.h"
 
-// Gloo leaves every state at "scheduled", and retires an entry after a failure too.
+// Gloo leaves every state at "scheduled", and retires an entry after a failure too. From PyTorch
+// 2.15, other backends retire an entry at once if nothing will tell of its end.
 static rk_progress progress_of(const rk_parsed *entry, bool is_ordered) {
     const rk_parsed *state = rk_parsed_field(entry, "state");
     if (rk_parsed_says(state, "completed"))
         return RK_FINISHED;
-    if (!is_ordered && rk_dump_integer(rk_parsed_field(entry, "retired"), 0))
-        return RK_OVER;
-    return rk_parsed_says(state, "started") ? RK_STARTED : RK_QUEUED;
-}
-
-// The last collective that pg_status has seen completed, or -1.
-static int64_t last_completed(rk_dump *dump, const rk_parsed *entry) {
-    const rk_parsed *all = rk_dump_visit(dump, rk_parsed_field(dump->root, "pg_status"));
-    rk_label id =
-        rk_label_of("%lld", (long long)rk_dump_integer(rk_parsed_field(entry, "pg_id"), -1));
-    const rk_parsed *status = rk_dump_visit(dump, rk_parsed_field(all, id.text));
-    return rk_dump_integer(rk_parsed_field(status, "last_completed_collective"), -1);
+    bool is_started = rk_parsed_says(state, "started");
+    if (!(is_ordered && is_started) && rk_dump_integer(rk_parsed_field(entry, "retired"), 0))
+        return is_ordered ? RK_ISSUED : RK_OVER;
+    return is_started ? RK_STARTED : RK_QUEUED;
 }
 
 // What the entries so far have shown of one group on this rank.
 typedef struct {
-    int64_t collective; // the last one's number, or -1
-    int64_t completed;  // the last one that pg_status calls so, or -1
+    int64_t collective, message; // the last one's number, or -1
     int part;
-    bool has_messages;
+    bool has_batches;
+    rk_pg_status status;
+    const rk_parsed *last; // entry
 } history;
 
 typedef struct {
@@ -37,12 +31,14 @@ typedef struct {
     rk_group_table *groups;
     rk_interned used;            // the groups' numbers
     RK_ARRAY(history) histories; // of each
+    RK_ARRAY(rk_pg_name) names;  // of each
     int batches;
+    bool has_finished_entry, counts_op_ids;
 } reading;
 
 // A batch's operations are recorded one by one and never updated. An entry with their number
 // follows them, and has the state of all.
-static void close_batch(reading *r, const rk_parsed *fields, const history *past,
+static void close_batch(reading *r, const rk_parsed *fields, history *past,
                         const rk_snapshot_entry *closing) {
     rk_snapshot *snapshot = r->dump.snapshot;
     rk_snapshot_rank *rank = &snapshot->ranks.items[r->dump.rank];
@@ -51,9 +47,10 @@ static void close_batch(reading *r, const rk_parsed *fields, const history *past
     int64_t sequence =
         of_messages ? rk_dump_integer(rk_parsed_field(fields, "p2p_seq_id"), 0) : closing->sequence;
     r->batches++;
+    past->has_batches = true;
     for (; first > 0; first--) {
         rk_snapshot_entry *entry = &rank->entries.items[first - 1];
-        if (entry->group != closing->group || entry->batch || entry->progress != RK_QUEUED ||
+        if (entry->group != closing->group || entry->batch || entry->progress > RK_ISSUED ||
             entry->sequence != sequence || rk_is_message(snapshot, entry) != of_messages)
             break;
         entry->batch = r->batches;
@@ -67,19 +64,26 @@ static void close_batch(reading *r, const rk_parsed *fields, const history *past
         snapshot->groups.items[closing->group].is_misnumbered = true;
 }
 
-static history *history_of(reading *r, int64_t group) {
+static history *history_of(reading *r, const rk_parsed *fields, int64_t group) {
     int number = rk_intern(&r->used, &group);
-    if (number < 0 ||
-        (number == r->histories.count && !RK_PUSH(&r->histories, (history){.collective = -1})))
-        return NULL;
-    return &r->histories.items[number];
+    if (number == r->histories.count) {
+        rk_pg_name name = {rk_dump_integer(rk_parsed_field(fields, "pg_id"), -1),
+                           rk_parsed_at(rk_parsed_field(fields, "process_group"), 0)};
+        history first = {
+            .collective = -1, .message = -1, .status = rk_pg_status_of(&r->dump, name.pg_id)};
+        if (!RK_PUSH(&r->names, name) || !RK_PUSH(&r->histories, first))
+            return NULL;
+    }
+    return number < 0 ? NULL : &r->histories.items[number];
 }
 
 static void number_entry(const rk_parsed *fields, bool is_message, history *past,
                          rk_snapshot_entry *entry) {
     if (is_message) {
         entry->sequence = rk_dump_integer(rk_parsed_field(fields, "p2p_seq_id"), 0);
-        past->has_messages = true;
+        past->has_batches |=
+            entry->sequence == past->message || entry->sequence == past->status.completed;
+        past->message = entry->sequence;
         return;
     }
     past->part = entry->sequence == past->collective ? past->part + 1 : 0;
@@ -87,16 +91,52 @@ static void number_entry(const rk_parsed *fields, bool is_message, history *past
     entry->part = past->part;
 }
 
-// An entry's state is as old as the watchdog's last look at it, and pg_status may know better. But
-// messages put their own numbers there too.
+// A group's last entry shows whether it has ever had messages, and what its counters count.
+static void read_last_entry(reading *r, const history *past, rk_snapshot_group *group) {
+    int64_t messages = rk_dump_integer(rk_parsed_field(past->last, "p2p_seq_id"), 0);
+    int64_t op_id = rk_dump_integer(rk_parsed_field(past->last, "op_id"), -1);
+    group->has_messages |= messages > 0 || past->message >= 0;
+    r->counts_op_ids |= group->is_ordered && op_id >= 0 && op_id == past->status.enqueued &&
+                        op_id != past->collective && op_id != messages;
+}
+
+// Where only active entries are dumped, a finished batch loses its closing entry and keeps the
+// rest.
+static bool is_left_of_batch(const history *past, const rk_snapshot_entry *entry) {
+    return past->has_batches && !entry->batch &&
+           (entry->sequence <= past->status.completed || entry->sequence > past->status.enqueued);
+}
+
+// An entry's state is as old as the watchdog's last look at it, and pg_status may know better.
 static void apply_status(reading *r) {
     rk_snapshot *snapshot = r->dump.snapshot;
-    RK_EACH(entry, snapshot->ranks.items[r->dump.rank].entries) {
+    rk_snapshot_rank *rank = &snapshot->ranks.items[r->dump.rank];
+    RK_EACH(entry, rank->entries) {
+        const rk_snapshot_group *group = &snapshot->groups.items[entry->group];
+        if (entry->progress >= RK_ISSUED || !group->is_ordered)
+            continue;
         const history *past =
             &r->histories.items[rk_interned_find(&r->used, &(int64_t){entry->group})];
-        if (entry->progress < RK_OVER && !past->has_messages && entry->sequence <= past->completed)
+        if (rk_is_message(snapshot, entry)
+                ? rank->has_only_open && is_left_of_batch(past, entry)
+                : !group->has_messages && entry->sequence <= past->status.completed)
             entry->progress = RK_OVER;
     }
+}
+
+static rk_status read_status(reading *r, rk_pending_list *counters) {
+    rk_snapshot *snapshot = r->dump.snapshot;
+    rk_snapshot_rank *rank = &snapshot->ranks.items[r->dump.rank];
+    for (int i = 0; i < r->histories.count; i++)
+        read_last_entry(r, &r->histories.items[i],
+                        &snapshot->groups.items[*(const int64_t *)rk_interned_key(&r->used, i)]);
+    rank->has_only_open = !r->has_finished_entry && rk_has_completed_any(&r->dump);
+    rank->wrapped |= rank->has_only_open;
+    if (!r->counts_op_ids)
+        apply_status(r);
+    if (rank->wrapped && !rk_read_counters(&r->dump, r->names.items, r->names.count, counters))
+        return rk_error_no_memory(r->dump.error);
+    return RK_OK;
 }
 
 static rk_status read_entry(reading *r, const rk_parsed *fields) {
@@ -115,19 +155,19 @@ static rk_status read_entry(reading *r, const rk_parsed *fields) {
         return dump->error->status;
     bool is_ordered = snapshot->groups.items[entry.group].is_ordered;
     entry.progress = progress_of(fields, is_ordered);
-    history *past = history_of(r, entry.group);
+    history *past = history_of(r, fields, entry.group);
     if (!past)
         return rk_error_no_memory(dump->error);
+    past->last = fields;
+    r->has_finished_entry |= entry.progress >= RK_OVER || !is_ordered;
     if (operation.closes_batch) {
         close_batch(r, fields, past, &entry);
         return RK_OK;
     }
-    if (past->collective < 0 && !past->has_messages)
-        past->completed = is_ordered ? last_completed(dump, fields) : -1;
-    bool had_messages = past->has_messages;
+    bool had_messages = past->message >= 0;
     number_entry(fields, !rk_is_collective(operation.call.signature.op), past, &entry);
     // A reset of the recorder starts record_id again, but not the numbers of messages.
-    if (past->has_messages && !had_messages && entry.sequence > 1)
+    if (past->message >= 0 && !had_messages && entry.sequence > 1)
         snapshot->ranks.items[dump->rank].wrapped = true;
     rk_snapshot_call_site site;
     rk_read_call_site(dump, rk_parsed_field(fields, "frames"), &site);
@@ -154,7 +194,8 @@ static rk_status read_entries(reading *r) {
     if (rk_read_world(dump) != RK_OK)
         return dump->error->status;
     rk_snapshot_rank *rank = &dump->snapshot->ranks.items[dump->rank];
-    rank->present = true;
+    rank->source = RK_FROM_DUMP;
+    dump->snapshot->has_dumps = true;
     rank->wrapped = rk_dump_integer(rk_parsed_field(rk_parsed_at(entries, 0), "record_id"), 0) > 0;
     rk_status status = RK_OK;
     for (int i = 0; status == RK_OK && i < rk_parsed_length(entries); i++) {
@@ -164,8 +205,6 @@ static rk_status read_entries(reading *r) {
         if (status != RK_OK)
             rk_error_prefix(dump->error, "entry %d", i);
     }
-    if (status == RK_OK)
-        apply_status(r);
     return status;
 }
 
@@ -192,18 +231,26 @@ rk_status rk_dump_reader_add(rk_dump_reader *reader, int rank, char *bytes, size
                            : rk_parse_json(&arena, bytes, size, &r.dump.root, error);
     if (status == RK_OK)
         status = read_entries(&r);
+    if (status == RK_OK)
+        status = read_status(&r, &reader->counters);
+    reader->counts_op_ids |= r.counts_op_ids;
     rk_arena_close(&arena);
     rk_interned_close(&r.dump.names);
     rk_interned_close(&r.used);
     free(r.dump.groups.items);
     free(r.histories.items);
+    free(r.names.items);
     return status;
 }
 
 rk_status rk_dump_reader_finish(rk_dump_reader *reader, rk_error *error) {
+    if (!reader->counts_op_ids &&
+        !rk_place_counters(&reader->counters, &reader->groups, reader->snapshot))
+        return rk_error_no_memory(error);
     return rk_resolve_groups(&reader->groups, reader->snapshot, error);
 }
 
 void rk_dump_reader_close(rk_dump_reader *reader) {
     rk_group_table_close(&reader->groups);
+    free(reader->counters.items);
 }

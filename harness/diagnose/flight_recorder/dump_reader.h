@@ -1,12 +1,14 @@
 // PyTorch's Flight Recorder dumps, read into a snapshot. Nothing is judged here.
 #pragma once
 
-#include "harness/diagnose/flight_recorder/process_groups.h"
+#include "harness/diagnose/flight_recorder/pg_status.h"
 
 // Open, add each rank once, finish, and close in any case.
 typedef struct {
     rk_snapshot *snapshot;
     rk_group_table groups;
+    rk_pending_list counters;
+    bool counts_op_ids; // pg_status does not hold the numbers of collectives, as from PyTorch 2.15
 } rk_dump_reader;
 
 rk_dump_reader rk_dump_reader_open(rk_snapshot *snapshot);

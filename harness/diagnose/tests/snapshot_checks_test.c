@@ -6,8 +6,8 @@
 #include "harness/diagnose/tests/synthetic_dumps.h"
 
 typedef struct {
-    const char *config, *ranks[3];
-    const char *says[5]; // in the kind of finding, its message, and then what was not seen
+    const char *config, *ranks[4];
+    const char *says[5]; // in the kind of finding, its message, the suspects and what was not seen
 } story;
 
 static void check_stories(const story *stories, int count) {
@@ -18,8 +18,12 @@ static void check_stories(const story *stories, int count) {
         char text[8192] = "";
         rk_text_append(text, sizeof text, "<%s> %s", rk_finding_kind_name(diagnosis.finding.kind),
                        diagnosis.finding.message);
-        for (int i = 0; i < diagnosis.unseen_count; i++)
-            rk_text_append(text, sizeof text, "\n%s", diagnosis.unseen[i]);
+        rk_text_append(text, sizeof text, "\nsuspects:");
+        RK_EACH(rank, diagnosis.suspects)
+            rk_text_append(text, sizeof text, " %d", *rank);
+        rk_text_append(text, sizeof text, ".");
+        RK_EACH(sentence, diagnosis.unseen)
+            rk_text_append(text, sizeof text, "\n%s", sentence->text);
         rk_diagnosis_close(&diagnosis);
         if (!rk_test_mentions(text, next->says))
             fail_msg("story %td: %s", next - stories, text);
@@ -86,7 +90,7 @@ STORIES(the_first_mismatch_is_shown_from_both_sides,
 
 STORIES(a_rank_that_never_comes_is_named,
     {.ranks = {DONE(0, 1) OPEN(0, 2), DONE(0, 1), DONE(0, 1) OPEN(0, 2)},
-     .says = {"<deadlock> ranks 0,2 wait for rank 1 in collective 2", "rank 1 last posted",
+     .says = {"<deadlock> ranks 0,2 wait for rank 1 in collective 2", "having last posted",
               "set up an NCCL communicator"}},
     {.ranks = {MESSAGE("started", 1, "recv 0<-1")},
      .says = {"<deadlock> rank 0 waits for rank 1", "left no dump"}},
@@ -113,6 +117,67 @@ STORIES(a_batch_has_the_state_of_its_closing_entry,
     {.ranks = {MESSAGE("scheduled", 1, "send 0->1") BATCH("completed", 1) OPEN(0, 1),
                MESSAGE("scheduled", 1, "recv 1<-0") BATCH("completed", 1)},
      .says = {"<deadlock> rank 0 waits for rank 1 in collective 1"}})
+
+#define PAIRS GROUP("1", "[0, 1]") "," GROUP("2", "[2, 3]") "," GROUP("3", "[0, 2]") "," GROUP("4", "[1, 3]")
+#define WORLD GROUP("0", "[0, 1, 2, 3]")
+
+STORIES(every_chain_is_followed_to_its_end,
+    {.config = PAIRS, .ranks = {OPEN(1, 1), "", OPEN(2, 1), ""}, .says = {"suspects: 1 3."}},
+    {.config = PAIRS, .ranks = {OPEN(3, 1), OPEN(4, 1), "", OPEN(2, 1)}, .says = {"suspects: 2."}},
+    // Rank 2 posted its side, but behind a call that waits.
+    {.config = PAIRS, .ranks = {OPEN(3, 1), "", OPEN(2, 1) OPEN(3, 1), ""}, .says = {"suspects: 3."}},
+    {.config = PAIRS, .ranks = {OPEN(1, 1), DONE(4, 1), OPEN(2, 1), NULL}, .says = {"suspects: 1."}},
+    {.config = WORLD, .ranks = {OPEN(0, 1), "", OPEN(0, 1), NULL}, .says = {"suspects: 1."}},
+    {.config = WORLD, .ranks = {OPEN(0, 1), NULL, OPEN(0, 1), OPEN(0, 1)}, .says = {"suspects: 1."}},
+    {.config = WORLD, .ranks = {OPEN(0, 1)}, .says = {"<deadlock>", "left no dump", "suspects:."}},
+    {.ranks = {DONE(0, 1), DONE(0, 1), DONE(0, 1) OPEN(0, 2), DONE(0, 1)},
+     .says = {"<deadlock> rank 2 waits for ranks 0,1,3", "never did", "suspects: 2."}})
+
+STORIES(the_ranks_that_stand_out_of_a_cycle_or_a_mismatch_are_suspects,
+    {.config = GROUP("1", "[0, 1, 2]"), .ranks = {OPEN(1, 1), OPEN(0, 1), OPEN(1, 1), OPEN(0, 1)},
+     .says = {"<deadlock>", "suspects: 1."}},
+    {.config = PAIRS, .ranks = {OPEN(1, 1), OPEN(0, 1), OPEN(0, 1), OPEN(0, 1)},
+     .says = {"<deadlock> rank 0 waits for rank 1", "suspects: 0 1."}},
+    // A receive that was posted early closes a circle, but the chain goes on to rank 2.
+    {.config = PAIRS, .ranks = {MESSAGE("scheduled", 1, "recv 0<-1") OPEN(3, 1), OPEN(1, 1), "", ""},
+     .says = {"<deadlock> rank 0 waits for rank 2", "suspects: 2."}},
+    {.ranks = {PART(2), PART(3)}, .says = {"<collective-mismatch>", "suspects:."}},
+    {.config = GROUP("1", "[0, 3]"), .ranks = {OPEN(1, 1), PART(2), PART(3), ""},
+     .says = {"<collective-mismatch>", "suspects: 3."}})
+
+STORIES(counters_tell_a_stopped_gpu_from_those_that_wait_for_it,
+    {.config = GROUP("1", "[0, 1]"),
+     .ranks = {"status 1=7/4;" OPEN(1, 5) OPEN(1, 6) OPEN(1, 7), "status 1=7/6;" OPEN(1, 7)},
+     .says = {"<deadlock> rank 1 waits for rank 0", "the GPU has stopped", "suspects: 0.", "only the active"}},
+    // Only its counters show that rank 1 is past group 1's calls.
+    {.config = GROUP("0", "[0, 1]") "," GROUP("1", "[0, 1]"),
+     .ranks = {"status 0=3/3 1=6/4;" OPEN(1, 5) OPEN(1, 6), "status 0=4/3 1=6/6;" OPEN(0, 4)},
+     .says = {"<deadlock> rank 1 waits for rank 0 in collective 4", "suspects: 0."}},
+    {.ranks = {"status 0=5/4;" OPEN(0, 5), "status 0=6/5;" OPEN(0, 6), "status 0=6/5;" OPEN(0, 6)},
+     .says = {"or the call differed", "suspects: 0."}},
+    // A call that differed may have ended on rank 2 alone.
+    {.ranks = {"status 0=5/4;" OPEN(0, 5), "status 0=5/4;" OPEN(0, 5), "status 0=6/5;" OPEN(0, 6)},
+     .says = {"<nothing>", "suspects:."}},
+    {.ranks = {SUM("started", 0, 1), OPEN(0, 1)}, .says = {"stuck in earlier work", "suspects: 1."}},
+    {.config = GROUP("0", "[0, 1]"), .ranks = {"status 0=9/8;" OPEN(0, 9), "status 0=8/8;"},
+     .says = {"rank 1 never called collective 9", "suspects: 1.", "finished operations of ranks 0,1"}},
+    // The job ran on between the dumps.
+    {.ranks = {"status 0=6/4;" OPEN(0, 5) OPEN(0, 6), "status 0=9/8;" OPEN(0, 9)},
+     .says = {"<nothing>", "suspects:."}},
+    // All that is left of rank 1's finished batch.
+    {.ranks = {"status 0=2/1 1=3/2;" OPEN(1, 3),
+               "status 0=1/1 1=2/2;" MESSAGE("scheduled", 1, "send 1->0") MESSAGE("scheduled", 1, "recv 1<-0")},
+     .config = GROUP("0", "[0, 1]") "," GROUP("1", "[0, 1]"), .says = {"suspects: 1."}})
+
+STORIES(an_entry_that_was_retired_as_it_was_issued_is_open_only_if_unanswered,
+    {.ranks = {MESSAGE("retired", 1, "send 0->1") MESSAGE("retired", 2, "recv 0<-1"),
+               MESSAGE("retired", 1, "send 1->0") MESSAGE("retired", 2, "recv 1<-0")},
+     .says = {"<nothing>"}},
+    {.ranks = {SUM("retired", 0, 1) SUM("retired", 0, 2), SUM("retired", 0, 1)},
+     .says = {"<deadlock> rank 0 waits for rank 1 in collective 2", "suspects: 1."}},
+    {.ranks = {MESSAGE("retired", 1, "recv 0<-1"), ""}, .says = {"<deadlock>", "suspects: 1."}},
+    {.ranks = {"wrapped;" OPEN(0, 9), "wrapped;" DONE(0, 8) MESSAGE("retired", 7, "recv 1<-2"), "wrapped;" OPEN(0, 9)},
+     .says = {"<nothing>", "suspects:."}})
 // clang-format on
 
 // Replaces a text in the second rank's dump.
@@ -132,7 +197,8 @@ static void check_edited(const char *first, const char *second, const char *old,
     assert_int_equal(rk_dump_reader_add(&reader, 1, edited, strlen(edited), &error), RK_OK);
     assert_int_equal(rk_dump_reader_finish(&reader, &error), RK_OK);
     assert_int_equal(rk_diagnose(&snapshot, &diagnosis, &error), RK_OK);
-    assert_mentions(diagnosis.finding.kind ? diagnosis.finding.message : diagnosis.unseen[0], note);
+    assert_mentions(
+        diagnosis.finding.kind ? diagnosis.finding.message : diagnosis.unseen.items[0].text, note);
     rk_diagnosis_close(&diagnosis);
     rk_dump_reader_close(&reader);
     rk_snapshot_close(&snapshot);
@@ -174,6 +240,10 @@ int main(void) {
         cmocka_unit_test(a_rank_that_never_comes_is_named),
         cmocka_unit_test(cycles_are_found_though_the_hosts_ran_ahead),
         cmocka_unit_test(a_batch_has_the_state_of_its_closing_entry),
+        cmocka_unit_test(every_chain_is_followed_to_its_end),
+        cmocka_unit_test(the_ranks_that_stand_out_of_a_cycle_or_a_mismatch_are_suspects),
+        cmocka_unit_test(counters_tell_a_stopped_gpu_from_those_that_wait_for_it),
+        cmocka_unit_test(an_entry_that_was_retired_as_it_was_issued_is_open_only_if_unanswered),
         cmocka_unit_test(dtypes_statuses_and_numbers_are_heeded),
         cmocka_unit_test(a_world_may_be_larger_than_a_finding),
     };

@@ -27,13 +27,32 @@ static void write_entry(FILE *stream, const char *text, int record, long *collec
             retired || strcmp(state, "completed") == 0 ? "true" : "false", record);
 }
 
+// Returns what follows it.
+static const char *write_status(FILE *stream, const char *text) {
+    if (strncmp(text, "status", strlen("status")) != 0)
+        return text;
+    fputs("\"pg_status\":{", stream);
+    char *rest = (char *)text + strlen("status");
+    for (int i = 0; *rest != ';'; i++) {
+        long id = strtol(rest, &rest, 10);
+        long enqueued = strtol(rest + 1, &rest, 10);
+        fprintf(stream,
+                "%s\"%ld\":{\"last_enqueued_collective\":%ld,\"last_completed_collective\":%ld}",
+                i ? "," : "", id, enqueued, strtol(rest + 1, &rest, 10));
+    }
+    fputs("},", stream);
+    return rest + 1;
+}
+
 char *rk_test_dump(const char *config, const char *entries) {
     char *text = NULL;
     size_t size = 0;
     FILE *stream = open_memstream(&text, &size);
     bool wrapped = strncmp(entries, "wrapped;", strlen("wrapped;")) == 0;
     long collectives[10] = {0};
-    fprintf(stream, "{\"version\":\"2.10\",\"pg_config\":{%s},\"entries\":[", config);
+    fprintf(stream, "{\"version\":\"2.10\",\"pg_config\":{%s},", config);
+    entries = write_status(stream, entries);
+    fputs("\"entries\":[", stream);
     entries += wrapped ? strlen("wrapped;") : 0;
     for (int i = 0; *entries; i++) {
         fputs(i ? "," : "", stream);

@@ -10,7 +10,9 @@
 //
 //   "completed 0 1 [[4]] [[4]] nccl:all_reduce; scheduled 0 1 [[2]] [[2]] nccl:send 0->1"
 //
-// STATE may be "retired", for gloo. "wrapped;" may come first. NUMBER is a message's p2p_seq_id if
+// STATE may be "retired", which leaves it "scheduled". "wrapped;" may come first, or pg_status as
+// "status ID=ENQUEUED/COMPLETED ...;". A group's pg_id is its name, of one digit.
+// NUMBER is a message's p2p_seq_id if
 // the name has an arrow, or after a "p". NULL is a rank without a dump. `config` is pg_config's
 // content. The caller frees the JSON.
 char *rk_test_dump(const char *config, const char *entries);

@@ -1,0 +1,145 @@
+#include "harness/diagnose/suspects.h"
+
+#include <stdlib.h>
+
+#include "harness/diagnose/wait_cycles.h"
+
+static const rk_snapshot_entry *entry_of(const rk_blocked_call *wait) {
+    return wait->waiting.items[0].entry;
+}
+
+// Where a few ranks have made a call, and all the rest of the job is at rest without it, the call
+// is the fault.
+static bool suspect_extra_call(rk_waits *waits) {
+    enum { ABSENT_PER_CALLER = 3 };
+    rk_snapshot_index *index = waits->index;
+    if (waits->all.count == 0)
+        return false;
+    const rk_blocked_call *wait = &waits->all.items[0];
+    int idle = 0;
+    RK_EACH(party, wait->absent)
+        idle += party->is_certain && index->facts[party->rank].state == RK_IDLE &&
+                !index->facts[party->rank].mismatched;
+    int busy = 0;
+    for (int rank = 0; rank < index->snapshot->ranks.count; rank++)
+        busy += index->facts[rank].state >= RK_OPEN;
+    if (busy > wait->waiting.count || idle < ABSENT_PER_CALLER * busy)
+        return false;
+    RK_EACH(party, wait->waiting)
+        rk_suspect(&index->facts[party->rank], RK_FOR_EXTRA_CALL, party->entry);
+    return true;
+}
+
+// A collective tells more than a message: its number is the same on both sides.
+static void suspect_absent(rk_waits *waits, bool from_messages) {
+    rk_snapshot_index *index = waits->index;
+    RK_EACH(wait, waits->all) {
+        if (rk_is_message(index->snapshot, entry_of(wait)) != from_messages)
+            continue;
+        RK_EACH(party, wait->absent) {
+            rk_rank_facts *facts = &index->facts[party->rank];
+            if (!party->is_certain || facts->mismatched)
+                continue;
+            if (facts->state == RK_STOPPED)
+                rk_suspect(facts, RK_FOR_STOPPED_GPU, facts->in);
+            else if (facts->state == RK_IDLE)
+                rk_suspect(facts, RK_FOR_ABSENCE, entry_of(wait));
+        }
+    }
+}
+
+// A rank without a dump may itself be waiting for a suspect with which it shares a smaller group.
+static void excuse_neighbours(const rk_snapshot_index *index, bool *is_excused) {
+    RK_EACH(group, index->snapshot->groups) {
+        bool has_suspect = false;
+        RK_EACH(member, group->members)
+            has_suspect |= index->facts[*member].suspicion != RK_NOT_SUSPECTED;
+        RK_EACH(member, group->members)
+            is_excused[*member] |=
+                has_suspect && group->members.count < index->snapshot->ranks.count;
+    }
+}
+
+// A dead rank leaves no dump. But nor do those that a launcher kills after another's failure, and
+// where most are missing they were more likely not collected.
+static bool suspect_missing_dumps(rk_waits *waits) {
+    rk_snapshot_index *index = waits->index;
+    const rk_snapshot *snapshot = index->snapshot;
+    if (!snapshot->has_dumps || snapshot->failures.count > 0 ||
+        2 * index->diagnosis->missing.count > snapshot->ranks.count)
+        return true;
+    bool *is_excused = calloc(snapshot->ranks.count + 1, sizeof(bool));
+    if (!is_excused)
+        return false;
+    excuse_neighbours(index, is_excused);
+    RK_EACH(wait, waits->all) {
+        bool lacks_only_those = true;
+        RK_EACH(party, wait->absent)
+            lacks_only_those &= !party->is_certain && !index->facts[party->rank].head &&
+                                snapshot->ranks.items[party->rank].source != RK_FROM_DUMP;
+        RK_EACH(party, wait->absent)
+            if (lacks_only_those && !is_excused[party->rank])
+                rk_suspect(&index->facts[party->rank], RK_FOR_MISSING_DUMP, entry_of(wait));
+    }
+    free(is_excused);
+    return true;
+}
+
+typedef enum { SUSPECTS, MISMATCHED, ANY_THAT_DO_NOT_WAIT } chain_ends;
+
+static bool is_end(const rk_rank_facts *facts, chain_ends ends) {
+    if (ends == SUSPECTS)
+        return facts->suspicion != RK_NOT_SUSPECTED;
+    return ends == MISMATCHED ? facts->mismatched != NULL : facts->state != RK_WAITING;
+}
+
+// Breadth first and backwards from the ends. Each rank keeps the first distance that it gets.
+static void spread_from(rk_waits *waits, chain_ends ends, bool *is_passed) {
+    rk_snapshot_index *index = waits->index;
+    int *queue = index->ranks;
+    int count = 0;
+    for (int rank = 0; rank < index->snapshot->ranks.count; rank++)
+        if (is_end(&index->facts[rank], ends))
+            queue[count++] = rank;
+    for (int i = 0; i < count; i++)
+        RK_EACH(absence, waits->of_rank[queue[i]].absent_from) {
+            const rk_rank_facts *awaited = &index->facts[queue[i]];
+            if (is_passed[absence->wait])
+                continue;
+            is_passed[absence->wait] = true;
+            RK_EACH(party, waits->all.items[absence->wait].waiting) {
+                rk_rank_facts *facts = &index->facts[party->rank];
+                if (facts->distance > 0 || facts->suspicion || facts->mismatched)
+                    continue;
+                facts->distance = awaited->distance + 1;
+                facts->waits_for_suspects = awaited->suspicion || awaited->waits_for_suspects;
+                facts->in = party->entry;
+                facts->wait = party->wait;
+                queue[count++] = party->rank;
+            }
+        }
+}
+
+static bool measure_distances(rk_waits *waits, chain_ends last) {
+    rk_snapshot_index *index = waits->index;
+    for (int rank = 0; rank < index->snapshot->ranks.count; rank++) {
+        rk_rank_facts *facts = &index->facts[rank];
+        facts->waits_for_suspects = facts->was_with_majority && !facts->suspicion;
+        facts->distance = facts->waits_for_suspects;
+    }
+    bool *is_passed = calloc(waits->all.count + 1, sizeof(bool));
+    for (chain_ends ends = SUSPECTS; is_passed && ends <= last; ends++)
+        spread_from(waits, ends, is_passed);
+    bool sound = is_passed != NULL;
+    free(is_passed);
+    return sound;
+}
+
+bool rk_find_suspects(rk_waits *waits) {
+    if (!suspect_extra_call(waits)) {
+        suspect_absent(waits, false);
+        suspect_absent(waits, true);
+    }
+    return measure_distances(waits, MISMATCHED) && rk_suspect_cycles(waits) &&
+           suspect_missing_dumps(waits) && measure_distances(waits, ANY_THAT_DO_NOT_WAIT);
+}
