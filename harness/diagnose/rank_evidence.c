@@ -104,7 +104,7 @@ static void say_suspicion(telling *t) {
         break;
     case RK_FOR_CYCLE:
         say_wait(t);
-        SAY(t, ", as part of a circle of waits");
+        SAY(t, ", and every circle of waits passes through there");
         break;
     default:
         SAY(t, "left no dump, and may have died or be in another call than %s", t->place.text);

@@ -59,16 +59,20 @@ static bool mark_outdated(rk_snapshot_index *index, int group) {
 }
 
 // How many of the collectives that a rank holds open in a group another member has finished. It is
-// 0 unless one of those needed everybody, since then nothing else can be holding it up.
+// 0 if something may be holding them up, which nothing can once one that needed everybody has been
+// finished, or once all the others have finished the rank's very first.
 static int64_t lag_in(const rk_snapshot_index *index, int rank, int group) {
     const rk_rank_channel *channel = rk_collective_channel(index, rank, group);
     const rk_group_progress *progress = &index->progress[group];
     const rk_snapshot_group *own = &index->snapshot->groups.items[group];
-    if (!own->is_ordered || own->is_misnumbered || !channel || !channel->open ||
-        channel->open->progress == RK_ISSUED || channel->open->sequence > progress->reached ||
+    const rk_snapshot_entry *open = channel ? channel->open : NULL;
+    if (!own->is_ordered || own->is_misnumbered || !open || open->progress == RK_ISSUED ||
         channel->called < progress->finished)
         return 0;
-    return progress->finished - channel->open->sequence + 1;
+    bool is_free =
+        open->sequence <= progress->reached ||
+        (open == index->facts[rank].head && open->sequence <= progress->finished_by_rest);
+    return is_free ? progress->finished - open->sequence + 1 : 0;
 }
 
 static void mark_stopped(rk_rank_facts *facts, const rk_snapshot_entry *entry, int64_t lag) {

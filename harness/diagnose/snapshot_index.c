@@ -81,6 +81,8 @@ static bool add_entry(rk_snapshot_index *index, int rank, const rk_snapshot_entr
     }
     channel->last = entry;
     channel->count++;
+    if (channel->open && entry->batch && entry->batch == channel->open->batch)
+        channel->batch_end = channel->count;
     if (key.kind == COLLECTIVES)
         note_collective(index, channel, entry, is_last);
     return true;
@@ -105,6 +107,17 @@ static bool add_rank(rk_snapshot_index *index, int rank, bool *has_issued) {
     return true;
 }
 
+static int64_t finished_by_rest(const rk_snapshot_index *index, int group) {
+    int64_t least[2] = {INT64_MAX, INT64_MAX};
+    RK_EACH(member, index->snapshot->groups.items[group].members) {
+        const rk_rank_channel *channel = rk_collective_channel(index, *member, group);
+        int64_t finished = channel ? channel->finished : 0;
+        least[1] = finished < least[0] ? least[0] : (finished < least[1] ? finished : least[1]);
+        least[0] = finished < least[0] ? finished : least[0];
+    }
+    return least[1] == INT64_MAX || index->snapshot->groups.items[group].is_inferred ? 0 : least[1];
+}
+
 // Where finished entries are left out, only the counters and the first open entry tell of them.
 static void find_progress(rk_snapshot_index *index) {
     const rk_snapshot *snapshot = index->snapshot;
@@ -117,6 +130,8 @@ static void find_progress(rk_snapshot_index *index) {
             channel->finished = channel->open->sequence - 1;
         raise_to(&index->progress[key->group].finished, channel->finished);
     }
+    for (int group = 0; group < snapshot->groups.count; group++)
+        index->progress[group].finished_by_rest = finished_by_rest(index, group);
     RK_EACH(rank, snapshot->ranks)
         RK_EACH(entry, rank->entries)
             if (entry->progress < RK_OVER &&

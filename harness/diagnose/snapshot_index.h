@@ -9,15 +9,17 @@ typedef struct {
     const rk_snapshot_entry *last; // NULL if there are only counters
     const rk_snapshot_entry *open; // the first that is not over, or NULL
     int count, open_index;
+    int batch_end;            // the index after the last entry of the batch that `open` is in
     int64_t called, finished; // the highest numbers that are known, or 0
     bool is_whole;            // none was called after `called`
 } rk_rank_channel;
 
 // How far a group's collectives have got, by their numbers. 0 is unknown.
 typedef struct {
-    int64_t reached;  // one that every member must have called
-    int64_t finished; // the last that any member has finished
-    int64_t started;  // the last that any member is seen to be running
+    int64_t reached;          // one that every member must have called
+    int64_t finished;         // the last that any member has finished
+    int64_t finished_by_rest; // the last that all but one of them have finished
+    int64_t started;          // the last that any member is seen to be running
 } rk_group_progress;
 
 typedef struct {

@@ -10,7 +10,7 @@ typedef struct {
     int next_edge; // of the backward search, plus one; 0 before it has come here
     int component; // its first node, plus one; 0 before the forward search has come here
     bool leads_to_cycle;
-    int votes; // of a wait: the members of the component at hand that are in it
+    int edges_in; // from within its component, while that is taken apart
 } node;
 
 // The ranks are the first nodes, and the waits follow.
@@ -20,6 +20,7 @@ typedef struct {
     node *nodes;
     int *order;               // [count] as the backward search leaves them
     int *stack;               // [count]
+    int *queue;               // [count]
     rk_wait_node *successors; // [world]
 } search;
 
@@ -81,16 +82,36 @@ static int gather_component(search *s, int first, bool *leads_to_cycle) {
     return size;
 }
 
-// The first edge that stays within the node's component.
-static const rk_party *edge_within(const search *s, int from) {
-    const rk_parties *edges = edges_of(s, from, true);
-    const rk_party *edge = edges->items;
-    for (; edge < edges->items + edges->count - 1; edge++) {
-        int to = other_end(s, from, edge);
-        if (to >= 0 && s->nodes[to].component == s->nodes[from].component)
-            break;
-    }
+// -1 also for an edge that leaves the component.
+static int end_within(const search *s, int from, const rk_party *edge) {
+    int to = other_end(s, from, edge);
+    return to >= 0 && s->nodes[to].component == s->nodes[from].component ? to : -1;
+}
+
+static const rk_party *first_edge_within(const search *s, int from) {
+    const rk_party *edge = edges_of(s, from, true)->items;
+    while (end_within(s, from, edge) < 0)
+        edge++;
     return edge;
+}
+
+// Whether the component on the stack has no cycle without this node. Kahn's algorithm.
+static bool is_in_every_cycle(search *s, int size, int removed) {
+    for (int i = 0; i < size; i++) {
+        int at = s->stack[i];
+        s->nodes[at].edges_in = 0;
+        RK_EACH(edge, *edges_of(s, at, false))
+            s->nodes[at].edges_in += end_within(s, at, edge) >= 0;
+    }
+    int count = 0;
+    s->queue[count++] = removed;
+    for (int i = 0; i < count; i++)
+        RK_EACH(edge, *edges_of(s, s->queue[i], true)) {
+            int to = end_within(s, s->queue[i], edge);
+            if (to >= 0 && to != removed && --s->nodes[to].edges_in == 0)
+                s->queue[count++] = to;
+        }
+    return count == size;
 }
 
 static void say_wait(rk_finding *finding, const void *user, int rank) {
@@ -100,33 +121,51 @@ static void say_wait(rk_finding *finding, const void *user, int rank) {
     rk_say_entry(finding, index->snapshot, entry);
 }
 
-// Where most of them wait in one operation, the rest have strayed from it. Otherwise nothing tells
-// them apart.
-static void suspect_component(search *s, int size) {
+// If only one rank has strayed, every cycle passes through it. Where they also pass through others,
+// an operation that most of its members never came to stands out. Otherwise nothing does.
+static void suspect_strays(search *s, int size, int start) {
+    enum { LONGEST_SEARCHED = 64 }; // each step costs a walk over the component
+    rk_rank_facts *facts = s->waits->index->facts;
+    int ranks = 0;
+    int stray = start;
+    int operations = 0;
+    const rk_blocked_call *unattended = NULL;
+    int rank = start;
+    for (int step = 0; step == 0 || rank != start; step++, rank = s->successors[rank].waits_for) {
+        const rk_blocked_call *wait = &s->waits->all.items[facts[rank].wait];
+        if (step == LONGEST_SEARCHED)
+            return;
+        if (is_in_every_cycle(s, size, rank)) {
+            ranks++;
+            stray = rank;
+        }
+        if (wait->absent.count > wait->waiting.count &&
+            is_in_every_cycle(s, size, s->world + facts[rank].wait)) {
+            operations++;
+            unattended = wait;
+        }
+    }
+    if (ranks == 1)
+        rk_suspect(&facts[stray], RK_FOR_CYCLE, facts[stray].in);
+    else if (operations == 1)
+        RK_EACH(party, unattended->waiting)
+            rk_suspect(&facts[party->rank], RK_FOR_CYCLE, party->entry);
+}
+
+static void report_component(search *s, int size) {
     rk_snapshot_index *index = s->waits->index;
     rk_sort_ranks(s->stack, size);
-    int members = 0;
-    for (; s->stack[members] < s->world; members++) {
-        const rk_party *own = edge_within(s, s->stack[members]);
+    for (int i = 0; s->stack[i] < s->world; i++) {
+        const rk_party *own = first_edge_within(s, s->stack[i]);
         index->facts[own->rank].in = own->entry;
         index->facts[own->rank].wait = own->wait;
-        s->nodes[s->world + own->wait].votes++;
+        s->successors[own->rank].waits_for = first_edge_within(s, s->world + own->wait)->rank;
     }
-    for (int i = members; i < size; i++) {
-        int next = edge_within(s, s->stack[i])->rank;
-        RK_EACH(party, *edges_of(s, s->stack[i], false))
-            if (index->facts[party->rank].wait == party->wait)
-                s->successors[party->rank].waits_for = next;
-    }
-    for (int i = 0; i < members; i++) {
-        rk_rank_facts *facts = &index->facts[s->stack[i]];
-        if (2 * s->nodes[s->world + facts->wait].votes <= members)
-            rk_suspect(facts, RK_FOR_CYCLE, facts->in);
-    }
+    int start = rk_walk_to_cycle(s->successors, s->stack[0]);
+    suspect_strays(s, size, start);
     rk_finding *finding = &index->diagnosis->finding;
     if (finding->kind != RK_NO_FINDING)
         return;
-    int start = rk_walk_to_cycle(s->successors, s->stack[0]);
     rk_claim_at(finding, index->snapshot, RK_DEADLOCK, index->facts[start].in);
     rk_describe_cycle(finding, s->successors, start, say_wait, index);
 }
@@ -140,8 +179,9 @@ bool rk_suspect_cycles(rk_waits *waits) {
                 .nodes = calloc(count + 1, sizeof(node)),
                 .order = calloc(count + 1, sizeof(int)),
                 .stack = calloc(count + 1, sizeof(int)),
+                .queue = calloc(count + 1, sizeof(int)),
                 .successors = calloc(world + 1, sizeof(rk_wait_node))};
-    bool sound = s.nodes && s.order && s.stack && s.successors;
+    bool sound = s.nodes && s.order && s.stack && s.queue && s.successors;
     if (sound)
         order_backwards(&s);
     for (int i = count - 1; sound && i >= 0; i--) {
@@ -152,11 +192,12 @@ bool rk_suspect_cycles(rk_waits *waits) {
         for (int j = 0; j < size; j++)
             s.nodes[s.stack[j]].leads_to_cycle = leads_to_cycle || size > 1;
         if (size > 1 && !leads_to_cycle)
-            suspect_component(&s, size);
+            report_component(&s, size);
     }
     free(s.nodes);
     free(s.order);
     free(s.stack);
+    free(s.queue);
     free(s.successors);
     return sound;
 }

@@ -3,7 +3,7 @@
 
 #include "harness/diagnose/waits.h"
 
-// Suspects the members of each such cycle. Ranks that have a distance lead to a fault that is
-// already known, and are left out. Describes the first cycle if there is no finding yet. False if
-// memory ran out.
+// Suspects the ranks that stand out of each such cycle. Ranks that have a distance lead to a fault
+// that is already known, and are left out. Describes the first cycle if there is no finding yet.
+// False if memory ran out.
 bool rk_suspect_cycles(rk_waits *waits);

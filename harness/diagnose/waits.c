@@ -16,9 +16,12 @@ static attendance attendance_in(const rk_snapshot_index *index, int rank,
 static attendance in_collective(const rk_snapshot_index *index, const rk_snapshot_entry *entry,
                                 int member) {
     const rk_rank_channel *channel = rk_collective_channel(index, member, entry->group);
+    const rk_snapshot_rank *own = &index->snapshot->ranks.items[member];
+    // A group with messages has no counters, so one that is busy elsewhere may have finished this.
+    bool may_be_past = own->has_only_open && rk_entry_group(index, entry)->has_messages &&
+                       index->facts[member].head;
     if (!channel)
-        return index->snapshot->ranks.items[member].source == RK_FROM_DUMP ? ABSENT
-                                                                           : PERHAPS_ABSENT;
+        return own->source == RK_FROM_DUMP && !may_be_past ? ABSENT : PERHAPS_ABSENT;
     const rk_snapshot_entry *open = channel->open;
     if (open && open->sequence < entry->sequence && rk_entry_group(index, entry)->is_ordered)
         return ABSENT;
@@ -37,6 +40,10 @@ static attendance in_message(const rk_snapshot_index *index, int rank,
         return ABSENT;
     if (rk_can_pair_messages(index->snapshot, rank, peer)) {
         int position = rk_own_channel(index, rank, entry)->open_index;
+        // A batch stays open as a whole, though the peer may have taken its first messages.
+        int taken = channel->open ? channel->open_index : channel->count;
+        if (taken > position && taken < rk_own_channel(index, rank, entry)->batch_end)
+            position = taken;
         if (channel->count <= position)
             return ABSENT;
         if (!channel->open || channel->open_index != position)

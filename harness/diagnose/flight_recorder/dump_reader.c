@@ -32,6 +32,7 @@ typedef struct {
     rk_interned used;            // the groups' numbers
     RK_ARRAY(history) histories; // of each
     RK_ARRAY(rk_pg_name) names;  // of each
+    RK_ARRAY(uint32_t) records;  // the low bits of each entry's record_id
     int batches;
     bool has_finished_entry, counts_op_ids;
 } reading;
@@ -96,15 +97,29 @@ static void read_last_entry(reading *r, const history *past, rk_snapshot_group *
     int64_t messages = rk_dump_integer(rk_parsed_field(past->last, "p2p_seq_id"), 0);
     int64_t op_id = rk_dump_integer(rk_parsed_field(past->last, "op_id"), -1);
     group->has_messages |= messages > 0 || past->message >= 0;
-    r->counts_op_ids |= group->is_ordered && op_id >= 0 && op_id == past->status.enqueued &&
-                        op_id != past->collective && op_id != messages;
+    r->counts_op_ids |= group->is_ordered && !group->has_messages && op_id >= 0 &&
+                        op_id == past->status.enqueued && op_id != past->collective;
+}
+
+static bool share_number(const rk_snapshot_rank *rank, int a, int b) {
+    const rk_snapshot_entry *entries = rank->entries.items;
+    return a >= 0 && b < rank->entries.count && entries[a].group == entries[b].group &&
+           entries[a].sequence == entries[b].sequence && entries[a].peer >= 0 &&
+           entries[b].peer >= 0;
 }
 
 // Where only active entries are dumped, a finished batch loses its closing entry and keeps the
-// rest.
-static bool is_left_of_batch(const history *past, const rk_snapshot_entry *entry) {
-    return past->has_batches && !entry->batch &&
-           (entry->sequence <= past->status.completed || entry->sequence > past->status.enqueued);
+// rest. One of a single message differs from an open message only by the gap that this leaves.
+static bool is_left_of_batch(const reading *r, const history *past, int at) {
+    const rk_snapshot_rank *rank = &r->dump.snapshot->ranks.items[r->dump.rank];
+    const rk_snapshot_entry *entry = &rank->entries.items[at];
+    if (entry->batch || !past->has_batches)
+        return false;
+    if (share_number(rank, at - 1, at) || share_number(rank, at, at + 1))
+        return true;
+    if (entry->sequence == past->status.enqueued)
+        return entry->sequence == past->status.completed;
+    return at + 1 == rank->entries.count || r->records.items[at + 1] != r->records.items[at] + 1;
 }
 
 // An entry's state is as old as the watchdog's last look at it, and pg_status may know better.
@@ -118,7 +133,8 @@ static void apply_status(reading *r) {
         const history *past =
             &r->histories.items[rk_interned_find(&r->used, &(int64_t){entry->group})];
         if (rk_is_message(snapshot, entry)
-                ? rank->has_only_open && is_left_of_batch(past, entry)
+                ? rank->has_only_open &&
+                      is_left_of_batch(r, past, (int)(entry - rank->entries.items))
                 : !group->has_messages && entry->sequence <= past->status.completed)
             entry->progress = RK_OVER;
     }
@@ -175,6 +191,7 @@ static rk_status read_entry(reading *r, const rk_parsed *fields) {
     entry.call = rk_intern(&snapshot->calls, &operation.call);
     entry.site = rk_intern(&snapshot->sites, &site);
     if (entry.call < 0 || entry.site < 0 ||
+        !RK_PUSH(&r->records, (uint32_t)rk_dump_integer(rk_parsed_field(fields, "record_id"), 0)) ||
         !RK_PUSH(&snapshot->ranks.items[dump->rank].entries, entry))
         return rk_error_no_memory(dump->error);
     return RK_OK;
@@ -240,6 +257,7 @@ rk_status rk_dump_reader_add(rk_dump_reader *reader, int rank, char *bytes, size
     free(r.dump.groups.items);
     free(r.histories.items);
     free(r.names.items);
+    free(r.records.items);
     return status;
 }
 
