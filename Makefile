@@ -212,13 +212,20 @@ VERSION_FLAGS := -DRK_VERSION='"$(VERSION)"' -DRK_COMMIT='"$(COMMIT)"'
 $(call objects,harness/base/version.c): $(BUILD)/version
 $(call objects,harness/base/version.c): OWN_FLAGS := $(VERSION_FLAGS)
 
-# The report's page is built into the program. Its scripts are joined, with main.js last.
-PAGE_SCRIPTS := $(filter-out %/main.js,$(sort $(wildcard reports/html/*.js))) reports/html/main.js
-$(BUILD)/page.js: $(PAGE_SCRIPTS) reports/html
+# The pages are built into the program. A page's scripts are joined: the common ones, and then its
+# own, with main.js last. A folder is a prerequisite so that a removed script is noticed.
+page_scripts = $(foreach folder,reports/html/common $(1),$(folder) \
+	$(filter-out %/main.js,$(sort $(wildcard $(folder)/*.js)))) $(1)/main.js
+$(BUILD)/report.js: $(call page_scripts,reports/html)
+$(BUILD)/diagnosis.js: $(call page_scripts,reports/html/diagnosis)
+$(BUILD)/report.js $(BUILD)/diagnosis.js:
 	@mkdir -p $(@D)
-	@cat $(PAGE_SCRIPTS) > $@
-$(call objects,reports/html/html.c): reports/html/page.html reports/html/page.css $(BUILD)/page.js
-$(call objects,reports/html/html.c): OWN_FLAGS := -Ireports/html -I$(BUILD) -Wa,-Ireports/html,-I$(BUILD)
+	@cat $(filter %.js,$^) > $@
+$(call objects,reports/html/common/page.c): $(addprefix reports/html/common/,frame.html common.css)
+$(call objects,reports/html/html.c): $(addprefix reports/html/page.,html css) $(BUILD)/report.js
+$(call objects,reports/html/diagnosis/page.c): $(addprefix reports/html/diagnosis/page.,html css) \
+	$(BUILD)/diagnosis.js
+$(call objects,reports/html/html.c reports/html/diagnosis/page.c): OWN_FLAGS := -I$(BUILD) -Wa,-I$(BUILD)
 
 # So is the probe, without its tests.
 PROBE := $(sort $(shell find harness/pytorch/probe -name '*.py' -not -path '*/tests/*'))

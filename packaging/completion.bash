@@ -72,8 +72,7 @@ _rankle_arguments() {
         -*) choices=$(awk '/^  -/ { print $1 }' <<<"$help") ;;
         *' CASE '*) choices=$(_rankle_field case) ;;
         *PATTERN*) choices=$(_rankle_field case && _rankle_field family) ;;
-        *' DIR '*) paths=dirnames ;;
-        *' WORKLOAD '* | *' DB...'*) paths=default ;;
+        *' WORKLOAD '* | *' DB...'* | *' PATH...'*) paths=default ;;
         *) choices=$(awk '/^  -/ { print $1 }' <<<"$help") ;;
         esac
     fi

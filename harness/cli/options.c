@@ -73,6 +73,8 @@ static const option_entry entries[] = {
     {RK_OPTION_FORMAT, "--format", "F",
      "text, markdown, json, junit or html (default: by --out's ending)", TEXT(format)},
     {RK_OPTION_REPORT_OUT, "--out", "FILE", "write there, and not to standard output", TEXT(out)},
+    {RK_OPTION_PAGE_OUT, "--out", "FILE", "also draw the ranks and their waits, as one HTML page",
+     TEXT(out)},
     {RK_OPTION_OUT, "--out", "FILE", "where the trained state and the losses go, as safetensors",
      TEXT(out)},
     {RK_OPTION_EPOCHS, "--epochs", "N", "go through the data N times (default 1)",
@@ -284,7 +286,7 @@ rk_status rk_parse_options(rk_options *options, char **arguments, rk_option allo
         if (!only_operands && strcmp(*next, "--") == 0) {
             only_operands = true;
             next++;
-        } else if (only_operands || (*next)[0] != '-') {
+        } else if (only_operands || (*next)[0] != '-' || strcmp(*next, "-") == 0) {
             if (!RK_PUSH(&options->operands, *next++))
                 return rk_error_no_memory(error);
         } else if (read_option(options, &next, allowed | RK_OPTION_HELP, error) != RK_OK) {

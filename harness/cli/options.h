@@ -60,6 +60,7 @@ typedef uint64_t rk_option;
 #define RK_OPTION_INSTALLED ((rk_option)1 << 48)
 #define RK_OPTION_VIRTUAL_GPUS ((rk_option)1 << 50)
 #define RK_OPTION_GPU_MEMORY ((rk_option)1 << 51)
+#define RK_OPTION_PAGE_OUT ((rk_option)1 << 52)
 
 #define RK_VIRTUAL_OPTIONS (RK_OPTION_VIRTUAL_GPUS | RK_OPTION_GPU_MEMORY)
 #define RK_GPU_OPTIONS (RK_OPTION_GPUS | RK_OPTION_SHARE_GPUS)

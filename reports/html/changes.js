@@ -77,6 +77,6 @@ function changeText({ before, now, changed_checks }) {
     if (!now) return "Not in this run";
     if (now.state === "flaky") return `${now.passed} of ${count(now.samples, "sample")} passed`;
     const [was, is] = [findingOf(before), findingOf(now)];
-    if (!is) return now.reason ?? STATES[now.state].meaning;
+    if (!is) return now.reason ?? STATES[now.state];
     return `${was && was.kind !== is.kind ? `${was.kind} → ` : ""}${is.kind}: ${is.message}`;
 }

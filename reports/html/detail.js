@@ -111,7 +111,7 @@ function outcomeOf(outcome, prefix = "") {
     const state = stateOf(outcome);
     const finding = findingOf(outcome);
     const isQuiet = state !== "clean" || warningsOf(outcome).length === 0;
-    const meaning = isQuiet ? STATES[state].meaning : "No finding, but there are warnings";
+    const meaning = isQuiet ? STATES[state] : "No finding, but there are warnings";
     const { reason = meaning, passed, samples } = outcome ?? {};
     const tally = samples > 1 && state !== "skipped" && `${passed} of ${samples} samples passed`;
     return [

@@ -32,7 +32,7 @@ function legendKey(state, cells) {
         if (!states.delete(state)) states.add(state);
         setFilters({ states: [...states].join() });
     }
-    return button({ value: state, title: STATES[state].meaning, onclick: toggle },
+    return button({ value: state, title: STATES[state], onclick: toggle },
         mark(state), state, " ", muted(number(cells)));
 }
 

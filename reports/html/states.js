@@ -1,42 +1,22 @@
-// The states of a cell, and their marks. Each has a shape of its own, so colour only repeats it.
+// The states of a cell.
 
-const DISC = "M2.5 7a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0-9 0";
-
-// Worst first. A mark is up to three paths in a 14 by 14 box: filled, stroked, and cut out.
+// What each means, the worst first.
 const STATES = {
-    failed: {
-        meaning: "The cell did not behave as documented",
-        solid: "M1.5 1.5h11v11h-11z",
-        cut: "M4.5 4.5l5 5m0-5l-5 5",
-    },
-    error: {
-        meaning: "The harness could not run the cell",
-        solid: "M7 1.2L13.2 12.5H.8z",
-        cut: "M7 5v3m0 2.6v.1",
-    },
-    flaky: {
-        meaning: "The outcome varies from sample to sample",
-        solid: "M7 1.5L1.5 7L7 12.5z",
-        line: "M7 1.5L12.5 7L7 12.5",
-    },
-    missing: {
-        meaning: "The baseline has this cell, and this run does not",
-        line: "M2 5V2h3m4 0h3v3m0 4v3H9m-4 0H2V9",
-    },
-    unchecked: {
-        meaning: "The command ended well, but no check applied to it",
-        line: "M4.3 4.6a2.7 2.7 0 1 1 4.1 2.3C7.5 7.4 7 7.9 7 9m0 3v.2",
-    },
-    skipped: { meaning: "The cell did not run", line: "M3 7h8" },
-    shown: { meaning: "The bug shows, as documented", solid: DISC },
-    hidden: { meaning: "The bug hides on this topology, as documented", line: DISC },
-    clean: { meaning: "The checks found nothing in the fixed variant", line: "M3 7.5l3 3l5-7" },
+    failed: "The cell did not behave as documented",
+    error: "The harness could not run the cell",
+    flaky: "The outcome varies from sample to sample",
+    missing: "The baseline has this cell, and this run does not",
+    unchecked: "The command ended well, but no check applied to it",
+    skipped: "The cell did not run",
+    shown: "The bug shows, as documented",
+    hidden: "The bug hides on this topology, as documented",
+    clean: "The checks found nothing in the fixed variant",
 };
 
 if (IS_ON_INSTALLED) {
-    STATES.failed.meaning = "The installed packages have this bug";
-    STATES.error.meaning = "The script could not tell";
-    STATES.clean.meaning = "The installed packages do not have this bug";
+    STATES.failed = "The installed packages have this bug";
+    STATES.error = "The script could not tell";
+    STATES.clean = "The installed packages do not have this bug";
 }
 
 const STATE_NAMES = Object.keys(STATES);
@@ -48,13 +28,4 @@ const severity = (cell) => STATE_NAMES.length - STATE_NAMES.indexOf(stateOf(cell
 function worstOf(cells) {
     const worse = (worst, cell) => (severity(cell) > severity(worst) ? cell : worst);
     return cells.reduce(worse, cells[0]);
-}
-
-// Marks are silent: whoever places one also says its state in words. Without a state it is a gap.
-function mark(state) {
-    const shape = STATES[state] ?? {};
-    return svg("svg",
-        { class: "mark", "data-state": state, viewBox: "0 0 14 14", "aria-hidden": true },
-        ["solid", "line", "cut"].map((part) =>
-            part in shape && svg("path", { class: part, d: shape[part] })));
 }

@@ -1,7 +1,5 @@
 // The top of the page: the verdict, and what qualifies it.
 
-const VERDICT_MARKS = { good: "clean", warning: "error", bad: "failed" };
-
 function renderVerdict() {
     const { verdict, run, sections } = report;
     document.title = `${verdict.headline} · Rankle`;

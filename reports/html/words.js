@@ -1,9 +1,5 @@
-// Numbers, times and commands as text.
+// Times, topologies and commands as text.
 
-const number = (value) => value.toLocaleString("en-US");
-const count = (value, one, many = `${one}s`) => `${number(value)} ${value === 1 ? one : many}`;
-const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1);
-const phrases = (...parts) => parts.filter(Boolean).join(" · ");
 const rounded = (value) => Number(value.toPrecision(3));
 
 function duration(seconds) {
@@ -16,6 +12,11 @@ function timingChange({ before, after, of_variant }) {
 }
 
 const moment = (iso) => iso.replace(/T(\d\d:\d\d).*/, " $1 UTC");
+
+// It breaks after a comma, if it must break.
+function topologyCode(topology) {
+    return code(topology.split(/(?<=,)/).map((setting) => [setting, html("wbr")]));
+}
 
 // "rank 3", "ranks 0–2, 5".
 function rankList(ranks) {

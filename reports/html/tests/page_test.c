@@ -3,8 +3,6 @@
 #include "reports/html/tests/browser.h"
 #include "reports/tests/command_runs.h"
 
-enum { PHONE = 390, DESKTOP = 1400 };
-
 #define DATABASE rk_test_path(state, "rankle.db").text
 #define PAGE rk_test_path(state, "report.html").text
 
@@ -13,9 +11,6 @@ enum { PHONE = 390, DESKTOP = 1400 };
 #define SYNCBN "syncbn-gathers-on-default-group"
 #define ENTRY(name, topology) "#grid a[href^='#case=" name "&topology=" topology "&']"
 
-#define assert_text(selector, text) assert_string_equal(rk_test_text_of(selector), text)
-#define assert_count(selector, count) assert_int_equal(rk_test_count_of(selector), count)
-#define assert_value(expression, text) assert_string_equal(rk_test_evaluate("%s", expression), text)
 #define assert_focus(selector) assert_count(selector ":focus", 1)
 
 #define RUN(...) run(state, false, WORDS("run", __VA_ARGS__))

@@ -33,11 +33,6 @@ const aside = (...children) => html("p", { class: "aside" }, children);
 const muted = (...children) => html("span", { class: "aside" }, children);
 const spoken = (text) => html("span", { class: "spoken" }, text);
 
-// It breaks after a comma, if it must break.
-function topologyCode(topology) {
-    return code(topology.split(/(?<=,)/).map((setting) => [setting, html("wbr")]));
-}
-
 function button(attributes, ...children) {
     return html("button", { type: "button", ...attributes }, children);
 }
