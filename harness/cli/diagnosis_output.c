@@ -29,16 +29,22 @@ void rk_print_diagnosis_json(const rk_snapshot *snapshot, const rk_diagnosis *di
                                   json_pack("{s:o, s:o}", "ranks",
                                             ranks_json(alike->ranks.items, alike->ranks.count),
                                             "message", rk_json_text(alike->evidence)));
-    rk_print_json_line(stdout,
-                       json_pack("{s:o?, s:o, s:o, s:o, s:i, s:o, s:o, s:o}", "finding", finding,
-                                 "suspects",
-                                 ranks_json(diagnosis->suspects.items, diagnosis->suspects.count),
-                                 "evidence", evidence, "waiting_ranks",
-                                 ranks_json(diagnosis->waiting.items, diagnosis->waiting.count),
-                                 "world", snapshot->ranks.count, "missing_ranks",
-                                 ranks_json(diagnosis->missing.items, diagnosis->missing.count),
-                                 "unseen", sentences_json(&diagnosis->unseen), "next_time",
-                                 sentences_json(&diagnosis->next_time)));
+    // Every list of ranks promises global ones.
+    bool is_global = !snapshot->has_group_ranks;
+    if (finding && !is_global)
+        json_array_clear(json_object_get(finding, "ranks"));
+    json_t *suspects = ranks_json(diagnosis->suspects.items, diagnosis->suspects.count);
+    json_t *waiting =
+        ranks_json(diagnosis->waiting.items, is_global ? diagnosis->waiting.count : 0);
+    json_t *missing =
+        ranks_json(diagnosis->missing.items, is_global ? diagnosis->missing.count : 0);
+    json_t *world =
+        is_global && snapshot->ranks.count > 0 ? json_integer(snapshot->ranks.count) : NULL;
+    rk_print_json_line(stdout, json_pack("{s:o?, s:o, s:o, s:o, s:o?, s:o, s:o, s:o}", "finding",
+                                         finding, "suspects", suspects, "evidence", evidence,
+                                         "waiting_ranks", waiting, "world", world, "missing_ranks",
+                                         missing, "unseen", sentences_json(&diagnosis->unseen),
+                                         "next_time", sentences_json(&diagnosis->next_time)));
 }
 
 // One clause a line.
@@ -111,10 +117,13 @@ void rk_print_diagnosis(const rk_snapshot *snapshot, const rk_diagnosis *diagnos
     int64_t operations = 0;
     RK_EACH(rank, snapshot->ranks)
         operations += rank->entries.count;
-    printf("Read %d of %s: %s in %s.\n\n", snapshot->ranks.count - diagnosis->missing.count,
-           rk_count_label(snapshot->ranks.count, "rank").text,
-           rk_count_label(operations, "operation").text,
-           rk_count_label(snapshot->groups.count, "group").text);
+    if (snapshot->ranks.count == 0)
+        puts("Read logs that name no rank.\n");
+    else
+        printf("Read %d of %s: %s in %s.\n\n", snapshot->ranks.count - diagnosis->missing.count,
+               rk_count_label(snapshot->ranks.count, "rank").text,
+               rk_count_label(operations, "operation").text,
+               rk_count_label(snapshot->groups.count, "group").text);
     bool has_finding = diagnosis->finding.kind != RK_NO_FINDING;
     if (has_finding)
         print_finding(diagnosis);

@@ -123,7 +123,10 @@ static const rk_snapshot_entry *majority_of(const rk_snapshot *snapshot,
     int votes = 0;
     RK_EACH(side, wrong->sides)
         votes += !conflict_between(snapshot, leader, side->entry);
-    return 2 * votes > wrong->sides.count ? leader : NULL;
+    // Ray folds lines that differ only in their numbers, so those may have had any size.
+    bool counts_folded = leader && strcmp(wrong->conflict, "operation") != 0;
+    int folded = counts_folded ? snapshot->groups.items[leader->group].folded : 0;
+    return 2 * votes > wrong->sides.count + folded ? leader : NULL;
 }
 
 // A rank that was with the majority in an earlier mismatch may have got garbage from it, so what it

@@ -28,13 +28,14 @@ enum { RK_FAR = 5 };
 typedef struct {
     rk_finding finding; // of more than RK_MAX_FINDING_RANKS ranks, it lists some of each side
     int summary_length; // of its message; the rest repeats the evidence of the first suspects
-    RK_ARRAY(rk_rank_class) classes; // each rank is in one; by role, and then by distance
-    RK_ARRAY(int) suspects;          // ascending; empty unless the ranks are global
-    RK_ARRAY(int) waiting;           // the other ranks that are in unfinished operations
-    RK_ARRAY(int) followers;         // those of them that only wait for the suspects
-    RK_ARRAY(int) missing;           // the ranks that are in no dump and no log
-    rk_sentences unseen;             // what the snapshot could not show
-    rk_sentences next_time;          // the settings that would, if it has not decided
+    RK_ARRAY(rk_rank_class) classes;      // each rank is in one; by role, and then by distance
+    RK_ARRAY(int) suspects;               // ascending; empty unless the ranks are global
+    RK_ARRAY(int) waiting;                // the other ranks that are in unfinished operations
+    RK_ARRAY(int) followers;              // those of them that only wait for the suspects
+    RK_ARRAY(int) missing;                // the ranks that are in no dump and no log
+    rk_sentences unseen;                  // what the snapshot could not show
+    rk_sentences next_time;               // the settings that would, if it has not decided
+    bool has_only_logs, has_ranks_behind; // as the snapshot says
 } rk_diagnosis;
 
 void rk_diagnosis_close(rk_diagnosis *diagnosis);
@@ -48,6 +49,8 @@ rk_label rk_group_label(const rk_snapshot_group *group);
 rk_label rk_numbered_label(const rk_snapshot *snapshot, const rk_snapshot_entry *entry);
 // "all_reduce f32[4] at train.py:22 (called from train.py:35)".
 rk_sentence rk_call_text(const rk_snapshot *snapshot, const rk_snapshot_entry *entry);
+// "rank 2", "process 833".
+rk_label rk_failed_process(const rk_snapshot_failure *failure);
 // "raised ValueError: no rows, at data.py:27".
 rk_sentence rk_failure_text(const rk_snapshot_failure *failure);
 // Says the call, and adds the location.

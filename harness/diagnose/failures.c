@@ -22,9 +22,9 @@ void rk_find_failures(rk_snapshot_index *index) {
             rk_finding_add_rank(finding, rank);
         }
     rk_finding_say(finding, "%s failed%s",
-                   failed.count ? rk_rank_list_label(&failed).text : "a rank that is not named",
+                   (failed.count ? rk_rank_list_label(&failed) : rk_failed_process(first)).text,
                    snapshot->has_timed_out ? " first, and the timeouts follow from that" : "");
     if (first->rank < 0)
-        rk_finding_say(finding, "; %s %s", failed.count ? "a rank that is not named" : "it",
+        rk_finding_say(finding, "; %s %s", failed.count ? rk_failed_process(first).text : "it",
                        rk_failure_text(first).text);
 }

@@ -1,10 +1,12 @@
 // The finding for a job that hangs without a failure, a mismatch or a cycle.
 #include "harness/diagnose/findings.h"
 
-typedef enum { LACKS_SUSPECTS, LACKS_ONLY_UNSEEN } wait_kind;
+typedef enum { LACKS_SUSPECTS, LACKS_ONLY_UNSEEN, LACKS_ANY } wait_kind;
 
 static bool is_awaited(const rk_snapshot_index *index, const rk_party *party, wait_kind kind) {
     const rk_rank_facts *facts = &index->facts[party->rank];
+    if (kind == LACKS_ANY)
+        return party->is_certain;
     return kind == LACKS_SUSPECTS ? facts->suspicion != RK_NOT_SUSPECTED
                                   : facts->state == RK_UNSEEN;
 }
@@ -90,12 +92,44 @@ static const rk_snapshot_entry *first_open(const rk_snapshot_index *index) {
     return first ? first->head : NULL;
 }
 
+static void say_secondary_error(rk_finding *finding, const rk_snapshot_failure *error) {
+    rk_finding_say(finding, "%s %s", rk_failed_process(error).text, rk_failure_text(error).text);
+    rk_finding_add_location(finding, error->location.text);
+    if (error->rank >= 0)
+        rk_finding_add_rank(finding, error->rank);
+}
+
+// A rank that is silent may have been cut from the log, or killed before its own timeout.
+static void say_where_to_look(const rk_snapshot_index *index, const rk_snapshot_entry *entry) {
+    const rk_snapshot *snapshot = index->snapshot;
+    rk_rank_list silent = {0};
+    bool is_first = false;
+    for (int rank = 0; rank < snapshot->ranks.count; rank++) {
+        const rk_snapshot_entry *head = index->facts[rank].head;
+        is_first |= head && head->group == entry->group && head->sequence > entry->sequence &&
+                    !rk_is_message(snapshot, head) && !rk_is_message(snapshot, entry);
+        if (!head && snapshot->ranks.items[rank].source != RK_FROM_DUMP)
+            rk_rank_list_add(&silent, rank);
+    }
+    if (is_first)
+        rk_finding_say(&index->diagnosis->finding,
+                       "; other ranks are in later collectives, so this one is where to look");
+    if (silent.count > 0 && !snapshot->has_group_ranks)
+        rk_finding_say(&index->diagnosis->finding,
+                       "; %s reported no timeout, and %s where to look if the log is whole",
+                       rk_rank_list_label(&silent).text, silent.count == 1 ? "is" : "are");
+}
+
 static void describe_timeouts(rk_snapshot_index *index) {
     rk_finding *finding = &index->diagnosis->finding;
     const rk_snapshot_entry *entry = first_open(index);
     if (!entry) {
         *finding = (rk_finding){.kind = RK_TIMEOUT};
         rk_finding_say(finding, "the job timed out, and no unfinished operation is named");
+        if (index->snapshot->secondary_error.what[0]) {
+            rk_finding_say(finding, "; ");
+            say_secondary_error(finding, &index->snapshot->secondary_error);
+        }
         return;
     }
     rk_claim_at(finding, index->snapshot, RK_TIMEOUT, entry);
@@ -111,6 +145,7 @@ static void describe_timeouts(rk_snapshot_index *index) {
                    rk_numbered_label(index->snapshot, entry).text);
     rk_say_entry(finding, index->snapshot, entry);
     rk_finding_say(finding, "; the evidence shows no culprit");
+    say_where_to_look(index, entry);
 }
 
 void rk_describe_hang(const rk_waits *waits) {
@@ -126,5 +161,13 @@ void rk_describe_hang(const rk_waits *waits) {
             say_who_waits_elsewhere(waits, wait);
     } else if (index->snapshot->has_timed_out) {
         describe_timeouts(index);
+    } else if (index->snapshot->has_stopped && (wait = largest_wait(waits, LACKS_ANY))) {
+        describe_wait(index, wait, LACKS_ANY);
+        rk_finding_say(&index->diagnosis->finding, "; the counts do not say which side is wrong");
+    } else if (index->snapshot->secondary_error.what[0]) {
+        rk_finding *finding = &index->diagnosis->finding;
+        *finding = (rk_finding){.kind = RK_ERROR};
+        rk_finding_say(finding, "the job failed, and the logs show only the effects of that; ");
+        say_secondary_error(finding, &index->snapshot->secondary_error);
     }
 }

@@ -3,6 +3,7 @@
 
 #include "harness/diagnose/snapshot.h"
 
-// Close the snapshot whether or not this succeeds.
+// Each path is a dump, a log, a folder of either, or "-" for standard input. Close the snapshot
+// whether or not this succeeds.
 rk_status rk_read_inputs(const char *const *paths, int count, rk_snapshot *snapshot,
                          rk_error *error);

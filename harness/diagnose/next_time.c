@@ -25,10 +25,36 @@ static void advise_on_dumps(const rk_snapshot_index *index, rk_sentences *advice
                                 "the log too: it has the roots, and the network's warnings.");
 }
 
+// The Flight Recorder came with PyTorch 2.2, when NCCL_ variables of PyTorch's got their TORCH_.
+static void advise_on_logs(const rk_snapshot *snapshot, rk_sentences *advice) {
+    if (snapshot->era == RK_TORCH_1)
+        rk_add_sentence(advice, "Set NCCL_DESYNC_DEBUG=1 and NCCL_ASYNC_ERROR_HANDLING=1, so that "
+                                "a timeout names the ranks that have not joined. This PyTorch has "
+                                "no Flight Recorder, which came with 2.2.");
+    else
+        rk_add_sentence(
+            advice,
+            "Set TORCH_NCCL_TRACE_BUFFER_SIZE=2000%s, TORCH_NCCL_DUMP_ON_TIMEOUT=1 and "
+            "TORCH_NCCL_DEBUG_INFO_TEMP_FILE=DIR/rank_, with a folder that all hosts "
+            "share. Each rank then dumps its last collectives at a timeout, for "
+            "`rankle diagnose DIR`.",
+            snapshot->era == RK_TORCH_2_2 ? "" : " (TORCH_FR_BUFFER_SIZE in newer releases)");
+    rk_add_sentence(advice, "Set NCCL_DEBUG=INFO and NCCL_DEBUG_SUBSYS=INIT,COLL,NET, so that the "
+                            "log has every call of every rank, and the network's warnings.");
+    rk_add_sentence(advice, "Give the whole log of every host. With `torchrun --tee 3` each line "
+                            "names its writer; under Ray, set RAY_DEDUP_LOGS=0.");
+    rk_add_sentence(advice, "While the job hangs, run `py-spy dump --pid PID` on each rank, and "
+                            "with NCCL 2.24 or later `ncclras -v` twice, a minute apart.");
+}
+
 void rk_advise_next_time(const rk_snapshot_index *index) {
     rk_diagnosis *diagnosis = index->diagnosis;
-    if (diagnosis->suspects.count > 0 || diagnosis->waiting.count == 0 ||
-        diagnosis->finding.kind == RK_COLLECTIVE_MISMATCH)
+    const rk_snapshot *snapshot = index->snapshot;
+    rk_finding_kind kind = diagnosis->finding.kind;
+    if (diagnosis->suspects.count > 0)
         return;
-    advise_on_dumps(index, &diagnosis->next_time);
+    if (!snapshot->has_dumps && (kind != RK_NO_FINDING || snapshot->has_ranks_behind))
+        advise_on_logs(snapshot, &diagnosis->next_time);
+    else if (diagnosis->waiting.count > 0 && kind != RK_COLLECTIVE_MISMATCH)
+        advise_on_dumps(index, &diagnosis->next_time);
 }

@@ -132,7 +132,7 @@ static void say_state(telling *t) {
         break;
     default:
         SAY(t, "had %s open, %s, %s", t->place.text, t->call.text,
-            !rk_is_message(t->snapshot, t->entry) &&
+            !rk_is_message(t->snapshot, t->entry) && t->entry->sequence > 0 &&
                     t->entry->sequence <= t->waits->index->progress[t->entry->group].finished
                 ? "which another member has finished"
                 : "from which nobody is seen to be absent");

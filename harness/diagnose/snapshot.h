@@ -10,9 +10,10 @@
 enum { RK_MAX_SNAPSHOT_RANKS = 1 << 20 };
 
 typedef struct {
-    rk_signature signature; // with no peer, and with no dtype where none was recorded
+    rk_signature signature; // with no peer but a root, and with no dtype where none was recorded
     int64_t gathered;       // an all_gather's output elements, which uneven parts agree on; or 0
     bool needs_all;         // no member can finish it before all have called it
+    bool has_only_count;    // a log gave its elements, and no shape
 } rk_snapshot_call;
 
 typedef struct {
@@ -29,7 +30,7 @@ typedef enum {
 } rk_progress;
 
 typedef struct {
-    int64_t sequence; // the framework's own; a message's is not shared with its peer
+    int64_t sequence; // the framework's own, or 0; a message's is not shared with its peer
     int64_t created;  // nanoseconds on its host's clock
     int group, call, site;
     int part;  // of a collective that is made of several; -1 if earlier parts may be lost
@@ -59,11 +60,14 @@ typedef struct {
     bool has_only_open; // and so are all that have finished; it counts as wrapped too
 } rk_snapshot_rank;
 
+#define RK_UNNAMED_GROUP "?"
+
 typedef struct {
     char name[RK_GROUP_NAME_SIZE];
     char purpose[RK_GROUP_NAME_SIZE]; // its maker's description, such as "mesh_tp"; may be empty
     RK_ARRAY(int) members;
-    bool is_default;
+    int folded;          // timeouts in it whose lines Ray has left out
+    bool is_default;     // or any other group of the whole job that a log names
     bool is_inferred;    // `members` are only those that were seen to use it
     bool is_ordered;     // operations wait their turn on a stream, and messages are recorded
     bool has_messages;   // now or earlier
@@ -72,7 +76,8 @@ typedef struct {
 
 // An exception or a death that is the rank's own, and no consequence of another rank's.
 typedef struct {
-    int rank; // -1 if the log does not say
+    int rank;         // -1 if the log does not say
+    rk_label process; // what else it says of who failed, such as "process 833"; may be empty
     bool is_crash;
     rk_label location;              // "file:line", or empty
     char what[RK_MESSAGE_SIZE / 2]; // "raised ValueError: ...", "was killed by SIGKILL"
@@ -87,15 +92,28 @@ typedef RK_ARRAY(rk_sentence) rk_sentences;
 // Leaves the sentence out if memory has run out, or if there are more than anybody would read.
 void rk_add_sentence(rk_sentences *sentences, const char *format, ...) RK_PRINTF(2, 3);
 
+// The oldest PyTorch that writes as the logs do.
+typedef enum {
+    RK_ANY_TORCH,
+    RK_TORCH_1,   // up to 2.1: no global ranks
+    RK_TORCH_2_2, // global ranks, and a Flight Recorder that is off
+    RK_TORCH_2_6, // the stack of the failed collective
+} rk_torch_era;
+
 typedef struct {
     RK_ARRAY(rk_snapshot_rank) ranks; // the whole world, as far as it is known
     RK_ARRAY(rk_snapshot_group) groups;
     RK_ARRAY(rk_snapshot_failure) failures; // the earliest first, and one per rank at most
     rk_interned calls, sites;
     rk_sentences unseen; // what a reader could not make out
-    bool has_dumps;
-    bool has_timed_out;   // so the job is known to have hung
-    bool has_group_ranks; // its ranks are numbered within a group that may not be the world
+    // The first error that by its nature follows from something else; `what` is empty if none.
+    rk_snapshot_failure secondary_error;
+    rk_torch_era era;
+    bool has_dumps, has_logs;
+    bool has_stopped;      // counters that were read twice have not moved
+    bool has_ranks_behind; // in counters that may have been moving
+    bool has_timed_out;    // so the job is known to have hung
+    bool has_group_ranks;  // its ranks are numbered within a group that may not be the world
 } rk_snapshot;
 
 rk_snapshot rk_empty_snapshot(void);

@@ -43,7 +43,8 @@ static bool judge(rk_snapshot_index *index) {
 }
 
 rk_status rk_diagnose(const rk_snapshot *snapshot, rk_diagnosis *diagnosis, rk_error *error) {
-    *diagnosis = (rk_diagnosis){0};
+    *diagnosis = (rk_diagnosis){.has_only_logs = snapshot->has_logs && !snapshot->has_dumps,
+                                .has_ranks_behind = snapshot->has_ranks_behind};
     rk_snapshot_index index;
     bool sound = rk_snapshot_index_open(&index, snapshot, diagnosis);
     for (int rank = 0; sound && rank < snapshot->ranks.count; rank++)

@@ -25,8 +25,11 @@ static bool suspect_extra_call(rk_waits *waits) {
         busy += index->facts[rank].state >= RK_OPEN;
     if (busy > wait->waiting.count || idle < ABSENT_PER_CALLER * busy)
         return false;
+    // Counts of launches do not show that the rest is at rest, so they point to neither side.
+    bool has_only_counts = !index->snapshot->has_dumps && entry_of(wait)->progress == RK_ISSUED;
     RK_EACH(party, wait->waiting)
-        rk_suspect(&index->facts[party->rank], RK_FOR_EXTRA_CALL, party->entry);
+        if (!has_only_counts)
+            rk_suspect(&index->facts[party->rank], RK_FOR_EXTRA_CALL, party->entry);
     return true;
 }
 

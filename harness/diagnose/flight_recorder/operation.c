@@ -1,38 +1,10 @@
-// The names are those of ProcessGroupGloo, ProcessGroupNCCL and PyTorch's own analyser.
 #include "harness/diagnose/flight_recorder/operation.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
-typedef enum { BY_INPUT, BY_OUTPUT, ANY_SIZE } size_rule;
-
-// The first whose prefix fits. A family's variants share a name, since they can meet each other.
-static const struct family {
-    const char *prefix, *name;
-    rk_comm_op op;
-    size_rule rule;
-    bool needs_all;
-} families[] = {
-    {"all_reduce_barrier", "barrier", RK_BARRIER, ANY_SIZE, true},
-    {"barrier", "barrier", RK_BARRIER, ANY_SIZE, true},
-    {"all_reduce", "all_reduce", RK_ALL_REDUCE, BY_INPUT, true},
-    {"allreduce", "all_reduce", RK_ALL_REDUCE, BY_INPUT, true},
-    {"sparse_all_reduce", "sparse_all_reduce", RK_ALL_REDUCE, BY_INPUT, true},
-    {"all_gather_v", "all_gather", RK_ALL_GATHER, ANY_SIZE, true},
-    {"all_gather", "all_gather", RK_ALL_GATHER, BY_INPUT, true},
-    {"allgather", "all_gather", RK_ALL_GATHER, BY_INPUT, true},
-    {"reduce_scatter", "reduce_scatter", RK_REDUCE_SCATTER, BY_INPUT, true},
-    {"all_to_all", "all_to_all", RK_ALL_GATHER, ANY_SIZE, true},
-    {"broadcast", "broadcast", RK_BROADCAST, BY_OUTPUT, false},
-    {"reduce", "reduce", RK_REDUCE, BY_INPUT, false},
-    {"gather", "gather", RK_REDUCE, BY_INPUT, false},
-    {"scatter", "scatter", RK_BROADCAST, BY_OUTPUT, false},
-    {"send", "send", RK_SEND, BY_INPUT, false},
-    {"recv", "recv", RK_RECEIVE, BY_OUTPUT, false},
-    {"", NULL, RK_ALL_REDUCE, ANY_SIZE, false},
-};
+#include "harness/diagnose/operation_family.h"
 
 static void read_dtype(const rk_parsed *name, char *buffer, size_t size) {
     static const char *const names[][2] = {
@@ -113,9 +85,7 @@ rk_status rk_read_operation(rk_dump *dump, const rk_parsed *entry, rk_dumped_ope
     *name++ = '\0';
     name += *name == '_';
     rk_text_copy(operation->backend, sizeof operation->backend, title);
-    const struct family *family = families;
-    while (strncasecmp(name, family->prefix, strlen(family->prefix)) != 0)
-        family++;
+    const rk_operation_family *family = rk_family_of(name);
     operation->own = operation->peer = -1;
     if (!rk_is_collective(family->op))
         read_ends(name + strcspn(name, " "), operation);
@@ -131,19 +101,19 @@ rk_status rk_read_operation(rk_dump *dump, const rk_parsed *entry, rk_dumped_ope
     // NCCL records a scatter backwards: what a rank gets is its one input.
     bool is_backwards = strcmp(name, "scatter") == 0 && strcmp(title, "gloo") != 0 &&
                         rk_parsed_length(sizes[0]) == 1;
-    int side = family->rule == BY_OUTPUT && !is_backwards;
+    int side = family->rule == RK_BY_OUTPUT && !is_backwards;
     rk_signature *signature = &operation->call.signature;
     signature->op = family->op;
     signature->peer = -1;
     memcpy(&signature->shape, &shapes[side], sizeof signature->shape);
-    signature->foreign.any_size = family->rule == ANY_SIZE || rk_parsed_length(sizes[side]) == 0;
+    signature->foreign.any_size = family->rule == RK_ANY_SIZE || rk_parsed_length(sizes[side]) == 0;
     rk_text_copy(signature->foreign.op, sizeof signature->foreign.op,
                  family->name ? family->name : name);
     if (family->op != RK_BARRIER)
         read_dtype(rk_parsed_at(rk_parsed_field(entry, side ? "output_dtypes" : "input_dtypes"), 0),
                    signature->foreign.dtype, sizeof signature->foreign.dtype);
     operation->call.needs_all = family->needs_all;
-    if (family->op == RK_ALL_GATHER && family->rule == BY_INPUT) {
+    if (family->op == RK_ALL_GATHER && family->rule == RK_BY_INPUT) {
         int64_t part = rk_shape_count(shapes[0]);
         int64_t whole = operation->call.gathered = rk_shape_count(shapes[1]);
         bool stacked = shapes[1].axes == shapes[0].axes + 1 && part > 0 &&

@@ -94,7 +94,7 @@ static void installed_code_is_passed_over_and_text_stays_text(void **state) {
 }
 
 static void bad_input_names_the_file_and_the_place(void **state) {
-    rk_test_refuses(2, WORDS("diagnose"), WORDS("one folder"));
+    rk_test_refuses(2, WORDS("diagnose"), WORDS("dumps or logs"));
     rk_test_refuses(2, WORDS("diagnose", "no-such-folder"), WORDS("no-such-folder"));
     rk_test_refuses(2, WORDS("diagnose", *state), WORDS("has no dumps"));
     const char *const table[][2] = {

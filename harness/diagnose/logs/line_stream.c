@@ -1,0 +1,121 @@
+#include "harness/diagnose/logs/line_stream.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/base/array.h"
+
+// Moves what is left to the front, and reads on. False if nothing more came.
+static bool refill(rk_line_stream *stream) {
+    size_t left = stream->end - stream->start;
+    memmove(stream->buffer, stream->buffer + stream->start, left);
+    size_t added = fread(stream->buffer + left, 1, RK_MAX_LOG_LINE + 1 - left, stream->file);
+    stream->start = 0;
+    stream->end = left + added;
+    stream->buffer[stream->end] = '\0';
+    return added > 0;
+}
+
+static bool begins_with(const rk_line_stream *stream, const char *bytes) {
+    return strncmp(stream->buffer, bytes, strlen(bytes)) == 0;
+}
+
+rk_status rk_line_stream_open(rk_line_stream *stream, FILE *file, rk_error *error) {
+    static const struct {
+        const char *magic, *format, *decoder;
+    } encodings[] = {
+        {"\x1f\x8b", "compressed with gzip", "zcat"},
+        {"\x28\xb5\x2f\xfd", "compressed with zstd", "zstdcat"},
+        {"\xfd\x37zXZ", "compressed with xz", "xzcat"},
+        {"BZh9", "compressed with bzip2", "bzcat"},
+        {"PK\x03\x04", "a zip archive", "unzip -p"},
+        {"\xff\xfe", "in UTF-16", "iconv -f UTF-16 -t UTF-8"},
+        {"\xfe\xff", "in UTF-16", "iconv -f UTF-16 -t UTF-8"},
+    };
+    *stream =
+        (rk_line_stream){.file = file, .buffer = calloc(RK_MAX_LOG_LINE + 2 + RK_LINE_PADDING, 1)};
+    if (!stream->buffer)
+        return rk_error_no_memory(error);
+    refill(stream);
+    for (int i = 0; i < RK_LENGTH(encodings); i++)
+        if (begins_with(stream, encodings[i].magic))
+            return rk_error_set(error, RK_INVALID, "it is %s; use `%s FILE | rankle diagnose -`",
+                                encodings[i].format, encodings[i].decoder);
+    static const char byte_order_mark[] = "\xef\xbb\xbf";
+    stream->start = begins_with(stream, byte_order_mark) ? strlen(byte_order_mark) : 0;
+    return RK_OK;
+}
+
+// The length of the colour code or cursor movement here, or 0. Pastes spell the escape in several
+// ways, or lose it.
+static size_t escape_length(const char *text) {
+    static const char *const escapes[] = {"\x1b[", "^[[",     "\\x1b[", "\\033[",
+                                          "#033[", "\u241b[", "\ufffd["};
+    for (int i = 0; i < RK_LENGTH(escapes); i++) {
+        size_t length = strlen(escapes[i]);
+        if (*text == *escapes[i] && strncmp(text, escapes[i], length) == 0) {
+            length += strspn(text + length, "0123456789;?");
+            return length + (text[length] != '\0');
+        }
+    }
+    size_t digits = *text == '[' ? strspn(text + 1, "0123456789;") : 0;
+    return digits > 0 && text[1 + digits] == 'm' ? digits + 2 : 0;
+}
+
+// A file that several hosts append to can have runs of NULs.
+static void clean(char *line, const char *end) {
+    char *kept = line;
+    while (line < end) {
+        size_t skipped = *line ? escape_length(line) : 1;
+        if (skipped == 0)
+            *kept++ = *line++;
+        line += skipped;
+    }
+    *kept = '\0';
+}
+
+static bool may_have_escapes(const char *line) {
+    for (const char *at = line; (at = strchr(at, '[')); at++) {
+        size_t digits = at[1] >= '0' && at[1] <= '9' ? strspn(at + 1, "0123456789;") : 0;
+        if ((at > line && at[-1] == '\x1b') || at[1 + digits] == 'm')
+            return true;
+    }
+    return false;
+}
+
+// Where the line that starts the buffer ends. That may be the end of the buffer.
+static char *find_end(const rk_line_stream *stream, bool *has_nuls) {
+    char *at = stream->buffer + stream->start;
+    for (;; at++) {
+        at += strcspn(at, "\n\r");
+        if (*at || at == stream->buffer + stream->end)
+            return at;
+        *has_nuls = true;
+    }
+}
+
+char *rk_next_line(rk_line_stream *stream) {
+    for (;;) {
+        bool has_nuls = false;
+        char *end = find_end(stream, &has_nuls);
+        if (!*end) {
+            if (refill(stream))
+                continue;
+            if (stream->end == 0)
+                return NULL;
+            stream->has_long_lines |= stream->end > RK_MAX_LOG_LINE;
+            end = stream->buffer + stream->end;
+        }
+        char *line = stream->buffer + stream->start;
+        stream->start = end - stream->buffer + (*end != '\0');
+        *end = '\0';
+        if (has_nuls || may_have_escapes(line))
+            clean(line, end);
+        if (*line)
+            return line;
+    }
+}
+
+void rk_line_stream_close(rk_line_stream *stream) {
+    free(stream->buffer);
+}

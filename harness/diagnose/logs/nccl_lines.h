@@ -1,0 +1,12 @@
+// The lines of NCCL_DEBUG=INFO.
+#pragma once
+
+#include "harness/diagnose/logs/log_evidence.h"
+
+// "host:7300:7390 [0] NCCL INFO", and the initialization or the call that follows.
+rk_message_reader rk_read_nccl_info;
+// "NCCL WARN"
+rk_message_reader rk_read_nccl_warning;
+
+// How many of its last collectives each handle keeps.
+int rk_kept_nccl_calls(const rk_log_evidence *log);

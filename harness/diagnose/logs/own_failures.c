@@ -1,0 +1,285 @@
+// Which of the errors in a log are their ranks' own. Most are not: they follow from a timeout or
+// from another rank's end, or the rank handled them and went on.
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "harness/diagnose/diagnosis_result.h"
+#include "harness/diagnose/logs/log_snapshot.h"
+
+typedef enum { OWN, SECONDARY, OUTLIVED, LATE, REPEATED } judgement;
+
+typedef struct {
+    const rk_logged_error *error;
+    int rank; // or -1
+    judgement verdict;
+} candidate;
+
+// What the logs say of one rank.
+typedef struct {
+    const rk_watchdog_report *timeout;
+    candidate *exception; // its own if it has one; else a secondary one, or NULL
+    bool has_failed;
+} rank_history;
+
+typedef struct {
+    rk_assembly *assembly;
+    const rk_log_evidence *log;
+    RK_ARRAY(candidate) all;
+    RK_ARRAY(rank_history) ranks;
+    bool has_silent_rank, has_trouble;
+} judging;
+
+// To look a rank up takes a walk over the sightings, and to match an exit one over the errors.
+enum { MOST_SEARCHES = 1024, STEPS_TO_GO_ON = 3 };
+
+static bool know_rank(judging *j, int rank) {
+    while (j->ranks.count <= rank)
+        if (!RK_PUSH(&j->ranks, (rank_history){0}))
+            return false;
+    return true;
+}
+
+static bool gather(judging *j) {
+    bool sound = know_rank(j, j->assembly->world - 1);
+    RK_EACH(report, j->log->reports) {
+        int rank = rk_reporting_rank(j->assembly, report);
+        if (sound && rank >= 0 && report->has_timed_out && !j->ranks.items[rank].timeout)
+            j->ranks.items[rank].timeout = report;
+    }
+    int searches = 0;
+    RK_EACH(error, j->log->errors) {
+        int rank = error->origin.rank >= 0 || searches++ >= MOST_SEARCHES
+                       ? error->origin.rank
+                       : rk_global_rank(j->assembly, error->origin);
+        sound = sound && know_rank(j, rank) && RK_PUSH(&j->all, (candidate){error, rank, OWN});
+        j->has_trouble |= error->kind != RK_PRINTED;
+    }
+    RK_EACH(rank, j->ranks)
+        j->has_silent_rank |= !rank->timeout;
+    // Before PyTorch 2.2 an uncaught exception names no rank, and the last rank may be unknown.
+    j->has_silent_rank |= !j->assembly->is_world_stated && j->log->era <= RK_TORCH_1;
+    j->has_trouble |= j->log->has_timed_out;
+    return sound;
+}
+
+static bool is_late(const judging *j, const rk_logged_error *error) {
+    return j->log->has_timed_out && rk_is_before(&j->log->first_timeout, &error->moment);
+}
+
+static judgement judge_exception(const judging *j, const candidate *c) {
+    const rk_logged_error *error = c->error;
+    const rk_watchdog_report *timeout = c->rank >= 0 ? j->ranks.items[c->rank].timeout : NULL;
+    bool has_job_gone_on = j->log->steps - error->steps >= STEPS_TO_GO_ON;
+    if (error->is_outlived || (error->kind == RK_PRINTED && has_job_gone_on && !j->has_trouble))
+        return OUTLIVED;
+    if (error->is_secondary)
+        return error->kind == RK_PRINTED && has_job_gone_on ? OUTLIVED : SECONDARY;
+    if (is_late(j, error) || (timeout && rk_is_before(&timeout->moment, &error->moment)))
+        return LATE;
+    if (error->kind == RK_UNCAUGHT)
+        return timeout && has_job_gone_on ? OUTLIVED : OWN;
+    if (timeout || (!j->has_trouble && !error->reaches_top))
+        return OUTLIVED;
+    return c->rank < 0 && (has_job_gone_on || (j->log->has_timed_out && !j->has_silent_rank))
+               ? OUTLIVED
+               : OWN;
+}
+
+static void judge_exceptions(judging *j) {
+    RK_EACH(c, j->all) {
+        if (c->error->kind == RK_EXITED)
+            continue;
+        c->verdict = judge_exception(j, c);
+        candidate **known = c->rank >= 0 ? &j->ranks.items[c->rank].exception : NULL;
+        if (known && (!*known || (*known)->verdict == OUTLIVED || c->verdict == OWN))
+            *known = c;
+    }
+}
+
+// What else an exit's node has to tell.
+typedef struct {
+    candidate *unnamed; // an exception of no known rank that would explain the exit
+    bool has_unnamed_secondary;
+    const rk_logged_error *first; // of its launcher's exits
+    bool has_other_exits;         // of other ranks, with the same code
+    bool is_named_elsewhere;      // by the launcher's summary, or by a launcher within this one
+} surroundings;
+
+static bool could_end_with(const rk_logged_error *exception, int code) {
+    return exception->failure.is_crash
+               ? code < 0
+               : code > 0 || (code == -SIGABRT && exception->kind == RK_UNCAUGHT);
+}
+
+static surroundings look_around(const judging *j, const candidate *exit) {
+    surroundings found = {0};
+    const rk_log_origin *own = &exit->error->origin;
+    RK_EACH(c, j->all) {
+        const rk_logged_error *error = c->error;
+        bool is_exit = error->kind == RK_EXITED;
+        found.is_named_elsewhere |=
+            is_exit && error->origin.local_rank >= 0 &&
+            (own->local_rank < 0 ||
+             (own->rank < 0 && error->origin.rank >= 0 && error->origin.node == own->node));
+        if (error->origin.node != own->node || c == exit)
+            continue;
+        if (is_exit) {
+            found.first = error->is_first ? error : found.first;
+            found.has_other_exits |=
+                error->code == exit->error->code && error->origin.local_rank != own->local_rank;
+        } else if (c->rank < 0 && could_end_with(error, exit->error->code)) {
+            found.has_unnamed_secondary |= error->is_secondary;
+            found.unnamed = error->is_secondary || error->is_outlived ? found.unnamed : c;
+        }
+    }
+    return found;
+}
+
+// An exit confirms its rank's exception, or tells whose an unnamed one was.
+static judgement judge_exit(judging *j, candidate *exit) {
+    const rk_logged_error *error = exit->error;
+    rank_history *history = exit->rank >= 0 ? &j->ranks.items[exit->rank] : &(rank_history){0};
+    if (error->is_secondary || history->timeout)
+        return SECONDARY;
+    bool is_early = !j->log->has_timed_out || rk_is_before(&error->moment, &j->log->first_timeout);
+    candidate *exception = history->exception;
+    if (exception && (exception->verdict != OUTLIVED || error->code > 0)) {
+        if (!exception->error->is_secondary && is_early && !exception->error->is_outlived)
+            exception->verdict = OWN;
+        if (!exception->error->is_outlived)
+            return REPEATED;
+    }
+    surroundings around = look_around(j, exit);
+    if (around.is_named_elsewhere)
+        return REPEATED;
+    if (is_late(j, error) ||
+        (!error->is_first && around.first && around.first->code != error->code))
+        return SECONDARY;
+    bool is_in_doubt = around.has_unnamed_secondary && (!around.unnamed || around.has_other_exits);
+    if (around.unnamed && !is_in_doubt) {
+        exit->error = around.unnamed->error;
+        around.unnamed->verdict = REPEATED;
+        return OWN;
+    }
+    // The watchdog ends its process with SIGABRT, whoever was at fault.
+    return is_in_doubt || error->code == -SIGABRT ? SECONDARY : OWN;
+}
+
+static rk_snapshot_failure failure_of(const candidate *c) {
+    rk_snapshot_failure failure = c->error->failure;
+    const rk_log_origin *origin = &c->error->origin;
+    failure.rank = c->rank;
+    if (c->rank < 0 && origin->local_rank >= 0)
+        failure.process = rk_label_of("local rank %d of a host", origin->local_rank);
+    else if (c->rank < 0 && origin->pid >= 0)
+        failure.process = rk_label_of("process %d", origin->pid);
+    else if (c->rank < 0 && origin->task >= 0)
+        failure.process = rk_label_of("a process of task %d", origin->task);
+    return failure;
+}
+
+// One per rank, and one of no known rank if no other is known. The earliest goes first.
+static bool add_own(judging *j) {
+    rk_snapshot *snapshot = j->assembly->snapshot;
+    const candidate *earliest = NULL;
+    const candidate *unnamed = NULL;
+    RK_EACH(c, j->all) {
+        if (c->verdict != OWN || (c->rank >= 0 && j->ranks.items[c->rank].has_failed))
+            continue;
+        if (c->rank < 0) {
+            unnamed = unnamed ? unnamed : c;
+            continue;
+        }
+        j->ranks.items[c->rank].has_failed = true;
+        if (!rk_logged_rank(j->assembly, c->rank) || !RK_PUSH(&snapshot->failures, failure_of(c)))
+            return false;
+        if (earliest && rk_is_before(&c->error->moment, &earliest->error->moment)) {
+            snapshot->failures.items[snapshot->failures.count - 1] = snapshot->failures.items[0];
+            snapshot->failures.items[0] = failure_of(c);
+            earliest = c;
+        }
+        earliest = earliest ? earliest : c;
+    }
+    return earliest || !unnamed || RK_PUSH(&snapshot->failures, failure_of(unnamed));
+}
+
+// After a timeout, ranks go missing because they have aborted.
+static bool add_unanswering(judging *j) {
+    const rk_ras_reports *ras = &j->log->ras;
+    rk_snapshot *snapshot = j->assembly->snapshot;
+    if (snapshot->failures.count > 0)
+        return true;
+    RK_EACH(absence, ras->absences) {
+        int rank = absence->size == j->assembly->world && absence->rank < absence->size
+                       ? absence->rank
+                       : -1;
+        if (absence->report != ras->reports ||
+            (rank < 0 ? j->log->has_timed_out
+                      : j->ranks.items[rank].timeout || j->ranks.items[rank].has_failed))
+            continue;
+        rk_snapshot_failure failure = {.rank = rank, .is_crash = true, .process = absence->name};
+        rk_text_append(
+            failure.what, sizeof failure.what, "%s%s%s%s",
+            absence->is_dead ? "is dead, by the report of ncclras" : "did not answer ncclras",
+            rank < 0 ? "" : " (", rank < 0 ? "" : absence->name.text, rank < 0 ? "" : ")");
+        if ((rank >= 0 && !rk_logged_rank(j->assembly, rank)) ||
+            !RK_PUSH(&snapshot->failures, failure))
+            return false;
+        if (rank >= 0)
+            j->ranks.items[rank].has_failed = true;
+    }
+    return true;
+}
+
+// An exception tells more than an exit.
+static void keep_first_secondary(judging *j) {
+    rk_snapshot *snapshot = j->assembly->snapshot;
+    const candidate *first = NULL;
+    RK_EACH(c, j->all) {
+        if (c->verdict != SECONDARY)
+            continue;
+        snapshot->has_timed_out |= c->error->is_timeout;
+        if (!first ||
+            (first->error->kind == RK_EXITED &&
+             (c->error->kind != RK_EXITED || (c->error->is_first && !first->error->is_first))))
+            first = c;
+    }
+    if (first)
+        snapshot->secondary_error = failure_of(first);
+}
+
+static void note_set_aside(judging *j, judgement verdict, const char *reason) {
+    RK_EACH(c, j->all)
+        if (c->verdict == verdict && !c->error->is_secondary) {
+            rk_snapshot_failure failure = failure_of(c);
+            RK_NOTE_UNSEEN(j->assembly, "Whether it matters that %s %s. %s",
+                           rk_failed_process(&failure).text, rk_failure_text(&failure).text,
+                           reason);
+            return;
+        }
+}
+
+bool rk_add_failures(rk_assembly *assembly) {
+    judging j = {.assembly = assembly, .log = assembly->log};
+    bool sound = gather(&j);
+    if (sound) {
+        judge_exceptions(&j);
+        int searches = 0;
+        RK_EACH(c, j.all)
+            if (c->error->kind == RK_EXITED)
+                c->verdict = searches++ < 4 * MOST_SEARCHES ? judge_exit(&j, c) : REPEATED;
+        sound = add_own(&j) && add_unanswering(&j);
+        keep_first_secondary(&j);
+    }
+    RK_EACH(failure, assembly->snapshot->failures)
+        if (failure->rank >= 0)
+            assembly->numbering = RK_GLOBAL_RANKS;
+    if (sound && assembly->snapshot->failures.count == 0) {
+        note_set_aside(&j, OUTLIVED, "The process seems to have gone on afterwards.");
+        note_set_aside(&j, LATE, "That came after the first timeout, and may follow from it.");
+    }
+    free(j.all.items);
+    free(j.ranks.items);
+    return sound;
+}
