@@ -70,12 +70,15 @@ static json_t *classes_data(const rk_diagnosis *diagnosis) {
     return list;
 }
 
+static json_t *name_of(const rk_snapshot_group *group) {
+    return strcmp(group->name, RK_UNNAMED_GROUP) == 0 ? json_null() : plain_text(group->name);
+}
+
 static json_t *groups_data(const rk_snapshot *snapshot) {
     json_t *list = json_array();
     RK_EACH(group, snapshot->groups)
-        list = with_item(list, json_pack("[o, o, o, b]", plain_text(group->name),
-                                         plain_text(group->purpose), RUNS(group->members),
-                                         group->is_inferred));
+        list = with_item(list, json_pack("[o, o, o, b]", name_of(group), plain_text(group->purpose),
+                                         RUNS(group->members), group->is_inferred));
     return list;
 }
 
@@ -88,9 +91,11 @@ static json_t *sentences_data(const rk_sentences *sentences) {
 
 static json_t *verdict_data(const rk_diagnosis *diagnosis) {
     const rk_finding *finding = &diagnosis->finding;
+    bool is_undecided =
+        diagnosis->waiting.count > 0 || diagnosis->has_ranks_behind || diagnosis->has_only_logs;
     if (finding->kind == RK_NO_FINDING)
-        return json_pack("{s:s, s:s}", "state", diagnosis->waiting.count > 0 ? "warning" : "good",
-                         "message", rk_headline_without_finding(diagnosis));
+        return json_pack("{s:s, s:s}", "state", is_undecided ? "warning" : "good", "message",
+                         rk_headline_without_finding(diagnosis));
     return json_pack("{s:s, s:s, s:b, s:o}", "state", "bad", "kind",
                      rk_finding_kind_name(finding->kind), "is_cycle", finding->is_cycle, "message",
                      plain_start(finding->message, diagnosis->summary_length));

@@ -31,15 +31,16 @@ function membersOf({ members, isInferred }) {
 function kindRow(kind) {
     const [{ purpose, members }] = kind;
     const suspected = kind.filter(hasSuspect).length;
+    const isSizeKnown = !kind.some(({ isInferred }) => isInferred);
     const groupRow = (group) => [
-        muted(`group ${group.name}`),
+        muted(groupName(group)),
         html("p", { class: "members" }, membersOf(group)),
     ];
     return [
         html("div", {},
             html("h3", {}, breakable(purpose || "No description")),
             aside(count(kind.length, "group"),
-                members.length > 0 && ` of ${count(members.length, "rank")}`,
+                isSizeKnown && ` of ${count(members.length, "rank")}`,
                 kind.length > 1 && suspected > 0 && `, ${number(suspected)} with suspects`)),
         cappedList({ class: "groups" }, kind, groupRow, { first: 4, step: 64, noun: "groups" }),
     ];

@@ -1,16 +1,17 @@
 // Renders the page. A section with nothing to say stays empty, and is not shown.
 
-const SETTING = /\b((?:TORCH|NCCL)_\w+(?:=\S*[^\s,;.:])?)/;
+const SETTING_OR_COMMAND = /(\b(?:TORCH|NCCL|RAY)_\w+(?:=\S*[^\s,;.:])?|`[^`]+`)/;
 
 // Splitting at a captured pattern leaves the matches at the odd places.
-const withSettings = (text) => text.split(SETTING).map((part, i) => (i % 2 ? code(part) : part));
+const withCode = (text) => text.split(SETTING_OR_COMMAND)
+    .map((part, i) => (i % 2 ? code(part.replaceAll("`", "")) : part));
 
 function renderSentences(id, title, sentences) {
     if (sentences.length === 0) return;
     fill(byId(id),
         html("h2", {}, title),
         html("ul", { class: "sentences" },
-            sentences.map((text) => html("li", {}, withSettings(text)))));
+            sentences.map((text) => html("li", {}, withCode(text)))));
 }
 
 document.querySelector("main").hidden = false; // first, since the map needs its width

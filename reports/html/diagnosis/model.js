@@ -4,7 +4,7 @@
 //   read       {inputs, input_count, ranks, operations}; only the first inputs are named
 //   classes    [{role, distance, waits_for_suspects, ranks, groups, awaits, evidence}], as in
 //              rk_rank_class; a distance of `farthest` stands for that many waits or more
-//   groups     [[name, purpose, members, whether those are only the ones seen to use it]]
+//   groups     [[name or null, purpose, members, whether those are only the ones seen to use it]]
 //   world, has_group_ranks, farthest, unseen, next_time
 //
 // Lists of ranks, groups and classes come as runs. A run is a number, or [first, length, stride].

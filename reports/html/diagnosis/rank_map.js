@@ -127,7 +127,7 @@ function renderRanks() {
         showChosen();
     }
 
-    const others = rankClasses.filter((alike) => !isInGraph(alike));
+    const others = rankClasses.filter((alike) => !isInGraph(alike) && !isSuspect(alike));
     fill(byId("ranks"),
         html("h2", {}, "Ranks"),
         html("div", { class: "key" },

@@ -2,7 +2,7 @@
 
 function headline() {
     const { kind, is_cycle, message } = diagnosis.verdict;
-    if (!kind) return message.replace(/\.$/, "");
+    if (!kind) return message.split(".")[0];
     const finding = capitalized(kind.replaceAll("-", " "));
     if (suspects.length === 0)
         return finding + (is_cycle ? ": ranks wait in a cycle" : ", with no rank to suspect");
@@ -15,6 +15,7 @@ function headline() {
 // The job's own words, which end the message of an error or a crash, are left whole.
 function clauses() {
     const { kind, message } = diagnosis.verdict;
+    if (!kind) return message.split(". ").slice(1);
     if (kind === "error" || kind === "crash") return message.split(/(?<=^[^;]*); /);
     return message.split(kind === "collective-mismatch" ? /; |: (?=ranks? \d)/ : "; ");
 }
@@ -30,18 +31,18 @@ function tally() {
     const { read, world } = diagnosis;
     return phrases(
         world > 0 && `${number(read.ranks)} of ${count(world, "rank")} read`,
-        count(read.operations, "operation"),
-        count(groups.length, "group"));
+        read.operations > 0 && count(read.operations, "operation"),
+        groups.length > 0 && count(groups.length, "group"));
 }
 
 function renderVerdict() {
-    const { state, kind } = diagnosis.verdict;
+    const { state } = diagnosis.verdict;
     document.title = `${headline()} · Rankle`;
     byId("verdict").className = state;
     fill(byId("verdict"),
         aside(html("b", {}, "Rankle"), " ", phrases(inputsPhrase(), tally())),
         html("h1", {}, mark(VERDICT_MARKS[state]), headline()),
-        kind && clauses().map((clause) => html("p", { class: "clause" }, sentence(clause))),
+        clauses().map((clause) => html("p", { class: "clause" }, sentence(clause))),
         diagnosis.has_group_ranks && html("p", { class: "note" },
             "These ranks are numbered within their group, and may not be the job's global ranks."));
 }

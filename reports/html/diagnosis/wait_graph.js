@@ -29,8 +29,8 @@ const links = [
     ...mismatchLinks().map(([from, to]) => ({ from, to, kind: "mismatch" })),
 ];
 
-const awaited = new Set(links.map(({ to }) => to));
-const isInGraph = (alike) => awaited.has(alike) || !["idle", "unknown"].includes(alike.role);
+const linked = new Set(links.flatMap(({ from, to }) => [from, to]));
+const isInGraph = (alike) => linked.has(alike) || ["waiting", "open"].includes(alike.role);
 
 function columnTitle(distance, members) {
     if (distance > 0)
@@ -164,7 +164,7 @@ function waitGraph(unfolded = new Set()) {
     const flags = {
         graph: true,
         bowed: bowsLeft,
-        "from-suspects": suspects.length > 0,
+        "from-suspects": suspectClasses.some(isInGraph),
     };
     const graph = html("div", { class: classes(flags) },
         columns.map(({ title, boxes }) => [
@@ -178,8 +178,7 @@ function waitGraph(unfolded = new Set()) {
 }
 
 function renderWaits() {
-    // Suspects alone would only repeat the section above.
-    if (links.length === 0 && rankClasses.filter(isInGraph).every(isSuspect)) return;
+    if (!rankClasses.some(isInGraph)) return;
     const has = (kind) => links.some((link) => link.kind === kind);
     fill(byId("waits"),
         html("h2", {}, links.length > 0 ? "Who waits for whom" : "Open operations"),

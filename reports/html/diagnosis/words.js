@@ -33,7 +33,8 @@ function membersPhrase(members) {
         : rankPhrase(members, 3);
 }
 
-const groupPhrase = ({ name, purpose }) => `group ${name}${purpose && ` (${purpose})`}`;
+const groupName = ({ name }) => (name === null ? "an unnamed group" : `group ${name}`);
+const groupPhrase = (group) => groupName(group) + (group.purpose && ` (${group.purpose})`);
 
 // A shortened list of ranks, with a button for the whole of it if that is longer.
 function expandableRanks(ranks, most) {

@@ -42,6 +42,12 @@ static void diagnose_dumps(void **state, int status, const char *config, const c
     diagnose(state, status, *state);
 }
 
+// The log lies in the page's folder, which is the input.
+static void diagnose_log(void **state, int status, const char *log) {
+    rk_test_write_file(rk_test_path(state, "job.log").text, log, strlen(log));
+    diagnose(state, status, *state);
+}
+
 // Closes the snapshot.
 static void diagnose_snapshot(void **state, rk_snapshot *snapshot) {
     rk_diagnosis diagnosis;
@@ -136,6 +142,20 @@ static void a_rank_without_a_dump_is_not_drawn_as_idle(void **state) {
     assert_mentions(rk_test_text_of("#ranks .rows"), "Rank 2", "Left no dump.");
 }
 
+static void a_log_that_does_not_decide_says_what_to_set(void **state) {
+    diagnose_log(state, 1,
+                 "[E ProcessGroupNCCL.cpp:828] [Rank 1] Watchdog caught collective operation "
+                 "timeout: WorkNCCL(SeqNum=77, OpType=ALLREDUCE, Timeout(ms)=1800000) ran for "
+                 "1800500 milliseconds before timing out.\n");
+    assert_text("h1", "Timeout, with no rank to suspect");
+    assert_text(".groups li > .aside", "an unnamed group");
+    assert_mentions(rk_test_text_of("#next-time code"), "\npy-spy dump --pid PID\n");
+
+    diagnose_log(state, 0, "node0:41:41 [0] NCCL INFO cudaDriverVersion 12020\n");
+    assert_text(".warning h1", "No fault found in the logs");
+    assert_text(".clause", "A job can hang and log nothing until it times out.");
+}
+
 static void an_error_needs_no_ranks_and_its_text_stays_text(void **state) {
     rk_snapshot snapshot = rk_empty_snapshot();
     rk_snapshot_failure failure = {
@@ -210,6 +230,7 @@ int main(void) {
         FOLDER_TEST(the_sides_of_a_mismatch_are_joined),
         FOLDER_TEST(without_a_finding_nobody_is_marked),
         FOLDER_TEST(a_rank_without_a_dump_is_not_drawn_as_idle),
+        FOLDER_TEST(a_log_that_does_not_decide_says_what_to_set),
         FOLDER_TEST(an_error_needs_no_ranks_and_its_text_stays_text),
         FOLDER_TEST(ranks_within_a_group_are_not_called_global),
         FOLDER_TEST(a_large_world_makes_a_small_page),
