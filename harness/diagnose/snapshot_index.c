@@ -126,7 +126,10 @@ static void find_progress(rk_snapshot_index *index) {
         rk_rank_channel *channel = &index->channels.items[i];
         if (key->kind != COLLECTIVES || !snapshot->groups.items[key->group].is_ordered)
             continue;
-        if (channel->open)
+        // A watchdog can report an operation while earlier ones are still open.
+        bool is_counted =
+            channel->is_whole && snapshot->ranks.items[key->rank].source == RK_FROM_LOG;
+        if (channel->open && !is_counted)
             channel->finished = channel->open->sequence - 1;
         raise_to(&index->progress[key->group].finished, channel->finished);
     }

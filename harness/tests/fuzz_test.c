@@ -5,6 +5,8 @@
 #include <string.h>
 
 #include "harness/diagnose/flight_recorder/dump_reader.h"
+#include "harness/diagnose/logs/log_reader.h"
+#include "harness/diagnose/logs/tests/log_texts.h"
 #include "harness/diagnose/tests/synthetic_dumps.h"
 #include "harness/plan/topology_text.h"
 #include "harness/tests/cells.h"
@@ -89,7 +91,12 @@ static sample mutant(rk_rng *rng, sample seed, int edits, bool terminated) {
                                         "\xff\xff\xff\xff",
                                         "auto",
                                         "bn=",
-                                        "dp="};
+                                        "dp=",
+                                        "\n",
+                                        "\r",
+                                        "\x1b[",
+                                        "[rank1]:",
+                                        "1: "};
     sample s = {malloc(seed.size + (size_t)MOST_EDITS * LONGEST_EDIT + 1), seed.size};
     memcpy(s.bytes, seed.bytes, seed.size);
     for (; edits > 0 && s.size > 0; edits--)
@@ -177,6 +184,65 @@ static void dumps_from_nccl(void **state) {
         seeds[rank].size = strlen(seeds[rank].bytes);
     }
     fuzz_dumps("nccl", seeds, RK_LENGTH(seeds));
+}
+
+// Every log is read. Says whether it gave a finding.
+static bool try_log(sample s) {
+    rk_snapshot snapshot = rk_empty_snapshot();
+    rk_diagnosis diagnosis;
+    rk_log_reader reader;
+    rk_error error;
+    FILE *file = fmemopen(s.bytes, s.size + 1, "r");
+    assert_int_equal(rk_log_reader_open(&reader, &error), RK_OK);
+    assert_int_equal(rk_log_reader_add(&reader, file, "job.log", &(bool){0}, &error), RK_OK);
+    assert_int_equal(rk_log_reader_finish(&reader, &snapshot, &error), RK_OK);
+    assert_int_equal(rk_diagnose(&snapshot, &diagnosis, &error), RK_OK);
+    bool has_finding = diagnosis.finding.kind != RK_NO_FINDING;
+    assert_true(has_finding || (diagnosis.suspects.count == 0 && !snapshot.has_timed_out));
+    RK_EACH(suspect, diagnosis.suspects)
+        assert_int_equal(snapshot.ranks.items[*suspect].source, RK_FROM_LOG);
+    rk_diagnosis_close(&diagnosis);
+    rk_snapshot_close(&snapshot);
+    rk_log_reader_close(&reader);
+    fclose(file);
+    return has_finding;
+}
+
+// A few pieces of unrelated logs are joined, and then mutated.
+static void logs(void **state) {
+    (void)state;
+    static const char *const pieces[] = {
+        TIMEOUT(0, 7, ALLREDUCE, 64) TIMEOUT(1, 7, ALLREDUCE, 64) DUMP_SIGNAL(2, 6, 6),
+        GROUP_TIMEOUT(3, 5, 1, 7, _ALLGATHER_BASE, 4)
+            HEADER(3) "Stack trace of the failed collective:\n#0 f from a.py:1\n#1 g from b.py:2\n",
+        BARE_TIMEOUT(2, 0, WORK(8, SEND, 4)) DUMP_SIGNAL(1, 8, 6),
+        "1: " OLD_TIMEOUT(1, "OpType=BROADCAST, TensorShape=[[8, 4]]") "  what():  " CAUGHT(
+            2, "SeqNum=7, OpType=ALLREDUCE"),
+        TRACEBACK("[rank2]: ", "KeyError: 1") TRACEBACK("[default1]:", "OSError: Broken pipe"),
+        TRACEBACK("(Worker pid=8) ", "MemoryError") "step 1\n" ROOT_CAUSE("16:20:41", 3, 1, 1),
+        "srun: error: b: task 2: Killed\nfailed (exitcode: -9) local_rank: 1\n",
+        "will restart worker group\n-- Process 1 terminated with signal SIGSEGV\n",
+        INIT(1, 0xa, 0, 3, 0x1) INIT(2, 0xa, 1, 3, 0x1) INIT(3, 0xa, 2, 3, 0x1),
+        CALL(1, 0xa, Broadcast, 0, 4, 0) CALL(2, 0xa, Broadcast, 0, 4, 1)
+            CALL(3, 0xa, Reduce, 1, 4, 0),
+        RAS(4, 4,
+            RAS_COUNTS(AllReduce) RAS_RANKS(3, 9) RAS_RANK(1, 8) RAS_COUNTS(AllReduce)
+                RAS_RANKS(3, 9) RAS_RANK(1, 8)),
+        RAS(4, 4, "#0-0 (7c20) INCOMPLETE\n  Rank 3 -- GPU 3 managed by process 37 on node b\n"),
+    };
+    enum { MOST_PIECES = 5 };
+    rk_rng rng = rk_rng_for(0, "logs");
+    int rounds = rk_test_rounds(2000);
+    int findings = 0;
+    for (int round = 0; round < rounds; round++) {
+        char text[MOST_PIECES * 2048] = "";
+        for (int left = rk_rng_below(&rng, MOST_PIECES); left >= 0; left--)
+            rk_text_append(text, sizeof text, "%s", pieces[rk_rng_below(&rng, RK_LENGTH(pieces))]);
+        sample s = mutant(&rng, (sample){text, strlen(text)}, some_edits(&rng), true);
+        findings += try_log(s);
+        free(s.bytes);
+    }
+    assert_in_range(findings, rounds / 2, rounds - rounds / 50);
 }
 
 static void safetensors(void **state) {
@@ -333,9 +399,13 @@ static void topologies(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(dumps_from_gloo),     cmocka_unit_test(dumps_from_nccl),
-        cmocka_unit_test(safetensors),         FOLDER_TEST(checkpoint_files),
-        cmocka_unit_test(checkpoint_contents), cmocka_unit_test(topologies),
+        cmocka_unit_test(dumps_from_gloo),
+        cmocka_unit_test(dumps_from_nccl),
+        cmocka_unit_test(safetensors),
+        FOLDER_TEST(checkpoint_files),
+        cmocka_unit_test(checkpoint_contents),
+        cmocka_unit_test(topologies),
+        cmocka_unit_test(logs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -53,7 +53,9 @@ void rk_read_root_cause(rk_log_evidence *log, rk_log_line *line, const char *at)
 }
 
 bool rk_read_summary_field(rk_log_evidence *log, const rk_log_line *line) {
-    const char *at = line->body + strspn(line->body, " ");
+    const char *at = line->body;
+    while (*at == ' ')
+        at++;
     int64_t code = 0;
     if (*at == 't' && rk_scan(&at, "time : %_-%_-%__")) {
         log->summary.time = rk_time_of_day(at, strchr(at, '\0'));

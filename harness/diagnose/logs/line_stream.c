@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "harness/diagnose/logs/scan.h"
 #include "runtime/base/array.h"
 
 // Moves what is left to the front, and reads on. False if nothing more came.
@@ -14,10 +15,6 @@ static bool refill(rk_line_stream *stream) {
     stream->end = left + added;
     stream->buffer[stream->end] = '\0';
     return added > 0;
-}
-
-static bool begins_with(const rk_line_stream *stream, const char *bytes) {
-    return strncmp(stream->buffer, bytes, strlen(bytes)) == 0;
 }
 
 rk_status rk_line_stream_open(rk_line_stream *stream, FILE *file, rk_error *error) {
@@ -38,11 +35,11 @@ rk_status rk_line_stream_open(rk_line_stream *stream, FILE *file, rk_error *erro
         return rk_error_no_memory(error);
     refill(stream);
     for (int i = 0; i < RK_LENGTH(encodings); i++)
-        if (begins_with(stream, encodings[i].magic))
+        if (rk_starts_with(stream->buffer, encodings[i].magic))
             return rk_error_set(error, RK_INVALID, "it is %s; use `%s FILE | rankle diagnose -`",
                                 encodings[i].format, encodings[i].decoder);
     static const char byte_order_mark[] = "\xef\xbb\xbf";
-    stream->start = begins_with(stream, byte_order_mark) ? strlen(byte_order_mark) : 0;
+    stream->start = rk_starts_with(stream->buffer, byte_order_mark) ? strlen(byte_order_mark) : 0;
     return RK_OK;
 }
 
@@ -76,8 +73,10 @@ static void clean(char *line, const char *end) {
 
 static bool may_have_escapes(const char *line) {
     for (const char *at = line; (at = strchr(at, '[')); at++) {
-        size_t digits = at[1] >= '0' && at[1] <= '9' ? strspn(at + 1, "0123456789;") : 0;
-        if ((at > line && at[-1] == '\x1b') || at[1 + digits] == 'm')
+        const char *end = at + 1;
+        while ((*end >= '0' && *end <= '9') || *end == ';')
+            end++;
+        if ((at > line && at[-1] == '\x1b') || *end == 'm')
             return true;
     }
     return false;

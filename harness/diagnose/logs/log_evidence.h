@@ -18,14 +18,15 @@ typedef struct {
     rk_log_origin origin;
     rk_log_moment moment;
     rk_log_group group;
-    int group_rank;   // of the first group that logged in its process; or -1
-    char op[32];      // empty if it is not named
-    int64_t sequence; // of the first operation that has not finished; 0 if it is not given
-    int64_t in, out;  // elements, or -1
-    int64_t enqueued; // the group's last operation, or -1
-    int64_t waited;   // milliseconds, or 0
-    int site;         // among the log's `sites`, or -1
-    int folded;       // lines that Ray has left out in its favour
+    int group_rank;    // of the first group that logged in its process; or -1
+    char op[32];       // empty if it is not named
+    int64_t sequence;  // of the first operation that has not finished; 0 if it is not given
+    int64_t in, out;   // elements, or -1
+    int64_t enqueued;  // the group's last operation, or -1
+    int64_t completed; // its last that has finished, where `enqueued` is known
+    int64_t waited;    // milliseconds, or 0
+    int site;          // among the log's `sites`, or -1
+    int folded;        // lines that Ray has left out in its favour
     bool has_timed_out;
     bool is_ambiguous; // two operations or processes fit it
 } rk_watchdog_report;
@@ -117,6 +118,7 @@ typedef struct {
     int open;   // tracebacks whose exception is still to come
     int column; // of its text, after a logger's prefix
     bool is_harmless, is_chained, reaches_top;
+    bool is_repeated;   // its writer has ended with an earlier one, so its frames are not needed
     int location_owner; // an rk_code_owner
     rk_label location;
     int own, secondary; // its errors among the log's, or -1
@@ -144,6 +146,7 @@ typedef struct {
     rk_interned nccl_processes, nccl_names, handle_keys;
     RK_ARRAY(int) handle_numbers; // the latest handle at each of the keys
     RK_ARRAY(rk_nccl_handle) handles;
+    bool has_stray_calls;     // of no known process, so that some handle lacks them
     rk_sentence nccl_warning; // the first
     rk_ras_reports ras;
 

@@ -26,50 +26,54 @@ static const char *read_time(rk_log_line *line, const char *at) {
 
 // "11:" of srun --label.
 static const char *read_task(rk_log_line *line, const char *at) {
-    const char *first = at += strspn(at, " ");
+    const char *first = at;
     int task = -1;
-    if (line->origin.rank >= 0 || !rk_scan(&at, "%r:", &task) || (*at && *at != ' '))
+    if (line->origin.rank >= 0 || !rk_scan(&at, " %r:", &task) || (*at && *at != ' '))
         return NULL;
     line->origin.task = task;
     add_to_node(line, first, at);
     return at;
 }
 
-// "[rank3]:" of PyTorch; "[default0]:" and "[host:5]:" of torchrun --tee; "[1,3]<stdout>:" of
-// mpirun; "[pod/NAME/CONTAINER]" of kubectl; a line number; a time.
-static const char *read_brackets(rk_log_line *line, const char *at) {
+// "[1,3]<stdout>:" of mpirun, a line number, or a time.
+static const char *read_numeric_brackets(rk_log_line *line, const char *at) {
     const char *end = at;
-    int number = -1;
-    rk_label word;
-    if (rk_scan(&end, "[rank%r]:", &number)) {
-        line->origin.rank = number;
-        return end;
-    }
-    if (rk_scan(&end, "[%_,%r]<%w>:", &number, &word)) {
-        line->origin.task = number;
+    int task = -1;
+    rk_label stream;
+    if (rk_scan(&end, "[%_,%r]<%w>:", &task, &stream)) {
+        line->origin.task = task;
         add_to_node(line, at, strchr(at, ']'));
         return end;
     }
-    if (rk_scan(&end, "[%_]") || rk_scan(&end, "[stderr]") || rk_scan(&end, "[stdout]"))
+    if (rk_scan(&end, "[%_]"))
         return end;
-    if ((end = read_time(line, at + 1)) && *end == ']')
-        return end + 1;
-    end = at + strcspn(at, "] ");
+    end = read_time(line, at + 1);
+    return end && *end == ']' ? end + 1 : NULL;
+}
+
+// "[rank3]:" of PyTorch, "[default0]:" and "[host:5]:" of torchrun --tee, and
+// "[pod/NAME/CONTAINER]" of kubectl.
+static const char *read_brackets(rk_log_line *line, const char *at) {
+    const char *end = at + strcspn(at, "] ");
     if (*end != ']')
         return NULL;
-    if (strncmp(at, "[pod/", strlen("[pod/")) == 0) {
+    if (end[1] != ':') {
+        if (rk_scan(&at, "[stderr]") || rk_scan(&at, "[stdout]"))
+            return at;
+        if (!rk_starts_with(at, "[pod/"))
+            return NULL;
         add_to_node(line, at, end);
         return end + 1;
     }
     const char *digits = end;
     while (isdigit((unsigned char)digits[-1]))
         digits--;
-    const char *role_end = digits;
-    if (end[1] != ':' || !rk_scan(&digits, "%r", &line->origin.local_rank))
-        return NULL;
-    if (role_end[-1] == ':')
-        add_to_node(line, at, role_end);
-    return end + 2;
+    bool is_global = digits - at == sizeof "[rank" - 1 && rk_starts_with(at, "[rank");
+    if (digits[-1] == ':' && digits < end)
+        add_to_node(line, at, digits);
+    return rk_scan(&digits, "%r", is_global ? &line->origin.rank : &line->origin.local_rank)
+               ? end + 2
+               : NULL;
 }
 
 // "(WorkerDict pid=833, ip=10.0.0.2)" of Ray, and the like of vLLM.
@@ -87,7 +91,10 @@ static const char *read_actor(rk_log_line *line, const char *at) {
 // "host:" of pdsh, "name |" of Compose, "name [stderr]". A host's name is told from the name of an
 // exception by its digits or its small letters.
 static const char *read_host(rk_log_line *line, const char *at) {
-    const char *end = at + strspn(at, "abcdefghijklmnopqrstuvwxyz0123456789_.-");
+    const char *end = at;
+    while (islower((unsigned char)*end) || isdigit((unsigned char)*end) || *end == '_' ||
+           *end == '.' || *end == '-')
+        end++;
     const char *rest = end;
     if (end == at || line->origin.rank >= 0)
         return NULL;
@@ -102,7 +109,8 @@ static const char *read_host(rk_log_line *line, const char *at) {
 static const char *read_prefix(rk_log_line *line, const char *at) {
     const char *end = NULL;
     if (*at == '[')
-        return read_brackets(line, at);
+        return isdigit((unsigned char)at[1]) ? read_numeric_brackets(line, at)
+                                             : read_brackets(line, at);
     if (*at == '(')
         return read_actor(line, at);
     if (*at == '>' || *at == '|')
@@ -114,15 +122,12 @@ static const char *read_prefix(rk_log_line *line, const char *at) {
     return read_host(line, at);
 }
 
-rk_log_line rk_read_prefixes(const char *text, rk_log_origin file, int64_t number) {
-    rk_log_line line = {.text = text,
-                        .body = text,
-                        .origin = file,
-                        .moment = {.line = number, .collected = -1, .written = -1},
-                        .group_rank = -1};
+rk_log_line rk_read_prefixes(const char *text, rk_log_origin origin, rk_log_moment moment) {
+    rk_log_line line = {
+        .text = text, .body = text, .origin = origin, .moment = moment, .group_rank = -1};
     for (const char *end; (end = read_prefix(&line, line.body));)
         line.body = end + (*end == ' ');
-    line.moment.node = line.origin.node;
+    line.moment.stream += line.origin.node;
     return line;
 }
 
@@ -142,5 +147,5 @@ bool rk_is_before(const rk_log_moment *a, const rk_log_moment *b) {
         return is_earlier(a->written, b->written);
     if (a->collected >= 0 && b->collected >= 0 && a->collected != b->collected)
         return is_earlier(a->collected, b->collected);
-    return a->node == b->node && a->line < b->line;
+    return a->stream == b->stream && a->line < b->line;
 }

@@ -14,7 +14,7 @@ typedef struct {
 
 // Times are seconds since midnight, or -1. The two clocks can be in different time zones.
 typedef struct {
-    uint64_t node;
+    uint64_t stream; // a hash of its file and its node, within which lines are in order
     int64_t line;
     int collected; // by whatever gathered the log
     int written;   // by PyTorch
@@ -42,8 +42,8 @@ typedef struct {
     bool shows_training;
 } rk_log_line;
 
-// `file` has what the file's name says of all its lines.
-rk_log_line rk_read_prefixes(const char *text, rk_log_origin file, int64_t number);
+// `origin` and `moment` have what is known from the line's file, and its place there.
+rk_log_line rk_read_prefixes(const char *text, rk_log_origin origin, rk_log_moment moment);
 
 // How many more lines Ray has folded into this one.
 int rk_folded_lines(const rk_log_line *line);

@@ -44,6 +44,7 @@ static const struct marker {
     {"NCCL operation timed out", rk_read_bare_timeout, RELEVANT},
     {"[TC]", rk_read_nccl2_message, RELEVANT},
     {"NCCL INFO", rk_read_nccl_info, RELEVANT | MAY_WRAP},
+    {": opCount ", rk_read_stray_call, 0},
     {"NCCL WARN", rk_read_nccl_warning, RELEVANT},
     {"Job summary", rk_read_ras_title, 0},
     {") MISMATCH", rk_read_ras_communicator, RELEVANT},
@@ -113,7 +114,8 @@ rk_status rk_log_reader_open(rk_log_reader *reader, rk_error *error) {
 typedef struct {
     rk_log_reader *reader;
     rk_log_origin origin;
-    int attempt; // as its path tells
+    rk_log_moment moment; // of the line at hand, without its times
+    int attempt;          // as its path tells
     bool is_relevant;
     // The start of a message that a terminal may have wrapped.
     char wrapped[LONGEST_WRAPPED + RK_LINE_PADDING];
@@ -154,7 +156,7 @@ static void restart(log_file *file, rk_log_evidence *log, const rk_log_line *lin
 static bool is_relaunch(const rk_log_evidence *log, const rk_log_line *line) {
     rk_log_moment launch = line->moment;
     launch.written = rk_time_of_day(line->body, strchr(line->body, '\0'));
-    launch.node = ~launch.node;
+    launch.stream = ~launch.stream;
     const rk_logged_error *last =
         log->errors.count ? &log->errors.items[log->errors.count - 1] : NULL;
     return (log->has_timed_out && rk_is_before(&log->first_timeout, &launch)) ||
@@ -168,7 +170,8 @@ static int read_messages(const rk_log_reader *reader, rk_log_evidence *log, rk_l
     for (const char *at = line->text; *at; at++)
         for (int i = reader->markers[slot_of(at)]; i > 0; i = reader->next_marker[i - 1]) {
             const struct marker *marker = &markers[i - 1];
-            if (strncmp(at, marker->text, strlen(marker->text)) != 0 || (needed & ~marker->traits))
+            if (*at != *marker->text || !rk_starts_with(at, marker->text) ||
+                (needed & ~marker->traits))
                 continue;
             traits |= marker->traits;
             line->is_read |= marker->read != NULL;
@@ -217,7 +220,7 @@ static bool read_as_continuation(log_file *file, const rk_log_line *line) {
     if (wraps == 0 || wraps > MOST_WRAPS || line->origin.rank >= 0 ||
         rk_mentions_any(line->text, openings))
         return false;
-    rk_log_line start = rk_read_prefixes(file->wrapped, file->wrapped_origin, line->moment.line);
+    rk_log_line start = rk_read_prefixes(file->wrapped, file->wrapped_origin, file->moment);
     bool has_same_prefix = start.origin.node == line->origin.node &&
                            (start.origin.node != file->origin.node || line->moment.collected >= 0 ||
                             line->origin.local_rank >= 0 || strchr("[>", *line->text));
@@ -237,9 +240,9 @@ static bool read_as_continuation(log_file *file, const rk_log_line *line) {
 
 // Where another rank's line has run into this one, or NULL.
 static char *next_writer(char *text) {
-    for (char *at = text; *at && (at = strstr(at + 1, "[rank"));) {
+    for (char *at = text; *at && (at = strchr(at + 1, '['));) {
         const char *rest = at;
-        if (rk_scan(&rest, "[rank%_]:"))
+        if (at[1] == 'r' && rk_scan(&rest, "[rank%_]:"))
             return at;
     }
     return NULL;
@@ -247,19 +250,20 @@ static char *next_writer(char *text) {
 
 static void read_physical_line(log_file *file, char *text) {
     rk_log_origin origin = file->origin;
-    int collected = -1;
+    rk_log_moment moment = file->moment;
+    moment.line = file->moment.line = ++file->reader->lines;
     while (text) {
-        rk_log_line line = rk_read_prefixes(text, origin, ++file->reader->lines);
+        rk_log_line line = rk_read_prefixes(text, origin, moment);
         char *next = next_writer(text + (line.body - text));
         if (next)
             *next = '\0';
-        collected = line.moment.collected = collected < 0 ? line.moment.collected : collected;
         if (!read_as_continuation(file, &line) && read_line(file, &line) && !file->wraps)
             hold(file, text, origin);
         if (next)
             *next = '[';
         origin.node = line.origin.node;
         origin.task = line.origin.task;
+        moment.collected = line.moment.collected;
         text = next;
     }
 }
@@ -285,7 +289,8 @@ static void read_path(log_file *file, const char *path) {
 
 rk_status rk_log_reader_add(rk_log_reader *reader, FILE *stream, const char *path,
                             bool *is_relevant, rk_error *error) {
-    log_file file = {.reader = reader};
+    log_file file = {.reader = reader,
+                     .moment = {.stream = reader->lines, .collected = -1, .written = -1}};
     read_path(&file, path);
     rk_line_stream lines;
     rk_status status = rk_line_stream_open(&lines, stream, error);

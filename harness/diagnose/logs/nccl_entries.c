@@ -131,16 +131,16 @@ static void make_call(rk_snapshot_call *call, const rk_log_evidence *log,
 
 typedef enum { UNALIGNED, BY_COUNTING, BY_OP_COUNT } alignment;
 
-// Counting needs every call from the first. Where the beginning is cut, it still holds if all the
+// Counting needs every call from the first. Where some may be lost, it still holds if all the
 // members have equally many.
-static alignment alignment_of(communicator c) {
+static alignment alignment_of(const rk_log_evidence *log, communicator c) {
     bool has_op_counts = true;
     bool can_count = true;
     RK_EACH(own, c) {
         const rk_nccl_handle *handle = own->handle;
         has_op_counts &= !handle->lacks_op_counts;
-        can_count &=
-            !handle->lacks_lines && (handle->rank >= 0 || handle->total == c.items->handle->total);
+        can_count &= !handle->lacks_lines && ((handle->rank >= 0 && !log->has_stray_calls) ||
+                                              handle->total == c.items->handle->total);
     }
     return has_op_counts ? BY_OP_COUNT : can_count ? BY_COUNTING : UNALIGNED;
 }
@@ -208,7 +208,7 @@ static bool add_communicator(grouping *g, communicator c, bool *is_left_out) {
         has_calls |= own->handle->total > 0;
         has_ranks &= snapshot_rank(g, own) >= 0;
     }
-    alignment aligned = alignment_of(c);
+    alignment aligned = alignment_of(g->assembly->log, c);
     if (!has_calls || c.items->handle->size == 1)
         return true;
     if (!has_ranks || aligned == UNALIGNED || !is_one_communicator(g, c)) {

@@ -60,7 +60,7 @@ static void read_initialization(rk_log_evidence *log, rk_log_line *line, const c
         return;
     const char *end = strstr(fields, "- ");
     line->is_cut = !end || strlen(end) < strlen("- Init");
-    if (line->is_cut || strncmp(end, "- Init", strlen("- Init")) != 0 || fresh.rank >= fresh.size)
+    if (line->is_cut || !rk_starts_with(end, "- Init") || fresh.rank >= fresh.size)
         return;
     line->has_record = true;
     const char *id = memmem(fields, end - fields, "commId", strlen("commId"));
@@ -139,10 +139,15 @@ void rk_read_nccl_info(rk_log_evidence *log, rk_log_line *line, const char *at) 
         read_initialization(log, line, at, fresh);
 }
 
+void rk_read_stray_call(rk_log_evidence *log, rk_log_line *line, const char *at) {
+    log->has_stray_calls |= !line->has_record && strstr(at, "[nranks=");
+}
+
 void rk_read_nccl_warning(rk_log_evidence *log, rk_log_line *line, const char *at) {
     // NCCL also warns of what it can do without, such as a network plugin.
-    static const char *const fatal[] = {"Got completion", "Connection closed by remote",
-                                        "Duplicate GPU", "async fatal event", NULL};
+    static const char *const fatal[] = {"Got completion",    "Connection closed by remote",
+                                        "Duplicate GPU",     "Mismatched collective",
+                                        "async fatal event", NULL};
     if (!log->nccl_warning.text[0])
         rk_text_append(log->nccl_warning.text, RK_MESSAGE_SIZE / 2, "%s", line->body);
     if (rk_mentions_any(at, fatal))

@@ -5,6 +5,8 @@
 
 // "host:7300:7390 [0] NCCL INFO", and the initialization or the call that follows.
 rk_message_reader rk_read_nccl_info;
+// ": opCount", which may have been torn from the start of its line by another process's.
+rk_message_reader rk_read_stray_call;
 // "NCCL WARN"
 rk_message_reader rk_read_nccl_warning;
 

@@ -57,8 +57,6 @@ static bool gather(judging *j) {
     }
     RK_EACH(rank, j->ranks)
         j->has_silent_rank |= !rank->timeout;
-    // Before PyTorch 2.2 an uncaught exception names no rank, and the last rank may be unknown.
-    j->has_silent_rank |= !j->assembly->is_world_stated && j->log->era <= RK_TORCH_1;
     j->has_trouble |= j->log->has_timed_out;
     return sound;
 }
@@ -81,9 +79,11 @@ static judgement judge_exception(const judging *j, const candidate *c) {
         return timeout && has_job_gone_on ? OUTLIVED : OWN;
     if (timeout || (!j->has_trouble && !error->reaches_top))
         return OUTLIVED;
-    return c->rank < 0 && (has_job_gone_on || (j->log->has_timed_out && !j->has_silent_rank))
-               ? OUTLIVED
-               : OWN;
+    // Where every rank has timed out, none has ended. But the last rank may be unknown.
+    bool are_all_alive =
+        j->log->has_timed_out && !j->has_silent_rank &&
+        (j->assembly->is_world_stated || (!error->reaches_top && error->origin.pid < 0));
+    return c->rank < 0 && (has_job_gone_on || are_all_alive) ? OUTLIVED : OWN;
 }
 
 static void judge_exceptions(judging *j) {

@@ -99,10 +99,19 @@ bool rk_scan_after(const char *text, const char *key, const char *pattern, ...) 
     return matches;
 }
 
+// Most parts are ruled out by a byte that the text lacks, which is quicker than to search for them.
 bool rk_mentions_any(const char *text, const char *const *parts) {
-    while (*parts && !strstr(text, *parts))
-        parts++;
-    return *parts != NULL;
+    bool has[UINT8_MAX + 1] = {0};
+    for (const char *at = text; *at; at++)
+        has[(unsigned char)*at] = true;
+    for (; *parts; parts++) {
+        const char *at = *parts;
+        while (has[(unsigned char)*at])
+            at++;
+        if (!*at && strstr(text, *parts))
+            return true;
+    }
+    return false;
 }
 
 const char *rk_word_before(const char *first, const char *end) {

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "runtime/base/text.h"
 
@@ -18,6 +19,10 @@ bool rk_scan(const char **text, const char *pattern, ...);
 
 // The same, after the first `key` in the text.
 bool rk_scan_after(const char *text, const char *key, const char *pattern, ...);
+
+static inline bool rk_starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}
 
 // Whether the text has any of the parts, which end with a NULL.
 bool rk_mentions_any(const char *text, const char *const *parts);

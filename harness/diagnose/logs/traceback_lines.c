@@ -15,7 +15,7 @@ static const char *const timeouts[] = {"collective operation timeout", "timed ou
                                        "client socket has timed out",  "to pass monitoredBarrier",
                                        "RendezvousTimeoutError",       NULL};
 
-// What a rank raises when another has gone, or when it is told to stop.
+// What a rank raises when another has gone or disagrees with it, or when it is told to stop.
 static const char *const losses[] = {"onnection reset by peer",
                                      "onnection closed by",
                                      "Connection was likely closed",
@@ -37,6 +37,9 @@ static const char *const losses[] = {"onnection reset by peer",
                                      "ActorDiedError",
                                      "RayActorError",
                                      "EngineDeadError",
+                                     "Detected mismatch between collectives",
+                                     "DDP expects same model",
+                                     "op.preamble.length <= op.nbytes",
                                      NULL};
 
 // What a launcher raises to pass on its workers' failures.
@@ -57,6 +60,14 @@ static rk_traceback *traceback_of(rk_log_evidence *log, const rk_log_line *line)
     return &log->tracebacks.items[number];
 }
 
+// Whether a new error of the writer's own takes the place of its last.
+static bool replaces_own(const rk_log_evidence *log, const rk_traceback *traceback,
+                         rk_error_kind kind) {
+    const rk_logged_error *own = &log->errors.items[traceback->own];
+    return traceback->is_chained || own->is_outlived ||
+           (own->kind == RK_PRINTED && (kind == RK_UNCAUGHT || log->steps > own->steps));
+}
+
 void rk_read_traceback_title(rk_log_evidence *log, rk_log_line *line, const char *at) {
     rk_traceback *traceback = traceback_of(log, line);
     if (!traceback)
@@ -69,6 +80,10 @@ void rk_read_traceback_title(rk_log_evidence *log, rk_log_line *line, const char
     traceback->location_owner = RK_FRAMEWORK_CODE;
     traceback->location.text[0] = '\0';
     traceback->reaches_top = false;
+    traceback->is_repeated =
+        traceback->own >= 0 &&
+        !replaces_own(log, traceback, line->origin.rank >= 0 ? RK_UNCAUGHT : RK_PRINTED) &&
+        log->spawned_rank < 0;
 }
 
 void rk_read_chain_link(rk_log_evidence *log, rk_log_line *line, const char *at) {
@@ -83,14 +98,6 @@ void rk_read_harmless_title(rk_log_evidence *log, rk_log_line *line, const char 
     rk_traceback *traceback = traceback_of(log, line);
     if (traceback)
         traceback->is_harmless = true;
-}
-
-// Whether a new error of the writer's own takes the place of its last.
-static bool replaces_own(const rk_log_evidence *log, const rk_traceback *traceback,
-                         rk_error_kind kind) {
-    const rk_logged_error *own = &log->errors.items[traceback->own];
-    return traceback->is_chained || own->is_outlived ||
-           (own->kind == RK_PRINTED && (kind == RK_UNCAUGHT || log->steps > own->steps));
 }
 
 // Each writer keeps one error of its own and one secondary error. Gives NULL if this is neither.
@@ -149,10 +156,11 @@ static bool read_frame(rk_traceback *traceback, const char *at) {
     char path[PATH_MAX];
     if (!end || end - at >= PATH_MAX || !rk_scan(&rest, "\", line %d", &number))
         return false;
+    if (traceback->is_repeated)
+        return true;
     *(char *)mempcpy(path, at, end - at) = '\0';
     rk_scan(&rest, ", in ");
-    traceback->reaches_top |=
-        !traceback->location.text[0] && strncmp(rest, "<module>", strlen("<module>")) == 0;
+    traceback->reaches_top |= !traceback->location.text[0] && rk_starts_with(rest, "<module>");
     int owner = (int)rk_owner_of(path, rest);
     if (owner != RK_FRAMEWORK_CODE && owner >= traceback->location_owner) {
         enum { LONGEST_PATH = 100 };

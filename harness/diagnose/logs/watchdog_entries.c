@@ -22,8 +22,9 @@ typedef struct {
 } placed_report;
 
 typedef struct {
-    int number; // in the snapshot, or -1
-    int size;   // the least that it can be
+    int number;            // in the snapshot, or -1
+    int size;              // the least that it can be
+    int64_t first_timeout; // the lowest number that has timed out, or 0
     bool is_sized;
     bool is_shared;     // its name is, by groups with different members
     bool is_renumbered; // some member's rank in it is not its global rank
@@ -175,6 +176,10 @@ static void measure_groups(placing *p) {
         group->size = size > group->size ? size : group->size;
         group->is_renumbered |= !fits_whole_job(p, placed);
         group->has_messages |= is_message(placed->report);
+        int64_t sequence = placed->report->sequence;
+        if (placed->report->has_timed_out &&
+            (!group->first_timeout || sequence < group->first_timeout))
+            group->first_timeout = sequence;
     }
 }
 
@@ -251,7 +256,7 @@ static bool add_report(placing *p, const placed_report *placed) {
     // The counters hold a message's number where that came last.
     if (report->enqueued >= 0 && !facts->has_messages && !group->has_messages &&
         !RK_PUSH(&own->counters,
-                 (rk_snapshot_counters){facts->number, report->enqueued, report->sequence - 1}))
+                 (rk_snapshot_counters){facts->number, report->enqueued, report->completed}))
         return false;
     bool is_open = report->op[0] || (report->enqueued >= report->sequence && !facts->has_messages);
     RK_EACH(entry, own->entries)
@@ -260,16 +265,20 @@ static bool add_report(placing *p, const placed_report *placed) {
         return true;
     bool is_comparable = report->op[0] && report->sequence > 0 &&
                          !(may_be_barrier(report) && p->assembly->snapshot->has_dumps);
+    // The count of finished operations can lag, so counters alone put no rank behind the others.
+    bool is_with_others = !report->op[0] && report->sequence < facts->first_timeout &&
+                          facts->first_timeout <= report->enqueued;
     rk_snapshot_call call;
     make_call(&call, report);
-    return rk_add_logged_entry(p->assembly, placed->rank,
-                               (rk_snapshot_entry){.sequence = report->sequence,
-                                                   .created = report->moment.line,
-                                                   .group = facts->number,
-                                                   .site = report->site,
-                                                   .part = is_comparable ? 0 : -1,
-                                                   .progress = RK_QUEUED},
-                               &call);
+    return rk_add_logged_entry(
+        p->assembly, placed->rank,
+        (rk_snapshot_entry){.sequence = is_with_others ? facts->first_timeout : report->sequence,
+                            .created = report->moment.line,
+                            .group = facts->number,
+                            .site = report->site,
+                            .part = is_comparable ? 0 : -1,
+                            .progress = RK_QUEUED},
+        &call);
 }
 
 // A group whose size is known may be seen whole.

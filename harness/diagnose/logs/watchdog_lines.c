@@ -117,7 +117,8 @@ void rk_read_timed_out_work(rk_log_evidence *log, rk_log_line *line, const char 
         in = read_shape(&at);
     else if (rk_scan(&at, ", NumelIn=%d", &in))
         is_whole &= rk_scan(&at, ", NumelOut=%d", &out);
-    is_whole &= rk_scan(&at, ", Timeout(ms)=%_)");
+    rk_scan(&at, ", Timeout(ms)=%_");
+    is_whole &= rk_scan(&at, ")");
     // Other messages name a work too, as when NCCL reports an error in it.
     bool has_timed_out = rk_scan(&at, " ran for %d milli", &waited) || rk_scan(&at, " timed out") ||
                          memmem(line->text, start - line->text, "timeout:", strlen("timeout:"));
@@ -186,10 +187,14 @@ void rk_read_work_counters(rk_log_evidence *log, rk_log_line *line, const char *
     if (!report)
         return;
     report->enqueued = enqueued > 0 ? enqueued : 0;
-    if (is_dump_signal)
-        report->sequence = completed > 0 ? completed + 1 : 1;
-    else
-        log->last_report = (int)(report - log->reports.items);
+    report->completed = completed > 0 ? completed : 0;
+    if (is_dump_signal) {
+        report->sequence = report->completed + 1;
+        return;
+    }
+    if (report->completed >= sequence) // PyTorch 2.3 prints garbage before the first has finished
+        report->completed = 0;
+    log->last_report = (int)(report - log->reports.items);
 }
 
 void rk_read_stack_title(rk_log_evidence *log, rk_log_line *line, const char *at) {
@@ -212,7 +217,7 @@ void rk_read_stack_title(rk_log_evidence *log, rk_log_line *line, const char *at
 
 bool rk_read_stack_frame(rk_log_evidence *log, const rk_log_line *line) {
     const char *at = line->body;
-    const char *file = rk_scan(&at, " #%_ ") ? strstr(at, " from ") : NULL;
+    const char *file = *at == '#' && rk_scan(&at, "#%_ ") ? strstr(at, " from ") : NULL;
     const char *colon = file ? strrchr(file, ':') : NULL;
     if (!colon || log->stack.report < 0)
         return colon != NULL;
