@@ -33,21 +33,28 @@ static bool suspect_extra_call(rk_waits *waits) {
     return true;
 }
 
-// A collective tells more than a message: its number is the same on both sides.
-static void suspect_absent(rk_waits *waits, bool from_messages) {
-    rk_snapshot_index *index = waits->index;
-    RK_EACH(wait, waits->all) {
-        if (rk_is_message(index->snapshot, entry_of(wait)) != from_messages)
-            continue;
-        RK_EACH(party, wait->absent) {
-            rk_rank_facts *facts = &index->facts[party->rank];
-            if (!party->is_certain || facts->mismatched)
-                continue;
-            if (facts->state == RK_STOPPED)
-                rk_suspect(facts, RK_FOR_STOPPED_GPU, facts->in);
-            else if (facts->state == RK_IDLE)
-                rk_suspect(facts, RK_FOR_ABSENCE, entry_of(wait));
-        }
+// The first call that a rank has missed, by the others' clocks. A collective tells more than a
+// message, since its number is the same on both sides. NULL if there is none.
+static const rk_snapshot_entry *first_missed(const rk_waits *waits, int rank) {
+    const rk_snapshot *snapshot = waits->index->snapshot;
+    const rk_snapshot_entry *first = NULL;
+    RK_EACH(absence, waits->of_rank[rank].absent_from) {
+        const rk_snapshot_entry *entry = entry_of(&waits->all.items[absence->wait]);
+        int order = first ? rk_is_message(snapshot, entry) - rk_is_message(snapshot, first) : -1;
+        if (absence->is_certain && (order < 0 || (order == 0 && entry->created < first->created)))
+            first = entry;
+    }
+    return first;
+}
+
+static void suspect_absent(rk_waits *waits) {
+    for (int rank = 0; rank < waits->index->snapshot->ranks.count; rank++) {
+        rk_rank_facts *facts = &waits->index->facts[rank];
+        const rk_snapshot_entry *missed = facts->mismatched ? NULL : first_missed(waits, rank);
+        if (missed && facts->state == RK_STOPPED)
+            rk_suspect(facts, RK_FOR_STOPPED_GPU, facts->in);
+        else if (missed && facts->state == RK_IDLE)
+            rk_suspect(facts, RK_FOR_ABSENCE, missed);
     }
 }
 
@@ -139,10 +146,8 @@ static bool measure_distances(rk_waits *waits, chain_ends last) {
 }
 
 bool rk_find_suspects(rk_waits *waits) {
-    if (!suspect_extra_call(waits)) {
-        suspect_absent(waits, false);
-        suspect_absent(waits, true);
-    }
+    if (!suspect_extra_call(waits))
+        suspect_absent(waits);
     return measure_distances(waits, MISMATCHED) && rk_suspect_cycles(waits) &&
            suspect_missing_dumps(waits) && measure_distances(waits, ANY_THAT_DO_NOT_WAIT);
 }
