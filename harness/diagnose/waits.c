@@ -52,7 +52,8 @@ static attendance in_message(const rk_snapshot_index *index, int rank,
         // The count is lost. The peer's last may be this one's other side, in a later dump.
         if (channel->last->progress == RK_ISSUED)
             return PERHAPS_ABSENT;
-        return channel->last->created > entry->created ? CAME : ABSENT;
+        bool is_later = channel->last->created > entry->created;
+        return is_later && !index->snapshot->ranks.items[peer].has_only_open ? CAME : ABSENT;
     }
     attendance seen = attendance_in(index, peer, channel->open);
     // A lone message starts after the work that its rank has waited for, which is not recorded.

@@ -29,6 +29,7 @@ typedef struct {
     const rk_signature *signature;
     int name, pg_id, own, peer; // the last two are within the group
     long in, out;               // elements
+    int time;
     bool is_open, is_in_batch, ends_work;
 } operation;
 
@@ -71,6 +72,7 @@ static operation next_operation(process *p, int index) {
         .peer = index_in(group, entry->signature.peer),
         .in = count * (op == RK_REDUCE_SCATTER ? group->size : 1),
         .out = count * (op == RK_ALL_GATHER ? group->size : 1),
+        .time = (int)ledger[index].start,
         .is_open = index >= rk_test_first_open(p->job, p->rank),
         .is_in_batch = follows || goes_on,
         .ends_work = !goes_on,
@@ -104,7 +106,7 @@ static json_t *entry_json(const process *p, const operation *o, int record, bool
         title.text, "input_sizes", json_pack(sizes, (int)o->in), "output_sizes",
         json_pack(sizes, (int)o->out), "input_dtypes", rk_signature_dtype(o->signature),
         "output_dtypes", rk_signature_dtype(o->signature), "state",
-        is_done ? "completed" : "scheduled", "retired", is_done, "time_created_ns", record);
+        is_done ? "completed" : "scheduled", "retired", is_done, "time_created_ns", o->time);
 }
 
 static void add_groups(const process *p, json_t *configs, json_t *statuses) {
