@@ -29,6 +29,10 @@ void rk_print_diagnosis_json(const rk_snapshot *snapshot, const rk_diagnosis *di
                                   json_pack("{s:o, s:o}", "ranks",
                                             ranks_json(alike->ranks.items, alike->ranks.count),
                                             "message", rk_json_text(alike->evidence)));
+    if (strcmp(diagnosis->finding.group, RK_UNNAMED_GROUP) == 0)
+        json_object_set_new(finding, "group", json_null());
+    if (diagnosis->finding.sequence == 0 && !snapshot->has_dumps)
+        json_object_del(finding, "sequence");
     // Every list of ranks promises global ones.
     bool is_global = !snapshot->has_group_ranks;
     if (finding && !is_global)

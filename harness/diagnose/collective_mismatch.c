@@ -181,7 +181,9 @@ static void describe(matches *all, const disagreement *wrong) {
                        calls.lone_rank);
     else
         rk_finding_say(finding, "; the %s do not say which side is wrong",
-                       snapshot->has_dumps ? "dumps" : "logs");
+                       !snapshot->has_logs   ? "dumps"
+                       : snapshot->has_dumps ? "dumps and logs"
+                                             : "logs");
 }
 
 bool rk_find_mismatches(rk_snapshot_index *index) {

@@ -99,22 +99,29 @@ static void say_secondary_error(rk_finding *finding, const rk_snapshot_failure *
         rk_finding_add_rank(finding, error->rank);
 }
 
-// A rank that is silent may have been cut from the log, or killed before its own timeout.
-static void say_where_to_look(const rk_snapshot_index *index, const rk_snapshot_entry *entry) {
+static void say_if_others_are_later(const rk_snapshot_index *index,
+                                    const rk_snapshot_entry *entry) {
+    for (int rank = 0; rank < index->snapshot->ranks.count; rank++) {
+        const rk_snapshot_entry *head = index->facts[rank].head;
+        if (head && head->group == entry->group && head->sequence > entry->sequence &&
+            !rk_is_message(index->snapshot, head) && !rk_is_message(index->snapshot, entry)) {
+            rk_finding_say(&index->diagnosis->finding,
+                           "; other ranks are in later collectives, so this one is where to look");
+            return;
+        }
+    }
+}
+
+// They are no suspects, since they may have been cut from the log, or killed before their timeouts.
+static void say_who_is_silent(const rk_snapshot_index *index) {
     const rk_snapshot *snapshot = index->snapshot;
     rk_rank_list silent = {0};
-    bool is_first = false;
     for (int rank = 0; rank < snapshot->ranks.count; rank++) {
-        const rk_snapshot_entry *head = index->facts[rank].head;
-        is_first |= head && head->group == entry->group && head->sequence > entry->sequence &&
-                    !rk_is_message(snapshot, head) && !rk_is_message(snapshot, entry);
-        if (!head && snapshot->ranks.items[rank].source != RK_FROM_DUMP)
+        const rk_snapshot_rank *own = &snapshot->ranks.items[rank];
+        if (!index->facts[rank].head && own->source != RK_FROM_DUMP && !own->has_secondary_error)
             rk_rank_list_add(&silent, rank);
     }
-    if (is_first)
-        rk_finding_say(&index->diagnosis->finding,
-                       "; other ranks are in later collectives, so this one is where to look");
-    if (silent.count > 0 && !snapshot->has_group_ranks)
+    if (silent.count > 0 && silent.count < snapshot->ranks.count && !snapshot->has_group_ranks)
         rk_finding_say(&index->diagnosis->finding,
                        "; %s reported no timeout, and %s where to look if the log is whole",
                        rk_rank_list_label(&silent).text, silent.count == 1 ? "is" : "are");
@@ -145,7 +152,7 @@ static void describe_timeouts(rk_snapshot_index *index) {
                    rk_numbered_label(index->snapshot, entry).text);
     rk_say_entry(finding, index->snapshot, entry);
     rk_finding_say(finding, "; the evidence shows no culprit");
-    say_where_to_look(index, entry);
+    say_if_others_are_later(index, entry);
 }
 
 void rk_describe_hang(const rk_waits *waits) {
@@ -161,6 +168,7 @@ void rk_describe_hang(const rk_waits *waits) {
             say_who_waits_elsewhere(waits, wait);
     } else if (index->snapshot->has_timed_out) {
         describe_timeouts(index);
+        say_who_is_silent(index);
     } else if (index->snapshot->has_stopped && (wait = largest_wait(waits, LACKS_ANY))) {
         describe_wait(index, wait, LACKS_ANY);
         rk_finding_say(&index->diagnosis->finding, "; the counts do not say which side is wrong");

@@ -33,7 +33,8 @@ static uint64_t hash_of_words(const rk_snapshot_index *index, int rank) {
     const rk_rank_facts *facts = &index->facts[rank];
     const rk_snapshot_rank *own = &index->snapshot->ranks.items[rank];
     const rk_snapshot_entry *entry = rk_subject_of(facts);
-    uint64_t hash = rk_random_bits(own->source, facts->lag);
+    uint64_t hash =
+        rk_random_bits(rk_random_bits(own->source, own->has_secondary_error), facts->lag);
     if (facts->failure)
         return with_text(hash, rk_failure_text(facts->failure).text);
     if (!entry)

@@ -123,9 +123,12 @@ static void say_state(telling *t) {
         SAY(t, "last posted a message whose end is not recorded");
         break;
     case RK_IDLE:
-        SAY(t, "%s",
-            t->own->source == RK_FROM_DUMP ? "had no operation open"
-                                           : "reported no operation as unfinished");
+        if (t->own->source == RK_FROM_DUMP)
+            SAY(t, "had no operation open");
+        else if (t->own->has_secondary_error)
+            SAY(t, "reported only a timeout, a lost connection or another effect of a fault");
+        else
+            SAY(t, "reported no operation as unfinished");
         break;
     case RK_WAITING:
         say_wait(t);

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 void rk_add_sentence(rk_sentences *sentences, const char *format, ...) {
     enum { MOST_SENTENCES = 24 };
@@ -11,6 +12,9 @@ void rk_add_sentence(rk_sentences *sentences, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(sentences->items[sentences->count - 1].text, RK_MESSAGE_SIZE, format, arguments);
     va_end(arguments);
+    const rk_sentence *added = &sentences->items[sentences->count - 1];
+    for (const rk_sentence *earlier = sentences->items; earlier < added; earlier++)
+        sentences->count -= strcmp(earlier->text, added->text) == 0;
 }
 
 rk_snapshot rk_empty_snapshot(void) {

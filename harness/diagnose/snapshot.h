@@ -56,8 +56,9 @@ typedef struct {
     RK_ARRAY(rk_snapshot_entry) entries; // in the order of their calls
     RK_ARRAY(rk_snapshot_counters) counters;
     rk_rank_source source;
-    bool wrapped;       // its earliest entries are lost
-    bool has_only_open; // and so are all that have finished; it counts as wrapped too
+    bool wrapped;             // its earliest entries are lost
+    bool has_only_open;       // and so are all that have finished; it counts as wrapped too
+    bool has_secondary_error; // it logged a timeout, a lost connection or the like
 } rk_snapshot_rank;
 
 #define RK_UNNAMED_GROUP "?"
@@ -89,7 +90,8 @@ typedef struct {
 
 typedef RK_ARRAY(rk_sentence) rk_sentences;
 
-// Leaves the sentence out if memory has run out, or if there are more than anybody would read.
+// Leaves the sentence out if it is there already, if memory has run out, or if there are more than
+// anybody would read.
 void rk_add_sentence(rk_sentences *sentences, const char *format, ...) RK_PRINTF(2, 3);
 
 // The oldest PyTorch that writes as the logs do.

@@ -34,6 +34,8 @@ static void find_world(rk_assembly *assembly) {
     for (int i = 0; i < log->sightings.count; i++) {
         const rk_sighting *seen = sighting_at(log, i);
         raise_to(&assembly->world, seen->origin.rank + 1);
+        if (!seen->is_global)
+            raise_to(&assembly->world, seen->origin.task + 1);
         assembly->has_global_ranks |= seen->is_global;
     }
     assembly->is_world_stated = stated == assembly->world;
@@ -59,9 +61,11 @@ static bool judge_group_ranks(rk_assembly *assembly) {
         const rk_watchdog_report **other = &first[report->group_rank];
         *other = *other ? *other : report;
         int gathered = rk_gathered_from(report);
-        is_consistent &= !report->is_ambiguous && (!gathered || gathered == assembly->world) &&
+        is_consistent &= !report->is_ambiguous && report->origin.local_rank <= report->group_rank &&
+                         (!gathered || gathered == assembly->world) &&
                          memcmp(&(*other)->origin, &report->origin, sizeof report->origin) == 0 &&
-                         llabs((*other)->sequence - report->sequence) <= MOST_PENDING;
+                         report->sequence >= (*other)->sequence &&
+                         report->sequence - (*other)->sequence <= MOST_PENDING;
         raise_to(&size, gathered ? gathered : report->group_rank + 1);
     }
     free(first);

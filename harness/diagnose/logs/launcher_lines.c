@@ -45,11 +45,15 @@ void rk_read_first_exit(rk_log_evidence *log, rk_log_line *line, const char *at)
         return;
     rk_log_line own = on_behalf_of(line, -1, local_rank);
     add_exit(log, &own, code, true);
+    log->stop.is_pending = true;
+    log->stop.node = line->origin.node;
+    log->stop.steps = log->steps;
 }
 
 void rk_read_root_cause(rk_log_evidence *log, rk_log_line *line, const char *at) {
     (void)line, (void)at;
     log->summary.is_root_cause = true;
+    log->stop.is_pending = false;
 }
 
 bool rk_read_summary_field(rk_log_evidence *log, const rk_log_line *line) {
@@ -143,4 +147,28 @@ void rk_read_oom_kill(rk_log_evidence *log, rk_log_line *line, const char *at) {
 void rk_read_cancellation(rk_log_evidence *log, rk_log_line *line, const char *at) {
     (void)line, (void)at;
     log->was_cancelled = true;
+}
+
+// A launcher that starts after the job's trouble, as when Slurm appends to the log of a job that it
+// has requeued. Only clocks can tell that from another host's log that was joined to this one.
+static bool is_relaunch(const rk_log_evidence *log, const rk_log_line *line) {
+    const rk_logged_error *last =
+        log->errors.count ? &log->errors.items[log->errors.count - 1] : NULL;
+    bool has_exited = last && last->kind == RK_EXITED;
+    if ((!has_exited && !log->has_timed_out) || !strstr(line->body, "Setting OMP_NUM_THREADS"))
+        return false;
+    rk_log_moment launch = line->moment;
+    launch.written = rk_time_of_day(line->body, strchr(line->body, '\0'));
+    launch.stream = ~launch.stream;
+    return rk_is_before(has_exited ? &last->moment : &log->first_timeout, &launch);
+}
+
+// By default torchrun does not say that it restarts its workers. But they are then at work again.
+bool rk_shows_restart(const rk_log_evidence *log, const rk_log_line *line) {
+    static const char *const troubles[] = {"Traceback (", "WorkNCCL(", NULL};
+    if (!log->stop.is_pending || line->origin.node != log->stop.node)
+        return is_relaunch(log, line);
+    bool has_ended = line->origin.rank >= 0 && rk_interned_find(&log->writers, &line->origin) >= 0;
+    return log->steps - log->stop.steps >= RK_STEPS_TO_GO_ON || strstr(line->body, "- Init ") ||
+           (has_ended && rk_mentions_any(line->body, troubles)) || is_relaunch(log, line);
 }

@@ -18,5 +18,8 @@ rk_message_reader rk_read_oom_kill;
 // "CANCELLED AT", and what else says that the job is being stopped.
 rk_message_reader rk_read_cancellation;
 
+// Whether this line, which is not read yet, belongs to a new attempt of the job.
+bool rk_shows_restart(const rk_log_evidence *log, const rk_log_line *line);
+
 // A field of torchrun's summary of failures. False if the line is none.
 bool rk_read_summary_field(rk_log_evidence *log, const rk_log_line *line);

@@ -1,5 +1,6 @@
 #include "harness/diagnose/logs/line_stream.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -49,24 +50,43 @@ static size_t escape_length(const char *text) {
     static const char *const escapes[] = {"\x1b[", "^[[",     "\\x1b[", "\\033[",
                                           "#033[", "\u241b[", "\ufffd["};
     for (int i = 0; i < RK_LENGTH(escapes); i++) {
-        size_t length = strlen(escapes[i]);
-        if (*text == *escapes[i] && strncmp(text, escapes[i], length) == 0) {
+        if (text[0] == escapes[i][0] && text[1] == escapes[i][1] &&
+            rk_starts_with(text, escapes[i])) {
+            size_t length = strlen(escapes[i]);
             length += strspn(text + length, "0123456789;?");
             return length + (text[length] != '\0');
         }
     }
-    size_t digits = *text == '[' ? strspn(text + 1, "0123456789;") : 0;
-    return digits > 0 && text[1 + digits] == 'm' ? digits + 2 : 0;
+    size_t digits =
+        *text == '[' && isdigit((unsigned char)text[1]) ? strspn(text + 1, "0123456789;") : 0;
+    return digits > 0 && text[1 + digits] == 'm' && text[2 + digits] != ']' ? digits + 2 : 0;
 }
 
-// A file that several hosts append to can have runs of NULs.
+// What a web page or a word processor has put in place of ASCII. Gives its length, or 0.
+static size_t read_typographic(const char *text, char *plain) {
+    static const char *const forms[][2] = {
+        {"\u00a0", " "}, {"\u2013", "-"}, {"\u2014", "-"}, {"\u201c", "\""}, {"\u201d", "\""}};
+    for (int i = 0; i < RK_LENGTH(forms); i++)
+        if (text[1] == forms[i][0][1] && rk_starts_with(text, forms[i][0])) {
+            *plain = *forms[i][1];
+            return strlen(forms[i][0]);
+        }
+    return 0;
+}
+
+// NULs go too: a file that several hosts append to can have runs of them.
 static void clean(char *line, const char *end) {
+    static const bool is_special[UINT8_MAX + 1] = {
+        [0] = true,   [0x1b] = true, ['^'] = true,  ['\\'] = true, ['#'] = true,
+        ['['] = true, [0xc2] = true, [0xe2] = true, [0xef] = true};
     char *kept = line;
     while (line < end) {
-        size_t skipped = *line ? escape_length(line) : 1;
-        if (skipped == 0)
+        size_t length = 0;
+        if (is_special[(unsigned char)*line] && (length = *line ? escape_length(line) : 1) == 0)
+            kept += (length = read_typographic(line, kept)) > 0;
+        if (length == 0)
             *kept++ = *line++;
-        line += skipped;
+        line += length;
     }
     *kept = '\0';
 }
@@ -83,20 +103,20 @@ static bool may_have_escapes(const char *line) {
 }
 
 // Where the line that starts the buffer ends. That may be the end of the buffer.
-static char *find_end(const rk_line_stream *stream, bool *has_nuls) {
+static char *find_end(const rk_line_stream *stream, bool *needs_cleaning) {
     char *at = stream->buffer + stream->start;
     for (;; at++) {
-        at += strcspn(at, "\n\r");
-        if (*at || at == stream->buffer + stream->end)
+        at += strcspn(at, *needs_cleaning ? "\n\r" : "\n\r\xc2\xe2");
+        if (*at == '\n' || *at == '\r' || at == stream->buffer + stream->end)
             return at;
-        *has_nuls = true;
+        *needs_cleaning = true;
     }
 }
 
 char *rk_next_line(rk_line_stream *stream) {
     for (;;) {
-        bool has_nuls = false;
-        char *end = find_end(stream, &has_nuls);
+        bool needs_cleaning = false;
+        char *end = find_end(stream, &needs_cleaning);
         if (!*end) {
             if (refill(stream))
                 continue;
@@ -108,7 +128,7 @@ char *rk_next_line(rk_line_stream *stream) {
         char *line = stream->buffer + stream->start;
         stream->start = end - stream->buffer + (*end != '\0');
         *end = '\0';
-        if (has_nuls || may_have_escapes(line))
+        if (needs_cleaning || may_have_escapes(line))
             clean(line, end);
         if (*line)
             return line;

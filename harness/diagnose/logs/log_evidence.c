@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 rk_log_evidence rk_empty_log_evidence(void) {
     return (rk_log_evidence){
@@ -72,6 +73,8 @@ rk_logged_error *rk_log_error(rk_log_evidence *log, const rk_log_line *line, rk_
     va_start(arguments, format);
     vsnprintf(added->failure.what, sizeof added->failure.what, format, arguments);
     va_end(arguments);
+    for (char *end = strchr(added->failure.what, '\0'); end[-1] == ' ';)
+        *--end = '\0';
     return added;
 }
 

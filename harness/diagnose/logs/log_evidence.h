@@ -7,6 +7,9 @@
 
 enum { RK_MAX_LOG_RECORDS = 1 << 17, RK_MAX_LOG_ERRORS = 1 << 14 };
 
+// Lines about training that show a job to be running. Fewer can be the last of ranks that hang.
+enum { RK_STEPS_TO_GO_ON = 3 };
+
 // A line that shows which rank writes with these labels.
 typedef struct {
     rk_log_origin origin;
@@ -136,7 +139,8 @@ typedef struct {
 
     rk_interned report_keys, sites;
     RK_ARRAY(rk_watchdog_report) reports;
-    int last_report; // or -1
+    bool has_failed_work; // by an error or a timeout
+    int last_report;      // or -1
     struct {
         int report; // whose frames come next, or -1
         int owner;  // an rk_code_owner
@@ -156,8 +160,13 @@ typedef struct {
     struct {
         bool is_root_cause;
         int time, rank, local_rank;
-    } summary;          // the entry of torchrun's that is being read
-    int spawned_rank;   // the local rank whose traceback torch.multiprocessing prints next, or -1
+    } summary;        // the entry of torchrun's that is being read
+    int spawned_rank; // the local rank whose traceback torch.multiprocessing prints next, or -1
+    struct {
+        bool is_pending; // torchrun has stopped its workers, and has not given up yet
+        uint64_t node;
+        int64_t steps;
+    } stop;
     bool was_cancelled; // so that kills are no longer faults
 } rk_log_evidence;
 

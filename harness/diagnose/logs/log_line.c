@@ -63,6 +63,7 @@ static const char *read_brackets(rk_log_line *line, const char *at) {
         if (!rk_starts_with(at, "[pod/"))
             return NULL;
         add_to_node(line, at, end);
+        line->moment.stream = line->origin.node; // kubectl prints one pod after another
         return end + 1;
     }
     const char *digits = end;
@@ -127,7 +128,7 @@ rk_log_line rk_read_prefixes(const char *text, rk_log_origin origin, rk_log_mome
         .text = text, .body = text, .origin = origin, .moment = moment, .group_rank = -1};
     for (const char *end; (end = read_prefix(&line, line.body));)
         line.body = end + (*end == ' ');
-    line.moment.stream += line.origin.node;
+    line.moment.node = line.origin.node;
     return line;
 }
 

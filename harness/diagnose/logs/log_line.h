@@ -14,7 +14,8 @@ typedef struct {
 
 // Times are seconds since midnight, or -1. The two clocks can be in different time zones.
 typedef struct {
-    uint64_t stream; // a hash of its file and its node, within which lines are in order
+    uint64_t stream; // its file or pod, within which lines are in the order of their arrival
+    uint64_t node;
     int64_t line;
     int collected; // by whatever gathered the log
     int written;   // by PyTorch
@@ -48,5 +49,5 @@ rk_log_line rk_read_prefixes(const char *text, rk_log_origin origin, rk_log_mome
 // How many more lines Ray has folded into this one.
 int rk_folded_lines(const rk_log_line *line);
 
-// False also if nothing tells their order, as for the lines of two hosts without times.
+// False also if nothing tells their order, as for the lines of two files without times.
 bool rk_is_before(const rk_log_moment *a, const rk_log_moment *b);

@@ -15,14 +15,13 @@
 #include "harness/diagnose/logs/traceback_lines.h"
 #include "harness/diagnose/logs/watchdog_lines.h"
 
-enum { KEPT_ATTEMPTS = 8, MOST_WRAPS = 8, LONGEST_WRAPPED = 2048 };
+enum { KEPT_ATTEMPTS = 4, MOST_WRAPS = 8, LONGEST_WRAPPED = 2048 };
 
 enum {
     RELEVANT = 1 << 0, // only a distributed job writes it
     TRAINING = 1 << 1,
     RESTART = 1 << 2,
-    LAUNCH = 1 << 3,
-    MAY_WRAP = 1 << 4, // its reader can be given the same message again, with more of it
+    MAY_WRAP = 1 << 3, // its reader can be given the same message again, with more of it
 };
 
 // Each has at least four bytes.
@@ -62,6 +61,7 @@ static const struct marker {
     {"failed (exitcode:", rk_read_first_exit, RELEVANT},
     {"Root Cause (first observed", rk_read_root_cause, RELEVANT},
     {"-- Process ", rk_read_spawned_exit, 0},
+    {"ProcessRaisedException", NULL, RELEVANT},
     {"ProcessExitedException:", rk_read_spawned_exit, RELEVANT},
     {"process rank ", rk_read_mpirun_exit, 0},
     {"srun: error:", rk_read_srun_exit, 0},
@@ -72,7 +72,7 @@ static const struct marker {
     {"srun: Terminating", rk_read_cancellation, 0},
     {"Job step aborted", rk_read_cancellation, 0},
     {"will restart worker group", NULL, RELEVANT | RESTART},
-    {"Setting OMP_NUM_THREADS", NULL, RELEVANT | LAUNCH},
+    {"Setting OMP_NUM_THREADS", NULL, RELEVANT},
     {"torch/distributed/", NULL, RELEVANT},
     {"torch.distributed.elastic", NULL, RELEVANT},
     {"ProcessGroupGloo", NULL, RELEVANT},
@@ -151,18 +151,6 @@ static void restart(log_file *file, rk_log_evidence *log, const rk_log_line *lin
         log->is_out_of_memory |= rk_intern(&reader->nodes, &line->origin.node) < 0;
 }
 
-// A launcher that starts after the job's trouble, as when Slurm appends to the log of a job that it
-// has requeued. Only clocks can tell that from another host's log that was joined to this one.
-static bool is_relaunch(const rk_log_evidence *log, const rk_log_line *line) {
-    rk_log_moment launch = line->moment;
-    launch.written = rk_time_of_day(line->body, strchr(line->body, '\0'));
-    launch.stream = ~launch.stream;
-    const rk_logged_error *last =
-        log->errors.count ? &log->errors.items[log->errors.count - 1] : NULL;
-    return (log->has_timed_out && rk_is_before(&log->first_timeout, &launch)) ||
-           (last && last->kind == RK_EXITED && rk_is_before(&last->moment, &launch));
-}
-
 // Reads those whose markers have all the `needed` traits, and gives the traits that it found.
 static int read_messages(const rk_log_reader *reader, rk_log_evidence *log, rk_log_line *line,
                          int needed) {
@@ -185,6 +173,10 @@ static int read_messages(const rk_log_reader *reader, rk_log_evidence *log, rk_l
 static bool read_line(log_file *file, rk_log_line *line) {
     rk_node_restarts *node = NULL;
     rk_log_evidence *log = log_of(file, line, &node);
+    if (log && rk_shows_restart(log, line)) {
+        restart(file, log, line, node);
+        log = log_of(file, line, &node);
+    }
     if (!log)
         return false;
     if (line->origin.rank >= 0)
@@ -195,7 +187,7 @@ static bool read_line(log_file *file, rk_log_line *line) {
     if (!rk_read_stack_frame(log, line) && !rk_read_summary_field(log, line) &&
         !rk_read_ras_line(log, line))
         rk_read_plain_line(log, line);
-    if ((traits & RESTART) || ((traits & LAUNCH) && is_relaunch(log, line)))
+    if (traits & RESTART)
         restart(file, log, line, node);
     else if (node)
         node->has_lines |= line->is_read;

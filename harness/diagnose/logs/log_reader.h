@@ -28,9 +28,9 @@ typedef struct {
 rk_status rk_log_reader_open(rk_log_reader *reader, rk_error *error);
 
 // `*is_relevant` tells whether any line came from PyTorch's distributed package or from NCCL. The
-// path may show whose log it is. The file stays the caller's.
-rk_status rk_log_reader_add(rk_log_reader *reader, FILE *file, const char *path, bool *is_relevant,
-                            rk_error *error);
+// path may show whose log it is. The stream stays the caller's.
+rk_status rk_log_reader_add(rk_log_reader *reader, FILE *stream, const char *path,
+                            bool *is_relevant, rk_error *error);
 
 // The snapshot is empty, or has the job's dumps.
 rk_status rk_log_reader_finish(rk_log_reader *reader, rk_snapshot *snapshot, rk_error *error);

@@ -5,6 +5,8 @@ static bool add_ranks_that_wrote(rk_assembly *assembly) {
     if (assembly->numbering == RK_GROUP_RANKS)
         return true;
     bool sound = rk_widen_world(assembly->snapshot, assembly->world);
+    for (int rank = 0; sound && rank < assembly->log->ras.gpus; rank++)
+        sound = rk_logged_rank(assembly, rank);
     for (int i = 0; sound && i < sightings->count; i++) {
         const rk_sighting *seen = rk_interned_key(sightings, i);
         sound = !seen->is_global || rk_logged_rank(assembly, seen->origin.rank);
@@ -51,6 +53,9 @@ bool rk_add_log_to_snapshot(const rk_log_evidence *log, rk_snapshot *snapshot) {
                  rk_add_watchdog_entries(&assembly) && rk_add_ras_entries(&assembly) &&
                  rk_add_nccl_entries(&assembly) && add_ranks_that_wrote(&assembly) &&
                  fill_whole_groups(snapshot);
+    // The line that would have named an error has then been cut.
+    snapshot->has_timed_out |=
+        log->has_failed_work && snapshot->failures.count == 0 && !snapshot->secondary_error.what[0];
     if (sound)
         add_notes(&assembly);
     return sound;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "harness/check/finding.h"
+#include "harness/diagnose/diagnosis_result.h"
 #include "harness/diagnose/logs/log_snapshot.h"
 #include "harness/diagnose/logs/nccl_lines.h"
 
@@ -73,8 +73,9 @@ static communicator communicator_at(const grouping *g, member *first) {
     return found;
 }
 
-// Without the lines of its initialization, a communicator is known only if it has every process in
-// the log, each on a device of its own. The devices then stand for ranks.
+// Without an id, a communicator is known only if it could hold every process in the logs. Without
+// the lines of its initialization, it must also be the only one of its size, and devices stand for
+// ranks.
 static bool is_one_communicator(const grouping *g, communicator c) {
     const rk_nccl_handle *first = c.items->handle;
     int processes = g->assembly->log->nccl_processes.count;
@@ -83,8 +84,10 @@ static bool is_one_communicator(const grouping *g, communicator c) {
             return false;
     if (first->id)
         return true;
-    return first->rank < 0 ? processes == first->size && c.count == processes
-                           : processes <= first->size;
+    communicator next = communicator_at(g, c.items + c.count);
+    bool has_twin =
+        c.items->ordinal > 0 || (next.count > 0 && next.items->handle->size == first->size);
+    return processes <= first->size && (first->rank >= 0 || !has_twin);
 }
 
 // The largest communicator is the whole job, unless there are more processes than it has ranks.
@@ -131,18 +134,26 @@ static void make_call(rk_snapshot_call *call, const rk_log_evidence *log,
 
 typedef enum { UNALIGNED, BY_COUNTING, BY_OP_COUNT } alignment;
 
-// Counting needs every call from the first. Where some may be lost, it still holds if all the
-// members have equally many.
+// On one host, NCCL may leave opCount at 0. Counting needs every call from the first, or else
+// equally many from all the members.
 static alignment alignment_of(const rk_log_evidence *log, communicator c) {
-    bool has_op_counts = true;
-    bool can_count = true;
+    bool rises = true;
+    bool has_risen = false;
+    bool has_all_calls = !log->has_stray_calls;
+    bool are_equal = c.count == c.items->handle->size;
+    bool is_folded = false;
     RK_EACH(own, c) {
         const rk_nccl_handle *handle = own->handle;
-        has_op_counts &= !handle->lacks_op_counts;
-        can_count &= !handle->lacks_lines && ((handle->rank >= 0 && !log->has_stray_calls) ||
-                                              handle->total == c.items->handle->total);
+        rises &= !handle->lacks_op_counts;
+        has_risen |=
+            handle->calls.count > 0 && handle->calls.items[handle->calls.count - 1].op_count > 0;
+        has_all_calls &= handle->rank >= 0;
+        are_equal &= handle->total == c.items->handle->total;
+        is_folded |= handle->lacks_lines;
     }
-    return has_op_counts ? BY_OP_COUNT : can_count ? BY_COUNTING : UNALIGNED;
+    if (rises && has_risen)
+        return BY_OP_COUNT;
+    return !is_folded && (has_all_calls || are_equal) ? BY_COUNTING : UNALIGNED;
 }
 
 static int64_t number_of(const rk_nccl_handle *handle, int position, alignment aligned) {
@@ -194,8 +205,8 @@ static void note_ranks_behind(grouping *g, communicator c, alignment aligned, co
         return;
     g->assembly->snapshot->has_ranks_behind = true;
     RK_NOTE_UNSEEN(g->assembly,
-                   "Whether %s stopped: NCCL's lines for communicator %s end there after %" PRId64
-                   " collectives, and elsewhere after %" PRId64
+                   "Whether %s stopped. In %s, NCCL's lines for them end at collective %" PRId64
+                   ", and for others at %" PRId64
                    ". If the job hung and the log is whole, that is where to look.",
                    rk_rank_list_label(&behind).text, name, least, most);
 }
@@ -215,6 +226,9 @@ static bool add_communicator(grouping *g, communicator c, bool *is_left_out) {
         *is_left_out = true;
         return true;
     }
+    if (!rk_number_ranks(g->assembly, g->is_global ? RK_GLOBAL_RANKS : RK_GROUP_RANKS,
+                         "NCCL's lines"))
+        return true;
     rk_snapshot_group group = {.purpose = "NCCL communicator", .is_ordered = true};
     if (c.items->handle->id)
         rk_text_append(group.name, sizeof group.name, "0x%" PRIx64, c.items->handle->id);
@@ -223,16 +237,13 @@ static bool add_communicator(grouping *g, communicator c, bool *is_left_out) {
     bool sound = RK_PUSH(&g->assembly->snapshot->groups, group);
     RK_EACH(own, c)
         sound = sound && add_member(g, c, own, aligned);
-    note_ranks_behind(g, c, aligned, group.name);
+    note_ranks_behind(g, c, aligned, rk_group_label(&group).text);
     return sound;
 }
 
 static bool add_communicators(grouping *g) {
     rk_assembly *assembly = g->assembly;
     bool has_calls = assembly->log->nccl_names.count > 0;
-    if (has_calls &&
-        !rk_number_ranks(assembly, g->is_global ? RK_GLOBAL_RANKS : RK_GROUP_RANKS, "NCCL's lines"))
-        return true;
     bool sound = true;
     bool is_left_out = false;
     for (communicator c = communicator_at(g, g->members); sound && c.count > 0;

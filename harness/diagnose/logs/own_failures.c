@@ -6,6 +6,7 @@
 
 #include "harness/diagnose/diagnosis_result.h"
 #include "harness/diagnose/logs/log_snapshot.h"
+#include "harness/diagnose/logs/scan.h"
 
 typedef enum { OWN, SECONDARY, OUTLIVED, LATE, REPEATED } judgement;
 
@@ -26,54 +27,56 @@ typedef struct {
     rk_assembly *assembly;
     const rk_log_evidence *log;
     RK_ARRAY(candidate) all;
-    RK_ARRAY(rank_history) ranks;
+    rank_history *ranks; // [world]
     bool has_silent_rank, has_trouble;
 } judging;
 
 // To look a rank up takes a walk over the sightings, and to match an exit one over the errors.
-enum { MOST_SEARCHES = 1024, STEPS_TO_GO_ON = 3 };
-
-static bool know_rank(judging *j, int rank) {
-    while (j->ranks.count <= rank)
-        if (!RK_PUSH(&j->ranks, (rank_history){0}))
-            return false;
-    return true;
-}
+enum { MOST_SEARCHES = 1024 };
 
 static bool gather(judging *j) {
-    bool sound = know_rank(j, j->assembly->world - 1);
-    RK_EACH(report, j->log->reports) {
-        int rank = rk_reporting_rank(j->assembly, report);
-        if (sound && rank >= 0 && report->has_timed_out && !j->ranks.items[rank].timeout)
-            j->ranks.items[rank].timeout = report;
-    }
+    int world = j->assembly->world;
     int searches = 0;
+    j->has_trouble = j->log->has_timed_out;
     RK_EACH(error, j->log->errors) {
         int rank = error->origin.rank >= 0 || searches++ >= MOST_SEARCHES
                        ? error->origin.rank
                        : rk_global_rank(j->assembly, error->origin);
-        sound = sound && know_rank(j, rank) && RK_PUSH(&j->all, (candidate){error, rank, OWN});
+        if (!RK_PUSH(&j->all, (candidate){error, rank, OWN}))
+            return false;
+        world = rank < world ? world : rank + 1;
         j->has_trouble |= error->kind != RK_PRINTED;
     }
-    RK_EACH(rank, j->ranks)
-        j->has_silent_rank |= !rank->timeout;
-    j->has_trouble |= j->log->has_timed_out;
-    return sound;
+    j->ranks = calloc(world + 1, sizeof *j->ranks);
+    if (!j->ranks)
+        return false;
+    RK_EACH(report, j->log->reports) {
+        int rank = rk_reporting_rank(j->assembly, report);
+        if (rank >= 0 && report->has_timed_out && !j->ranks[rank].timeout)
+            j->ranks[rank].timeout = report;
+    }
+    for (int rank = 0; rank < world; rank++)
+        j->has_silent_rank |= !j->ranks[rank].timeout;
+    return true;
 }
 
-static bool is_late(const judging *j, const rk_logged_error *error) {
-    return j->log->has_timed_out && rk_is_before(&j->log->first_timeout, &error->moment);
+// The logs of hosts may have been joined, so their order alone does not excuse a rank's exception.
+static bool is_late(const judging *j, const candidate *c) {
+    rk_log_moment moment = c->error->moment;
+    if (c->rank >= 0 && c->error->kind != RK_EXITED && moment.node != j->log->first_timeout.node)
+        moment.stream = ~j->log->first_timeout.stream;
+    return j->log->has_timed_out && rk_is_before(&j->log->first_timeout, &moment);
 }
 
 static judgement judge_exception(const judging *j, const candidate *c) {
     const rk_logged_error *error = c->error;
-    const rk_watchdog_report *timeout = c->rank >= 0 ? j->ranks.items[c->rank].timeout : NULL;
-    bool has_job_gone_on = j->log->steps - error->steps >= STEPS_TO_GO_ON;
+    const rk_watchdog_report *timeout = c->rank >= 0 ? j->ranks[c->rank].timeout : NULL;
+    bool has_job_gone_on = j->log->steps - error->steps >= RK_STEPS_TO_GO_ON;
     if (error->is_outlived || (error->kind == RK_PRINTED && has_job_gone_on && !j->has_trouble))
         return OUTLIVED;
     if (error->is_secondary)
         return error->kind == RK_PRINTED && has_job_gone_on ? OUTLIVED : SECONDARY;
-    if (is_late(j, error) || (timeout && rk_is_before(&timeout->moment, &error->moment)))
+    if (is_late(j, c) || (timeout && rk_is_before(&timeout->moment, &error->moment)))
         return LATE;
     if (error->kind == RK_UNCAUGHT)
         return timeout && has_job_gone_on ? OUTLIVED : OWN;
@@ -91,7 +94,7 @@ static void judge_exceptions(judging *j) {
         if (c->error->kind == RK_EXITED)
             continue;
         c->verdict = judge_exception(j, c);
-        candidate **known = c->rank >= 0 ? &j->ranks.items[c->rank].exception : NULL;
+        candidate **known = c->rank >= 0 ? &j->ranks[c->rank].exception : NULL;
         if (known && (!*known || (*known)->verdict == OUTLIVED || c->verdict == OWN))
             *known = c;
     }
@@ -139,7 +142,7 @@ static surroundings look_around(const judging *j, const candidate *exit) {
 // An exit confirms its rank's exception, or tells whose an unnamed one was.
 static judgement judge_exit(judging *j, candidate *exit) {
     const rk_logged_error *error = exit->error;
-    rank_history *history = exit->rank >= 0 ? &j->ranks.items[exit->rank] : &(rank_history){0};
+    rank_history *history = exit->rank >= 0 ? &j->ranks[exit->rank] : &(rank_history){0};
     if (error->is_secondary || history->timeout)
         return SECONDARY;
     bool is_early = !j->log->has_timed_out || rk_is_before(&error->moment, &j->log->first_timeout);
@@ -153,8 +156,7 @@ static judgement judge_exit(judging *j, candidate *exit) {
     surroundings around = look_around(j, exit);
     if (around.is_named_elsewhere)
         return REPEATED;
-    if (is_late(j, error) ||
-        (!error->is_first && around.first && around.first->code != error->code))
+    if (is_late(j, exit) || (!error->is_first && around.first && around.first->code != error->code))
         return SECONDARY;
     bool is_in_doubt = around.has_unnamed_secondary && (!around.unnamed || around.has_other_exits);
     if (around.unnamed && !is_in_doubt) {
@@ -164,6 +166,21 @@ static judgement judge_exit(judging *j, candidate *exit) {
     }
     // The watchdog ends its process with SIGABRT, whoever was at fault.
     return is_in_doubt || error->code == -SIGABRT ? SECONDARY : OWN;
+}
+
+static bool is_nccls(const rk_logged_error *error) {
+    static const char *const signs[] = {"DistBackendError", "NCCL error", "NCCL Error", NULL};
+    return rk_mentions_any(error->failure.what, signs);
+}
+
+// NCCL has many words for a peer that has gone, so its errors count only where there is no other.
+static void prefer_other_errors_to_nccls(judging *j) {
+    bool has_other = false;
+    RK_EACH(c, j->all)
+        has_other |= c->verdict == OWN && c->rank >= 0 && !is_nccls(c->error);
+    RK_EACH(c, j->all)
+        if (has_other && c->verdict == OWN && is_nccls(c->error))
+            c->verdict = SECONDARY;
 }
 
 static rk_snapshot_failure failure_of(const candidate *c) {
@@ -185,13 +202,13 @@ static bool add_own(judging *j) {
     const candidate *earliest = NULL;
     const candidate *unnamed = NULL;
     RK_EACH(c, j->all) {
-        if (c->verdict != OWN || (c->rank >= 0 && j->ranks.items[c->rank].has_failed))
+        if (c->verdict != OWN || (c->rank >= 0 && j->ranks[c->rank].has_failed))
             continue;
         if (c->rank < 0) {
             unnamed = unnamed ? unnamed : c;
             continue;
         }
-        j->ranks.items[c->rank].has_failed = true;
+        j->ranks[c->rank].has_failed = true;
         if (!rk_logged_rank(j->assembly, c->rank) || !RK_PUSH(&snapshot->failures, failure_of(c)))
             return false;
         if (earliest && rk_is_before(&c->error->moment, &earliest->error->moment)) {
@@ -216,7 +233,7 @@ static bool add_unanswering(judging *j) {
                        : -1;
         if (absence->report != ras->reports ||
             (rank < 0 ? j->log->has_timed_out
-                      : j->ranks.items[rank].timeout || j->ranks.items[rank].has_failed))
+                      : j->ranks[rank].timeout || j->ranks[rank].has_failed))
             continue;
         rk_snapshot_failure failure = {.rank = rank, .is_crash = true, .process = absence->name};
         rk_text_append(
@@ -227,19 +244,25 @@ static bool add_unanswering(judging *j) {
             !RK_PUSH(&snapshot->failures, failure))
             return false;
         if (rank >= 0)
-            j->ranks.items[rank].has_failed = true;
+            j->ranks[rank].has_failed = true;
     }
     return true;
 }
 
 // An exception tells more than an exit.
-static void keep_first_secondary(judging *j) {
+static bool add_secondary(judging *j) {
     rk_snapshot *snapshot = j->assembly->snapshot;
     const candidate *first = NULL;
     RK_EACH(c, j->all) {
         if (c->verdict != SECONDARY)
             continue;
         snapshot->has_timed_out |= c->error->is_timeout;
+        if (c->rank >= 0 && c->error->kind != RK_EXITED) {
+            rk_snapshot_rank *own = rk_logged_rank(j->assembly, c->rank);
+            if (!own)
+                return false;
+            own->has_secondary_error = true;
+        }
         if (!first ||
             (first->error->kind == RK_EXITED &&
              (c->error->kind != RK_EXITED || (c->error->is_first && !first->error->is_first))))
@@ -247,17 +270,34 @@ static void keep_first_secondary(judging *j) {
     }
     if (first)
         snapshot->secondary_error = failure_of(first);
+    return true;
 }
 
-static void note_set_aside(judging *j, judgement verdict, const char *reason) {
-    RK_EACH(c, j->all)
-        if (c->verdict == verdict && !c->error->is_secondary) {
-            rk_snapshot_failure failure = failure_of(c);
-            RK_NOTE_UNSEEN(j->assembly, "Whether it matters that %s %s. %s",
-                           rk_failed_process(&failure).text, rk_failure_text(&failure).text,
-                           reason);
-            return;
-        }
+// NULL if it needs no mention.
+static const char *why_set_aside(const judging *j, const candidate *c) {
+    const rk_logged_error *error = c->error;
+    if (!error->is_secondary && c->verdict == OUTLIVED)
+        return "The process seems to have gone on afterwards.";
+    if (!error->is_secondary && c->verdict == LATE)
+        return "That came after the first timeout, and may follow from it.";
+    if (c->verdict == SECONDARY && error->kind != RK_EXITED && !error->is_timeout &&
+        j->log->has_timed_out && rk_is_before(&error->moment, &j->log->first_timeout))
+        return "That came before the timeouts, but such an error mostly has its cause elsewhere.";
+    return NULL;
+}
+
+// The first for each reason.
+static void note_set_aside(judging *j) {
+    bool is_noted[REPEATED + 1] = {0};
+    RK_EACH(c, j->all) {
+        const char *reason = is_noted[c->verdict] ? NULL : why_set_aside(j, c);
+        if (!reason)
+            continue;
+        is_noted[c->verdict] = true;
+        rk_snapshot_failure failure = failure_of(c);
+        RK_NOTE_UNSEEN(j->assembly, "Whether it matters that %s %s. %s",
+                       rk_failed_process(&failure).text, rk_failure_text(&failure).text, reason);
+    }
 }
 
 bool rk_add_failures(rk_assembly *assembly) {
@@ -269,17 +309,15 @@ bool rk_add_failures(rk_assembly *assembly) {
         RK_EACH(c, j.all)
             if (c->error->kind == RK_EXITED)
                 c->verdict = searches++ < 4 * MOST_SEARCHES ? judge_exit(&j, c) : REPEATED;
-        sound = add_own(&j) && add_unanswering(&j);
-        keep_first_secondary(&j);
+        prefer_other_errors_to_nccls(&j);
+        sound = add_own(&j) && add_unanswering(&j) && add_secondary(&j);
     }
     RK_EACH(failure, assembly->snapshot->failures)
         if (failure->rank >= 0)
             assembly->numbering = RK_GLOBAL_RANKS;
-    if (sound && assembly->snapshot->failures.count == 0) {
-        note_set_aside(&j, OUTLIVED, "The process seems to have gone on afterwards.");
-        note_set_aside(&j, LATE, "That came after the first timeout, and may follow from it.");
-    }
+    if (sound && assembly->snapshot->failures.count == 0)
+        note_set_aside(&j);
     free(j.all.items);
-    free(j.ranks.items);
+    free(j.ranks);
     return sound;
 }

@@ -138,3 +138,10 @@ uint64_t rk_hash_text(uint64_t hash, const char *text, const char *end) {
         hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
     return hash;
 }
+
+rk_label rk_location_label(const char *path, int64_t line) {
+    enum { LONGEST_PATH = 100 };
+    size_t length = strlen(path);
+    return rk_label_of("%s:%lld", path + (length > LONGEST_PATH ? length - LONGEST_PATH : 0),
+                       (long long)line);
+}

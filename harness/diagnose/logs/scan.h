@@ -34,3 +34,6 @@ const char *rk_word_before(const char *first, const char *end);
 int rk_time_of_day(const char *text, const char *end);
 
 uint64_t rk_hash_text(uint64_t hash, const char *text, const char *end);
+
+// "file:line". Of a path that is too long, the end is kept.
+rk_label rk_location_label(const char *path, int64_t line);

@@ -27,6 +27,12 @@ static const char *const losses[] = {"onnection reset by peer",
                                      "communicator was aborted",
                                      "retrieving ncclUniqueId",
                                      "Application timeout caused pair closure",
+                                     "gloo/transport",
+                                     "ncclInternalError",
+                                     "internal error - please",
+                                     "internal error, NCCL",
+                                     "ailed to recv",
+                                     "peer GPU memory",
                                      "DistNetworkError",
                                      "DistStoreError",
                                      "Rendezvous",
@@ -72,7 +78,14 @@ void rk_read_traceback_title(rk_log_evidence *log, rk_log_line *line, const char
     rk_traceback *traceback = traceback_of(log, line);
     if (!traceback)
         return;
+    // A DataLoader repeats its worker's exception under this title.
+    static const char original[] = "Original ";
     traceback->column = (int)(at - line->body);
+    if (traceback->column >= (int)strlen(original) &&
+        rk_starts_with(at - strlen(original), original)) {
+        traceback->column -= (int)strlen(original);
+        traceback->is_chained = true;
+    }
     // A logger's warning, such as torch.compile gives when it falls back.
     traceback->is_harmless |= (line->body[0] == 'W' && isdigit((unsigned char)line->body[1])) ||
                               memmem(line->body, traceback->column, "WARN", strlen("WARN"));
@@ -163,11 +176,8 @@ static bool read_frame(rk_traceback *traceback, const char *at) {
     traceback->reaches_top |= !traceback->location.text[0] && rk_starts_with(rest, "<module>");
     int owner = (int)rk_owner_of(path, rest);
     if (owner != RK_FRAMEWORK_CODE && owner >= traceback->location_owner) {
-        enum { LONGEST_PATH = 100 };
         traceback->location_owner = owner;
-        traceback->location =
-            rk_label_of("%s:%lld", path + (end - at > LONGEST_PATH ? end - at - LONGEST_PATH : 0),
-                        (long long)number);
+        traceback->location = rk_location_label(path, number);
     }
     return true;
 }

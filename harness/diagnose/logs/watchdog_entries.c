@@ -300,7 +300,8 @@ static void add_notes(const placing *p) {
     bool is_folded = false;
     RK_EACH(placed, p->reports) {
         const group_key *key = rk_interned_key(&p->keys, placed->key);
-        assumes_ranks |= placed->report->origin.rank < 0 && p->assembly->trusts_group_rank;
+        assumes_ranks |= placed->report->origin.rank < 0 && p->assembly->trusts_group_rank &&
+                         !placed->report->group.name[0] && !(key->name[0]);
         assumes_group |= !key->name[0] && !key->operation;
         has_apart |= key->operation && p->keys.count > 1;
         has_barrier |= may_be_barrier(placed->report);

@@ -47,7 +47,8 @@ void rk_read_process_group(rk_log_evidence *log, rk_log_line *line, const char *
     // The header has had a time since PyTorch 2.4, which also began to print the group's name.
     group.is_local = !has_guid && line->moment.written < 0 && strcmp(group.name, "0") != 0;
     line->group = group;
-    if (line->origin.rank < 0 && strcmp(group.name, "0") == 0)
+    // This outweighs a prefix, which under `torchrun --role rank --tee 3` can be a local rank.
+    if (strcmp(group.name, "0") == 0)
         line->origin.rank = group.rank;
 }
 
@@ -194,6 +195,7 @@ void rk_read_work_counters(rk_log_evidence *log, rk_log_line *line, const char *
     }
     if (report->completed >= sequence) // PyTorch 2.3 prints garbage before the first has finished
         report->completed = 0;
+    log->has_failed_work = true;
     log->last_report = (int)(report - log->reports.items);
 }
 
@@ -228,16 +230,19 @@ bool rk_read_stack_frame(rk_log_evidence *log, const rk_log_line *line) {
     file += strlen(" from ");
     char path[PATH_MAX] = "";
     rk_text_append(path, sizeof path, "%.*s", (int)(colon - file), file);
+    int64_t number = 0;
+    rk_scan(&colon, ":%d", &number);
+    rk_label location = rk_location_label(path, number);
     int owner = (int)rk_owner_of(path, function.text);
     rk_snapshot_call_site *site = &log->stack.site;
     if (!site->line.text[0] && !site->through[0] && rk_wrapper_of(path))
         rk_text_copy(site->through, sizeof site->through, rk_wrapper_of(path));
     if (owner > log->stack.owner) {
         log->stack.owner = owner;
-        site->line = rk_label_of("%s", file);
+        site->line = location;
         site->caller = (rk_label){""};
     } else if (owner == log->stack.owner && site->line.text[0] && !site->caller.text[0]) {
-        site->caller = rk_label_of("%s", file);
+        site->caller = location;
     }
     report->site = rk_log_intern(log, &log->sites, site, RK_MAX_LOG_ERRORS);
     return true;

@@ -66,6 +66,7 @@ SCENARIOS(watchdog_lines,
     {"blocking wait", "[rank0]: torch.distributed.DistBackendError: [Rank 0] Work WorkNCCL("
      WORK(7, ALLREDUCE, 4) ", Timeout(ms)=9) timed out in blocking wait.\n",
      "timeout 7 []", "all_reduce of 4 elements"},
+    {"only the counters", HEADER(1) DEFAULT_GROUP(1) FAILED_AT(7), "timeout 7 []", "group 0"},
     {"a stuck watchdog", HEADER(1) DEFAULT_GROUP(1) "ProcessGroupNCCL's watchdog got stuck for 480 "
      "seconds without making progress.\n", "timeout []", "rank 1 logged: watchdog got stuck"},
     {"nccl2", "[rank1]:[E611 16:30:39.3 WorkNCCL.cpp:9] [TC][rank=1][name=0] Operation timed out "
@@ -79,9 +80,11 @@ SCENARIOS(watchdog_lines_without_global_ranks,
      OLD_TIMEOUT(0, "SeqNum=7, OpType=BROADCAST"), "timeout 7 []", "\"ranks\": []"},
     {"a larger job", INIT(1, 0xa, 0, 8, 0x1) OLD_REDUCE(0) OLD_REDUCE(2)
      OLD_TIMEOUT(1, "SeqNum=7, OpType=BROADCAST"), "timeout 7 []", "\"waiting_ranks\": []"},
+    {"tasks that show a larger job", "8: " OLD_REDUCE(0) "9: " OLD_REDUCE(1) "10: "
+     OLD_TIMEOUT(2, "SeqNum=7, OpType=BROADCAST"), "timeout 7 []", "\"group\": null"},
     {"no numbers", OLD_TIMEOUT(0, "OpType=ALLREDUCE, TensorShape=[[8, 4]]")
      OLD_TIMEOUT(1, "OpType=ALLREDUCE, TensorShape=[[8, 4]]") OLD_TIMEOUT(2, "OpType=BROADCAST"),
-     "timeout 0 []", "ranks 0,1 never finished a collective of an unnamed group, all_reduce of 32"},
+     "timeout []", "ranks 0,1 never finished a collective of an unnamed group, all_reduce of 32"},
     {"old settings", OLD_REDUCE(0), "timeout 7 []", "Set NCCL_DESYNC_DEBUG=1"})
 
 SCENARIOS(errors,
@@ -91,6 +94,11 @@ SCENARIOS(errors,
      "timeout 7 []", "came after the first timeout"},
     {"earlier by its exit", TWO_WAIT TRACEBACK("[rank2]: ", "ValueError: x")
      ROOT_CAUSE("16:20:41", 2, 0, 1), "error [2]", "ValueError"},
+    {"in another host's log", "a: " OLD_REDUCE(0) TRACEBACK("b: [rank2]: ", "ValueError: x"),
+     "error [2]", "ValueError"},
+    {"gloo's timeouts", TRACEBACK("[rank0]: ", "RuntimeError: Timed out waiting 8000ms for send")
+     TRACEBACK("[rank2]: ", "RuntimeError: Connection closed by peer"),
+     "timeout []", "rank 1 reported no timeout, and is where to look"},
     {"a lost peer", TRACEBACK("[rank0]: ", "RuntimeError: Connection closed by peer [10.0.0.2]:5")
      TRACEBACK("[rank1]: ", "KeyError: 'a'") ROOT_CAUSE("16:20:41", 0, 0, 1),
      "error [1]", "KeyError"},
@@ -105,6 +113,13 @@ SCENARIOS(errors,
     {"chained", TRACEBACK("[rank0]: ", "KeyError: 3")
      "[rank0]: The above exception was the direct cause of the following exception:\n"
      TRACEBACK("[rank0]: ", "RuntimeError: bad shard"), "error [0]", "bad shard"},
+    {"in a DataLoader", TRACEBACK("[rank0]: ", "KeyError: Caught KeyError in DataLoader worker")
+     "[rank0]: Original Traceback (most recent call last):\n[rank0]:   File \"set.py\", line 4, in f\n"
+     "[rank0]: KeyError: 'image'\n", "error [0]", "'image', at set.py:4"},
+    {"NCCL's beside another", TRACEBACK("[rank0]: ", "DistBackendError: NCCL error: unhandled cuda")
+     TRACEBACK("[rank1]: ", "KeyError: 1"), "error [1]", "KeyError"},
+    {"a lost peer, and then timeouts", TRACEBACK("[rank2]: ", "OSError: Broken pipe") TWO_WAIT,
+     "timeout 7 []", "came before the timeouts"},
     {"outlived", TRACEBACK("[rank1]: ", "OSError: retrying") STEPS("[rank1]: ") TWO_WAIT,
      "timeout 7 []", "seems to have gone on"},
     {"handled", INIT(1, 0xa, 0, 1, 0x1) TRACEBACK("", "OSError: retrying") STEPS(""),
@@ -141,6 +156,8 @@ SCENARIOS(exits,
      ROOT_CAUSE("16:20:41", 1, 1, 1), "error [1]", "KeyError"},
     {"srun", "srun: error: b: task 2: Segmentation fault (core dumped)\n0: " OLD_REDUCE(0) "1: "
      OLD_REDUCE(1) "srun: error: a: tasks 0-1: Aborted\n", "crash [2]", "SIGSEGV"},
+    {"killed by srun", "0: " OLD_REDUCE(0) "1: " OLD_REDUCE(1) "srun: error: b: task 2: Killed\n",
+     "timeout 7 []", "no culprit"},
     {"out of memory", "slurmstepd: error: Detected 1 oom_kill event in StepId=4.0\n" TWO_WAIT,
      "crash []", "ran out of memory"},
     {"spawned", INIT(1, 0xa, 0, 2, 0x1) "torch.multiprocessing.spawn.ProcessRaisedException: \n"
@@ -149,6 +166,8 @@ SCENARIOS(exits,
     {"restarted", TRACEBACK("[rank0]: ", "KeyError: 1") "Worker group FAILED. 3/3 attempts left; will "
      "restart worker group\n" TWO_WAIT TIMEOUT(2, 7, BROADCAST, 64),
      "collective-mismatch 7 [2]", "started 2 times, and only attempt 2"},
+    {"restarted in silence", TRACEBACK("[rank2]: ", "KeyError: 1") "failed (exitcode: 1) local_rank: 2\n"
+     STEPS("") TWO_WAIT, "timeout 7 []", "started 2 times"},
     {"requeued", TIMEOUT(0, 3, BROADCAST, 1) "W0611 17:00:00.1 run.py:7] Setting OMP_NUM_THREADS\n"
      TWO_WAIT, "timeout 7 []", "started 2 times"})
 
@@ -165,6 +184,11 @@ SCENARIOS(nccl_lines,
      CALL(3, 0xa, Broadcast, 0, 4, 0), "collective-mismatch 1 [1]", "differs in root"},
     {"a gap", THREE_RANKS ALL_CALL(0) CALL(1, 0xa, AllGather, 1, 9, 0) ALL_CALL(1f),
      "none []", "null"},
+    {"no initialization", CALL(1, 0xa, AllReduce, 28c, 4, 0) "a:2:9 [2] NCCL INFO AllGather: opCount "
+     "28c count 4 datatype 7 op 0 root 0 comm 0xb [nranks=3]\n", "collective-mismatch 653 []", "within their groups"},
+    {"a torn line", THREE_RANKS CALL(1, 0xa, AllGather, 0, 4, 0) CALL(2, 0xa, AllGather, 0, 4, 0)
+     "AllGather: opCount 0 count 4 datatype 7 op 0 root 0 comm 0xa [nranks=3]\n" ALL_CALL(0),
+     "none []", "belong together"},
     {"messages", THREE_RANKS CALL(1, 0xa, Send, 0, 9, 1) CALL(2, 0xa, Recv, 0, 9, 0) ALL_CALL(1),
      "none []", "null"},
     {"a smaller communicator", INIT(1, 0xa, 0, 4, 0x1) INIT(2, 0xa, 1, 4, 0x1) INIT(3, 0xa, 2, 4, 0x1)

@@ -46,7 +46,7 @@ static void prefixes_and_line_ends_change_nothing(void **state) {
         {"[host:0]:", "\n"},
         {"[1,0]<stderr>:", "\n"},
         {"[80746] ", "\n"},
-        {"> ", "\n"},
+        {">\u00a0", " \n"},
         {"2024-08-23T22:22:50.870Z | ", "\n"},
         {"2025-06-24 17:29:06  ", "\n"},
         {"job.cn-3.nolog [stderr] ", "\n"},
