@@ -120,11 +120,13 @@ static const rk_snapshot_entry *majority_of(const rk_snapshot *snapshot,
         leader = lead ? leader : side->entry;
         lead += conflict_between(snapshot, leader, side->entry) ? -1 : 1;
     }
+    if (!leader)
+        return NULL;
     int votes = 0;
     RK_EACH(side, wrong->sides)
         votes += !conflict_between(snapshot, leader, side->entry);
     // Ray folds lines that differ only in their numbers, so those may have had any size.
-    bool counts_folded = leader && strcmp(wrong->conflict, "operation") != 0;
+    bool counts_folded = strcmp(wrong->conflict, "operation") != 0;
     int folded = counts_folded ? snapshot->groups.items[leader->group].folded : 0;
     return 2 * votes > wrong->sides.count + folded ? leader : NULL;
 }

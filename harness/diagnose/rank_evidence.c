@@ -111,6 +111,11 @@ static void say_suspicion(telling *t) {
     }
 }
 
+static bool is_finished_elsewhere(const telling *t) {
+    return !rk_is_message(t->snapshot, t->entry) && t->entry->sequence > 0 &&
+           t->entry->sequence <= t->waits->index->progress[t->entry->group].finished;
+}
+
 static void say_state(telling *t) {
     switch (t->facts->state) {
     case RK_UNSEEN:
@@ -135,10 +140,8 @@ static void say_state(telling *t) {
         break;
     default:
         SAY(t, "had %s open, %s, %s", t->place.text, t->call.text,
-            !rk_is_message(t->snapshot, t->entry) && t->entry->sequence > 0 &&
-                    t->entry->sequence <= t->waits->index->progress[t->entry->group].finished
-                ? "which another member has finished"
-                : "from which nobody is seen to be absent");
+            t->entry && is_finished_elsewhere(t) ? "which another member has finished"
+                                                 : "from which nobody is seen to be absent");
     }
 }
 

@@ -154,7 +154,7 @@ static bool find_wait(rk_waits *waits, collectives *seen, int rank, const rk_sna
         return add_wait(waits, rank, entry, number);
     const int64_t key[] = {entry->group, entry->sequence};
     int known = rk_interned_find(&seen->keys, key);
-    *number = known >= 0 ? seen->numbers.items[known] : NO_WAIT;
+    *number = known >= 0 && known < seen->numbers.count ? seen->numbers.items[known] : NO_WAIT;
     if (known >= 0 || seen->checked[entry->group] == MOST_PER_GROUP ||
         rk_entry_group(waits->index, entry)->is_misnumbered)
         return true;

@@ -80,7 +80,7 @@ rk_logged_error *rk_log_error(rk_log_evidence *log, const rk_log_line *line, rk_
 
 void rk_log_secondary(rk_log_evidence *log, const rk_log_line *line, const char *text,
                       bool is_timeout) {
-    rk_logged_error *error = log->errors.count < RK_MAX_LOG_ERRORS / 2
+    rk_logged_error *error = rk_has_room_for_effects(log)
                                  ? rk_log_error(log, line, RK_PRINTED, "logged: %s", text)
                                  : NULL;
     if (error) {

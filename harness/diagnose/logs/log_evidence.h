@@ -5,7 +5,7 @@
 #include "harness/diagnose/logs/log_line.h"
 #include "harness/diagnose/snapshot.h"
 
-enum { RK_MAX_LOG_RECORDS = 1 << 17, RK_MAX_LOG_ERRORS = 1 << 14 };
+enum { RK_MAX_LOG_RECORDS = 1 << 17, RK_MAX_LOG_ERRORS = 1 << 16 };
 
 // Lines about training that show a job to be running. Fewer can be the last of ranks that hang.
 enum { RK_STEPS_TO_GO_ON = 3 };
@@ -130,10 +130,10 @@ typedef struct {
 
 typedef struct {
     rk_interned sightings;
-    rk_torch_era era;
-    int64_t steps;      // lines that show training going on
-    bool has_timed_out; // first at `first_timeout`
+    int64_t steps; // lines that show training going on
     rk_log_moment first_timeout;
+    rk_torch_era era;
+    bool has_timed_out;
     bool is_full; // records were left out
     bool is_out_of_memory;
 
@@ -150,8 +150,9 @@ typedef struct {
     rk_interned nccl_processes, nccl_names, handle_keys;
     RK_ARRAY(int) handle_numbers; // the latest handle at each of the keys
     RK_ARRAY(rk_nccl_handle) handles;
-    bool has_stray_calls;     // of no known process, so that some handle lacks them
     rk_sentence nccl_warning; // the first
+    bool has_stray_calls;     // of no known process, so that some handle lacks them
+
     rk_ras_reports ras;
 
     rk_interned writers;
@@ -160,14 +161,14 @@ typedef struct {
     struct {
         bool is_root_cause;
         int time, rank, local_rank;
-    } summary;        // the entry of torchrun's that is being read
-    int spawned_rank; // the local rank whose traceback torch.multiprocessing prints next, or -1
+    } summary;          // the entry of torchrun's that is being read
+    bool was_cancelled; // so that kills are no longer faults
+    int spawned_rank;   // the local rank whose traceback torch.multiprocessing prints next, or -1
     struct {
         bool is_pending; // torchrun has stopped its workers, and has not given up yet
         uint64_t node;
         int64_t steps;
     } stop;
-    bool was_cancelled; // so that kills are no longer faults
 } rk_log_evidence;
 
 // Reads a message of a line, whose marker begins at `at`.
@@ -189,7 +190,12 @@ void rk_log_timeout(rk_log_evidence *log, const rk_log_line *line);
 rk_logged_error *rk_log_error(rk_log_evidence *log, const rk_log_line *line, rk_error_kind kind,
                               const char *format, ...) RK_PRINTF(4, 5);
 
-// Adds a message that shows the effects of a fault, as long as that leaves room for the causes.
+// Secondary errors must leave room for their causes.
+static inline bool rk_has_room_for_effects(const rk_log_evidence *log) {
+    return log->errors.count < RK_MAX_LOG_ERRORS / 2;
+}
+
+// Adds a message that shows the effects of a fault, if there is room.
 void rk_log_secondary(rk_log_evidence *log, const rk_log_line *line, const char *text,
                       bool is_timeout);
 

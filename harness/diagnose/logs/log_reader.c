@@ -162,9 +162,11 @@ static int read_messages(const rk_log_reader *reader, rk_log_evidence *log, rk_l
                 (needed & ~marker->traits))
                 continue;
             traits |= marker->traits;
-            line->is_read |= marker->read != NULL;
-            if (marker->read)
-                marker->read(log, line, at);
+            if (!marker->read)
+                continue;
+            line->is_read = true;
+            line->body = at < line->body ? at : line->body; // it only looked like a prefix
+            marker->read(log, line, at);
         }
     return traits;
 }

@@ -58,7 +58,7 @@ static bool is_one_process(const rk_log_origin *writer) {
 
 // NULL if there is no room.
 static rk_traceback *traceback_of(rk_log_evidence *log, const rk_log_line *line) {
-    int number = rk_log_intern(log, &log->writers, &line->origin, RK_MAX_LOG_ERRORS);
+    int number = rk_log_intern(log, &log->writers, &line->origin, RK_MAX_LOG_RECORDS);
     if (number < 0 ||
         (number == log->tracebacks.count &&
          !RK_LOG_PUSH(log, &log->tracebacks, (rk_traceback){.own = -1, .secondary = -1})))
@@ -127,6 +127,8 @@ static rk_logged_error *add_exception(rk_log_evidence *log, const rk_log_line *l
     int *slot = is_secondary ? &traceback->secondary : &traceback->own;
     if (*slot >= 0 && (is_secondary ? log->errors.items[*slot].steps == log->steps
                                     : !replaces_own(log, traceback, kind)))
+        return NULL;
+    if (is_secondary && !rk_has_room_for_effects(log))
         return NULL;
     rk_logged_error *error = rk_log_error(log, line, kind, "raised %s", text);
     if (!error)

@@ -142,9 +142,13 @@ static bool place_named(placing *p) {
 }
 
 // A report that names no group joins a group of the whole job that has stopped at the same number.
+// The rest share one group, unless some of them show that there are smaller groups.
 static bool place_unnamed(placing *p) {
     rk_interned stops = {.key_size = sizeof(int64_t)};
     RK_ARRAY(int) keys = {0};
+    bool has_smaller_groups = false;
+    RK_EACH(placed, p->reports)
+        has_smaller_groups |= placed->key < 0 && !fits_whole_job(p, placed);
     bool sound = true;
     RK_EACH(placed, p->reports)
         if (sound && placed->key >= 0 && fits_whole_job(p, placed)) {
@@ -160,7 +164,7 @@ static bool place_unnamed(placing *p) {
         if (stop >= 0 && stop < keys.count)
             placed->key = keys.items[stop];
         else
-            sound = place(p, placed, "", !fits);
+            sound = place(p, placed, "", !fits || has_smaller_groups);
     }
     rk_interned_close(&stops);
     free(keys.items);

@@ -31,10 +31,10 @@ def nccl(step: int) -> Iterator[str]:
 def watchdog(step: int) -> Iterator[str]:
     for rank in RANKS:
         yield (
-            f"[rank{rank}]:[E611 16:30:39.310402118 ProcessGroupNCCL.cpp:607] [Rank {rank}] Watchdog"
-            f" caught collective operation timeout: WorkNCCL(SeqNum={step + 1}, OpType=ALLREDUCE,"
-            " NumelIn=64, NumelOut=64, Timeout(ms)=600000) ran for 600004 milliseconds before"
-            " timing out.\n"
+            f"[rank{rank}]:[E611 16:30:39.310402118 ProcessGroupNCCL.cpp:607] [Rank {rank}]"
+            f" Watchdog caught collective operation timeout: WorkNCCL(SeqNum={step + 1},"
+            " OpType=ALLREDUCE, NumelIn=64, NumelOut=64, Timeout(ms)=600000) ran for 600004"
+            " milliseconds before timing out.\n"
         )
 
 
@@ -52,7 +52,9 @@ def tracebacks(step: int) -> Iterator[str]:
 
 
 def main() -> None:
-    write_step = {kind.__name__: kind for kind in (training, nccl, watchdog, tracebacks)}[sys.argv[1]]
+    write_step = {kind.__name__: kind for kind in (training, nccl, watchdog, tracebacks)}[
+        sys.argv[1]
+    ]
     left = int(sys.argv[2])
     for step in itertools.count():
         left -= sys.stdout.write("".join(write_step(step)))

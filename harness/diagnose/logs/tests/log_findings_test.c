@@ -57,7 +57,7 @@ SCENARIOS(watchdog_lines,
      GROUP_TIMEOUT(1, 5, 1, 9, ALLREDUCE, 4) GROUP_TIMEOUT(2, 5, 0, 9, ALLREDUCE, 3),
      "timeout 9 []", "not compared"},
     {"unnamed subgroups", BARE_TIMEOUT(0, 0, WORK(7, ALLREDUCE, 4))
-     BARE_TIMEOUT(1, 1, WORK(7, ALLREDUCE, 4)) BARE_TIMEOUT(2, 0, WORK(7, BROADCAST, 4)),
+     BARE_TIMEOUT(1, 1, WORK(7, ALLREDUCE, 2)) BARE_TIMEOUT(2, 0, WORK(7, BROADCAST, 4)),
      "timeout 7 []", "not compared"},
     {"folded by Ray", TIMEOUT(0, 7, ALLREDUCE, 8) TIMEOUT(1, 7, ALLREDUCE, 8) HEADER(5)
      "[Rank 5] Watchdog caught collective operation timeout: WorkNCCL(" WORK(7, ALLREDUCE, 4)
@@ -139,6 +139,8 @@ SCENARIOS(errors,
      "error []", "a process of task 1"},
     {"behind a logger", TRACEBACK("(Worker pid=8) ERROR 06-11 [core.py:9] ", "MemoryError") TWO_WAIT,
      "error []", "process 8 failed first"},
+    {"within a prefix", "(Traceback (most recent call last pid=1) (enqueued work: 1, last completed "
+     "work: 1. pid=1) [c10d]\n", "none []", "null"},
     {"from C++", HEADER(2) DEFAULT_GROUP(2) "Process group watchdog thread terminated with "
      "exception: CUDA error: an illegal memory access was encountered\n"
      "  what():  " DEFAULT_GROUP(2) "Process group watchdog thread terminated with exception: CUDA "
