@@ -65,6 +65,24 @@ static void describe_wait(rk_snapshot_index *index, const rk_blocked_call *wait,
         rk_finding_say(finding, "; that member never used the group, or left no dump");
 }
 
+// A watchdog names one operation per rank, so where their numbers differ the lowest is where to
+// look.
+static void point_to_lowest(rk_snapshot_index *index, const rk_blocked_call *wait) {
+    const rk_snapshot_entry *lowest = NULL;
+    RK_EACH(party, wait->absent) {
+        const rk_rank_facts *facts = &index->facts[party->rank];
+        if (!lowest && facts->suspicion == RK_FOR_STOPPED_GPU)
+            lowest = facts->evidence;
+    }
+    if (!lowest || index->snapshot->has_dumps)
+        return;
+    rk_finding *finding = &index->diagnosis->finding;
+    finding->sequence = lowest->sequence;
+    rk_text_copy(finding->group, sizeof finding->group, rk_entry_group(index, lowest)->name);
+    rk_finding_say(finding, "; the earlier %s is where to look",
+                   rk_numbered_label(index->snapshot, lowest).text);
+}
+
 // Where ranks wait for an unknown member, it is most likely one that waits in another group.
 static void say_who_waits_elsewhere(const rk_waits *waits, const rk_blocked_call *own) {
     RK_EACH(wait, waits->all)
@@ -162,6 +180,7 @@ void rk_describe_hang(const rk_waits *waits) {
     const rk_blocked_call *wait = largest_wait(waits, LACKS_SUSPECTS);
     if (wait) {
         describe_wait(index, wait, LACKS_SUSPECTS);
+        point_to_lowest(index, wait);
     } else if (index->snapshot->has_dumps && (wait = largest_wait(waits, LACKS_ONLY_UNSEEN))) {
         describe_wait(index, wait, LACKS_ONLY_UNSEEN);
         if (wait->absent.count == 0)

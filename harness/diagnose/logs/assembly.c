@@ -14,7 +14,9 @@ static void raise_to(int *value, int least) {
 }
 
 int rk_gathered_from(const rk_watchdog_report *report) {
-    bool gathers = strcmp(report->op, "_ALLGATHER_BASE") == 0;
+    // An all_gather into a list may give only the size of the list's first tensor.
+    bool gathers = strcmp(report->op, "_ALLGATHER_BASE") == 0 ||
+                   (strcmp(report->op, "ALLGATHER") == 0 && report->out > report->in);
     int64_t part = gathers ? report->in : report->out;
     int64_t whole = gathers ? report->out : report->in;
     if ((!gathers && strcmp(report->op, "_REDUCE_SCATTER_BASE") != 0) || part <= 0 || whole <= 0)

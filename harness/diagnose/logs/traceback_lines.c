@@ -205,6 +205,15 @@ static bool is_exception(const char *text, bool is_expected) {
             (strstr(last, "Error") && strcmp(last, "Error") != 0));
 }
 
+void rk_read_lone_exception(rk_log_evidence *log, rk_log_line *line, const char *at) {
+    (void)at;
+    rk_traceback *traceback = is_exception(line->body, false) ? traceback_of(log, line) : NULL;
+    if (!traceback || traceback->open > 0)
+        return;
+    rk_read_traceback_title(log, line, line->body);
+    traceback->reaches_top = true;
+}
+
 static void end_traceback(rk_log_evidence *log, rk_log_line line, rk_traceback *traceback,
                           const char *text) {
     // PyTorch's hook for uncaught exceptions puts the rank before each line.

@@ -9,6 +9,8 @@ rk_message_reader rk_read_traceback_title;
 rk_message_reader rk_read_chain_link;
 // "Exception ignored in", and what else announces a traceback that ends no process.
 rk_message_reader rk_read_harmless_title;
+// An exception of torch.distributed, whose traceback may have been cut from the log.
+rk_message_reader rk_read_lone_exception;
 // "what():" or "terminated with exception:"
 rk_message_reader rk_read_native_exception;
 // "Fatal Python error: Segmentation fault"

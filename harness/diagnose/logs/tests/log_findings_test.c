@@ -45,7 +45,7 @@ SCENARIOS(watchdog_lines,
     {"the lowest number", TWO_WAIT TIMEOUT(2, 8, BROADCAST, 1),
      "timeout 7 []", "this one is where to look"},
     {"one rank behind", HEADER(0) CAUGHT(0, WORK(8, BROADCAST, 1)) HEADER(1) CAUGHT(1, WORK(8, BROADCAST, 1))
-     HEADER(2) CAUGHT(2, WORK(7, ALLREDUCE, 4)), "deadlock 8 [2]", "rank 2 never finished collective 7"},
+     HEADER(2) CAUGHT(2, WORK(7, ALLREDUCE, 4)), "deadlock 7 [2]", "rank 2 never finished collective 7"},
     {"counters that lag", TWO_WAIT TIMEOUT(2, 9, ALLREDUCE, 64) DUMP_SIGNAL(3, 12, 2),
      "timeout 7 []", "ranks 0,1,3 never finished"},
     {"two groups", GROUP_TIMEOUT(0, 5, 0, 9, ALLREDUCE, 4) GROUP_TIMEOUT(1, 5, 1, 9, ALLREDUCE, 4)
@@ -141,6 +141,9 @@ SCENARIOS(errors,
      "error []", "process 8 failed first"},
     {"within a prefix", "(Traceback (most recent call last pid=1) (enqueued work: 1, last completed "
      "work: 1. pid=1) [c10d]\n", "none []", "null"},
+    {"without its traceback", "RuntimeError: [1] is setting up NCCL communicator and retrieving "
+     "ncclUniqueId from [0] via c10d key-value store, but got error: Socket Timeout\n",
+     "timeout []", "ncclUniqueId from [0]"},
     {"from C++", HEADER(2) DEFAULT_GROUP(2) "Process group watchdog thread terminated with "
      "exception: CUDA error: an illegal memory access was encountered\n"
      "  what():  " DEFAULT_GROUP(2) "Process group watchdog thread terminated with exception: CUDA "
