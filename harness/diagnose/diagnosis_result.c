@@ -24,6 +24,8 @@ const char *rk_headline_without_finding(const rk_diagnosis *diagnosis) {
         return "Operations are open, and no culprit is to be seen.";
     if (diagnosis->has_ranks_behind)
         return "Some ranks are behind the others, and nothing shows whether the job has stopped.";
+    if (diagnosis->missing.count > 0 && !diagnosis->has_only_logs)
+        return "No fault found in the dumps that were read, and some are missing.";
     return diagnosis->has_only_logs
                ? "No fault found in the logs. A job can hang and log nothing until it times out."
                : "No fault found.";

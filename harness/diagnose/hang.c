@@ -21,13 +21,25 @@ static bool is_of_kind(const rk_snapshot_index *index, const rk_blocked_call *wa
     return awaited > 0 || index->facts[wait->waiting.items[0].rank].suspicion;
 }
 
-// The one that most ranks are in, or NULL.
+// Whether it is what a suspect was first absent from.
+static bool is_evidence(const rk_snapshot_index *index, const rk_blocked_call *wait) {
+    RK_EACH(party, wait->absent)
+        if (index->facts[party->rank].evidence == wait->waiting.items[0].entry)
+            return true;
+    return false;
+}
+
+// The one that most ranks are in, among those that are evidence if there are any; or NULL.
 static const rk_blocked_call *largest_wait(const rk_waits *waits, wait_kind kind) {
     const rk_blocked_call *largest = NULL;
-    RK_EACH(wait, waits->all)
-        if ((!largest || wait->waiting.count > largest->waiting.count) &&
-            is_of_kind(waits->index, wait, kind))
+    int best = 0;
+    RK_EACH(wait, waits->all) {
+        int weight = wait->waiting.count + RK_MAX_SNAPSHOT_RANKS * is_evidence(waits->index, wait);
+        if (weight > best && is_of_kind(waits->index, wait, kind)) {
             largest = wait;
+            best = weight;
+        }
+    }
     return largest;
 }
 
@@ -58,6 +70,13 @@ static void describe_wait(rk_snapshot_index *index, const rk_blocked_call *wait,
     rk_label whom =
         awaited ? rk_ranks_label(index->ranks, awaited) : (rk_label){"an unknown member"};
     say_wait(finding, index->snapshot, wait, rk_label_of(" for %s", whom.text).text);
+    const rk_snapshot_rank *absent =
+        awaited ? &index->snapshot->ranks.items[index->ranks[0]] : NULL;
+    if (absent && absent->entries.count > 0 && index->facts[index->ranks[0]].state == RK_IDLE)
+        rk_finding_add_location(
+            finding,
+            rk_call_site_of(index->snapshot, &absent->entries.items[absent->entries.count - 1])
+                ->line.text);
     if (kind == LACKS_ONLY_UNSEEN && awaited)
         rk_finding_say(finding, "; %s left no dump, and may have died or be in another call",
                        whom.text);

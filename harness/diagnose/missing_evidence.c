@@ -29,6 +29,10 @@ static bool is_outdated(const rk_snapshot_rank *own, const rk_rank_facts *facts)
     return facts->state == RK_OUTDATED;
 }
 
+static bool is_untold(const rk_snapshot_rank *own, const rk_rank_facts *facts) {
+    return !has_no_dump(own, facts) && facts->state == RK_UNTOLD;
+}
+
 static bool seems_stopped(const rk_snapshot_rank *own, const rk_rank_facts *facts) {
     return !has_no_dump(own, facts) && facts->suspicion == RK_FOR_STOPPED_GPU;
 }
@@ -49,6 +53,8 @@ static void note_ranks(rk_snapshot_index *index) {
         {is_outdated, "What ",
          " did last: others finished operations with them after their dumps were taken, or failed "
          "in those and went on."},
+        {is_untold, "Whether the last messages of ",
+         " were answered: their ends are not recorded, and they cannot be paired."},
         {seems_stopped, "When the dumps were taken: if the job was still running, those of ",
          " may only have come before the others."},
     };

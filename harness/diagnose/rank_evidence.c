@@ -47,8 +47,8 @@ static void say_stop(telling *t) {
             t->place.text, t->call.text);
     else
         SAY(t,
-            "never finished %s, %s, though others have finished it and %lld more: the GPU has "
-            "stopped",
+            "never finished %s, %s, though others have finished it and %lld more: the GPU seems to "
+            "have stopped",
             t->place.text, t->call.text, (long long)lag - 1);
 }
 
@@ -100,7 +100,10 @@ static void say_suspicion(telling *t) {
         say_absence(t);
         break;
     case RK_FOR_EXTRA_CALL:
-        SAY(t, "called %s, %s, which most of the members never did", t->place.text, t->call.text);
+        SAY(t,
+            "called %s, %s, which no other member did: the call is one too many, unless all of "
+            "those have stalled",
+            t->place.text, t->call.text);
         break;
     case RK_FOR_CYCLE:
         say_wait(t);

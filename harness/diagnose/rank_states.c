@@ -19,13 +19,13 @@ bool rk_is_held_up(const rk_snapshot_index *index, int rank, const rk_snapshot_e
 }
 
 // It may well be waiting in a last message that was issued and cannot be paired.
-static bool is_untold(const rk_snapshot *snapshot, int rank) {
-    const rk_snapshot_rank *own = &snapshot->ranks.items[rank];
+static bool is_untold(const rk_snapshot_index *index, int rank) {
+    const rk_snapshot_rank *own = &index->snapshot->ranks.items[rank];
     if (own->entries.count == 0)
         return false;
     const rk_snapshot_entry *last = &own->entries.items[own->entries.count - 1];
-    return last->progress == RK_ISSUED && rk_is_message(snapshot, last) &&
-           !rk_can_pair_messages(snapshot, rank, last->peer);
+    return last->progress == RK_ISSUED && rk_is_message(index->snapshot, last) &&
+           !rk_own_channel(index, rank, last)->is_paired;
 }
 
 static void find_head(rk_snapshot_index *index, int rank) {
@@ -39,7 +39,7 @@ static void find_head(rk_snapshot_index *index, int rank) {
     else if (facts->head)
         facts->state = RK_OPEN;
     else if (own->source != RK_NO_SOURCE)
-        facts->state = is_untold(index->snapshot, rank) ? RK_UNTOLD : RK_IDLE;
+        facts->state = is_untold(index, rank) ? RK_UNTOLD : RK_IDLE;
 }
 
 // Says whether there was any.
@@ -96,8 +96,9 @@ static void stop_if_far_behind(rk_snapshot_index *index, int rank) {
     }
 }
 
-// So ranks that are one behind stand out only if they are few, and none of them is known to have
-// stopped and kept the others from finishing.
+// So ranks that are one behind stand out only if they are no more than those that are past, and
+// none of them is known to have stopped and kept the others from finishing. In a job of two ranks,
+// that is also what any two moments look like.
 static void stop_few_that_lag(rk_snapshot_index *index, int group) {
     const rk_snapshot_group *own = &index->snapshot->groups.items[group];
     int behind = 0;
@@ -110,9 +111,22 @@ static void stop_few_that_lag(rk_snapshot_index *index, int group) {
         past += channel && channel->finished == index->progress[group].finished;
     }
     RK_EACH(member, own->members)
-        if (behind < past && lag_in(index, *member, group) > 0)
+        if (behind <= past && index->snapshot->ranks.count > 2 && lag_in(index, *member, group) > 0)
             mark_stopped(&index->facts[*member], rk_collective_channel(index, *member, group)->open,
                          1);
+}
+
+// A message that is first in its rank's queue ends as soon as its other side has.
+static void stop_if_message_is_over(rk_snapshot_index *index, int rank) {
+    const rk_snapshot_entry *head = index->facts[rank].head;
+    if (head->batch || head->progress == RK_ISSUED || !rk_is_message(index->snapshot, head) ||
+        !rk_can_pair_messages(index->snapshot, rank, head->peer))
+        return;
+    const rk_rank_channel *other = rk_peer_channel(index, rank, head, head->peer);
+    if (other && other->last->progress != RK_ISSUED &&
+        (other->open ? other->open_index : other->count) >
+            rk_own_channel(index, rank, head)->open_index)
+        mark_stopped(&index->facts[rank], head, 1);
 }
 
 // Starts are recorded for all ranks or for none.
@@ -138,6 +152,9 @@ void rk_find_rank_states(rk_snapshot_index *index) {
             stop_if_far_behind(index, rank);
     for (int group = 0; group < snapshot->groups.count; group++)
         stop_few_that_lag(index, group);
+    for (int rank = 0; rank < snapshot->ranks.count; rank++)
+        if (index->facts[rank].state == RK_OPEN)
+            stop_if_message_is_over(index, rank);
     for (int rank = 0; rank < snapshot->ranks.count; rank++)
         if (index->facts[rank].state == RK_OPEN &&
             snapshot->ranks.items[rank].source == RK_FROM_DUMP)

@@ -68,6 +68,7 @@ typedef struct {
     char purpose[RK_GROUP_NAME_SIZE]; // its maker's description, such as "mesh_tp"; may be empty
     RK_ARRAY(int) members;
     int folded;          // timeouts in it whose lines Ray has left out
+    int64_t op_id_lag;   // in dumps: a collective's number less its op_id
     bool is_default;     // or any other group of the whole job that a log names
     bool is_inferred;    // `members` are only those that were seen to use it
     bool is_ordered;     // operations wait their turn on a stream, and messages are recorded

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "harness/diagnose/issued_entries.h"
+
 typedef enum { COLLECTIVES, SENDS, RECEIVES } traffic;
 
 typedef struct {
@@ -143,53 +145,6 @@ static void find_progress(rk_snapshot_index *index) {
                 raise_to(&index->progress[entry->group].reached, entry->sequence);
 }
 
-// The last collective that none of the group's members is known to have left out.
-static int64_t called_by_all(const rk_snapshot_index *index, int group) {
-    int64_t least = INT64_MAX;
-    RK_EACH(member, index->snapshot->groups.items[group].members) {
-        const rk_snapshot_rank *own = &index->snapshot->ranks.items[*member];
-        const rk_rank_channel *channel = rk_collective_channel(index, *member, group);
-        int64_t called = channel ? channel->called : 0;
-        if (called < least &&
-            (channel ? channel->is_whole : own->source == RK_FROM_DUMP && !own->wrapped))
-            least = called;
-    }
-    return least;
-}
-
-static bool is_unanswered(const rk_snapshot_index *index, int rank, const rk_snapshot_entry *entry,
-                          int position) {
-    if (!rk_can_pair_messages(index->snapshot, rank, entry->peer))
-        return false;
-    const rk_rank_channel *other = rk_peer_channel(index, rank, entry, entry->peer);
-    return !other || other->count <= position;
-}
-
-// An entry that is only known to have been issued is open if another side of it never was.
-static bool open_unanswered(rk_snapshot_index *index) {
-    const rk_snapshot *snapshot = index->snapshot;
-    int64_t *answered = calloc(snapshot->groups.count + 1, sizeof *answered);
-    int *passed = calloc(index->channels.count + 1, sizeof *passed);
-    bool sound = answered && passed;
-    for (int group = 0; sound && group < snapshot->groups.count; group++)
-        answered[group] = called_by_all(index, group);
-    for (int rank = 0; sound && rank < snapshot->ranks.count; rank++)
-        RK_EACH(entry, snapshot->ranks.items[rank].entries) {
-            rk_rank_channel *channel = rk_own_channel(index, rank, entry);
-            int position = passed[channel - index->channels.items]++;
-            if (entry->progress == RK_ISSUED && (!channel->open || channel->open > entry) &&
-                (rk_is_message(snapshot, entry) ? is_unanswered(index, rank, entry, position)
-                                                : entry->sequence > answered[entry->group] &&
-                                                      entry->sequence > channel->finished)) {
-                channel->open = entry;
-                channel->open_index = position;
-            }
-        }
-    free(answered);
-    free(passed);
-    return sound;
-}
-
 bool rk_snapshot_index_open(rk_snapshot_index *index, const rk_snapshot *snapshot,
                             rk_diagnosis *diagnosis) {
     *index = (rk_snapshot_index){
@@ -206,7 +161,7 @@ bool rk_snapshot_index_open(rk_snapshot_index *index, const rk_snapshot *snapsho
         sound = add_rank(index, rank, &has_issued);
     if (sound)
         find_progress(index);
-    return sound && (!has_issued || open_unanswered(index));
+    return sound && (!has_issued || rk_open_unanswered(index));
 }
 
 void rk_snapshot_index_close(rk_snapshot_index *index) {

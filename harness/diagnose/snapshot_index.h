@@ -12,6 +12,7 @@ typedef struct {
     int batch_end;            // the index after the last entry of the batch that `open` is in
     int64_t called, finished; // the highest numbers that are known, or 0
     bool is_whole;            // none was called after `called`
+    bool is_paired;           // its issued messages could be held against the peer's
 } rk_rank_channel;
 
 // How far a group's collectives have got, by their numbers. 0 is unknown.

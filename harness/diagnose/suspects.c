@@ -8,8 +8,8 @@ static const rk_snapshot_entry *entry_of(const rk_blocked_call *wait) {
     return wait->waiting.items[0].entry;
 }
 
-// Where a few ranks have made a call, and all the rest of the job is at rest without it, the call
-// is the fault.
+// Where one rank has made a call, and all the rest of the job is at rest without it, the call is
+// more likely the fault than all those ranks are.
 static bool suspect_extra_call(rk_waits *waits) {
     enum { ABSENT_PER_CALLER = 3 };
     rk_snapshot_index *index = waits->index;
@@ -27,9 +27,10 @@ static bool suspect_extra_call(rk_waits *waits) {
         return false;
     // Counts of launches do not show that the rest is at rest, so they point to neither side.
     bool has_only_counts = !index->snapshot->has_dumps && entry_of(wait)->progress == RK_ISSUED;
-    RK_EACH(party, wait->waiting)
-        if (!has_only_counts)
-            rk_suspect(&index->facts[party->rank], RK_FOR_EXTRA_CALL, party->entry);
+    if (!has_only_counts && busy > 1)
+        return false;
+    if (!has_only_counts)
+        rk_suspect(&index->facts[wait->waiting.items[0].rank], RK_FOR_EXTRA_CALL, entry_of(wait));
     return true;
 }
 
@@ -58,41 +59,27 @@ static void suspect_absent(rk_waits *waits) {
     }
 }
 
-// A rank without a dump may itself be waiting for a suspect with which it shares a smaller group.
-static void excuse_neighbours(const rk_snapshot_index *index, bool *is_excused) {
-    RK_EACH(group, index->snapshot->groups) {
-        bool has_suspect = false;
-        RK_EACH(member, group->members)
-            has_suspect |= index->facts[*member].suspicion != RK_NOT_SUSPECTED;
-        RK_EACH(member, group->members)
-            is_excused[*member] |=
-                has_suspect && group->members.count < index->snapshot->ranks.count;
-    }
-}
-
-// A dead rank leaves no dump. But nor do those that a launcher kills after another's failure, and
-// where most are missing they were more likely not collected.
-static bool suspect_missing_dumps(rk_waits *waits) {
+// A dead rank leaves no dump. But so does one that only waited for another suspect, if its dump was
+// lost or the launcher killed it. And where half are missing they were more likely not collected.
+static void suspect_missing_dumps(rk_waits *waits) {
     rk_snapshot_index *index = waits->index;
     const rk_snapshot *snapshot = index->snapshot;
-    if (!snapshot->has_dumps || snapshot->failures.count > 0 ||
-        2 * index->diagnosis->missing.count > snapshot->ranks.count)
-        return true;
-    bool *is_excused = calloc(snapshot->ranks.count + 1, sizeof(bool));
-    if (!is_excused)
-        return false;
-    excuse_neighbours(index, is_excused);
+    int missing = index->diagnosis->missing.count;
+    if (!snapshot->has_dumps || index->diagnosis->finding.kind != RK_NO_FINDING ||
+        (missing > 1 && 2 * missing >= snapshot->ranks.count))
+        return;
+    for (int rank = 0; rank < snapshot->ranks.count; rank++)
+        if (index->facts[rank].suspicion)
+            return;
     RK_EACH(wait, waits->all) {
         bool lacks_only_those = true;
         RK_EACH(party, wait->absent)
             lacks_only_those &= !party->is_certain && !index->facts[party->rank].head &&
                                 snapshot->ranks.items[party->rank].source != RK_FROM_DUMP;
         RK_EACH(party, wait->absent)
-            if (lacks_only_those && !is_excused[party->rank])
+            if (lacks_only_those)
                 rk_suspect(&index->facts[party->rank], RK_FOR_MISSING_DUMP, entry_of(wait));
     }
-    free(is_excused);
-    return true;
 }
 
 typedef enum { SUSPECTS, MISMATCHED, ANY_THAT_DO_NOT_WAIT } chain_ends;
@@ -148,6 +135,8 @@ static bool measure_distances(rk_waits *waits, chain_ends last) {
 bool rk_find_suspects(rk_waits *waits) {
     if (!suspect_extra_call(waits))
         suspect_absent(waits);
-    return measure_distances(waits, MISMATCHED) && rk_suspect_cycles(waits) &&
-           suspect_missing_dumps(waits) && measure_distances(waits, ANY_THAT_DO_NOT_WAIT);
+    if (!measure_distances(waits, MISMATCHED) || !rk_suspect_cycles(waits))
+        return false;
+    suspect_missing_dumps(waits);
+    return measure_distances(waits, ANY_THAT_DO_NOT_WAIT);
 }

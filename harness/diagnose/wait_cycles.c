@@ -32,12 +32,17 @@ static const rk_parties *edges_of(const search *s, int from, bool is_forward) {
     return is_forward ? &wait->absent : &wait->waiting;
 }
 
+// What a rank has queued behind its first may only be waiting its turn.
+static bool is_first_work(const rk_rank_facts *facts, const rk_snapshot_entry *entry) {
+    return entry == facts->head || (entry->batch && entry->batch == facts->head->batch);
+}
+
 // -1 for an edge that cannot be part of a new cycle.
 static int other_end(const search *s, int from, const rk_party *edge) {
     const rk_rank_facts *facts = &s->waits->index->facts[edge->rank];
     if (facts->state != RK_WAITING || facts->distance > 0 || facts->mismatched ||
         (facts->suspicion && facts->suspicion != RK_FOR_CYCLE) ||
-        !(edge->entry || edge->is_certain))
+        !(edge->entry ? is_first_work(facts, edge->entry) : edge->is_certain))
         return -1;
     return from < s->world ? s->world + edge->wait : edge->rank;
 }

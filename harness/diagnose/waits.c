@@ -36,7 +36,7 @@ static attendance in_message(const rk_snapshot_index *index, int rank,
     const rk_rank_channel *channel = rk_peer_channel(index, rank, entry, peer);
     if (index->snapshot->ranks.items[peer].source != RK_FROM_DUMP)
         return channel && channel->open ? CAME : PERHAPS_ABSENT;
-    if (!channel)
+    if (!channel || entry->progress == RK_ISSUED) // which is open only if it is unanswered
         return ABSENT;
     if (rk_can_pair_messages(index->snapshot, rank, peer)) {
         int position = rk_own_channel(index, rank, entry)->open_index;

@@ -34,7 +34,7 @@ typedef struct {
     RK_ARRAY(rk_pg_name) names;  // of each
     RK_ARRAY(uint32_t) records;  // the low bits of each entry's record_id
     int batches;
-    bool has_finished_entry, counts_op_ids;
+    bool has_finished_entry, has_issued_entry, counts_op_ids;
 } reading;
 
 // A batch's operations are recorded one by one and never updated. An entry with their number
@@ -97,6 +97,7 @@ static void read_last_entry(reading *r, const history *past, rk_snapshot_group *
     int64_t messages = rk_dump_integer(rk_parsed_field(past->last, "p2p_seq_id"), 0);
     int64_t op_id = rk_dump_integer(rk_parsed_field(past->last, "op_id"), -1);
     group->has_messages |= messages > 0 || past->message >= 0;
+    group->op_id_lag = op_id >= 0 && past->collective >= 0 ? past->collective - op_id : 0;
     r->counts_op_ids |= group->is_ordered && !group->has_messages && op_id >= 0 &&
                         op_id == past->status.enqueued && op_id != past->collective;
 }
@@ -140,13 +141,26 @@ static void apply_status(reading *r) {
     }
 }
 
+static bool has_gaps(const rk_dump *dump) {
+    const rk_parsed *entries = rk_parsed_field(dump->root, "entries");
+    int count = rk_parsed_length(entries);
+    if (count == 0)
+        return false;
+    int64_t first = rk_dump_integer(rk_parsed_field(rk_parsed_at(entries, 0), "record_id"), 0);
+    int64_t last =
+        rk_dump_integer(rk_parsed_field(rk_parsed_at(entries, count - 1), "record_id"), 0);
+    return first >= 0 && last > first && last - first >= count;
+}
+
 static rk_status read_status(reading *r, rk_pending_list *counters) {
     rk_snapshot *snapshot = r->dump.snapshot;
     rk_snapshot_rank *rank = &snapshot->ranks.items[r->dump.rank];
     for (int i = 0; i < r->histories.count; i++)
         read_last_entry(r, &r->histories.items[i],
                         &snapshot->groups.items[*(const int64_t *)rk_interned_key(&r->used, i)]);
-    rank->has_only_open = !r->has_finished_entry && rk_has_completed_any(&r->dump);
+    rank->has_only_open =
+        !r->has_finished_entry &&
+        (has_gaps(&r->dump) || (!r->has_issued_entry && rk_has_completed_any(&r->dump)));
     rank->wrapped |= rank->has_only_open;
     if (!r->counts_op_ids)
         apply_status(r);
@@ -175,7 +189,8 @@ static rk_status read_entry(reading *r, const rk_parsed *fields) {
     if (!past)
         return rk_error_no_memory(dump->error);
     past->last = fields;
-    r->has_finished_entry |= entry.progress >= RK_OVER || !is_ordered;
+    r->has_finished_entry |= entry.progress >= RK_OVER;
+    r->has_issued_entry |= entry.progress == RK_ISSUED;
     if (operation.closes_batch) {
         close_batch(r, fields, past, &entry);
         return RK_OK;
@@ -262,8 +277,8 @@ rk_status rk_dump_reader_add(rk_dump_reader *reader, int rank, char *bytes, size
 }
 
 rk_status rk_dump_reader_finish(rk_dump_reader *reader, rk_error *error) {
-    if (!reader->counts_op_ids &&
-        !rk_place_counters(&reader->counters, &reader->groups, reader->snapshot))
+    if (!rk_place_counters(&reader->counters, &reader->groups, reader->counts_op_ids,
+                           reader->snapshot))
         return rk_error_no_memory(error);
     return rk_resolve_groups(&reader->groups, reader->snapshot, error);
 }

@@ -91,14 +91,22 @@ bool rk_read_counters(rk_dump *dump, const rk_pg_name *used, int used_count,
     return sound;
 }
 
+// PyTorch's numbers are far below this, and a sum of two of them cannot overflow.
+static int64_t shifted(int64_t counter, int64_t by) {
+    const int64_t most = INT64_MAX / 2;
+    return counter < 0 || counter > most || by > most ? -1 : counter + by;
+}
+
 bool rk_place_counters(const rk_pending_list *pending, const rk_group_table *table,
-                       rk_snapshot *snapshot) {
+                       bool counts_op_ids, rk_snapshot *snapshot) {
     RK_EACH(counters, *pending) {
         int group = rk_ordered_group(table, &counters->group);
-        if (group >= 0 && !snapshot->groups.items[group].has_messages &&
-            !RK_PUSH(&snapshot->ranks.items[counters->rank].counters,
-                     (rk_snapshot_counters){group, counters->status.enqueued,
-                                            counters->status.completed}))
+        if (group < 0 || snapshot->groups.items[group].has_messages)
+            continue;
+        int64_t lag = counts_op_ids ? snapshot->groups.items[group].op_id_lag : 0;
+        if (!RK_PUSH(&snapshot->ranks.items[counters->rank].counters,
+                     (rk_snapshot_counters){group, shifted(counters->status.enqueued, lag),
+                                            shifted(counters->status.completed, lag)}))
             return false;
     }
     return true;

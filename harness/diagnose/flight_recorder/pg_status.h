@@ -34,4 +34,4 @@ bool rk_read_counters(rk_dump *dump, const rk_pg_name *used, int used_count,
 
 // Gives them to their ranks, but for groups that have messages. False if memory ran out.
 bool rk_place_counters(const rk_pending_list *pending, const rk_group_table *table,
-                       rk_snapshot *snapshot);
+                       bool counts_op_ids, rk_snapshot *snapshot);

@@ -126,12 +126,16 @@ STORIES(every_chain_is_followed_to_its_end,
     {.config = PAIRS, .ranks = {OPEN(3, 1), OPEN(4, 1), "", OPEN(2, 1)}, .says = {"suspects: 2."}},
     // Rank 2 posted its side, but behind a call that waits.
     {.config = PAIRS, .ranks = {OPEN(3, 1), "", OPEN(2, 1) OPEN(3, 1), ""}, .says = {"suspects: 3."}},
-    {.config = PAIRS, .ranks = {OPEN(1, 1), DONE(4, 1), OPEN(2, 1), NULL}, .says = {"suspects: 1."}},
+    {.config = PAIRS, .ranks = {OPEN(1, 1), "", OPEN(2, 1), NULL}, .says = {"suspects: 1."}},
     {.config = WORLD, .ranks = {OPEN(0, 1), "", OPEN(0, 1), NULL}, .says = {"suspects: 1."}},
     {.config = WORLD, .ranks = {OPEN(0, 1), NULL, OPEN(0, 1), OPEN(0, 1)}, .says = {"suspects: 1."}},
+    {.config = WORLD, .ranks = {OPEN(0, 1), OPEN(0, 1)}, .says = {"<deadlock>", "suspects:."}},
+    // Rank 2's collective stands behind its receive, so it is in no cycle with rank 1.
+    {.config = PAIRS, .ranks = {NULL, OPEN(1, 1), MESSAGE("scheduled", 1, "recv 2<-1") OPEN(0, 1), OPEN(2, 1)},
+     .says = {"suspects: 0."}},
     {.config = WORLD, .ranks = {OPEN(0, 1)}, .says = {"<deadlock>", "left no dump", "suspects:."}},
     {.ranks = {DONE(0, 1), DONE(0, 1), DONE(0, 1) OPEN(0, 2), DONE(0, 1)},
-     .says = {"<deadlock> rank 2 waits for ranks 0,1,3", "never did", "suspects: 2."}})
+     .says = {"<deadlock> rank 2 waits for ranks 0,1,3", "one too many", "suspects: 2."}})
 
 STORIES(the_ranks_that_stand_out_of_a_cycle_or_a_mismatch_are_suspects,
     {.config = GROUP("1", "[0, 1, 2]"), .ranks = {OPEN(1, 1), OPEN(0, 1), OPEN(1, 1), OPEN(0, 1)},
@@ -149,13 +153,17 @@ STORIES(the_ranks_that_stand_out_of_a_cycle_or_a_mismatch_are_suspects,
 STORIES(counters_tell_a_stopped_gpu_from_those_that_wait_for_it,
     {.config = GROUP("1", "[0, 1]"),
      .ranks = {"status 1=7/4;" OPEN(1, 5) OPEN(1, 6) OPEN(1, 7), "status 1=7/6;" OPEN(1, 7)},
-     .says = {"<deadlock> rank 1 waits for rank 0", "the GPU has stopped", "suspects: 0.", "only the active"}},
+     .says = {"<deadlock> rank 1 waits for rank 0", "seems to have stopped", "suspects: 0.", "only the active"}},
     // Only its counters show that rank 1 is past group 1's calls.
     {.config = GROUP("0", "[0, 1]") "," GROUP("1", "[0, 1]"),
      .ranks = {"status 0=3/3 1=6/4;" OPEN(1, 5) OPEN(1, 6), "status 0=4/3 1=6/6;" OPEN(0, 4)},
      .says = {"<deadlock> rank 1 waits for rank 0 in collective 4", "suspects: 0."}},
     {.ranks = {"status 0=5/4;" OPEN(0, 5), "status 0=6/5;" OPEN(0, 6), "status 0=6/5;" OPEN(0, 6)},
      .says = {"or the call differed", "suspects: 0."}},
+    {.config = PAIRS, .ranks = {OPEN(3, 1), "", "status 2=6/5;" OPEN(2, 6), "status 2=5/4;" OPEN(2, 5)},
+     .says = {"or the call differed", "suspects: 3."}},
+    {.ranks = {MESSAGE("scheduled", 1, "send 0->1"), MESSAGE("completed", 1, "recv 1<-0") OPEN(0, 1)},
+     .says = {"never finished message 1", "suspects: 0."}},
     // A call that differed may have ended on rank 2 alone.
     {.ranks = {"status 0=5/4;" OPEN(0, 5), "status 0=5/4;" OPEN(0, 5), "status 0=6/5;" OPEN(0, 6)},
      .says = {"<nothing>", "suspects:."}},
@@ -178,7 +186,18 @@ STORIES(an_entry_that_was_retired_as_it_was_issued_is_open_only_if_unanswered,
      .says = {"<deadlock> rank 0 waits for rank 1 in collective 2", "suspects: 1."}},
     {.ranks = {MESSAGE("retired", 1, "recv 0<-1"), ""}, .says = {"<deadlock>", "suspects: 1."}},
     {.ranks = {"wrapped;" OPEN(0, 9), "wrapped;" DONE(0, 8) MESSAGE("retired", 7, "recv 1<-2"), "wrapped;" OPEN(0, 9)},
-     .says = {"<nothing>", "suspects:."}})
+     .says = {"<nothing>", "suspects:.", "last messages of rank 1"}},
+    // Once the buffers have wrapped, messages are counted from a collective, or by their numbers.
+    {.ranks = {"wrapped;" DONE(0, 8) MESSAGE("retired", 7, "recv 0<-1"), "wrapped;" DONE(0, 8), "wrapped;" DONE(0, 8)},
+     .says = {"<deadlock> rank 0 waits for rank 1", "suspects: 1."}},
+    {.ranks = {"wrapped;" DONE(0, 8) MESSAGE("retired", 7, "recv 0<-1") OPEN(0, 9),
+               "wrapped;" DONE(0, 8) MESSAGE("retired", 4, "send 1->0"), "wrapped;" DONE(0, 8) OPEN(0, 9)},
+     .says = {"never called collective 9", "suspects: 1."}},
+    {.ranks = {"wrapped;" MESSAGE("retired", 7, "recv 0<-1") MESSAGE("retired", 8, "recv 0<-1"),
+               "wrapped;" MESSAGE("retired", 7, "send 1->0")}, .says = {"<deadlock>", "suspects: 1."}},
+    {.ranks = {"wrapped;" MESSAGE("retired", 7, "send 0->1") MESSAGE("retired", 8, "recv 0<-1"),
+               "wrapped;" MESSAGE("retired", 7, "send 1->0") MESSAGE("retired", 8, "recv 1<-0")},
+     .says = {"<nothing>"}})
 // clang-format on
 
 // Replaces a text in the second rank's dump.
