@@ -93,5 +93,6 @@ bool rk_log_has_trouble(const rk_log_evidence *log) {
     RK_EACH(error, log->errors)
         if (error->kind != RK_PRINTED)
             return true;
-    return log->has_timed_out || log->ras.counts.count > 0 || log->ras.absences.count > 0;
+    return log->has_timed_out || log->ras.counts.count > 0 || log->ras.absences.count > 0 ||
+           log->ras.unanswering > 0;
 }

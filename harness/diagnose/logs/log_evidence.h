@@ -76,7 +76,7 @@ typedef struct {
 
 // A process that did not answer ncclras.
 typedef struct {
-    uint64_t process; // a hash of its node and its pid
+    uint64_t process; // a hash of its node and its pid, or else of a communicator and its rank
     int rank, size;   // in the largest communicator that lacks it; -1 and 0 if none is named
     int report;
     bool is_dead;
@@ -88,6 +88,7 @@ typedef struct {
     int gpus; // of the whole job, or 0
     RK_ARRAY(rk_ras_counts) counts;
     RK_ARRAY(rk_ras_absence) absences;
+    int unanswering; // processes in the last report, which lists them only if they are few
     // Where the reader is in a report.
     enum { RK_RAS_ELSEWHERE, RK_RAS_SUMMARY, RK_RAS_COUNTS, RK_RAS_MISSING, RK_RAS_DEAD } section;
     uint64_t communicator;

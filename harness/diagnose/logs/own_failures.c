@@ -221,32 +221,46 @@ static bool add_own(judging *j) {
     return earliest || !unnamed || RK_PUSH(&snapshot->failures, failure_of(unnamed));
 }
 
+static bool add_absence(judging *j, const rk_ras_absence *absence, int rank) {
+    rk_snapshot_failure failure = {.rank = rank, .is_crash = true, .process = absence->name};
+    rk_text_copy(failure.what, sizeof failure.what,
+                 absence->is_dead ? "is dead, by the report of ncclras" : "did not answer ncclras");
+    if (rank >= 0) {
+        rk_text_append(failure.what, sizeof failure.what, " (%s)", absence->name.text);
+        j->ranks[rank].has_failed = true;
+    }
+    return (rank < 0 || rk_logged_rank(j->assembly, rank)) &&
+           RK_PUSH(&j->assembly->snapshot->failures, failure);
+}
+
 // After a timeout, ranks go missing because they have aborted.
 static bool add_unanswering(judging *j) {
     const rk_ras_reports *ras = &j->log->ras;
     rk_snapshot *snapshot = j->assembly->snapshot;
     if (snapshot->failures.count > 0)
         return true;
+    const rk_ras_absence *unranked = NULL;
     RK_EACH(absence, ras->absences) {
-        int rank = absence->size == j->assembly->world && absence->rank < absence->size
-                       ? absence->rank
-                       : -1;
-        if (absence->report != ras->reports ||
-            (rank < 0 ? j->log->has_timed_out
-                      : j->ranks[rank].timeout || j->ranks[rank].has_failed))
+        if (absence->report != ras->reports)
             continue;
-        rk_snapshot_failure failure = {.rank = rank, .is_crash = true, .process = absence->name};
-        rk_text_append(
-            failure.what, sizeof failure.what, "%s%s%s%s",
-            absence->is_dead ? "is dead, by the report of ncclras" : "did not answer ncclras",
-            rank < 0 ? "" : " (", rank < 0 ? "" : absence->name.text, rank < 0 ? "" : ")");
-        if ((rank >= 0 && !rk_logged_rank(j->assembly, rank)) ||
-            !RK_PUSH(&snapshot->failures, failure))
+        int rank = absence->rank;
+        if (rank < 0 || absence->size != j->assembly->world || rank >= absence->size)
+            unranked = unranked ? unranked : absence;
+        else if (!j->ranks[rank].timeout && !j->ranks[rank].has_failed &&
+                 !add_absence(j, absence, rank))
             return false;
-        if (rank >= 0)
-            j->ranks[rank].has_failed = true;
     }
-    return true;
+    if (snapshot->failures.count > 0 || j->log->has_timed_out)
+        return true;
+    if (unranked && ras->unanswering <= 1)
+        return add_absence(j, unranked, -1);
+    if (ras->unanswering == 0)
+        return true;
+    rk_snapshot_failure failure = {.rank = -1, .is_crash = true, .process = {"a part of the job"}};
+    rk_text_append(failure.what, sizeof failure.what,
+                   "did not answer ncclras: %d process%s, which `ncclras -v` lists",
+                   ras->unanswering, ras->unanswering == 1 ? "" : "es");
+    return RK_PUSH(&snapshot->failures, failure);
 }
 
 // An exception tells more than an exit.

@@ -2,6 +2,7 @@
 // the last two reports agree.
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "harness/check/finding.h"
 #include "harness/diagnose/logs/log_snapshot.h"
@@ -42,7 +43,9 @@ static bool add_member(rk_assembly *assembly, const rk_ras_counts *counts, int r
 static bool add_counts(rk_assembly *assembly, const rk_ras_counts *counts, tally_summary sum) {
     rk_snapshot_group group = {.is_ordered = true};
     rk_text_append(group.name, sizeof group.name, "%016" PRIx64, counts->communicator);
-    rk_text_append(group.purpose, sizeof group.purpose, "its %s calls", counts->op);
+    // NCCL 2.24 has one count for all collectives.
+    if (strcmp(counts->op, "collective") != 0)
+        rk_text_append(group.purpose, sizeof group.purpose, "counting only %s", counts->op);
     const rk_ras_tally **tally_of = calloc(sum.size + 1, sizeof(void *));
     bool sound = tally_of && RK_PUSH(&assembly->snapshot->groups, group);
     RK_EACH(tally, counts->tallies)
@@ -119,7 +122,8 @@ static bool add_stopped(rk_assembly *assembly, bool of_whole_job) {
 
 bool rk_add_ras_entries(rk_assembly *assembly) {
     const rk_ras_reports *ras = &assembly->log->ras;
-    if (ras->gpus > 0 && ras->counts.count == 0 && ras->absences.count == 0)
+    if (ras->gpus > 0 && ras->counts.count == 0 && ras->absences.count == 0 &&
+        ras->unanswering == 0)
         RK_NOTE_UNSEEN(assembly, "A hang in which all ranks have launched equally many operations: "
                                  "ncclras reports such a job as OK.");
     return add_stopped(assembly, true) && add_stopped(assembly, false);

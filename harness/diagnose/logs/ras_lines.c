@@ -1,5 +1,6 @@
 #include "harness/diagnose/logs/ras_lines.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,6 +12,7 @@ enum { MOST_RECORDS = 1024, MOST_TALLIES = 64 };
 void rk_read_ras_title(rk_log_evidence *log, rk_log_line *line, const char *at) {
     (void)line, (void)at;
     log->ras.reports++;
+    log->ras.unanswering = 0;
     log->ras.section = RK_RAS_SUMMARY;
     log->ras.group_sizes.count = 0;
 }
@@ -24,6 +26,12 @@ void rk_read_ras_communicator(rk_log_evidence *log, rk_log_line *line, const cha
     ras->reports += ras->reports == 0; // a paste may begin here
     ras->size = group < ras->group_sizes.count ? ras->group_sizes.items[group] : 0;
     ras->section = rk_scan(&start, "INCOMPLETE") ? RK_RAS_MISSING : RK_RAS_ELSEWHERE;
+    if (rk_scan(&start, "ERROR"))
+        rk_log_secondary(
+            log, line,
+            rk_label_of("ncclras reports an error in communicator %016" PRIx64, ras->communicator)
+                .text,
+            false);
 }
 
 // The rows of the two tables.
@@ -90,40 +98,72 @@ static bool read_tally(rk_log_evidence *log, const char *at) {
     return true;
 }
 
-static bool read_absence(rk_log_evidence *log, const char *at) {
-    rk_ras_reports *ras = &log->ras;
-    int rank = -1;
-    int64_t pid = 0;
-    rk_label node;
-    if (!rk_scan(&at, " Process %d on node %w", &pid, &node) &&
-        !(rk_scan(&at, " Rank %r --", &rank) &&
-          rk_scan_after(at, "process", " %d on node %w", &pid, &node)))
-        return false;
-    rk_ras_absence fresh = {
-        .process = rk_hash_text(pid, node.text, strchr(node.text, '\0')),
-        .rank = -1,
-        .name = rk_label_of("process %lld on node %s", (long long)pid, node.text),
-    };
-    int number = 0;
-    while (number < ras->absences.count && ras->absences.items[number].process != fresh.process)
-        number++;
-    if (number == MOST_RECORDS ||
-        (number == ras->absences.count && !RK_LOG_PUSH(log, &ras->absences, fresh)))
-        return true;
-    rk_ras_absence *absence = &ras->absences.items[number];
-    absence->report = ras->reports;
-    absence->is_dead |= ras->section == RK_RAS_DEAD;
+static void name_rank(const rk_ras_reports *ras, rk_ras_absence *absence, int rank) {
     if (rank >= 0 && ras->size >= absence->size) {
         absence->rank = rank;
         absence->size = ras->size;
     }
-    return true;
+}
+
+static void add_absence(rk_log_evidence *log, uint64_t process, rk_label name, int rank) {
+    rk_ras_reports *ras = &log->ras;
+    rk_ras_absence fresh = {.process = process, .rank = -1, .name = name};
+    int number = 0;
+    while (number < ras->absences.count && ras->absences.items[number].process != process)
+        number++;
+    if (number == MOST_RECORDS ||
+        (number == ras->absences.count && !RK_LOG_PUSH(log, &ras->absences, fresh)))
+        return;
+    rk_ras_absence *absence = &ras->absences.items[number];
+    absence->report = ras->reports;
+    absence->is_dead |= ras->section == RK_RAS_DEAD;
+    name_rank(ras, absence, rank);
+}
+
+// A rank that is listed without its process. Ranks also go missing while a communicator is set up
+// or destroyed, so it counts only if some process did not answer.
+static void add_missing_rank(rk_log_evidence *log, int rank) {
+    rk_ras_reports *ras = &log->ras;
+    RK_EACH(absence, ras->absences)
+        if (ras->unanswering == 1 && absence->report == ras->reports) {
+            name_rank(ras, absence, rank);
+            return;
+        }
+    if (ras->unanswering > 0)
+        add_absence(log, rk_random_bits(ras->communicator, rank),
+                    rk_label_of("rank %d of communicator %016" PRIx64, rank, ras->communicator),
+                    rank);
+}
+
+static bool read_absence(rk_log_evidence *log, const char *at) {
+    int rank = -1;
+    if (rk_scan(&at, " The missing rank:") || rk_scan(&at, " The missing ranks:")) {
+        for (; rk_scan(&at, " %r", &rank); rk_scan(&at, ","))
+            add_missing_rank(log, rank);
+        return true;
+    }
+    int64_t pid = 0;
+    rk_label node;
+    bool has_rank = rk_scan(&at, " Rank %r --", &rank);
+    bool has_process = has_rank ? rk_scan_after(at, "process", " %d on node %w", &pid, &node)
+                                : rk_scan(&at, " Process %d on node %w", &pid, &node);
+    if (has_process)
+        add_absence(log, rk_hash_text(pid, node.text, strchr(node.text, '\0')),
+                    rk_label_of("process %" PRId64 " on node %s", pid, node.text), rank);
+    else if (has_rank)
+        add_missing_rank(log, rank);
+    return has_rank || has_process;
+}
+
+static void count_unanswering(rk_ras_reports *ras, int count) {
+    ras->unanswering += ras->unanswering < RK_MAX_SNAPSHOT_RANKS ? count : 0;
 }
 
 bool rk_read_ras_line(rk_log_evidence *log, const rk_log_line *line) {
     rk_ras_reports *ras = &log->ras;
     const char *at = line->body;
     rk_label op;
+    int count = 0;
     if (ras->reports == 0)
         return false;
     if (rk_scan(&at, " Communicator ranks have different %w operation counts", &op)) {
@@ -132,8 +172,11 @@ bool rk_read_ras_line(rk_log_evidence *log, const rk_log_line *line) {
         ras->section = RK_RAS_ELSEWHERE;
     } else if (rk_scan(&at, " Missing communicator data")) {
         ras->section = RK_RAS_MISSING;
-    } else if (rk_scan(&at, " %_ job process")) {
+        if (rk_scan(&at, " from %r job process", &count))
+            count_unanswering(ras, count);
+    } else if (rk_scan(&at, " %r job process", &count)) {
         ras->section = strstr(at, "considered dead") ? RK_RAS_DEAD : RK_RAS_ELSEWHERE;
+        count_unanswering(ras, ras->section == RK_RAS_DEAD ? count : 0);
     } else if (ras->section == RK_RAS_SUMMARY) {
         return read_row(log, at);
     } else {

@@ -208,6 +208,9 @@ SCENARIOS(nccl_lines,
 #define ONE_LEADS RAS(8, 8, RAS_COUNTS(AllReduce) RAS_RANKS(7, 64) RAS_RANK(5, 65))
 #define ONE_STRAYS RAS(8, 8, RAS_COUNTS(AllReduce) RAS_RANKS(7, 64) RAS_RANK(5, 63) \
     RAS_COUNTS(Broadcast) RAS_RANKS(7, 2) RAS_RANK(5, 3))
+#define UNANSWERING(count) "INCOMPLETE\n  Missing communicator data from " #count " job processes\n"
+#define PROCESS(pid) "  Process " #pid " on node b managing GPU 3\n"
+#define LACKS(ranks) "#0-0 (7c20) INCOMPLETE\n  Missing communicator data from 1 rank\n  " ranks "\n"
 
 SCENARIOS(ras_reports,
     {"twice", ONE_LAGS(8, 60) ONE_LAGS(8, 60), "deadlock 61 [5]", "rank 5 never called"},
@@ -220,6 +223,20 @@ SCENARIOS(ras_reports,
     {"dead", RAS(8, 8, "#0-0 (7c20) INCOMPLETE\n  Missing communicator data from 1 rank\n"
      "  Rank 7 -- GPU 3 managed by process 37 on node b\n") RAS(8, 8, "DEAD\n  1 job process is "
      "considered dead\n  Process 37 on node b managing GPU 3\n"), "crash [7]", "is dead"},
+    {"a missing rank", RAS(8, 8, UNANSWERING(1) PROCESS(37) LACKS("The missing rank: 5")),
+     "crash [5]", "rank 5 did not answer ncclras (process 37 on node b)"},
+    {"missing ranks", RAS(8, 8, UNANSWERING(2) PROCESS(37) PROCESS(38) LACKS("The missing ranks: 5,6")),
+     "crash [5,6]", "ranks 5,6 failed"},
+    {"a rank without its process", RAS(8, 8, UNANSWERING(1)
+     LACKS("Rank 5 -- [process information not found]")), "crash [5]", "did not answer"},
+    {"missing from a smaller communicator", RAS(8, 4, UNANSWERING(1) PROCESS(37)
+     LACKS("The missing rank: 1")), "crash []", "process 37 on node b failed"},
+    {"missing while all answer", RAS(8, 8, LACKS("The missing rank: 5")), "none []", "null"},
+    {"too many to list", RAS(8, 8, "DEAD\n  4 job processes are considered dead\n"),
+     "crash []", "4 processes, which `ncclras -v` lists"},
+    {"answering again", RAS(8, 8, UNANSWERING(4)) RAS(8, 8, ""), "none []", "null"},
+    {"an error", RAS(8, 8, "#0-0 (7c20) ERROR\n"), "error []", "an error in communicator"},
+    {"what is counted", ONE_LAGS(8, 60) ONE_LAGS(8, 60), "deadlock 61 [5]", "(counting only AllReduce)"},
     {"OK, and a timeout", RAS(4, 4, "") TWO_WAIT, "timeout 7 []", "ranks 2,3 reported no timeout"})
 // clang-format on
 
