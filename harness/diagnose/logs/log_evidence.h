@@ -47,6 +47,7 @@ typedef struct {
     int device;     // within its host
     uint64_t id;    // shared by the handles of one communicator; or 0
     int color;      // of a split
+    int split;      // its number among its parent's splits, where `id` is made from that; or 0
     int64_t total;  // of its collectives
     RK_ARRAY(rk_nccl_call) calls; // the last of them
     bool lacks_op_counts;         // they do not number its collectives
@@ -152,7 +153,7 @@ typedef struct {
     RK_ARRAY(int) handle_numbers; // the latest handle at each of the keys
     RK_ARRAY(rk_nccl_handle) handles;
     rk_sentence nccl_warning; // the first
-    bool has_stray_calls;     // of no known process, so that some handle lacks them
+    bool lacks_calls;         // some were of no known process, or were cut from the middle
 
     rk_ras_reports ras;
 

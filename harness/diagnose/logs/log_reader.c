@@ -191,7 +191,7 @@ static bool read_line(log_file *file, rk_log_line *line) {
     line->shows_training = traits & TRAINING;
     file->is_relevant |= (traits & RELEVANT) || line->origin.rank >= 0;
     if (!rk_read_stack_frame(log, line) && !rk_read_summary_field(log, line) &&
-        !rk_read_ras_line(log, line))
+        !rk_read_ellipsis(log, line) && !rk_read_ras_line(log, line))
         rk_read_plain_line(log, line);
     if (traits & RESTART)
         restart(file, log, line, node);

@@ -139,7 +139,7 @@ typedef enum { UNALIGNED, BY_COUNTING, BY_OP_COUNT } alignment;
 static alignment alignment_of(const rk_log_evidence *log, communicator c) {
     bool rises = true;
     bool has_risen = false;
-    bool has_all_calls = !log->has_stray_calls;
+    bool has_all_calls = !log->lacks_calls;
     bool are_equal = c.count == c.items->handle->size;
     bool is_folded = false;
     RK_EACH(own, c) {
@@ -230,7 +230,10 @@ static bool add_communicator(grouping *g, communicator c, bool *is_left_out) {
                          "NCCL's lines"))
         return true;
     rk_snapshot_group group = {.purpose = "NCCL communicator", .is_ordered = true};
-    if (c.items->handle->id)
+    if (c.items->handle->split)
+        rk_text_append(group.name, sizeof group.name, "split-%d-color-%d", c.items->handle->split,
+                       c.items->handle->color);
+    else if (c.items->handle->id)
         rk_text_append(group.name, sizeof group.name, "0x%" PRIx64, c.items->handle->id);
     else
         rk_text_copy(group.name, sizeof group.name, RK_UNNAMED_GROUP);
@@ -256,8 +259,10 @@ static bool add_communicators(grouping *g) {
         RK_NOTE_UNSEEN(assembly, "Global ranks. NCCL's largest communicator has every process in "
                                  "the logs, so its ranks are taken to be the job's.");
     if (is_left_out)
-        RK_NOTE_UNSEEN(assembly, "Which of NCCL's calls belong together: some lack their "
-                                 "communicator's \"Init COMPLETE\" lines, or Ray has folded them.");
+        RK_NOTE_UNSEEN(
+            assembly,
+            "Which of NCCL's calls belong together: some lines were cut or folded, or no \"Init "
+            "COMPLETE\" line gives their communicator's id. Those calls are not compared.");
     return sound;
 }
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "harness/diagnose/logs/scan.h"
+#include "runtime/base/random.h"
 
 // A host cannot run much more than a thousand launches ahead of a GPU that hangs.
 int rk_kept_nccl_calls(const rk_log_evidence *log) {
@@ -51,6 +52,23 @@ static rk_nccl_handle *handle_at(rk_log_evidence *log, rk_nccl_handle fresh, uin
     return &log->handles.items[*latest];
 }
 
+// Newer releases give a split no id. Its members agree on its parent, and on its number there.
+static void identify_split(const rk_log_evidence *log, const char *fields, rk_nccl_handle *split) {
+    uint64_t key[] = {split->process, 0};
+    rk_label counter;
+    int number = 0;
+    if (log->handles.count == 0 ||
+        !rk_scan_after(fields, "parent", " %x %w %r color", &key[1], &counter, &number))
+        return;
+    int known = rk_interned_find(&log->handle_keys, key);
+    int parent =
+        known >= 0 && known < log->handle_numbers.count ? log->handle_numbers.items[known] : -1;
+    if (parent < 0 || !log->handles.items[parent].id)
+        return;
+    split->id = rk_random_bits(rk_random_bits(log->handles.items[parent].id, number), split->color);
+    split->split = number;
+}
+
 static void read_initialization(rk_log_evidence *log, rk_log_line *line, const char *at,
                                 rk_nccl_handle fresh) {
     uint64_t address = 0;
@@ -70,6 +88,8 @@ static void read_initialization(rk_log_evidence *log, rk_log_line *line, const c
     int64_t number = 0;
     if (color && rk_scan(&color, "color %d", &number))
         fresh.color = (int)(number & INT32_MAX);
+    if (!fresh.id)
+        identify_split(log, fields, &fresh);
     rk_nccl_handle *handle = handle_at(log, fresh, address);
     if (handle) {
         fresh.calls = handle->calls;
@@ -140,7 +160,15 @@ void rk_read_nccl_info(rk_log_evidence *log, rk_log_line *line, const char *at) 
 }
 
 void rk_read_stray_call(rk_log_evidence *log, rk_log_line *line, const char *at) {
-    log->has_stray_calls |= !line->has_record && strstr(at, "[nranks=");
+    log->lacks_calls |= !line->has_record && strstr(at, "[nranks=");
+}
+
+bool rk_read_ellipsis(rk_log_evidence *log, const rk_log_line *line) {
+    const char *at = line->body + (*line->body == '[' || *line->body == '(');
+    if ((*at != '.' && *at != *"…") || (!rk_scan(&at, "...") && !rk_scan(&at, "…")))
+        return false;
+    log->lacks_calls |= log->handles.count > 0;
+    return at[strspn(at, " .])")] == '\0';
 }
 
 void rk_read_nccl_warning(rk_log_evidence *log, rk_log_line *line, const char *at) {

@@ -179,6 +179,13 @@ SCENARIOS(exits,
 #define THREE_RANKS INIT(1, 0xa, 0, 3, 0x1) INIT(2, 0xa, 1, 3, 0x1) INIT(3, 0xa, 2, 3, 0x1)
 #define ALL_CALL(op_count) CALL(1, 0xa, AllReduce, op_count, 4, 0) \
     CALL(2, 0xa, AllReduce, op_count, 4, 0) CALL(3, 0xa, AllReduce, op_count, 4, 0)
+#define SPLIT(pid, address, rank, number, color) "a:" #pid ":9 [0] NCCL INFO ncclCommSplit comm " \
+    #address " rank " #rank " nranks 2 cudaDev 0 parent 0xa splitCount " #number " color " #color \
+    " key 0 - Init COMPLETE\n"
+#define TWO_SPLITS THREE_RANKS SPLIT(1, 0xb, 0, 1, 7) SPLIT(2, 0xb, 1, 1, 7) \
+    SPLIT(2, 0xc, 0, 2, 7) SPLIT(3, 0xc, 1, 2, 7) CALL(1, 0xb, AllReduce, 0, 4, 0) \
+    CALL(2, 0xb, AllReduce, 0, 4, 0) CALL(2, 0xc, AllReduce, 0, 5, 0)
+#define CUT_BY(mark) THREE_RANKS ALL_CALL(0) mark "\n" CALL(3, 0xa, AllGather, 0, 9, 0) ALL_CALL(0)
 
 SCENARIOS(nccl_lines,
     {"healthy", THREE_RANKS ALL_CALL(0) ALL_CALL(0) "a:1:9 [0] ibvwrap.cc:6 NCCL WARN no libibverbs\n",
@@ -194,6 +201,13 @@ SCENARIOS(nccl_lines,
     {"a torn line", THREE_RANKS CALL(1, 0xa, AllGather, 0, 4, 0) CALL(2, 0xa, AllGather, 0, 4, 0)
      "AllGather: opCount 0 count 4 datatype 7 op 0 root 0 comm 0xa [nranks=3]\n" ALL_CALL(0),
      "none []", "belong together"},
+    {"cut in the middle", CUT_BY("..."), "none []", "belong together"},
+    {"cut with a remark", CUT_BY("[... 900 lines]"), "none []", "belong together"},
+    {"cut with one character", CUT_BY("…"), "none []", "belong together"},
+    {"not cut", CUT_BY("Loading..."), "collective-mismatch 2 [2]", "differs in operation"},
+    {"splits that agree", TWO_SPLITS CALL(3, 0xc, AllReduce, 0, 5, 0), "none []", "null"},
+    {"a split that differs", TWO_SPLITS CALL(3, 0xc, AllReduce, 0, 6, 0),
+     "collective-mismatch 1 []", "rank 2 posted all_reduce(sum) f32[6]"},
     {"messages", THREE_RANKS CALL(1, 0xa, Send, 0, 9, 1) CALL(2, 0xa, Recv, 0, 9, 0) ALL_CALL(1),
      "none []", "null"},
     {"a smaller communicator", INIT(1, 0xa, 0, 4, 0x1) INIT(2, 0xa, 1, 4, 0x1) INIT(3, 0xa, 2, 4, 0x1)
