@@ -56,6 +56,11 @@ void rk_read_root_cause(rk_log_evidence *log, rk_log_line *line, const char *at)
     log->stop.is_pending = false;
 }
 
+void rk_skip_to_summary_field(rk_log_evidence *log, rk_log_line *line, const char *at) {
+    (void)log;
+    line->body = at;
+}
+
 bool rk_read_summary_field(rk_log_evidence *log, const rk_log_line *line) {
     const char *at = line->body;
     while (*at == ' ')
@@ -109,6 +114,14 @@ void rk_read_mpirun_exit(rk_log_evidence *log, rk_log_line *line, const char *at
     if (rk_scan(&at, "process rank %r with PID", &own.origin.task) &&
         rk_scan_after(at, "exited on signal", " %r", &signal))
         add_exit(log, &own, -signal, true);
+}
+
+// The command in the line is that of the last process, whichever has failed.
+void rk_read_deepspeed_exit(rk_log_evidence *log, rk_log_line *line, const char *at) {
+    rk_log_line own = on_behalf_of(line, -1, -1);
+    int64_t code = 0;
+    rk_scan(&at, "exits with return code = %d", &code);
+    add_exit(log, &own, code, true);
 }
 
 void rk_read_srun_exit(rk_log_evidence *log, rk_log_line *line, const char *at) {

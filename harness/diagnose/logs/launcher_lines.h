@@ -1,4 +1,5 @@
-// How torchrun, torch.multiprocessing, mpirun, Slurm and the kernel report the end of a process.
+// How torchrun, torch.multiprocessing, DeepSpeed, mpirun, Slurm and the kernel report the end of a
+// process.
 #pragma once
 
 #include "harness/diagnose/logs/log_evidence.h"
@@ -11,6 +12,10 @@ rk_message_reader rk_read_root_cause;
 rk_message_reader rk_read_spawned_exit;
 // "process rank 2 with PID 0 on node a exited on signal 9"
 rk_message_reader rk_read_mpirun_exit;
+// "exits with return code = -9"
+rk_message_reader rk_read_deepspeed_exit;
+// "exitcode  : 1" and the other fields of torchrun's summary, whose prefix may not be known.
+rk_message_reader rk_skip_to_summary_field;
 // "srun: error: gpu-n02: task 1: Killed"
 rk_message_reader rk_read_srun_exit;
 // "Detected 1 oom_kill event", "Out of memory: Killed process"

@@ -53,9 +53,9 @@ void rk_log_sighting(rk_log_evidence *log, rk_log_origin origin, bool is_global)
     rk_log_intern(log, &log->sightings, &(rk_sighting){origin, is_global}, RK_MAX_LOG_RECORDS);
 }
 
-void rk_log_timeout(rk_log_evidence *log, const rk_log_line *line) {
-    if (!log->has_timed_out || rk_is_before(&line->moment, &log->first_timeout))
-        log->first_timeout = line->moment;
+void rk_log_timeout(rk_log_evidence *log, const rk_log_moment *moment) {
+    if (!log->has_timed_out || rk_is_before(moment, &log->first_timeout))
+        log->first_timeout = *moment;
     log->has_timed_out = true;
 }
 

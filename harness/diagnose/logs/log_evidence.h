@@ -112,6 +112,7 @@ typedef struct {
     bool is_first;     // of the exits that its launcher saw
     bool is_secondary; // by its words, it follows from something that happened elsewhere
     bool is_timeout;
+    bool is_stuck; // its watchdog is, so it can report no operation
     bool is_outlived;
     bool reaches_top; // its traceback begins at the top of the program, so nothing caught it
     int64_t steps;    // the log's count of them at the time
@@ -161,6 +162,12 @@ typedef struct {
     RK_ARRAY(rk_traceback) tracebacks; // of each of them
     RK_ARRAY(rk_logged_error) errors;
     struct {
+        int writer;
+        int64_t line; // of its last piece
+        size_t width; // of that line; 0 if no more can follow
+        char text[1024];
+    } wrapped; // the last exception of PyTorch's, whose telling words may be on the next line
+    struct {
         bool is_root_cause;
         int time, rank, local_rank;
     } summary;          // the entry of torchrun's that is being read
@@ -186,7 +193,7 @@ int rk_log_intern(rk_log_evidence *log, rk_interned *table, const void *key, int
     (RK_PUSH(array, __VA_ARGS__) || ((log)->is_out_of_memory = true, false))
 
 void rk_log_sighting(rk_log_evidence *log, rk_log_origin origin, bool is_global);
-void rk_log_timeout(rk_log_evidence *log, const rk_log_line *line);
+void rk_log_timeout(rk_log_evidence *log, const rk_log_moment *moment);
 
 // Adds an error at this line, and says what happened. NULL if there is no room.
 rk_logged_error *rk_log_error(rk_log_evidence *log, const rk_log_line *line, rk_error_kind kind,

@@ -183,6 +183,35 @@ static void prefer_other_errors_to_nccls(judging *j) {
             c->verdict = SECONDARY;
 }
 
+// PyTorch raises none of these for a peer, so the connection was to something else, such as
+// storage.
+static bool is_pythons(const rk_logged_error *error) {
+    static const char *const signs[] = {"ConnectionResetError", "BrokenPipeError", "[Errno ", NULL};
+    return rk_mentions_any(error->failure.what, signs);
+}
+
+// A rank that ends with a lost connection before any timeout is itself the first to fail, if the
+// connection was not to a rank, or if all the other ranks lived on to time out.
+static void blame_early_losses(judging *j) {
+    const rk_assembly *assembly = j->assembly;
+    int without_timeout = 0;
+    for (int rank = 0; rank < assembly->world; rank++)
+        without_timeout += !j->ranks[rank].timeout;
+    bool has_own = false;
+    RK_EACH(c, j->all)
+        has_own |= c->verdict == OWN;
+    if (has_own || !j->log->has_timed_out)
+        return;
+    RK_EACH(c, j->all) {
+        const rk_logged_error *error = c->error;
+        if (c->verdict == SECONDARY && error->kind == RK_UNCAUGHT && !error->is_timeout &&
+            c->rank >= 0 && !j->ranks[c->rank].timeout &&
+            rk_is_before(&error->moment, &j->log->first_timeout) &&
+            (is_pythons(error) || (assembly->is_world_stated && without_timeout == 1)))
+            c->verdict = OWN;
+    }
+}
+
 static rk_snapshot_failure failure_of(const candidate *c) {
     rk_snapshot_failure failure = c->error->failure;
     const rk_log_origin *origin = &c->error->origin;
@@ -314,6 +343,19 @@ static void note_set_aside(judging *j) {
     }
 }
 
+static void note_stuck_watchdogs(judging *j) {
+    RK_EACH(c, j->all) {
+        if (!c->error->is_stuck)
+            continue;
+        rk_snapshot_failure failure = failure_of(c);
+        RK_NOTE_UNSEEN(j->assembly,
+                       "What held up the watchdog of %s. A CUDA or NCCL "
+                       "call that does not return can, and so can a thread that keeps the GIL.",
+                       rk_failed_process(&failure).text);
+        return;
+    }
+}
+
 bool rk_add_failures(rk_assembly *assembly) {
     judging j = {.assembly = assembly, .log = assembly->log};
     bool sound = gather(&j);
@@ -324,13 +366,16 @@ bool rk_add_failures(rk_assembly *assembly) {
             if (c->error->kind == RK_EXITED)
                 c->verdict = searches++ < 4 * MOST_SEARCHES ? judge_exit(&j, c) : REPEATED;
         prefer_other_errors_to_nccls(&j);
+        blame_early_losses(&j);
         sound = add_own(&j) && add_unanswering(&j) && add_secondary(&j);
     }
     RK_EACH(failure, assembly->snapshot->failures)
         if (failure->rank >= 0)
             assembly->numbering = RK_GLOBAL_RANKS;
-    if (sound && assembly->snapshot->failures.count == 0)
+    if (sound && assembly->snapshot->failures.count == 0) {
         note_set_aside(&j);
+        note_stuck_watchdogs(&j);
+    }
     free(j.all.items);
     free(j.ranks);
     return sound;

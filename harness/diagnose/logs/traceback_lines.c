@@ -119,7 +119,7 @@ static rk_logged_error *add_exception(rk_log_evidence *log, const rk_log_line *l
                                       const char *text) {
     bool is_timeout = rk_mentions_any(text, timeouts);
     if (is_timeout && kind == RK_UNCAUGHT)
-        rk_log_timeout(log, line);
+        rk_log_timeout(log, &line->moment);
     if (traceback->secondary >= 0 && (traceback->is_chained || is_one_process(&line->origin)) &&
         log->errors.items[traceback->secondary].steps == log->steps)
         return NULL;
@@ -214,6 +214,41 @@ void rk_read_lone_exception(rk_log_evidence *log, rk_log_line *line, const char 
     traceback->reaches_top = true;
 }
 
+// The loss of a peer and a timeout are among these.
+static bool is_torchs(const char *exception) {
+    return rk_starts_with(exception, "RuntimeError") ||
+           rk_starts_with(exception, "torch.distributed.");
+}
+
+// Every line of a rank's exception has its prefix, so the next line is a piece of it only if that
+// has none. Words there can show that the exception is secondary.
+static void read_wrapped_exception(rk_log_evidence *log, const rk_log_line *line) {
+    enum { NARROWEST = 60 };
+    size_t width = log->wrapped.width;
+    log->wrapped.width = 0;
+    if (width < NARROWEST || line->origin.rank >= 0 || line->moment.line != log->wrapped.line + 1 ||
+        strlen(line->text) > width || is_exception(line->body, false))
+        return;
+    rk_traceback *traceback = &log->tracebacks.items[log->wrapped.writer];
+    int number = traceback->own >= 0 ? traceback->own : traceback->secondary;
+    rk_logged_error *error = &log->errors.items[number];
+    char *text = log->wrapped.text;
+    rk_text_append(text, sizeof log->wrapped.text, "%s",
+                   line->origin.node == error->origin.node ? line->body : line->text);
+    log->wrapped.line++;
+    log->wrapped.width = strlen(line->text) == width ? width : 0;
+    error->is_timeout = rk_mentions_any(text, timeouts);
+    if (!error->is_timeout && !rk_mentions_any(text, losses))
+        return;
+    if (error->is_timeout)
+        rk_log_timeout(log, &error->moment);
+    error->is_secondary = true;
+    error->failure.what[0] = '\0';
+    rk_text_append(error->failure.what, sizeof error->failure.what, "raised %s", text);
+    traceback->secondary = number;
+    traceback->own = -1;
+}
+
 static void end_traceback(rk_log_evidence *log, rk_log_line line, rk_traceback *traceback,
                           const char *text) {
     // PyTorch's hook for uncaught exceptions puts the rank before each line.
@@ -231,12 +266,20 @@ static void end_traceback(rk_log_evidence *log, rk_log_line line, rk_traceback *
         error->failure.location = traceback->location;
         error->reaches_top = traceback->reaches_top;
     }
+    if (error && line.origin.rank >= 0 && is_uncaught && is_torchs(text) &&
+        (!error->is_secondary || traceback->own < 0)) {
+        log->wrapped.writer = (int)(traceback - log->tracebacks.items);
+        log->wrapped.line = line.moment.line;
+        log->wrapped.width = strlen(line.text);
+        rk_text_copy(log->wrapped.text, sizeof log->wrapped.text, text);
+    }
     traceback->open -= traceback->open > 0;
     traceback->is_harmless = traceback->is_chained = false;
 }
 
 void rk_read_plain_line(rk_log_evidence *log, const rk_log_line *line) {
     enum { STEPS_TO_OUTLIVE = 2 };
+    read_wrapped_exception(log, line);
     int known = rk_interned_find(&log->writers, &line->origin);
     rk_traceback *traceback = known < 0 ? NULL : &log->tracebacks.items[known];
     const char *text = line->body;

@@ -124,7 +124,7 @@ void rk_read_timed_out_work(rk_log_evidence *log, rk_log_line *line, const char 
     bool has_timed_out = rk_scan(&at, " ran for %d milli", &waited) || rk_scan(&at, " timed out") ||
                          memmem(line->text, start - line->text, "timeout:", strlen("timeout:"));
     if (has_timed_out)
-        rk_log_timeout(log, line);
+        rk_log_timeout(log, &line->moment);
     line->is_cut = !is_whole;
     line->has_record = is_whole;
     if (!is_whole || !has_timed_out || sequence < 0 || in > RK_MAX_ELEMENTS)
@@ -183,7 +183,7 @@ void rk_read_work_counters(rk_log_evidence *log, rk_log_line *line, const char *
     if (is_dump_signal && !line->group.name[0] && line->origin.rank >= 0)
         line->group = (rk_log_group){.name = "0", .rank = line->origin.rank};
     if (strstr(line->body, is_dump_signal ? "timeout" : "Timeout at"))
-        rk_log_timeout(log, line);
+        rk_log_timeout(log, &line->moment);
     rk_watchdog_report *report = report_on(log, line, is_dump_signal ? COUNTERS_ONLY : sequence);
     if (!report)
         return;
@@ -250,8 +250,15 @@ bool rk_read_stack_frame(rk_log_evidence *log, const rk_log_line *line) {
 
 void rk_read_bare_timeout(rk_log_evidence *log, rk_log_line *line, const char *at) {
     line->is_cut = false;
-    rk_log_timeout(log, line);
+    rk_log_timeout(log, &line->moment);
     rk_log_secondary(log, line, rk_label_of("%.*s", (int)strcspn(at, "."), at).text, true);
+}
+
+void rk_read_stuck_watchdog(rk_log_evidence *log, rk_log_line *line, const char *at) {
+    int known = log->errors.count;
+    rk_read_bare_timeout(log, line, at);
+    if (log->errors.count > known)
+        log->errors.items[known].is_stuck = true;
 }
 
 void rk_read_nccl2_message(rk_log_evidence *log, rk_log_line *line, const char *at) {

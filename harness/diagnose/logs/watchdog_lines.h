@@ -17,8 +17,10 @@ rk_message_reader rk_read_work_counters;
 rk_message_reader rk_read_stack_title;
 // "[TC][rank=1][name=0]", of the backend nccl2
 rk_message_reader rk_read_nccl2_message;
-// A timeout that names no operation, such as that of a stuck watchdog.
+// A timeout that names no operation.
 rk_message_reader rk_read_bare_timeout;
+// "watchdog got stuck for 480 seconds", which is such a timeout.
+rk_message_reader rk_read_stuck_watchdog;
 
 // "#2 gather_logits from /app/head.py:58". False if the line is no such frame.
 bool rk_read_stack_frame(rk_log_evidence *log, const rk_log_line *line);

@@ -69,6 +69,8 @@ SCENARIOS(watchdog_lines,
     {"only the counters", HEADER(1) DEFAULT_GROUP(1) FAILED_AT(7), "timeout 7 []", "group 0"},
     {"a stuck watchdog", HEADER(1) DEFAULT_GROUP(1) "ProcessGroupNCCL's watchdog got stuck for 480 "
      "seconds without making progress.\n", "timeout []", "rank 1 logged: watchdog got stuck"},
+    {"a stuck watchdog beside timeouts", TWO_WAIT HEADER(2) "watchdog got stuck for 480 seconds.\n",
+     "timeout 7 []", "What held up the watchdog of rank 2"},
     {"nccl2", "[rank1]:[E611 16:30:39.3 WorkNCCL.cpp:9] [TC][rank=1][name=0] Operation timed out "
      "after 9 ms\n", "timeout []", "TORCH_FR_BUFFER_SIZE"})
 
@@ -118,8 +120,28 @@ SCENARIOS(errors,
      "[rank0]: KeyError: 'image'\n", "error [0]", "'image', at set.py:4"},
     {"NCCL's beside another", TRACEBACK("[rank0]: ", "DistBackendError: NCCL error: unhandled cuda")
      TRACEBACK("[rank1]: ", "KeyError: 1"), "error [1]", "KeyError"},
-    {"a lost peer, and then timeouts", TRACEBACK("[rank2]: ", "OSError: Broken pipe") TWO_WAIT,
+    {"a lost peer, and then timeouts", TRACEBACK("[rank2]: ", "RuntimeError: Broken pipe") TWO_WAIT,
      "timeout 7 []", "came before the timeouts"},
+    {"a lost peer, while all others live", INIT(1, 0xa, 0, 3, 0x1)
+     TRACEBACK("[rank2]: ", "RuntimeError: NCCL error: unhandled system error") TWO_WAIT,
+     "error [2]", "unhandled system error"},
+    {"a lost peer, and a silent rank", INIT(1, 0xa, 0, 4, 0x1)
+     TRACEBACK("[rank2]: ", "RuntimeError: Broken pipe") TWO_WAIT, "timeout 7 []", "came before"},
+    {"lost storage", TRACEBACK("[rank2]: ", "ConnectionResetError: Connection reset by peer") TWO_WAIT,
+     "error [2]", "ConnectionResetError"},
+    {"lost storage, too late", TWO_WAIT TRACEBACK("[rank2]: ", "BrokenPipeError: Broken pipe"),
+     "timeout 7 []", "no culprit"},
+    {"a wrapped loss", TRACEBACK("[rank0]: ", "RuntimeError: [tcp/pair.cc:534] Read error [10.0.0.1]:33: "
+     "Connection res\net by peer") TRACEBACK("[rank1]: ", "KeyError: 1"), "error [1]", "KeyError"},
+    {"a wrapped timeout", TRACEBACK("[rank1]: ", "RuntimeError: [1] is setting up NCCL communicator and retr\n"
+     "ieving ncclUniqueId from [0] via c10d key-value store, but got: Soc\nket Timeout"),
+     "timeout []", "Socket Timeout"},
+    {"another's loss on the next line", TRACEBACK("[rank1]: ", "RuntimeError: mat1 and mat2 shapes cannot be "
+     "multiplied (4x8 and 9x2)\nRuntimeError: Broken pipe"), "error [1]", "mat1"},
+    {"out of memory, without its traceback", "torch.OutOfMemoryError: CUDA out of memory.\n"
+     TWO_WAIT, "error []", "CUDA out of memory"},
+    {"out of memory, and handled", INIT(1, 0xa, 0, 1, 0x1) "RuntimeError: CUDA out of memory.\n" STEPS(""),
+     "none []", "seems to have gone on"},
     {"outlived", TRACEBACK("[rank1]: ", "OSError: retrying") STEPS("[rank1]: ") TWO_WAIT,
      "timeout 7 []", "seems to have gone on"},
     {"handled", INIT(1, 0xa, 0, 1, 0x1) TRACEBACK("", "OSError: retrying") STEPS(""),
@@ -165,6 +187,12 @@ SCENARIOS(exits,
      "timeout 7 []", "no culprit"},
     {"out of memory", "slurmstepd: error: Detected 1 oom_kill event in StepId=4.0\n" TWO_WAIT,
      "crash []", "ran out of memory"},
+    {"DeepSpeed", "[ERROR] ['train.py', '--local_rank=3'] exits with return code = -9\n" TWO_WAIT,
+     "crash []", "SIGKILL"},
+    {"DeepSpeed after the timeouts", TWO_WAIT "[ERROR] ['train.py'] exits with return code = -6\n",
+     "timeout 7 []", "no culprit"},
+    {"behind an unknown prefix", "stderr F   time      : 2031-06-11_16:20:41\nstderr F   rank      : 3 "
+     "(local_rank: 1)\nstderr F   exitcode  : -11 (pid: 7)\n" TWO_WAIT, "crash [3]", "SIGSEGV"},
     {"spawned", INIT(1, 0xa, 0, 2, 0x1) "torch.multiprocessing.spawn.ProcessRaisedException: \n"
      "-- Process 1 terminated with the following error:\n" TRACEBACK("", "KeyError: 1"),
      "error [1]", "KeyError"},
