@@ -123,10 +123,15 @@ static const rk_snapshot_entry *majority_of(const rk_snapshot *snapshot,
     if (!leader)
         return NULL;
     int votes = 0;
-    RK_EACH(side, wrong->sides)
-        votes += !conflict_between(snapshot, leader, side->entry);
-    // Ray folds lines that differ only in their numbers, so those may have had any size.
-    bool counts_folded = strcmp(wrong->conflict, "operation") != 0;
+    bool has_folded_rival = false;
+    RK_EACH(side, wrong->sides) {
+        bool agrees = !conflict_between(snapshot, leader, side->entry);
+        votes += agrees;
+        has_folded_rival |= !agrees && snapshot->ranks.items[side->rank].stands_for_others;
+    }
+    // Ray folds lines that differ only in their numbers, so those had the operation of the line
+    // that stands for them, and may have had any size.
+    bool counts_folded = has_folded_rival || strcmp(wrong->conflict, "operation") != 0;
     int folded = counts_folded ? snapshot->groups.items[leader->group].folded : 0;
     return 2 * votes > wrong->sides.count + folded ? leader : NULL;
 }
@@ -178,7 +183,7 @@ static void describe(matches *all, const disagreement *wrong) {
         rk_finding_say(finding, "; and %s posted others",
                        rk_count_label(calls.others, "rank").text);
     if (calls.count == 2 && mismatch.count > 2 && calls.lone_rank >= 0 &&
-        strcmp(wrong->conflict, "operation") == 0)
+        all->index->facts[calls.lone_rank].suspicion && strcmp(wrong->conflict, "operation") == 0)
         rk_finding_say(finding, "; rank %d alone took another path, and is the likely culprit",
                        calls.lone_rank);
     else
@@ -186,6 +191,12 @@ static void describe(matches *all, const disagreement *wrong) {
                        !snapshot->has_logs   ? "dumps"
                        : snapshot->has_dumps ? "dumps and logs"
                                              : "logs");
+    int members = snapshot->groups.items[key->group].members.count;
+    if (!snapshot->has_dumps && 2 * mismatch.count <= members)
+        rk_add_sentence(&all->index->diagnosis->unseen,
+                        "What most members of %s called. The logs show %d of %d, and any majority "
+                        "above is only of those.",
+                        group.text, mismatch.count, members);
 }
 
 bool rk_find_mismatches(rk_snapshot_index *index) {

@@ -155,6 +155,8 @@ static void say_who_is_silent(const rk_snapshot_index *index) {
     rk_rank_list silent = {0};
     for (int rank = 0; rank < snapshot->ranks.count; rank++) {
         const rk_snapshot_rank *own = &snapshot->ranks.items[rank];
+        if (own->stands_for_others) // so the log is known not to be whole
+            return;
         if (!index->facts[rank].head && own->source != RK_FROM_DUMP && !own->has_secondary_error)
             rk_rank_list_add(&silent, rank);
     }
@@ -180,7 +182,8 @@ static void describe_timeouts(rk_snapshot_index *index) {
     rk_rank_list ranks = {0};
     for (int rank = 0; rank < index->snapshot->ranks.count; rank++) {
         const rk_snapshot_entry *head = index->facts[rank].head;
-        if (head && head->group == entry->group && head->sequence == entry->sequence) {
+        if (head && head->group == entry->group && head->sequence == entry->sequence &&
+            rk_is_message(index->snapshot, head) == rk_is_message(index->snapshot, entry)) {
             rk_rank_list_add(&ranks, rank);
             rk_finding_add_rank(finding, rank);
         }

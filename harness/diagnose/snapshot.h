@@ -59,6 +59,7 @@ typedef struct {
     bool wrapped;             // its earliest entries are lost
     bool has_only_open;       // and so are all that have finished; it counts as wrapped too
     bool has_secondary_error; // it logged a timeout, a lost connection or the like
+    bool stands_for_others;   // Ray has folded their timeouts into its line
 } rk_snapshot_rank;
 
 #define RK_UNNAMED_GROUP "?"

@@ -252,6 +252,7 @@ static bool add_report(placing *p, const placed_report *placed) {
     if (!group)
         return false;
     group->folded += report->folded;
+    own->stands_for_others |= report->folded > 0;
     if (group->is_inferred &&
         (group->members.count == 0 ||
          group->members.items[group->members.count - 1] != placed->rank) &&

@@ -25,6 +25,8 @@ static void try_all(void **state, const scenario *scenarios, int count) {
 #define TWO_WAIT TIMEOUT(0, 7, ALLREDUCE, 64) TIMEOUT(1, 7, ALLREDUCE, 64)
 #define OLD_REDUCE(rank) OLD_TIMEOUT(rank, "SeqNum=7, OpType=ALLREDUCE")
 #define STEPS(prefix) prefix "step 1 loss 2.5\n" prefix "step 2 loss 2.4\n" prefix "step 3 loss 2.3\n"
+#define FOLDED(rank, op) HEADER(rank) "[Rank " #rank "] Watchdog caught collective operation timeout: " \
+    "WorkNCCL(" WORK(7, op, 64) ", Timeout(ms)=9) ran for 10 milliseconds. [repeated 4x across cluster]\n"
 
 SCENARIOS(watchdog_lines,
     {"another operation", TWO_WAIT TIMEOUT(2, 7, BROADCAST, 64),
@@ -34,7 +36,7 @@ SCENARIOS(watchdog_lines,
     {"sizes that may differ", TIMEOUT(0, 7, ALLTOALL_BASE, 6) TIMEOUT(1, 7, ALLTOALL_BASE, 8)
      TIMEOUT(2, 7, ALLTOALL_BASE, 8), "timeout 7 []", "ranks 0-2 never finished"},
     {"a message is numbered apart", TWO_WAIT TIMEOUT(2, 7, SEND, 64) TIMEOUT(3, 7, COALESCED, 1),
-     "timeout 7 []", "no culprit"},
+     "timeout 7 []", "ranks 0,1 never finished collective 7"},
     {"all alike", TWO_WAIT, "timeout 7 []", "TORCH_NCCL_DUMP_ON_TIMEOUT=1"},
     {"a silent rank", TWO_WAIT TIMEOUT(3, 7, ALLREDUCE, 64),
      "timeout 7 []", "rank 2 reported no timeout, and is where to look if the log is whole"},
@@ -63,6 +65,13 @@ SCENARIOS(watchdog_lines,
      "[Rank 5] Watchdog caught collective operation timeout: WorkNCCL(" WORK(7, ALLREDUCE, 4)
      ", Timeout(ms)=9) ran for 10 milliseconds before timing out. [repeated 4x across cluster]\n",
      "collective-mismatch 7 []", "Ray has folded"},
+    {"a majority that Ray has folded", TWO_WAIT FOLDED(5, BROADCAST),
+     "collective-mismatch 7 []", "do not say which side is wrong"},
+    {"folded into the majority", TIMEOUT(0, 7, ALLREDUCE, 64) FOLDED(5, ALLREDUCE)
+     TIMEOUT(2, 7, BROADCAST, 64), "collective-mismatch 7 [2]", "rank 2 alone"},
+    {"silent because of Ray", TWO_WAIT FOLDED(5, ALLREDUCE), "timeout 7 []", "shows no culprit\""},
+    {"a majority of a few", TWO_WAIT TIMEOUT(9, 7, ALLREDUCE, 8),
+     "collective-mismatch 7 [9]", "The logs show 3 of 10"},
     {"blocking wait", "[rank0]: torch.distributed.DistBackendError: [Rank 0] Work WorkNCCL("
      WORK(7, ALLREDUCE, 4) ", Timeout(ms)=9) timed out in blocking wait.\n",
      "timeout 7 []", "all_reduce of 4 elements"},
