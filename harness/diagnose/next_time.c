@@ -1,5 +1,7 @@
 #include "harness/diagnose/next_time.h"
 
+#include <string.h>
+
 static void advise_on_dumps(const rk_snapshot_index *index, rk_sentences *advice) {
     const rk_snapshot *snapshot = index->snapshot;
     bool has_only_open = false;
@@ -26,7 +28,7 @@ static void advise_on_dumps(const rk_snapshot_index *index, rk_sentences *advice
 }
 
 // The Flight Recorder came with PyTorch 2.2, when NCCL_ variables of PyTorch's got their TORCH_.
-static void advise_on_logs(const rk_snapshot *snapshot, rk_sentences *advice) {
+static void advise_on_recording(const rk_snapshot *snapshot, rk_sentences *advice) {
     if (snapshot->era == RK_TORCH_1)
         rk_add_sentence(advice, "Set NCCL_DESYNC_DEBUG=1 and NCCL_ASYNC_ERROR_HANDLING=1, so that "
                                 "a timeout names the ranks that have not joined. This PyTorch has "
@@ -39,22 +41,40 @@ static void advise_on_logs(const rk_snapshot *snapshot, rk_sentences *advice) {
             "share. Each rank then dumps its last collectives at a timeout, for "
             "`rankle diagnose DIR`.",
             snapshot->era == RK_TORCH_2_2 ? "" : " (TORCH_FR_BUFFER_SIZE in newer releases)");
+}
+
+// Dumps are written only at a timeout, so they are of no use for a job that ends without one.
+static void advise_on_logs(const rk_snapshot *snapshot, rk_finding_kind kind,
+                           rk_sentences *advice) {
+    bool has_failed = kind == RK_ERROR || kind == RK_CRASH;
+    bool may_hang = !has_failed || snapshot->has_timed_out;
+    if (strstr(snapshot->secondary_error.what, "gloo"))
+        rk_add_sentence(advice, "For gloo, which NCCL's settings do not reach, set "
+                                "TORCH_DISTRIBUTED_DEBUG=DETAIL: each collective then names the "
+                                "ranks that have not come, or whose calls differ.");
+    if (may_hang)
+        advise_on_recording(snapshot, advice);
     rk_add_sentence(advice, "Set NCCL_DEBUG=INFO and NCCL_DEBUG_SUBSYS=INIT,COLL,NET, so that the "
                             "log has every call of every rank, and the network's warnings.");
     rk_add_sentence(advice, "Give the whole log of every host. With `torchrun --tee 3` each line "
                             "names its writer; under Ray, set RAY_DEDUP_LOGS=0.");
-    rk_add_sentence(advice, "While the job hangs, run `py-spy dump --pid PID` on each rank, and "
-                            "with NCCL 2.24 or later `ncclras -v` twice, a minute apart.");
+    if (has_failed)
+        rk_add_sentence(advice, "Look in `dmesg` on each host for a process that was killed for "
+                                "lack of memory, and for a GPU's Xid errors.");
+    if (may_hang)
+        rk_add_sentence(advice,
+                        "While the job hangs, run `py-spy dump --pid PID` on each rank, and "
+                        "with NCCL 2.24 or later `ncclras -v` twice, a minute apart.");
 }
 
 void rk_advise_next_time(const rk_snapshot_index *index) {
     rk_diagnosis *diagnosis = index->diagnosis;
-    const rk_snapshot *snapshot = index->snapshot;
     rk_finding_kind kind = diagnosis->finding.kind;
     if (diagnosis->suspects.count > 0)
         return;
-    if (!snapshot->has_dumps && (kind != RK_NO_FINDING || snapshot->has_ranks_behind))
-        advise_on_logs(snapshot, &diagnosis->next_time);
+    // A log without a finding gets advice too, since a job can hang and log nothing.
+    if (!index->snapshot->has_dumps)
+        advise_on_logs(index->snapshot, kind, &diagnosis->next_time);
     else if (diagnosis->waiting.count > 0 && kind != RK_COLLECTIVE_MISMATCH)
         advise_on_dumps(index, &diagnosis->next_time);
 }

@@ -289,6 +289,14 @@ SCENARIOS(ras_reports,
     {"an error", RAS(8, 8, "#0-0 (7c20) ERROR\n"), "error []", "an error in communicator"},
     {"what is counted", ONE_LAGS(8, 60) ONE_LAGS(8, 60), "deadlock 61 [5]", "(counting only AllReduce)"},
     {"OK, and a timeout", RAS(4, 4, "") TWO_WAIT, "timeout 7 []", "ranks 2,3 reported no timeout"})
+
+SCENARIOS(advice,
+    {"a job that logs nothing", THREE_RANKS, "none []", "TORCH_NCCL_DUMP_ON_TIMEOUT=1"},
+    {"no dumps without a timeout", ROOT_CAUSE("16:30:50", 1, 1, -6),
+     "error []", "\"next_time\": [\"Set NCCL_DEBUG=INFO"},
+    {"a death of no known rank", TRACEBACK("[rank0]: ", "RuntimeError: Broken pipe"), "error []", "dmesg"},
+    {"gloo", TRACEBACK("[rank0]: ", "RuntimeError: [gloo/transport/tcp/a.cc:8] Timed out waiting 9ms"),
+     "timeout []", "TORCH_DISTRIBUTED_DEBUG=DETAIL"})
 // clang-format on
 
 int main(void) {
@@ -296,6 +304,7 @@ int main(void) {
         FOLDER_TEST(watchdog_lines), FOLDER_TEST(watchdog_lines_without_global_ranks),
         FOLDER_TEST(errors),         FOLDER_TEST(exits),
         FOLDER_TEST(nccl_lines),     FOLDER_TEST(ras_reports),
+        FOLDER_TEST(advice),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
