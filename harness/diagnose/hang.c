@@ -152,6 +152,8 @@ static void say_if_others_are_later(const rk_snapshot_index *index,
 // They are no suspects, since they may have been cut from the log, or killed before their timeouts.
 static void say_who_is_silent(const rk_snapshot_index *index) {
     const rk_snapshot *snapshot = index->snapshot;
+    if (snapshot->has_stuck_watchdog && !first_open(index))
+        return;
     rk_rank_list silent = {0};
     for (int rank = 0; rank < snapshot->ranks.count; rank++) {
         const rk_snapshot_rank *own = &snapshot->ranks.items[rank];

@@ -114,10 +114,11 @@ typedef struct {
     rk_snapshot_failure secondary_error;
     rk_torch_era era;
     bool has_dumps, has_logs;
-    bool has_stopped;      // counters that were read twice have not moved
-    bool has_ranks_behind; // in counters that may have been moving
-    bool has_timed_out;    // so the job is known to have hung
-    bool has_group_ranks;  // its ranks are numbered within a group that may not be the world
+    bool has_stopped;        // counters that were read twice have not moved
+    bool has_ranks_behind;   // in counters that may have been moving
+    bool has_timed_out;      // so the job is known to have hung
+    bool has_stuck_watchdog; // which, unlike a timeout, is no sign of waiting for another rank
+    bool has_group_ranks;    // its ranks are numbered within a group that may not be the world
 } rk_snapshot;
 
 rk_snapshot rk_empty_snapshot(void);

@@ -347,6 +347,7 @@ static void note_stuck_watchdogs(judging *j) {
     RK_EACH(c, j->all) {
         if (!c->error->is_stuck)
             continue;
+        j->assembly->snapshot->has_stuck_watchdog = true;
         rk_snapshot_failure failure = failure_of(c);
         RK_NOTE_UNSEEN(j->assembly,
                        "What held up the watchdog of %s. A CUDA or NCCL "

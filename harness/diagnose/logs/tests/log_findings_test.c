@@ -77,7 +77,8 @@ SCENARIOS(watchdog_lines,
      "timeout 7 []", "all_reduce of 4 elements"},
     {"only the counters", HEADER(1) DEFAULT_GROUP(1) FAILED_AT(7), "timeout 7 []", "group 0"},
     {"a stuck watchdog", HEADER(1) DEFAULT_GROUP(1) "ProcessGroupNCCL's watchdog got stuck for 480 "
-     "seconds without making progress.\n", "timeout []", "rank 1 logged: watchdog got stuck"},
+     "seconds without making progress.\n", "timeout []",
+     "rank 1 logged: watchdog got stuck for 480 seconds without making progress\""},
     {"a stuck watchdog beside timeouts", TWO_WAIT HEADER(2) "watchdog got stuck for 480 seconds.\n",
      "timeout 7 []", "What held up the watchdog of rank 2"},
     {"nccl2", "[rank1]:[E611 16:30:39.3 WorkNCCL.cpp:9] [TC][rank=1][name=0] Operation timed out "
