@@ -87,7 +87,15 @@ typedef enum { RK_SYMPTOM_HANG = 1, RK_SYMPTOM_ERROR, RK_SYMPTOM_SILENT } rk_sym
 
 // Topology keys that a case need not consider. Under `mem` it is then skipped, and under the others
 // only its fixed variant runs.
-enum { RK_KEY_MEM = 1, RK_KEY_TP = 2, RK_KEY_ZERO = 4, RK_KEY_DTYPE = 8 };
+enum {
+    RK_KEY_MEM = 1,
+    RK_KEY_TP = 2,
+    RK_KEY_ZERO = 4,
+    RK_KEY_DTYPE = 8,
+    RK_KEY_EP = 16,
+    RK_KEY_CP = 32,
+    RK_KEY_SHARD = 64,
+};
 
 enum { RK_MAX_CASE_TOPOLOGIES = 12 };
 

@@ -35,6 +35,12 @@ const rk_topology_key rk_topology_keys[] = {
      .coverage = {RK_KEY_ZERO, NO_PREDICTION "under ZeRO", .fixed_runs = true}},
     {KEY(dtype, ENUM), NAMES(dtypes), .expected = "f32, bf16 or f16",
      .coverage = {RK_KEY_DTYPE, NO_PREDICTION "in low precision", .fixed_runs = true}},
+    {KEY(ep, COUNT), RANGE(1, RK_MAX_RANKS),
+     .coverage = {RK_KEY_EP, NO_PREDICTION "under expert parallelism", .fixed_runs = true}},
+    {KEY(cp, AXIS), RANGE(1, RK_MAX_RANKS),
+     .coverage = {RK_KEY_CP, NO_PREDICTION "under context parallelism", .fixed_runs = true}},
+    {KEY(shard, COUNT), RANGE(1, RK_MAX_RANKS),
+     .coverage = {RK_KEY_SHARD, NO_PREDICTION "under hybrid sharding", .fixed_runs = true}},
 };
 const int rk_topology_key_count = RK_LENGTH(rk_topology_keys);
 _Static_assert(RK_LENGTH(rk_topology_keys) <= RK_MAX_TOPOLOGY_KEYS, "raise the limit");

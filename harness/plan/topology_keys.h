@@ -34,7 +34,7 @@ typedef struct {
     } coverage;
 } rk_topology_key;
 
-enum { RK_MAX_TOPOLOGY_KEYS = 16 };
+enum { RK_MAX_TOPOLOGY_KEYS = 24 };
 
 // In the order in which they are read and printed, and in which shrinking raises them.
 extern const rk_topology_key rk_topology_keys[];

@@ -147,11 +147,11 @@ static rk_status read_values(char *values[], rk_topology *topology, rk_error *er
     for (int i = 0; i < rk_topology_key_count; i++)
         if (values[i] && read_value(&rk_topology_keys[i], values[i], topology, error) != RK_OK)
             return error->status;
-    int64_t ranks = (int64_t)topology->dp * topology->pp * topology->tp;
+    int64_t ranks = (int64_t)topology->dp * topology->pp * topology->tp * topology->cp;
     if (ranks > RK_MAX_RANKS)
         return rk_error_set(error, RK_INVALID,
-                            "dp times pp times tp is %" PRId64 " ranks, and the most is %d", ranks,
-                            RK_MAX_RANKS);
+                            "dp times pp times tp%s is %" PRId64 " ranks, and the most is %d",
+                            topology->cp > 1 ? " times cp" : "", ranks, RK_MAX_RANKS);
     return RK_OK;
 }
 

@@ -5,6 +5,13 @@ static int one_or_up_to(rk_rng *rng, int most) {
     return rk_rng_below(rng, 2) ? 1 : 2 + rk_rng_below(rng, most - 1);
 }
 
+static int divisor_of(int number, rk_rng *rng) {
+    int divisor = 1 + rk_rng_below(rng, number);
+    while (number % divisor)
+        divisor--;
+    return divisor;
+}
+
 static void add_optional_keys(rk_topology *topology, unsigned keys, rk_rng *rng) {
     if (keys & RK_KEY_TP && rk_rng_below(rng, 3) && rk_world_size(topology) <= 8) {
         topology->tp = 2 + rk_rng_below(rng, 3);
@@ -12,6 +19,8 @@ static void add_optional_keys(rk_topology *topology, unsigned keys, rk_rng *rng)
     }
     if (keys & RK_KEY_ZERO)
         topology->zero = rk_rng_below(rng, 4);
+    if (keys & RK_KEY_SHARD && topology->zero && rk_rng_below(rng, 2))
+        topology->shard = divisor_of(topology->dp, rng);
     if (keys & RK_KEY_DTYPE)
         topology->dtype = (rk_dtype[]){RK_F32, RK_BF16, RK_F16}[rk_rng_below(rng, 3)];
 }

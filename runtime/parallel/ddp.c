@@ -3,7 +3,7 @@
 #include "runtime/parallel/used_map.h"
 #include "runtime/tensor/traced.h"
 
-static rk_status broadcast(rk_context *ctx, rk_group *group, rk_slot_list slots, int root) {
+rk_status rk_broadcast_slots(rk_context *ctx, rk_group *group, rk_slot_list slots, int root) {
     rk_ticket last = 0;
     RK_EACH(slot, slots) {
         rk_ticket ticket = rk_post(ctx, rk_broadcast_request(group, (*slot)->tensor, root));
@@ -14,12 +14,19 @@ static rk_status broadcast(rk_context *ctx, rk_group *group, rk_slot_list slots,
 }
 
 // A forward whose backward is still to come may have saved the buffers.
+rk_status rk_broadcast_state(rk_context *ctx, rk_group *group, rk_module *model) {
+    rk_scope scope = rk_scope_open(ctx);
+    rk_broadcast_slots(ctx, group, rk_held_slots(ctx, model, RK_PARAMETER), 0);
+    rk_broadcast_slots(ctx, group, rk_held_slots(ctx, model, RK_BUFFER), 0);
+    return rk_scope_close(ctx, scope);
+}
+
 static rk_status broadcast_keeping_versions(rk_context *ctx, rk_group *group, rk_slot_list buffers,
                                             int root) {
     rk_scope scope = rk_scope_open(ctx);
     RK_EACH(buffer, buffers)
         rk_preserve_version(ctx, (*buffer)->tensor);
-    broadcast(ctx, group, buffers, root);
+    rk_broadcast_slots(ctx, group, buffers, root);
     return rk_scope_close(ctx, scope);
 }
 
@@ -54,6 +61,7 @@ static void adopt_if_used(rk_tensor *parameter, rk_tensor *averaged, bool used_b
 
 const rk_ddp_steps rk_default_ddp_steps = {
     .select = rk_trainable_slots,
+    .broadcast_state = rk_broadcast_state,
     .broadcast_buffers = broadcast_keeping_versions,
     .on_gradient = note_gradient,
     .locate = agreed_offset,
@@ -113,8 +121,10 @@ rk_ddp *rk_ddp_new(rk_context *ctx, rk_module *model, rk_group *group, rk_ddp_op
     if (options.find_unused)
         ddp->votes = rk_empty(ctx, ctx->device, RK_I32, RK_SHAPE(parameters.count));
 
-    broadcast(ctx, group, rk_held_slots(ctx, model, RK_PARAMETER), 0);
-    return rk_ddp_broadcast_buffers(ctx, ddp) == RK_OK ? ddp : NULL;
+    // A table that was filled in by hand for 0.1.0 has no such step.
+    rk_status status =
+        (steps->broadcast_state ? steps->broadcast_state : rk_broadcast_state)(ctx, group, model);
+    return status == RK_OK ? ddp : NULL;
 }
 
 rk_status rk_ddp_broadcast_buffers_from(rk_context *ctx, rk_ddp *ddp, int root) {

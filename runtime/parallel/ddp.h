@@ -50,6 +50,8 @@ typedef struct {
     void (*flush)(rk_context *ctx, rk_ddp *ddp);
     // `average` is the parameter's place in its bucket.
     void (*write_back)(rk_tensor *parameter, rk_tensor *average, bool used_by_any_rank);
+    // Runs once, before all the others: gives every member the first one's parameters and buffers.
+    rk_status (*broadcast_state)(rk_context *ctx, rk_group *group, rk_module *model);
 } rk_ddp_steps;
 
 extern const rk_ddp_steps rk_default_ddp_steps;
@@ -101,6 +103,12 @@ rk_status rk_ddp_finish(rk_context *ctx, rk_ddp *ddp);
 // accumulated since the last reduction, and otherwise zeros.
 rk_status rk_ddp_finish_idle(rk_context *ctx, rk_ddp *ddp);
 
-// For writing steps. Packs the parameter's gradient, or zeros if it has none, and launches the
+// For writing steps.
+
+// Gives every member the root's tensors, and the first member's parameters and buffers.
+rk_status rk_broadcast_slots(rk_context *ctx, rk_group *group, rk_slot_list slots, int root);
+rk_status rk_broadcast_state(rk_context *ctx, rk_group *group, rk_module *model);
+
+// Packs the parameter's gradient, or zeros if it has none, and launches the
 // buckets whose turn has come. Doing so twice in one step is an error.
 rk_status rk_ddp_mark_ready(rk_context *ctx, rk_ddp_entry *entry);

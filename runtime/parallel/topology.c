@@ -1,7 +1,11 @@
 #include "runtime/parallel/topology.h"
 
+static int at_least_one(int count) {
+    return count > 1 ? count : 1;
+}
+
 int rk_world_size(const rk_topology *topology) {
-    return topology->dp * topology->pp * topology->tp;
+    return topology->dp * topology->pp * topology->tp * at_least_one(topology->cp);
 }
 
 int rk_dp_index(const rk_topology *topology, int rank) {
@@ -81,14 +85,33 @@ static rk_group *bn_group(rk_context *ctx, const rk_topology *topology, const rk
 // data-parallel replica then repeats the same sums over tp and over pp. The activations' sums
 // differ between replicas anyway, so the tp group itself is left to the backend's fastest order.
 static void order_repeated_sums(rk_context *ctx, const rk_topology *topology, rk_grid *grid) {
-    grid->tp_sums = topology->dp > 1 && topology->tp > 2
+    grid->tp_sums = grid->gradients->size > 1 && topology->tp > 2
                         ? group_along(ctx, "tp-sums", 1, topology->tp)
                         : grid->tp;
     if (rk_failed(ctx))
         return;
     grid->tp_sums->has_ordered_sums = grid->tp_sums != grid->tp;
     grid->dp->has_ordered_sums = grid->bn->has_ordered_sums = topology->tp > 1;
-    grid->pp->has_ordered_sums = topology->dp * topology->tp > 1;
+    grid->gradients->has_ordered_sums = grid->cp->has_ordered_sums = topology->tp > 1;
+    grid->expert_replicas->has_ordered_sums = topology->tp > 1;
+    grid->pp->has_ordered_sums = grid->gradients->size * topology->tp > 1;
+    if (grid->zero.replicas) { // every copy sums the same norm over its shards
+        grid->zero.shards->has_ordered_sums = true;
+        grid->zero.replicas->has_ordered_sums = topology->tp > 1;
+    }
+}
+
+// The ranks that average their gradients are cut into runs of `size`, and `across` has those with
+// the same place in their runs.
+static void split_gradients(rk_context *ctx, const rk_grid *grid, int size, const char *names[2],
+                            rk_group **within, rk_group **across) {
+    *within = group_along(ctx, names[0], grid->tp->size, size);
+    *across = group_along(ctx, names[1], grid->tp->size * size, grid->gradients->size / size);
+}
+
+static bool divides_dp(rk_context *ctx, const rk_topology *topology, const char *key, int size) {
+    return rk_require(ctx, topology->dp % at_least_one(size) == 0, RK_UNSUPPORTED,
+                      "%s=%d must divide dp=%d, whose ranks it groups", key, size, topology->dp);
 }
 
 rk_grid rk_grid_of(rk_context *ctx, const rk_topology *topology) {
@@ -98,16 +121,29 @@ rk_grid rk_grid_of(rk_context *ctx, const rk_topology *topology) {
             RK_INVALID, "the topology has world=%d and dev=%d, but the job has %d and %d",
             rk_world_size(topology), topology->dev, ctx->world->size, ctx->device_count))
         return grid;
-    grid.tp = group_along(ctx, "tp", 1, topology->tp);
-    grid.dp = group_along(ctx, "dp", topology->tp, topology->dp);
-    grid.pp = group_along(ctx, "pp", topology->tp * topology->dp, topology->pp);
+    if (!divides_dp(ctx, topology, "ep", topology->ep) ||
+        !divides_dp(ctx, topology, "shard", topology->shard))
+        return grid;
+    int tp = topology->tp;
+    int cp = at_least_one(topology->cp);
+    grid.tp = group_along(ctx, "tp", 1, tp);
+    grid.dp = grid.data = group_along(ctx, "dp", tp, topology->dp);
+    grid.cp = group_along(ctx, "cp", tp * topology->dp, cp);
+    grid.pp = group_along(ctx, "pp", tp * topology->dp * cp, topology->pp);
+    grid.gradients = cp > 1 ? group_along(ctx, "dp-cp", tp, topology->dp * cp) : grid.dp;
+    if (rk_failed(ctx))
+        return grid;
+    grid.bn = bn_group(ctx, topology, grid.dp);
+    split_gradients(ctx, &grid, at_least_one(topology->ep), (const char *[]){"ep", "ep-replicas"},
+                    &grid.ep, &grid.expert_replicas);
+    grid.zero.shards = grid.gradients;
+    if (topology->zero && topology->shard)
+        split_gradients(ctx, &grid, topology->shard, (const char *[]){"shards", "shard-replicas"},
+                        &grid.zero.shards, &grid.zero.replicas);
     if (!rk_failed(ctx))
-        grid.bn = bn_group(ctx, topology, grid.dp);
-    if (grid.bn)
         order_repeated_sums(ctx, topology, &grid);
-    grid.data = grid.gradients = grid.dp;
     if (topology->zero)
-        grid.norm.items[grid.norm.count++] = grid.dp;
+        grid.norm.items[grid.norm.count++] = grid.zero.shards;
     grid.norm.items[grid.norm.count++] = grid.tp_sums;
     grid.norm.items[grid.norm.count++] = grid.pp;
     return grid;

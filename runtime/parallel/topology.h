@@ -3,6 +3,7 @@
 
 #include "runtime/comm/group.h"
 #include "runtime/comm/job.h"
+#include "runtime/parallel/zero/hybrid.h"
 
 typedef enum { RK_1F1B, RK_AFAB, RK_INTERLEAVED } rk_schedule;
 
@@ -28,9 +29,14 @@ typedef struct {
 
     int zero;       // the ZeRO stage, from 1 to 3; 0 for plain replicas
     rk_dtype dtype; // of weights and activations in forward and backward
+
+    int ep;    // the data-parallel ranks over which the experts are spread; 0 means 1
+    int cp;    // context-parallel ranks, which each take a part of every sequence; 0 means 1
+    int shard; // the data-parallel ranks over which ZeRO's shards are spread; 0 for all
 } rk_topology;
 
-#define RK_ONE_RANK ((rk_topology){.dp = 1, .pp = 1, .tp = 1, .dev = 1, .accum = 1})
+#define RK_ONE_RANK                                                                                \
+    ((rk_topology){.dp = 1, .pp = 1, .tp = 1, .dev = 1, .accum = 1, .ep = 1, .cp = 1})
 
 int rk_world_size(const rk_topology *topology);
 
@@ -62,7 +68,7 @@ rk_range rk_microbatch_rows(const rk_topology *topology, int dp_index, int micro
 int64_t rk_largest_microbatch(const rk_topology *topology);
 
 // A rank's groups. Its index along an axis is its index in that group, and its rank in the world
-// is (pp index * dp + dp index) * tp + tp index.
+// is ((pp index * cp + cp index) * dp + dp index) * tp + tp index.
 typedef struct {
     rk_group *dp, *pp, *tp, *bn;
 
@@ -74,6 +80,12 @@ typedef struct {
         rk_group *items[3];
         int count;
     } norm; // those over which the model's gradient is cut: a sum over each in turn is global
+
+    rk_group *cp;
+    rk_group *ep;              // the ranks that hold one copy of the experts between them
+    rk_group *expert_replicas; // those that hold the same experts
+    rk_hybrid_groups zero;     // `replicas` is NULL without `shard`
 } rk_grid;
 
+// Fails with RK_UNSUPPORTED if `ep` or `shard` does not divide `dp`.
 rk_grid rk_grid_of(rk_context *ctx, const rk_topology *topology);

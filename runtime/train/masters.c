@@ -25,10 +25,15 @@ static rk_slot_list detached_copies(rk_context *ctx, rk_slot_list parameters) {
 void rk_make_masters(rk_context *ctx, rk_trainer *trainer) {
     const rk_recipe *recipe = &trainer->recipe;
     const rk_topology *topology = trainer->topology;
-    rk_zero_options options = {topology->zero, topology->dtype, recipe->ddp, trainer->ties.holders};
+    rk_zero_options options = {.stage = topology->zero,
+                               .dtype = topology->dtype,
+                               .ddp = recipe->ddp,
+                               .holders = trainer->ties.holders,
+                               .replicas = trainer->grid.zero.replicas,
+                               .hybrid = &recipe->steps.hybrid};
     if (topology->zero)
-        trainer->zero =
-            rk_zero_new(ctx, recipe->model, trainer->grid.gradients, options, &recipe->steps.zero);
+        trainer->zero = rk_zero_new(ctx, recipe->model, trainer->grid.zero.shards, options,
+                                    &recipe->steps.zero);
     trainer->masters = trainer->zero               ? trainer->zero->masters
                        : topology->dtype == RK_F32 ? trainer->parameters
                                                    : detached_copies(ctx, trainer->parameters);

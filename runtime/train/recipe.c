@@ -42,6 +42,7 @@ rk_recipe rk_default_recipe(void) {
                 .scaler = rk_default_scaler_steps,
                 .recompute = rk_default_recompute_steps,
                 .checkpoint = rk_default_checkpoint_steps,
+                .hybrid = rk_default_hybrid_steps,
                 .accumulator_dtype = always_float32,
                 .run_passes = run_as_the_model_needs,
                 .weigh_loss = by_the_steps_weight,

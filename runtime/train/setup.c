@@ -104,9 +104,9 @@ static void prepare_reduction(rk_context *ctx, rk_trainer *trainer) {
     if (recipe->graph)
         trainer->ties = rk_find_ties(ctx, recipe->graph);
     bool backward_communicates = topology->pp > 1 || rk_communicates(recipe->model);
-    trainer->overlaps = topology->dp > 1 && !topology->auto_accum &&
+    trainer->overlaps = trainer->grid.gradients->size > 1 && !topology->auto_accum &&
                         !(recipe->ddp.find_unused && backward_communicates);
-    if (topology->dp > 1 && !topology->zero)
+    if (trainer->grid.gradients->size > 1 && !topology->zero)
         trainer->ddp = rk_ddp_new(ctx, recipe->model, trainer->grid.gradients, recipe->ddp,
                                   &recipe->steps.ddp);
 }

@@ -48,6 +48,7 @@ typedef struct {
     rk_scaler_steps scaler;
     rk_recompute_steps recompute;
     rk_checkpoint_steps checkpoint;
+    rk_hybrid_steps hybrid;
 
     // The trainer's own, in the order in which they run.
     // What a step's gradients add up in, given the dtype of the weights.

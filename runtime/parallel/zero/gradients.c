@@ -16,6 +16,10 @@ rk_status rk_zero_collect(rk_context *ctx, rk_zero_bucket *bucket) {
     return rk_status_of(ctx);
 }
 
+static int averaged_ranks(const rk_zero *zero) {
+    return zero->group->size * (zero->options.replicas ? zero->options.replicas->size : 1);
+}
+
 // Divided by the ranks, so that their sum is the average. The parameters' own are let go.
 static void pack(rk_context *ctx, const rk_zero *zero, rk_zero_bucket *bucket, rk_tensor *flat) {
     RK_EACH(entry, bucket->entries) {
@@ -23,7 +27,7 @@ static void pack(rk_context *ctx, const rk_zero *zero, rk_zero_bucket *bucket, r
         rk_tensor *place = rk_alias(ctx, flat, entry->offset, parameter->shape);
         if (parameter->grad)
             rk_map_into(ctx, place, RK_AFFINE,
-                        (rk_operands){.a = parameter->grad, .p = 1.0 / zero->group->size});
+                        (rk_operands){.a = parameter->grad, .p = 1.0 / averaged_ranks(zero)});
         else
             rk_fill(ctx, place, 0);
         entry->used = entry->used || parameter->grad;
@@ -118,6 +122,8 @@ static void agree_on_use(rk_context *ctx, rk_zero *zero) {
     for (int i = 0; used && i < zero->entries.count; i++)
         used[i] = zero->entries.items[i].used;
     rk_all_reduce_used_map(ctx, zero->group, zero->votes, used, RK_HERE);
+    if (zero->options.replicas)
+        rk_all_reduce_used_map(ctx, zero->options.replicas, zero->votes, used, RK_HERE);
     for (int i = 0; used && i < zero->entries.count; i++)
         zero->entries.items[i].used = used[i];
 }
@@ -159,6 +165,9 @@ rk_status rk_zero_finish(rk_context *ctx, rk_zero *zero) {
     zero->steps.await(ctx, zero->last_ticket);
     RK_EACH(bucket, zero->buckets) {
         take_in(ctx, zero, bucket);
+        if (zero->options.replicas)
+            zero->options.hybrid->sum_replicas(
+                ctx, (rk_hybrid_groups){zero->group, zero->options.replicas}, bucket->gradient);
         bucket->launches = bucket->arrivals = 0;
     }
     RK_EACH(entry, zero->entries)

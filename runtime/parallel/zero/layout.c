@@ -122,6 +122,8 @@ rk_zero *rk_zero_new(rk_context *ctx, rk_module *model, rk_group *group, rk_zero
             .zero = zero, .slot = parameters.items[i], .master = *parameters.items[i]};
         zero->masters.items[i] = &entry->master;
     }
+    if (options.replicas)
+        options.hybrid->broadcast_state(ctx, (rk_hybrid_groups){group, options.replicas}, model);
     lay_out(zero, model);
     rk_zero_prepare_weights(ctx, zero, model); // first, since stage 3 then needs less at its peak
     rk_zero_prepare_gradients(ctx, zero);

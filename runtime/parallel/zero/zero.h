@@ -78,6 +78,9 @@ typedef struct {
     rk_ddp_options ddp; // find_unused is for stage 1 alone
     // Optional, and one a trainable parameter: not NULL where other pipeline stages have a copy.
     rk_group *const *holders;
+    // Optional, for hybrid sharding: the ranks that hold the same shard, and then the steps too.
+    rk_group *replicas;
+    const rk_hybrid_steps *hybrid;
 } rk_zero_options;
 
 struct rk_zero {

@@ -17,8 +17,8 @@ typedef struct {
 } comparison;
 
 rk_topology rk_test_topology(rk_topology topology) {
-    int *const counts[] = {&topology.dp, &topology.pp, &topology.tp, &topology.dev,
-                           &topology.accum};
+    int *const counts[] = {&topology.dp,    &topology.pp, &topology.tp, &topology.dev,
+                           &topology.accum, &topology.ep, &topology.cp};
     for (int i = 0; i < RK_LENGTH(counts); i++)
         *counts[i] += *counts[i] == 0;
     return topology;
