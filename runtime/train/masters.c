@@ -63,13 +63,16 @@ rk_status rk_publish_masters(rk_context *ctx, rk_trainer *trainer) {
     return trainer->zero ? rk_zero_publish(ctx, trainer->zero) : rk_status_of(ctx);
 }
 
-rk_slot *rk_master_of(const rk_trainer *trainer, rk_slot *slot) {
-    int position = rk_slot_position(trainer->positions, rk_slot_source(slot));
-    return position < 0 ? slot : trainer->masters.items[position];
-}
-
 static const rk_zero_entry *shard_of(const rk_trainer *trainer, rk_slot *slot) {
     return trainer->zero ? rk_zero_entry_of(trainer->zero, rk_slot_source(slot)) : NULL;
+}
+
+rk_slot *rk_master_of(const rk_trainer *trainer, rk_slot *slot) {
+    int position = rk_slot_position(trainer->positions, rk_slot_source(slot));
+    if (position >= 0)
+        return trainer->masters.items[position];
+    const rk_zero_entry *frozen = shard_of(trainer, slot);
+    return frozen ? (rk_slot *)&frozen->master : slot;
 }
 
 rk_tensor *rk_whole_of(rk_context *ctx, const rk_trainer *trainer, rk_slot *slot,

@@ -15,7 +15,8 @@ void rk_pass_gradients_to_masters(rk_trainer *trainer);
 // Makes the weights that forward uses follow the masters. It is collective.
 rk_status rk_publish_masters(rk_context *ctx, rk_trainer *trainer);
 
-// The slot's master; or for a buffer or a frozen parameter, the slot itself.
+// The slot's master; or for a buffer or a frozen parameter, the slot itself. Under ZeRO's stage 3 a
+// frozen parameter has a master too, which is in no optimizer.
 rk_slot *rk_master_of(const rk_trainer *trainer, rk_slot *slot);
 
 // The whole of a tensor that is laid out like the slot's master, on the host: the master itself,

@@ -99,9 +99,9 @@ static void lay_out(rk_zero *zero, rk_module *model) {
         entry->own = rk_zero_own_range(entry, entry->bucket->shard);
 }
 
-rk_zero *rk_zero_new(rk_context *ctx, rk_module *model, rk_group *group, rk_zero_options options,
-                     const rk_zero_steps *steps) {
-    rk_slot_list parameters = rk_trainable_slots(ctx, model);
+static rk_zero *shard_parameters(rk_context *ctx, rk_module *model, rk_slot_list parameters,
+                                 rk_group *group, rk_zero_options options,
+                                 const rk_zero_steps *steps) {
     int count = parameters.count;
     rk_zero description = {
         .group = group,
@@ -122,9 +122,32 @@ rk_zero *rk_zero_new(rk_context *ctx, rk_module *model, rk_group *group, rk_zero
             .zero = zero, .slot = parameters.items[i], .master = *parameters.items[i]};
         zero->masters.items[i] = &entry->master;
     }
+    lay_out(zero, model);
+    return zero;
+}
+
+static rk_slot_list frozen_parameters(rk_context *ctx, rk_module *model) {
+    rk_slot_list slots = rk_held_slots(ctx, model, RK_PARAMETER);
+    int count = 0;
+    RK_EACH(slot, slots)
+        if (!(*slot)->tensor->requires_grad && (*slot)->tensor->dtype == RK_F32)
+            slots.items[count++] = *slot;
+    slots.count = count;
+    return slots;
+}
+
+rk_zero *rk_zero_new(rk_context *ctx, rk_module *model, rk_group *group, rk_zero_options options,
+                     const rk_zero_steps *steps) {
     if (options.replicas)
         options.hybrid->broadcast_state(ctx, (rk_hybrid_groups){group, options.replicas}, model);
-    lay_out(zero, model);
+    rk_zero *zero =
+        shard_parameters(ctx, model, rk_trainable_slots(ctx, model), group, options, steps);
+    if (!zero)
+        return NULL;
+    options.holders = NULL;
+    if (options.stage == 3)
+        zero->frozen =
+            shard_parameters(ctx, model, frozen_parameters(ctx, model), group, options, steps);
     rk_zero_prepare_weights(ctx, zero, model); // first, since stage 3 then needs less at its peak
     rk_zero_prepare_gradients(ctx, zero);
     return rk_failed(ctx) ? NULL : zero;
@@ -132,7 +155,9 @@ rk_zero *rk_zero_new(rk_context *ctx, rk_module *model, rk_group *group, rk_zero
 
 const rk_zero_entry *rk_zero_entry_of(const rk_zero *zero, const rk_slot *slot) {
     int position = rk_slot_position(zero->positions, slot);
-    return position < 0 ? NULL : &zero->entries.items[zero->entries.count - 1 - position];
+    if (position < 0)
+        return zero->frozen ? rk_zero_entry_of(zero->frozen, slot) : NULL;
+    return &zero->entries.items[zero->entries.count - 1 - position];
 }
 
 // Shards differ in length, so each rank adds its own to zeros, which changes no value.

@@ -20,12 +20,13 @@ rk_status rk_zero_publish(rk_context *ctx, rk_zero *zero) {
     if (rk_failed(ctx))
         return rk_status_of(ctx);
     rk_ticket last = 0;
-    RK_EACH(bucket, zero->buckets) {
-        if (zero->options.stage == 3)
-            evict(ctx, bucket);
-        else
-            last = start_gathering(ctx, zero, bucket);
-    }
+    for (const rk_zero *part = zero; part; part = part->frozen)
+        RK_EACH(bucket, part->buckets) {
+            if (zero->options.stage == 3)
+                evict(ctx, bucket);
+            else
+                last = start_gathering(ctx, zero, bucket);
+        }
     return rk_wait(ctx, last);
 }
 
@@ -48,9 +49,10 @@ static bool needs(const unit *layer, const rk_zero_bucket *bucket) {
 // no other needs its weights. They return with the values that forward saved, and so the version.
 static rk_status give_turn_to(rk_context *ctx, const unit *layer) {
     rk_scope scope = rk_scope_open(ctx);
-    RK_EACH(bucket, layer->zero->buckets)
-        if (!needs(layer, bucket))
-            evict(ctx, bucket);
+    for (const rk_zero *part = layer->zero; part; part = part->frozen)
+        RK_EACH(bucket, part->buckets)
+            if (!needs(layer, bucket))
+                evict(ctx, bucket);
     for (int i = 0; i < layer->count; i++) {
         rk_zero_bucket *bucket = layer->buckets[i];
         if (bucket->is_resident || rk_restore_storage(ctx, bucket->weights) != RK_OK)
@@ -107,8 +109,9 @@ static void take_over(rk_context *ctx, rk_zero *zero, rk_zero_bucket *bucket) {
 }
 
 void rk_zero_prepare_weights(rk_context *ctx, rk_zero *zero, rk_module *model) {
-    RK_EACH(bucket, zero->buckets)
-        take_over(ctx, zero, bucket);
+    for (rk_zero *part = zero; part; part = part->frozen)
+        RK_EACH(bucket, part->buckets)
+            take_over(ctx, part, bucket);
     if (rk_zero_publish(ctx, zero) != RK_OK || zero->options.stage < 3)
         return;
     if (!rk_zero_has_layers(model))

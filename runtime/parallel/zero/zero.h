@@ -108,10 +108,12 @@ struct rk_zero {
     int fills; // of those, in this step
     rk_ticket last_ticket;
     rk_tensor *votes; // i32 [entries], with find_unused
+    rk_zero *frozen;  // stage 3: the frozen parameters, which have shards and no gradients
 };
 
 // Takes over the model's trainable parameters, which must be float32. Afterwards they are in the
-// options' dtype, and under stage 3 they have values only while their layer runs.
+// options' dtype, and under stage 3 they have values only while their layer runs. That
+// stage shards the frozen ones too.
 rk_zero *rk_zero_new(rk_context *ctx, rk_module *model, rk_group *group, rk_zero_options options,
                      const rk_zero_steps *steps);
 
@@ -125,7 +127,7 @@ rk_status rk_zero_finish(rk_context *ctx, rk_zero *zero);
 // Makes the weights follow the masters.
 rk_status rk_zero_publish(rk_context *ctx, rk_zero *zero);
 
-// NULL for a slot that is not trained.
+// NULL for a slot that is not sharded.
 const rk_zero_entry *rk_zero_entry_of(const rk_zero *zero, const rk_slot *slot);
 
 // From a tensor that is shaped like each rank's master to one that is shaped like the parameter.
