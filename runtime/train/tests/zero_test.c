@@ -108,6 +108,7 @@ static void finishing_twice_in_a_step_is_refused(void **state) {
 
 typedef struct {
     rk_topology topology;
+    int frozen; // layers, from the second on
     int64_t peak_bytes;
 } measurement;
 
@@ -117,6 +118,8 @@ static void train_a_wide_model(rk_context *ctx, void *user) {
     rk_module *layers[LAYERS];
     for (int i = 0; i < LAYERS; i++)
         layers[i] = rk_linear(ctx, WIDTH, WIDTH, true);
+    for (int i = 1; i <= run->frozen; i++)
+        rk_freeze(ctx, layers[i]);
     rk_recipe recipe = rk_default_recipe();
     recipe.model = rk_sequential(ctx, layers, LAYERS);
     recipe.optimizer = rk_adamw(0.01);
@@ -129,8 +132,8 @@ static void train_a_wide_model(rk_context *ctx, void *user) {
         run->peak_bytes = ctx->device->peak_bytes;
 }
 
-static int64_t peak_on(rk_topology topology) {
-    measurement run = {.topology = rk_test_topology(topology)};
+static int64_t peak_on(rk_topology topology, int frozen) {
+    measurement run = {.topology = rk_test_topology(topology), .frozen = frozen};
     rk_job job = rk_job_for(&run.topology);
     job.main = train_a_wide_model;
     job.user = &run;
@@ -140,14 +143,20 @@ static int64_t peak_on(rk_topology topology) {
 
 static void each_stage_needs_less_memory_than_the_last(void **state) {
     (void)state;
-    int64_t alone = peak_on((rk_topology){0});
+    int64_t alone = peak_on((rk_topology){0}, 0);
     int64_t before = alone;
     for (int stage = 1; stage <= 3; stage++) {
-        int64_t peak = peak_on((rk_topology){.dp = 4, .zero = stage});
+        int64_t peak = peak_on((rk_topology){.dp = 4, .zero = stage}, 0);
         assert_in_range(peak, 1, before - 1);
         before = peak;
     }
     assert_in_range(before, 1, alone * 2 / 5);
+}
+
+static void stage_3_shards_frozen_weights_too(void **state) {
+    (void)state;
+    const int64_t frozen_bytes = (int64_t)11 * 48 * 49 * 4;
+    assert_in_range(peak_on((rk_topology){.dp = 8, .zero = 3}, 11), 1, frozen_bytes * 2 / 3);
 }
 
 int main(void) {
@@ -156,6 +165,7 @@ int main(void) {
         cmocka_unit_test(frozen_layers_and_sync_batchnorm),
         cmocka_unit_test(an_unused_parameter_is_left_alone_or_named),
         cmocka_unit_test(finishing_twice_in_a_step_is_refused),
+        cmocka_unit_test(stage_3_shards_frozen_weights_too),
         cmocka_unit_test(each_stage_needs_less_memory_than_the_last),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
