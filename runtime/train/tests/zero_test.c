@@ -125,6 +125,8 @@ static void train_a_wide_model(rk_context *ctx, void *user) {
     recipe.optimizer = rk_adamw(0.01);
     recipe.ddp.bucket_bytes = 1024;
     rk_trainer *trainer = rk_trainer_new(ctx, &recipe, &run->topology, 0);
+    if (run->frozen) // the model is made whole before it is sharded
+        ctx->device->peak_bytes = 0;
     rk_tensor *x = rk_full(ctx, ctx->host, RK_F32, RK_SHAPE(1, WIDTH), 1);
     for (int step = 0; step < 2; step++)
         rk_trainer_step(ctx, trainer, (rk_batch){x, x, 0});
@@ -156,7 +158,7 @@ static void each_stage_needs_less_memory_than_the_last(void **state) {
 static void stage_3_shards_frozen_weights_too(void **state) {
     (void)state;
     const int64_t frozen_bytes = (int64_t)11 * 48 * 49 * 4;
-    assert_in_range(peak_on((rk_topology){.dp = 8, .zero = 3}, 11), 1, frozen_bytes * 2 / 3);
+    assert_in_range(peak_on((rk_topology){.dp = 8, .zero = 3}, 11), 1, frozen_bytes / 2);
 }
 
 int main(void) {
