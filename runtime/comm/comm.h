@@ -5,7 +5,7 @@
 // - A rank has one queue for all its groups. An entry starts when the one before it has ended, and
 //   only the members of one batch progress together.
 // - A send ends when it has been received, unless the topology's `eager` covers its size.
-// - A collective on no elements is dropped where it is called.
+// - A collective on no elements is dropped where it is called, unless it is an all-to-all.
 // - Tensors are on the rank's first device. A part lies outside its whole, or at its own place
 // there.
 #pragma once
@@ -22,18 +22,20 @@ typedef enum {
     RK_BARRIER,
     RK_SEND,
     RK_RECEIVE,
+    RK_ALL_TO_ALL,
     RK_COMM_OPS
 } rk_comm_op;
 
 typedef struct {
     rk_comm_op op;
     rk_group *group;
-    rk_tensor *tensor;      // read, written or both, as the operation implies
-    rk_tensor *all;         // the larger side of an all-gather or a reduce-scatter
+    rk_tensor *tensor; // read, written or both, as the operation implies
+    rk_tensor *all;    // the whole of an all-gather or a reduce-scatter; an all-to-all's result
     rk_reduction reduction; // RK_SUM, RK_MAX or RK_MIN
     int peer;               // or root, as an index into the group
     rk_roster roster;       // if a barrier is a call of rk_new_group
     rk_location where;
+    const int64_t *receive_rows, *send_rows; // an all-to-all's splits
 } rk_request;
 
 // Requests, which note the line that they are written on. `whole` has room for one `part`
@@ -59,10 +61,18 @@ typedef struct {
 #define rk_receive_request(group, x, from) \
     RK_REQUEST(RK_RECEIVE, group, .tensor = (x), .peer = (from))
 
+// Member j gets the next `send_rows[j]` rows of `in`, along axis 0, and the next `receive_rows[j]`
+// rows of `out` come from member j. Each list has an entry for every member, or is NULL for equal
+// splits, and is copied as the request is posted. The two tensors must not overlap.
+#define rk_all_to_all_request(group, out, in, receives, sends) \
+    RK_REQUEST(RK_ALL_TO_ALL, group, .tensor = (in), .all = (out), \
+               .receive_rows = (receives), .send_rows = (sends))
+
 // The blocking forms.
 #define rk_all_reduce(ctx, ...)     rk_communicate(ctx, rk_all_reduce_request(__VA_ARGS__))
 #define rk_all_gather(ctx, ...)     rk_communicate(ctx, rk_all_gather_request(__VA_ARGS__))
 #define rk_reduce_scatter(ctx, ...) rk_communicate(ctx, rk_reduce_scatter_request(__VA_ARGS__))
+#define rk_all_to_all(ctx, ...)     rk_communicate(ctx, rk_all_to_all_request(__VA_ARGS__))
 #define rk_broadcast(ctx, ...)      rk_communicate(ctx, rk_broadcast_request(__VA_ARGS__))
 #define rk_reduce(ctx, ...)         rk_communicate(ctx, rk_reduce_request(__VA_ARGS__))
 #define rk_barrier(ctx, ...)        rk_communicate(ctx, rk_barrier_request(__VA_ARGS__))

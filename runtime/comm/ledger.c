@@ -16,6 +16,7 @@ static const struct {
     [RK_BARRIER] = {.name = "barrier"},
     [RK_SEND] = {.name = "send", .peer_word = "to"},
     [RK_RECEIVE] = {.name = "receive", .peer_word = "from"},
+    [RK_ALL_TO_ALL] = {.name = "all_to_all"},
 };
 
 const char *rk_comm_op_name(rk_comm_op op) {
@@ -58,6 +59,11 @@ static bool differ(const char *a, const char *b) {
     return a != b && strcmp(a, b) != 0;
 }
 
+static bool may_differ_in_size(const rk_signature *signature) {
+    return signature->foreign.any_size ||
+           (signature->op == RK_ALL_TO_ALL && !signature->foreign.op[0]);
+}
+
 const char *rk_signature_conflict(const rk_signature *a, const rk_signature *b) {
     bool collective = rk_is_collective(a->op);
     // Another framework may not tell its reduction.
@@ -69,8 +75,8 @@ const char *rk_signature_conflict(const rk_signature *a, const rk_signature *b) 
         return "members";
     if (differ(rk_signature_dtype(a), rk_signature_dtype(b)))
         return "dtype";
-    if (rk_shape_count(a->shape) != rk_shape_count(b->shape) && !a->foreign.any_size &&
-        !b->foreign.any_size)
+    if (rk_shape_count(a->shape) != rk_shape_count(b->shape) && !may_differ_in_size(a) &&
+        !may_differ_in_size(b))
         return "size";
     return collective && a->peer != b->peer ? "root" : NULL;
 }

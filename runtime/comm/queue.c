@@ -3,6 +3,8 @@
 #include <stdlib.h>
 
 #include "runtime/base/clock.h"
+#include "runtime/comm/splits.h"
+#include "runtime/comm/term.h"
 
 // Failures point at the caller's line.
 #define require(ctx, request, condition, status, ...)                                              \
@@ -41,6 +43,48 @@ static bool is_apart_or_in_place(rk_context *ctx, const rk_request *request) {
                    rk_comm_op_name(request->op));
 }
 
+static bool splits_cover(rk_context *ctx, const rk_request *request, const rk_tensor *x,
+                         const int64_t *rows, const char *side) {
+    int size = request->group->size;
+    if (!require(ctx, request, x->shape.axes > 0, RK_BAD_SHAPE,
+                 "all_to_all: the %s is a scalar, which has no rows", side))
+        return false;
+    int64_t left = rk_extent(x, 0);
+    if (!rows)
+        return require(ctx, request, left % size == 0, RK_BAD_SHAPE,
+                       "all_to_all: the rows of the %s %s do not divide among %d ranks", side,
+                       rk_tensor_label(x).text, size);
+    int fitting = 0;
+    while (fitting < size && rows[fitting] >= 0 && rows[fitting] <= left)
+        left -= rows[fitting++];
+    return require(ctx, request, fitting == size || rows[fitting] >= 0, RK_BAD_SHAPE,
+                   "all_to_all: split %d of the %s is negative", fitting, side) &&
+           require(ctx, request, fitting == size && left == 0, RK_BAD_SHAPE,
+                   "all_to_all: the splits of the %s %s add up to %s rows than it has", side,
+                   rk_tensor_label(x).text, fitting < size ? "more" : "fewer");
+}
+
+static bool overlap(const rk_tensor *a, const rk_tensor *b) {
+    return a->memory == b->memory && rk_count(a) > 0 && rk_count(b) > 0 &&
+           a->offset < b->offset + rk_count(b) && b->offset < a->offset + rk_count(a);
+}
+
+static bool is_valid_all_to_all(rk_context *ctx, const rk_request *request) {
+    const rk_tensor *in = request->tensor;
+    const rk_tensor *out = request->all;
+    return require(ctx, request, out, RK_INVALID, "all_to_all: there is no output") &&
+           require(ctx, request, out->device == in->device, RK_WRONG_DEVICE,
+                   "all_to_all: the input is on %s and the output on %s",
+                   rk_device_label(in->device).text, rk_device_label(out->device).text) &&
+           require(ctx, request, out->dtype == in->dtype, RK_BAD_SHAPE,
+                   "all_to_all: the input is %s and the output %s", rk_tensor_label(in).text,
+                   rk_tensor_label(out).text) &&
+           require(ctx, request, !overlap(in, out), RK_INVALID,
+                   "all_to_all: the output overlaps the input") &&
+           splits_cover(ctx, request, in, request->send_rows, "input") &&
+           splits_cover(ctx, request, out, request->receive_rows, "output");
+}
+
 static bool is_valid(rk_context *ctx, const rk_request *request, bool batched) {
     const char *name = rk_comm_op_name(request->op);
     const rk_group *group = request->group;
@@ -61,12 +105,17 @@ static bool is_valid(rk_context *ctx, const rk_request *request, bool batched) {
                  RK_WRONG_DEVICE, "%s: the tensor is on %s, but a rank communicates from device 0",
                  name, rk_device_label(request->tensor->device).text))
         return false;
+    if (request->op == RK_ALL_TO_ALL)
+        return is_valid_all_to_all(ctx, request);
     return (request->op != RK_ALL_GATHER && request->op != RK_REDUCE_SCATTER) ||
            (has_room_for_all(ctx, request) && is_apart_or_in_place(ctx, request));
 }
 
-// An empty collective, or one in place among one member.
+// An empty collective, or one in place among one member. An all-to-all that is empty here need not
+// be so on the other members.
 static bool has_nothing_to_do(const rk_request *request) {
+    if (request->op == RK_ALL_TO_ALL)
+        return false;
     return rk_is_collective(request->op) && ((request->tensor && rk_count(request->tensor) == 0) ||
                                              (request->group->size == 1 && !request->all));
 }
@@ -84,7 +133,7 @@ static rk_message_counts *message_counts(rk_context *ctx, const rk_request *requ
 
 static rk_access access_to_part(const rk_request *request) {
     bool is_root = request->peer == request->group->index;
-    bool only_reads = request->op == RK_SEND || request->op == RK_ALL_GATHER ||
+    bool only_reads = request->op == RK_SEND || rk_writes_all(request) ||
                       (request->op == RK_BROADCAST && is_root) ||
                       (request->op == RK_REDUCE && !is_root);
     return only_reads ? RK_READS : RK_WRITES;
@@ -97,8 +146,8 @@ static bool borrow_buffers(rk_context *ctx, const rk_request *requests, int coun
         int index = ctx->comm->ledger_length + i;
         rk_call_site site = {rk_comm_op_name(request->op), request->where};
         rk_lend(ctx, (rk_loan){request->tensor, access_to_part(request), index, site});
-        rk_lend(ctx, (rk_loan){request->all, request->op == RK_ALL_GATHER ? RK_WRITES : RK_READS,
-                               index, site});
+        rk_lend(ctx, (rk_loan){request->all, rk_writes_all(request) ? RK_WRITES : RK_READS, index,
+                               site});
     }
     if (rk_failed(ctx))
         ctx->loans.count = earlier_loans;
@@ -126,8 +175,8 @@ static rk_ticket enqueue(rk_context *ctx, const rk_request *requests, int count,
             return 0;
     if (count == 0 || has_nothing_to_do(&requests[0]))
         return 0;
-    rk_work *work =
-        rk_allocated(ctx, rk_heap_take(ctx->heap, sizeof *work + count * sizeof(rk_transfer)));
+    size_t size = sizeof(rk_work) + count * sizeof(rk_transfer) + rk_splits_size(&requests[0]);
+    rk_work *work = rk_allocated(ctx, rk_heap_take(ctx->heap, size));
     if (!work || !borrow_buffers(ctx, requests, count)) {
         rk_heap_give(work);
         return 0;
@@ -137,6 +186,7 @@ static rk_ticket enqueue(rk_context *ctx, const rk_request *requests, int count,
     *work = (rk_work){.ticket = ++comm->last_ticket, .count = count, .unfinished = count};
     for (int i = 0; i < count; i++)
         work->transfers[i] = open_transfer(comm, &requests[i]);
+    rk_copy_splits(&work->transfers[0].request, (int64_t *)&work->transfers[count]);
     if (batched)
         rk_check_simultaneous_loans(ctx, count);
     *(comm->oldest ? &comm->newest->next : &comm->oldest) = work;

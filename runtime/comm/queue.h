@@ -16,7 +16,7 @@ typedef struct rk_work {
     struct rk_work *next;
     rk_ticket ticket;
     int count, unfinished;
-    rk_transfer transfers[];
+    rk_transfer transfers[]; // followed by the splits of an all-to-all
 } rk_work;
 
 typedef struct rk_comm rk_comm;

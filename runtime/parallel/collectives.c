@@ -88,3 +88,63 @@ rk_tensor *rk_pass_through(rk_context *ctx, rk_tensor *x, rk_passage passage) {
         (rk_operation){
             .name = "collective", .derivative = derivative, RK_INPUTS(x), RK_SETTINGS(passage)});
 }
+
+// An all-to-all, as its node remembers it.
+typedef struct {
+    rk_group *group;
+    rk_location where;
+    int64_t rows[]; // [2, group->size]: received from each member, and sent to each
+} exchange;
+
+static rk_tensor *exchange_rows(rk_context *ctx, const exchange *plan, const rk_tensor *source,
+                                const int64_t *receive_rows, const int64_t *send_rows) {
+    rk_scope scope = rk_scope_open(ctx);
+    rk_shape shape = source->shape;
+    shape.extent[0] = 0;
+    for (int i = 0; i < plan->group->size; i++)
+        shape.extent[0] += receive_rows[i];
+    rk_tensor *out = rk_empty(ctx, source->device, source->dtype, shape);
+    rk_request request =
+        rk_all_to_all_request(plan->group, out, rk_detach(ctx, source), receive_rows, send_rows);
+    request.where = plan->where;
+    rk_communicate(ctx, request);
+    return rk_scope_return(ctx, scope, out);
+}
+
+static rk_tensor *reverse_exchange(rk_context *ctx, const rk_node *node, rk_tensor *gradient,
+                                   int input) {
+    (void)input;
+    const exchange *plan = node->settings;
+    return exchange_rows(ctx, plan, gradient, plan->rows + plan->group->size, plan->rows);
+}
+
+rk_tensor *rk_exchanged_at(rk_context *ctx, rk_group *group, rk_tensor *x,
+                           const int64_t *receive_rows, const int64_t *send_rows,
+                           rk_location where) {
+    if (!rk_given(ctx, x, "all_to_all") ||
+        !rk_require(ctx, group, RK_INVALID, "all_to_all: there is no group") ||
+        !rk_require(ctx, x->shape.axes > 0, RK_BAD_SHAPE, "all_to_all: a scalar has no rows") ||
+        !rk_require(ctx, (receive_rows && send_rows) || rk_extent(x, 0) % group->size == 0,
+                    RK_BAD_SHAPE, "all_to_all: the rows of %s do not divide among %d ranks",
+                    rk_tensor_label(x).text, group->size))
+        return NULL;
+    rk_scope scope = rk_scope_open(ctx);
+    size_t size = sizeof(exchange) + sizeof(int64_t) * 2 * group->size;
+    exchange *plan = (exchange *)RK_NEW(ctx, char, size);
+    if (!plan)
+        return rk_scope_return(ctx, scope, NULL);
+    *plan = (exchange){.group = group, .where = where};
+    int64_t *received = plan->rows;
+    int64_t *sent = plan->rows + group->size;
+    for (int i = 0; i < group->size; i++) {
+        received[i] = receive_rows ? receive_rows[i] : rk_extent(x, 0) / group->size;
+        sent[i] = send_rows ? send_rows[i] : rk_extent(x, 0) / group->size;
+    }
+    rk_operation operation = {.name = "all_to_all",
+                              .derivative = reverse_exchange,
+                              RK_INPUTS(x),
+                              .settings = plan,
+                              .settings_size = size};
+    rk_tensor *out = exchange_rows(ctx, plan, x, received, sent);
+    return rk_scope_return(ctx, scope, rk_record(ctx, out, operation));
+}

@@ -37,3 +37,10 @@ rk_tensor *rk_pass_through(rk_context *ctx, rk_tensor *x, rk_passage passage);
 #define rk_split(ctx, group, x, axis)         RK_PASS(ctx, group, x, axis, RK_SPLIT, RK_GATHER)
 #define rk_rejoin(ctx, group, x, axis)        RK_PASS(ctx, group, x, axis, RK_GATHER, RK_SPLIT)
 // clang-format on
+
+// An all-to-all of x's rows, with splits as for rk_all_to_all, which are copied. The gradient takes
+// the reverse exchange, so x must need one on all members or on none, also where it is empty.
+#define rk_exchanged(ctx, ...) rk_exchanged_at(ctx, __VA_ARGS__, RK_HERE)
+rk_tensor *rk_exchanged_at(rk_context *ctx, rk_group *group, rk_tensor *x,
+                           const int64_t *receive_rows, const int64_t *send_rows,
+                           rk_location where);

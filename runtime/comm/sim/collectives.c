@@ -2,6 +2,7 @@
 // every member gets the same bits, under every seed.
 #include "runtime/comm/sim/network.h"
 
+#include "runtime/comm/splits.h"
 #include "runtime/comm/term.h"
 
 rk_view rk_network_scratch(rk_network *network, rk_dtype dtype, int64_t count) {
@@ -81,11 +82,33 @@ static void run_broadcast(rk_network *network, const rk_request *const *requests
                             rk_view_of(requests[root]->tensor));
 }
 
+static rk_view span_of(const rk_tensor *x, int64_t first, int64_t count) {
+    return rk_view_contiguous(x->memory, x->dtype, x->offset + first, RK_SHAPE(count));
+}
+
+static void run_all_to_all(rk_network *network, const rk_request *const *requests, int size) {
+    for (int to = 0; to < size; to++)
+        network->filled[to] = 0;
+    for (int from = 0; from < size; from++) {
+        int64_t sent = 0;
+        for (int to = 0; to < size; to++) {
+            int64_t count = rk_count_sent_to(requests[from], to);
+            if (count > 0)
+                rk_network_copy(network, span_of(requests[to]->all, network->filled[to], count),
+                                span_of(requests[from]->tensor, sent, count));
+            network->filled[to] += count;
+            sent += count;
+        }
+    }
+}
+
 void rk_network_run_collective(rk_network *network, const rk_request *const *requests, int size) {
     if (size == 0 || requests[0]->op == RK_BARRIER)
         return;
     if (requests[0]->op == RK_ALL_GATHER)
         run_all_gather(network, requests, size);
+    else if (requests[0]->op == RK_ALL_TO_ALL)
+        run_all_to_all(network, requests, size);
     else if (requests[0]->op == RK_BROADCAST)
         run_broadcast(network, requests, size);
     else

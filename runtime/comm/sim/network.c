@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "runtime/comm/splits.h"
 #include "runtime/device/cpu/cpu.h"
 
 rk_status rk_network_open(rk_network *network, int world_size, int64_t eager, rk_error *error) {
@@ -11,9 +12,10 @@ rk_status rk_network_open(rk_network *network, int world_size, int64_t eager, rk
         .endpoints = calloc(world_size, sizeof(rk_endpoint)),
         .stirred = calloc(world_size, sizeof(int)),
         .sides = calloc(world_size, sizeof(const rk_request *)),
+        .filled = calloc(world_size, sizeof(int64_t)),
         .scratch = {.heap = &network->heap, .index = RK_HOST_INDEX},
     };
-    if (!network->endpoints || !network->stirred || !network->sides)
+    if (!network->endpoints || !network->stirred || !network->sides || !network->filled)
         return rk_error_no_memory(error);
     return rk_cpu_driver().open(&network->scratch, 0, NULL);
 }
@@ -32,6 +34,7 @@ void rk_network_close(rk_network *network) {
     free(network->endpoints);
     free(network->stirred);
     free(network->sides);
+    free(network->filled);
     rk_heap_close(&network->heap);
 }
 
@@ -92,12 +95,16 @@ static void try_collective(rk_network *network, const rk_transfer *transfer) {
     const rk_group *group = transfer->request.group;
     if (!have_all_come(network, transfer))
         return;
+    uint64_t checksum = 0;
     for (int i = 0; i < group->size; i++) {
         const rk_work *work = current_work(network, group->members[i]);
         if (!work)
             return;
         network->sides[i] = &work->transfers[0].request;
+        checksum += rk_splits_checksum(network->sides[i]);
     }
+    if (checksum != 0)
+        return;
     rk_network_run_collective(network, network->sides, group->size);
     for (int i = 0; i < group->size; i++)
         complete(network, group->members[i],

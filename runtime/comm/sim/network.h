@@ -27,6 +27,7 @@ typedef struct {
     int *stirred;           // [world_size]
     int stirred_count;
     const rk_request **sides; // [world_size]: the members' sides of one collective
+    int64_t *filled;          // [world_size]: how much of each output an all-to-all has written
     // Told of each rank that has had a transfer end.
     void (*wake)(void *self, int rank);
     void *self;

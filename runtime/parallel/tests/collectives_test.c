@@ -66,18 +66,54 @@ RANK_TEST(divided_work_has_the_gradient_of_the_one_loss, .world_size = RANKS) {
         expect_close(ctx, x->grad, plain->grad, 1e-12);
 }
 
+// splits[i][j] rows go from rank i to rank j.
+static void check_exchange(rk_context *ctx, const int64_t splits[RANKS][RANKS], bool passes_them) {
+    rk_tensor *xs[RANKS];
+    rk_tensor *pieces[RANKS][RANKS]; // by receiver
+    int64_t received[RANKS];
+    for (int from = 0; from < RANKS; from++) {
+        const int64_t *sent = splits[from];
+        xs[from] = drawn(ctx, "x", from, RK_SHAPE(sent[0] + sent[1] + sent[2], 2));
+        for (int64_t to = 0, first = 0; to < RANKS; first += sent[to++])
+            pieces[to][from] = rk_slice(ctx, xs[from], 0, first, sent[to]);
+        received[from] = sent[ctx->rank];
+    }
+    for (int to = 0; to < RANKS; to++)
+        rk_backward(ctx, loss_of(ctx, rk_concat(ctx, pieces[to], RANKS, 0), to));
+    if (rk_failed(ctx))
+        return;
+
+    rk_tensor *x = drawn(ctx, "x", ctx->rank, xs[ctx->rank]->shape);
+    rk_tensor *y = passes_them ? rk_exchanged(ctx, ctx->world, x, received, splits[ctx->rank])
+                               : rk_exchanged(ctx, ctx->world, x, NULL, NULL);
+    received[0] = -1; // backward has its own copy
+    expect_close(ctx, y, rk_concat(ctx, pieces[ctx->rank], RANKS, 0), 0);
+    if (rk_backward(ctx, loss_of(ctx, y, ctx->rank)) == RK_OK)
+        expect_close(ctx, x->grad, xs[ctx->rank]->grad, 0);
+}
+
+RANK_TEST(gradients_take_the_reverse_exchange, .world_size = RANKS) {
+    check_exchange(ctx, (const int64_t[][RANKS]){{2, 2, 2}, {2, 2, 2}, {2, 2, 2}}, false);
+    check_exchange(ctx, (const int64_t[][RANKS]){{1, 0, 3}, {2, 4, 1}, {0, 5, 0}}, true);
+    check_exchange(ctx, (const int64_t[][RANKS]){{0, 0, 0}, {2, 0, 1}, {3, 0, 0}}, true);
+    check_exchange(ctx, (const int64_t[][RANKS]){{0}, {0}, {0}}, true);
+}
+
 RANK_TEST(an_axis_must_exist_and_divide, .world_size = RANKS) {
     rk_tensor *x = drawn(ctx, "x", 0, RK_SHAPE(2, 3));
     rk_sum_scattered(ctx, ctx->world, x, 0);
     expect_failure(ctx, RK_BAD_SHAPE, "axis 0 of f64[2,3] does not divide among 3 ranks");
     rk_gathered(ctx, ctx->world, x, -3);
     expect_failure(ctx, RK_BAD_SHAPE, "has no axis -3");
+    rk_exchanged(ctx, ctx->world, x, NULL, NULL);
+    expect_failure(ctx, RK_BAD_SHAPE, "the rows of f64[2,3] do not divide among 3 ranks");
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gradients_are_those_of_the_sum_of_all_losses),
         cmocka_unit_test(divided_work_has_the_gradient_of_the_one_loss),
+        cmocka_unit_test(gradients_take_the_reverse_exchange),
         cmocka_unit_test(an_axis_must_exist_and_divide),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
