@@ -36,6 +36,7 @@ typedef struct {
     rk_roster roster;       // if a barrier is a call of rk_new_group
     rk_location where;
     const int64_t *receive_rows, *send_rows; // an all-to-all's splits
+    const struct rk_splits *splits;          // the queue's own copy of them
 } rk_request;
 
 // Requests, which note the line that they are written on. `whole` has room for one `part`

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "runtime/comm/splits.h"
+
 static const struct {
     const char *name;
     const char *peer_word; // NULL if the operation has no peer or root
@@ -59,6 +61,7 @@ static bool differ(const char *a, const char *b) {
     return a != b && strcmp(a, b) != 0;
 }
 
+// The splits of our own all-to-all are compared apart from its signature.
 static bool may_differ_in_size(const rk_signature *signature) {
     return signature->foreign.any_size ||
            (signature->op == RK_ALL_TO_ALL && !signature->foreign.op[0]);
@@ -129,5 +132,10 @@ void rk_ledger_add(rk_context *ctx, const rk_request *request, int64_t sequence,
     if (request->where.file)
         snprintf(entry.location, sizeof entry.location, "%s:%d", request->where.file,
                  request->where.line);
-    rk_emit(ctx, (rk_event){.kind = RK_EVENT_POSTED, .body = &entry, .body_size = sizeof entry});
+    rk_emit(ctx,
+            (rk_event){.kind = RK_EVENT_POSTED,
+                       .body = &entry,
+                       .body_size = sizeof entry,
+                       .tail = request->splits,
+                       .tail_size = request->splits ? rk_splits_size(request->splits->count) : 0});
 }

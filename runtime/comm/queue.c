@@ -154,17 +154,18 @@ static bool borrow_buffers(rk_context *ctx, const rk_request *requests, int coun
     return !rk_failed(ctx);
 }
 
-static rk_transfer open_transfer(rk_comm *comm, const rk_request *request) {
+static rk_transfer open_transfer(rk_comm *comm, const rk_request *request, rk_splits *room) {
     int64_t *posted = request->op == RK_SEND      ? &message_counts(comm->ctx, request)->sends
                       : request->op == RK_RECEIVE ? &message_counts(comm->ctx, request)->receives
                                                   : &request->group->collectives;
     rk_transfer transfer = {
         .request = *request, .sequence = (*posted)++, .ledger_index = comm->ledger_length++};
+    transfer.request.splits = request->op == RK_ALL_TO_ALL ? rk_copy_splits(room, request) : NULL;
     rk_retain(request->tensor);
     rk_retain(request->all);
     comm->traffic.collectives += rk_is_collective(request->op);
     comm->traffic.messages += request->op == RK_SEND;
-    rk_ledger_add(comm->ctx, request, transfer.sequence, comm->last_ticket);
+    rk_ledger_add(comm->ctx, &transfer.request, transfer.sequence, comm->last_ticket);
     return transfer;
 }
 
@@ -175,7 +176,7 @@ static rk_ticket enqueue(rk_context *ctx, const rk_request *requests, int count,
             return 0;
     if (count == 0 || has_nothing_to_do(&requests[0]))
         return 0;
-    size_t size = sizeof(rk_work) + count * sizeof(rk_transfer) + rk_splits_size(&requests[0]);
+    size_t size = sizeof(rk_work) + count * sizeof(rk_transfer) + rk_splits_size_for(requests);
     rk_work *work = rk_allocated(ctx, rk_heap_take(ctx->heap, size));
     if (!work || !borrow_buffers(ctx, requests, count)) {
         rk_heap_give(work);
@@ -185,8 +186,8 @@ static rk_ticket enqueue(rk_context *ctx, const rk_request *requests, int count,
     rk_comm *comm = ctx->comm;
     *work = (rk_work){.ticket = ++comm->last_ticket, .count = count, .unfinished = count};
     for (int i = 0; i < count; i++)
-        work->transfers[i] = open_transfer(comm, &requests[i]);
-    rk_copy_splits(&work->transfers[0].request, (int64_t *)&work->transfers[count]);
+        work->transfers[i] =
+            open_transfer(comm, &requests[i], (rk_splits *)&work->transfers[count]);
     if (batched)
         rk_check_simultaneous_loans(ctx, count);
     *(comm->oldest ? &comm->newest->next : &comm->oldest) = work;

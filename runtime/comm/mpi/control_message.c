@@ -3,11 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/comm/splits.h"
+
 rk_control_message rk_control_about(const rk_transfer *transfer, rk_control_kind kind) {
     return (rk_control_message){.kind = kind,
                                 .group = transfer->request.group->id,
                                 .sequence = transfer->sequence,
-                                .signature = rk_signature_of(&transfer->request)};
+                                .signature = rk_signature_of(&transfer->request),
+                                .splits_checksum = rk_splits_checksum(transfer->request.splits)};
 }
 
 bool rk_is_eager_message(const rk_request *request, int64_t eager) {

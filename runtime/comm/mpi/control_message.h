@@ -24,6 +24,7 @@ typedef struct {
     uint64_t group;
     int64_t sequence;
     rk_signature signature;
+    uint64_t splits_checksum;
     _Alignas(int) char data[];
 } rk_control_message;
 

@@ -12,9 +12,15 @@ void rk_handshake_begin(rk_mailbox *mailbox, const rk_transfer *collective) {
 static bool have_all_arrived(rk_mailbox *mailbox, const rk_transfer *collective) {
     const rk_group *group = collective->request.group;
     rk_control_message arrived = rk_control_about(collective, RK_CONTROL_ARRIVED);
-    for (int i = 1; i < group->size; i++)
-        if (!rk_find_control(mailbox, group->members[i], &arrived))
+    uint64_t checksum = arrived.splits_checksum;
+    for (int i = 1; i < group->size; i++) {
+        const rk_control_message *heard = rk_find_control(mailbox, group->members[i], &arrived);
+        if (!heard)
             return false;
+        checksum += heard->splits_checksum;
+    }
+    if (checksum != 0)
+        return false;
     for (int i = 1; i < group->size; i++)
         rk_discard_control(mailbox, rk_find_control(mailbox, group->members[i], &arrived));
     return true;

@@ -1,5 +1,5 @@
 // The handshake before a collective: every member reports to the group's first, which replies once
-// all have come with the same signature.
+// all have come with the same signature, and for an all-to-all with splits that agree.
 #pragma once
 
 #include "runtime/comm/mpi/control_message.h"

@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "runtime/comm/mpi/handshake.h"
+#include "runtime/comm/splits.h"
+#include "runtime/comm/term.h"
 
 // The analyzer's MPI checker expects each request to be waited for where it is made.
 // NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker)
@@ -40,7 +42,7 @@ static rk_tensor *output_of(const rk_request *request) {
     if (request->op == RK_SEND || (request->op == RK_BROADCAST && is_root(request)) ||
         (request->op == RK_REDUCE && !is_root(request)))
         return NULL;
-    return request->op == RK_ALL_GATHER ? request->all : request->tensor;
+    return rk_writes_all(request) ? request->all : request->tensor;
 }
 
 static rk_mpi_buffer open_buffer(rk_mpi *mpi, const rk_tensor *x, bool needs_copy) {
@@ -74,6 +76,7 @@ void rk_mpi_request_begin(rk_mpi_request *self, rk_context *ctx, rk_mailbox *mai
     };
     self->about.tag = tag;
     if (rk_count(request->tensor) > INT_MAX ||
+        (request->op == RK_ALL_TO_ALL && rk_count(request->all) > INT_MAX) ||
         (self->eager && bytes > INT_MAX - (int64_t)sizeof(rk_control_message)))
         rk_error_set(&mpi->error, RK_SYSTEM, "%s is too large for MPI's counts",
                      rk_signature_label(&self->about.signature).text);
@@ -113,6 +116,27 @@ static MPI_Comm communicator_of(const rk_group *group, rk_comm *comm, rk_mpi *mp
     return communicator;
 }
 
+static bool start_all_to_all(rk_mpi_request *self, MPI_Comm group, rk_mpi *mpi) {
+    size_t size = self->request->group->size;
+    self->split_arrays = rk_mpi_allocate(mpi, 4 * size * sizeof(int));
+    if (!self->split_arrays)
+        return false;
+    int *sent = self->split_arrays;
+    int *sent_from = sent + size;
+    int *expected = sent_from + size;
+    int *expected_at = expected + size;
+    for (int peer = 0; peer < (int)size; peer++) {
+        rk_split_sizes elements = rk_elements_with(self->request->splits, peer);
+        sent[peer] = (int)elements.sent;
+        expected[peer] = (int)elements.expected;
+        sent_from[peer] = peer ? sent_from[peer - 1] + sent[peer - 1] : 0;
+        expected_at[peer] = peer ? expected_at[peer - 1] + expected[peer - 1] : 0;
+    }
+    MPI_Datatype type = datatype_of(self);
+    return RK_MPI(mpi, MPI_Ialltoallv, self->part.bytes, sent, sent_from, type, self->all.bytes,
+                  expected, expected_at, type, group, &self->operation);
+}
+
 static bool start_collective(rk_mpi_request *self, rk_comm *comm, rk_mpi *mpi) {
     const rk_request *request = self->request;
     MPI_Comm group = communicator_of(request->group, comm, mpi);
@@ -130,6 +154,8 @@ static bool start_collective(rk_mpi_request *self, rk_comm *comm, rk_mpi *mpi) {
     case RK_REDUCE_SCATTER:
         return RK_MPI(mpi, MPI_Ireduce_scatter_block, self->all.bytes, part, count, type, how,
                       group, started);
+    case RK_ALL_TO_ALL:
+        return start_all_to_all(self, group, mpi);
     case RK_BROADCAST:
         return RK_MPI(mpi, MPI_Ibcast, part, count, type, request->peer, group, started);
     case RK_REDUCE:
@@ -174,7 +200,7 @@ bool rk_mpi_request_advance(rk_mpi_request *self, rk_context *ctx, rk_mailbox *m
         self->moving = start_if_agreed(self, ctx->comm, mailbox);
     if (!self->moving || !rk_mpi_test(mailbox->mpi, &self->operation))
         return false;
-    const rk_mpi_buffer *output = self->request->op == RK_ALL_GATHER ? &self->all : &self->part;
+    const rk_mpi_buffer *output = rk_writes_all(self->request) ? &self->all : &self->part;
     if (output_of(self->request) && !output->own)
         rk_write_lent(ctx, output_of(self->request), output->bytes);
     return true;
@@ -193,6 +219,7 @@ void rk_mpi_request_close(rk_mpi_request *self, rk_mpi *mpi) {
     }
     close_buffer(self->part);
     close_buffer(self->all);
+    rk_heap_give(self->split_arrays);
 }
 
 // NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker)

@@ -14,6 +14,7 @@ typedef struct {
     rk_transfer *transfer;
     const rk_request *request; // the transfer's
     rk_mpi_buffer part, all;   // for the request's two tensors
+    int *split_arrays;         // [4, group->size]: an all-to-all's counts and displacements
     bool eager;                // a send that does not wait, or the receive of one
     bool moving;               // whether `operation` has been started
     MPI_Request operation;

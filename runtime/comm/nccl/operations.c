@@ -1,10 +1,17 @@
 #include "runtime/comm/nccl/operations.h"
 
+#include "runtime/comm/splits.h"
 #include "runtime/device/cuda/kernels.h"
+
+// An all-to-all that is empty here may have data elsewhere, and a communicator takes all its
+// members to make.
+static bool has_data(const rk_request *request) {
+    return rk_count(request->tensor) > 0 || request->op == RK_ALL_TO_ALL;
+}
 
 bool rk_has_data(const rk_nccl_group *nccl_group) {
     RK_EACH(transfer, nccl_group->transfers)
-        if (rk_count((*transfer)->request.tensor) > 0)
+        if (has_data(&(*transfer)->request))
             return true;
     return false;
 }
@@ -12,6 +19,25 @@ bool rk_has_data(const rk_nccl_group *nccl_group) {
 static void *address_of(const rk_tensor *tensor) {
     rk_view view = rk_view_of(tensor);
     return rk_gpu_address(&view);
+}
+
+// As sends and receives, since NCCL has no all-to-all with uneven splits. The handshake has shown
+// that the splits agree, so both sides leave out an empty one.
+static bool issue_all_to_all(rk_cuda *cuda, const rk_request *request, ncclDataType_t type,
+                             ncclComm_t group, cudaStream_t stream) {
+    size_t element_size = rk_dtype_size(request->tensor->dtype);
+    const char *in = address_of(request->tensor);
+    char *out = address_of(request->all);
+    for (int peer = 0; peer < request->group->size; peer++) {
+        rk_split_sizes elements = rk_elements_with(request->splits, peer);
+        if (elements.sent > 0 &&
+            RK_NCCL(cuda, ncclSend, in, elements.sent, type, peer, group, stream))
+            in += elements.sent * element_size;
+        if (elements.expected > 0 &&
+            RK_NCCL(cuda, ncclRecv, out, elements.expected, type, peer, group, stream))
+            out += elements.expected * element_size;
+    }
+    return rk_cuda_is_sound(cuda);
 }
 
 static bool issue_one(rk_cuda *cuda, const rk_request *request, int peer, ncclComm_t group,
@@ -41,6 +67,8 @@ static bool issue_one(rk_cuda *cuda, const rk_request *request, int peer, ncclCo
     case RK_REDUCE_SCATTER:
         return RK_NCCL(cuda, ncclReduceScatter, address_of(request->all), part, count, type, how,
                        group, stream);
+    case RK_ALL_TO_ALL:
+        return issue_all_to_all(cuda, request, type, group, stream);
     case RK_BROADCAST:
         return RK_NCCL(cuda, ncclBroadcast, part, part, count, type, request->peer, group, stream);
     case RK_REDUCE:
@@ -61,7 +89,7 @@ bool rk_issue(rk_cuda *cuda, const rk_nccl_group *nccl_group, ncclComm_t communi
     // Of a message: the other member, or the only one.
     int peer = nccl_group->size - 1 - nccl_group->index;
     RK_EACH(transfer, nccl_group->transfers)
-        if (rk_count((*transfer)->request.tensor) > 0)
+        if (has_data(&(*transfer)->request))
             issue_one(cuda, &(*transfer)->request, peer, communicator, terms, stream);
     ncclResult_t ending =
         ncclGroupEnd(); // after a failure too, or the thread would stay in the group

@@ -92,7 +92,7 @@ static void run_all_to_all(rk_network *network, const rk_request *const *request
     for (int from = 0; from < size; from++) {
         int64_t sent = 0;
         for (int to = 0; to < size; to++) {
-            int64_t count = rk_count_sent_to(requests[from], to);
+            int64_t count = rk_elements_with(requests[from]->splits, to).sent;
             if (count > 0)
                 rk_network_copy(network, span_of(requests[to]->all, network->filled[to], count),
                                 span_of(requests[from]->tensor, sent, count));

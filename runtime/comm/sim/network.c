@@ -101,7 +101,7 @@ static void try_collective(rk_network *network, const rk_transfer *transfer) {
         if (!work)
             return;
         network->sides[i] = &work->transfers[0].request;
-        checksum += rk_splits_checksum(network->sides[i]);
+        checksum += rk_splits_checksum(network->sides[i]->splits);
     }
     if (checksum != 0)
         return;

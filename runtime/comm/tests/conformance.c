@@ -73,12 +73,25 @@ static void check_copies(rk_context *ctx, rk_group *group, rk_dtype dtype) {
     }
 }
 
+// Member i's row j goes to member j, where it is row i.
+static void check_equal_splits(rk_context *ctx, rk_group *group, rk_dtype dtype) {
+    rk_tensor *in = data_of(ctx, dtype, ctx->rank, group->size * PART);
+    rk_tensor *out = rk_full(ctx, ctx->device, dtype, RK_SHAPE(group->size, PART), 0);
+    rk_all_to_all(ctx, group, out, in, NULL, NULL);
+    for (int64_t member = 0; member < group->size; member++)
+        expect_close(
+            ctx, rk_alias(ctx, out, member * PART, RK_SHAPE(PART)),
+            combined(ctx, dtype, RK_SUM, &group->members[member], 1, group->index * PART, PART), 0);
+    expect_close(ctx, in, data_of(ctx, dtype, ctx->rank, group->size * PART), 0);
+}
+
 static void check_group(rk_context *ctx, rk_group *group) {
     for (rk_dtype dtype = 0; dtype < RK_DTYPES && !rk_failed(ctx); dtype++) {
         rk_scope scope = rk_scope_open(ctx);
         for (rk_reduction how = RK_SUM; how <= RK_MIN; how++)
             check_reductions(ctx, group, dtype, how);
         check_copies(ctx, group, dtype);
+        check_equal_splits(ctx, group, dtype);
         rk_barrier(ctx, group);
         rk_scope_close(ctx, scope);
     }
@@ -149,6 +162,58 @@ static void an_empty_collective_is_dropped(rk_context *ctx, void *user) {
         rk_broadcast(ctx, ctx->world, none, 1);
     }
     expect_true(ctx, rk_any(ctx, ctx->world, ctx->rank == 1));
+}
+
+// Rows of two elements, which say whom they are from and for, and which of the split they are.
+static rk_tensor *labelled_rows(rk_context *ctx, const rk_group *group, const int64_t *rows,
+                                bool are_sent) {
+    double values[WORLD * PART * 2];
+    int count = 0;
+    for (int peer = 0; peer < group->size; peer++)
+        for (int i = 0; i < 2 * rows[peer]; i++)
+            values[count++] =
+                (are_sent ? 100 * group->index + 10 * peer : 100 * peer + 10 * group->index) + i;
+    return rk_test_tensor(ctx, RK_F32, RK_SHAPE(count / 2, 2), values, count);
+}
+
+// In each round one member sends nothing and one gets nothing. In the first, which is the group's
+// first operation, they are the same member. In the last no rank has any rows.
+static void uneven_splits(rk_context *ctx, void *user) {
+    (void)user;
+    enum { ROUNDS = 8 };
+    int size = ctx->world->size;
+    int members[WORLD];
+    for (int i = 0; i < size; i++)
+        members[i] = size - 1 - i;
+    rk_group *group = rk_group_of(ctx, "reversed", members, size);
+    rk_rng shared = rk_rng_for(0, "splits");
+    for (int round = 0; round < ROUNDS && !rk_failed(ctx); round++) {
+        int64_t sent[WORLD] = {0};
+        int64_t received[WORLD] = {0};
+        for (int pair = 0; pair < size * size && round < ROUNDS - 1; pair++) {
+            int from = pair / size;
+            int to = pair % size;
+            int rows = rk_rng_below(&shared, PART + 1);
+            if (from == round % size || to == 2 * round % size)
+                continue;
+            sent[to] += from == group->index ? rows : 0;
+            received[from] += to == group->index ? rows : 0;
+        }
+        rk_tensor *wanted = labelled_rows(ctx, group, received, false);
+        rk_tensor *out = rk_scale(ctx, wanted, 0);
+        rk_ticket ticket =
+            rk_post(ctx, rk_all_to_all_request(group, out, labelled_rows(ctx, group, sent, true),
+                                               received, sent));
+        sent[0] = received[0] = -1; // the queue has its own copy
+        rk_wait(ctx, ticket);
+        expect_close(ctx, out, wanted, 0);
+    }
+}
+
+static void an_empty_all_to_all_waits_for_every_member(rk_context *ctx, void *user) {
+    (void)user;
+    if (ctx->rank == 0)
+        rk_all_to_all(ctx, ctx->world, filled(ctx, 0, 0), filled(ctx, 0, 0), NULL, NULL);
 }
 
 // The queue
@@ -290,6 +355,11 @@ static void large_collectives(rk_context *ctx, void *user) {
     rk_reduce_scatter(ctx, ctx->world, x, whole, RK_SUM);
     rk_all_gather(ctx, ctx->world, whole, x);
     expect_close(ctx, whole, ramp(ctx, 0, 3 * LARGE, 1 + 2 + 3), 0);
+
+    rk_all_to_all(ctx, ctx->world, whole, ramp(ctx, 0, 3 * LARGE, ctx->rank + 1), NULL, NULL);
+    for (int from = 0; from < 3; from++)
+        expect_close(ctx, rk_slice(ctx, whole, 0, (int64_t)from * LARGE, LARGE),
+                     ramp(ctx, ctx->rank * LARGE, LARGE, from + 1), 0);
 }
 
 static void large_messages_go_round_a_ring(rk_context *ctx, void *user) {
@@ -363,6 +433,27 @@ static void disagree(rk_context *ctx, void *user) {
     expect_filled(ctx, x, ctx->rank + 1);
 }
 
+// Every total is right, and rank 0 agrees with both others. But rank 1 has swapped two splits.
+static void uneven_splits_disagree(rk_context *ctx, void *user) {
+    (void)user;
+    static const int64_t sent[][3] = {{1, 1, 1}, {1, 1, 1}, {1, 2, 1}};
+    static const int64_t received[][3] = {{1, 1, 1}, {1, 2, 1}, {1, 1, 1}};
+    rk_tensor *out = filled(ctx, ctx->rank == 1 ? 4 : 3, -1);
+    rk_all_to_all(ctx, ctx->world, out, filled(ctx, ctx->rank == 2 ? 4 : 3, 1), received[ctx->rank],
+                  sent[ctx->rank]);
+    expect_failure(ctx, RK_ABORTED, "");
+    expect_filled(ctx, out, -1);
+}
+
+static void equal_splits_disagree(rk_context *ctx, void *user) {
+    (void)user;
+    int64_t count = ctx->rank == 0 ? 2 : 0;
+    rk_tensor *out = filled(ctx, count, -1);
+    rk_all_to_all(ctx, ctx->world, out, filled(ctx, count, 1), NULL, NULL);
+    expect_failure(ctx, RK_ABORTED, "");
+    expect_filled(ctx, out, -1);
+}
+
 // Arguments
 
 // A refusal must point at the line of the call.
@@ -402,6 +493,33 @@ static void bad_arguments_are_refused_and_post_nothing(rk_context *ctx, void *us
     }
     rk_all_reduce(ctx, world, x, RK_SUM);
     expect_filled(ctx, x, 2);
+}
+
+static void bad_splits_are_refused_and_post_nothing(rk_context *ctx, void *user) {
+    (void)user;
+    rk_group *world = ctx->world;
+    rk_tensor *x = filled(ctx, 2, ctx->rank);
+    rk_tensor *y = filled(ctx, 2, -1);
+    rk_tensor *odd = filled(ctx, 3, 0);
+    rk_tensor *one = rk_reshape(ctx, filled(ctx, 1, 0), RK_SCALAR);
+    rk_tensor *wide = rk_cast(ctx, x, RK_F64);
+    rk_tensor *far = rk_to(ctx, x, ctx->devices[1]);
+    const int64_t minus[] = {-1, 3};
+    const int64_t huge[] = {1, INT64_MAX};
+    const int64_t few[] = {0, 1};
+    if (ctx->rank == 0) {
+        REFUSED(rk_all_to_all(ctx, world, NULL, x, NULL, NULL), RK_INVALID, "there is no output");
+        REFUSED(rk_all_to_all(ctx, world, x, x, NULL, NULL), RK_INVALID, "overlaps the input");
+        REFUSED(rk_all_to_all(ctx, world, far, x, NULL, NULL), RK_WRONG_DEVICE, "on device 1");
+        REFUSED(rk_all_to_all(ctx, world, wide, x, NULL, NULL), RK_BAD_SHAPE, "output f64[2]");
+        REFUSED(rk_all_to_all(ctx, world, y, one, NULL, NULL), RK_BAD_SHAPE, "input is a scalar");
+        REFUSED(rk_all_to_all(ctx, world, odd, x, NULL, NULL), RK_BAD_SHAPE, "do not divide");
+        REFUSED(rk_all_to_all(ctx, world, y, x, NULL, minus), RK_BAD_SHAPE, "is negative");
+        REFUSED(rk_all_to_all(ctx, world, y, x, huge, NULL), RK_BAD_SHAPE, "to more rows");
+        REFUSED(rk_all_to_all(ctx, world, y, x, NULL, few), RK_BAD_SHAPE, "to fewer rows");
+    }
+    rk_all_to_all(ctx, world, y, x, NULL, NULL);
+    expect_close(ctx, y, TENSOR(ctx, RK_F32, RK_SHAPE(2), 0, 1), 0);
 }
 
 static void a_group_is_its_name_and_members(rk_context *ctx, void *user) {
@@ -458,6 +576,9 @@ const rk_test_scenario rk_test_conformance[] = {
     SCENARIO(RK_OK, large_integers_reduce_exactly, .world_size = 2),
     SCENARIO(RK_OK, a_part_may_lie_inside_its_whole, .world_size = 3),
     SCENARIO(RK_OK, an_empty_collective_is_dropped, .world_size = 2),
+    SCENARIO(RK_OK, uneven_splits, .world_size = 2),
+    SCENARIO(RK_OK, uneven_splits, .world_size = WORLD, .eager = 8),
+    SCENARIO(RK_ABORTED, an_empty_all_to_all_waits_for_every_member, .world_size = 2),
     SCENARIO(RK_OK, queued_entries_run_in_order_and_keep_their_tensors, .world_size = 3),
     SCENARIO(RK_OK, messages_meet_in_order, .world_size = 2),
     SCENARIO(RK_OK, messages_meet_in_order, .world_size = 2, .eager = 8),
@@ -489,6 +610,9 @@ const rk_test_scenario rk_test_conformance[] = {
     MISMATCH(MESSAGE_SIZE, 64),
     MISMATCH(MESSAGE_DTYPE, 0),
     MISMATCH(MESSAGE_DTYPE, 64),
+    SCENARIO(RK_ABORTED, uneven_splits_disagree, .world_size = 3),
+    SCENARIO(RK_ABORTED, equal_splits_disagree, .world_size = 2),
+    SCENARIO(RK_OK, bad_splits_are_refused_and_post_nothing, .world_size = 2, .devices = 2),
     SCENARIO(RK_OK, bad_arguments_are_refused_and_post_nothing, .world_size = 2, .devices = 2),
     SCENARIO(RK_OK, a_group_is_its_name_and_members, .world_size = 2),
     SCENARIO(RK_OK, all_ranks_create_each_group_and_members_get_it, .world_size = 3),
