@@ -102,6 +102,17 @@ static bool is_sound_entry(const rk_job_record *record, const rk_ledger_entry *e
            rk_record_group(record, entry->group);
 }
 
+// The event's entry is sound.
+static bool has_sound_splits(const rk_job_record *record, const rk_event *event) {
+    const rk_splits *splits = event->tail;
+    if (event->tail_size < sizeof *splits)
+        return event->tail_size == 0;
+    int size = rk_record_group(record, ((const rk_ledger_entry *)event->body)->group)->size;
+    return splits->member >= 0 && splits->member < size &&
+           (splits->count == 1 || splits->count == size) &&
+           event->tail_size == rk_splits_size(splits->count);
+}
+
 static bool is_sound_tensor(const rk_event *event) {
     const rk_tensor_event *tensor = event->body;
     if (!HOLDS_TEXT(tensor->name) || (unsigned)tensor->dtype >= RK_DTYPES ||
@@ -126,7 +137,8 @@ static bool is_sound(const rk_job_record *record, const rk_event *event) {
     case RK_EVENT_GROUP:
         return size == sizeof(rk_group_event) && is_sound_group(record, event);
     case RK_EVENT_POSTED:
-        return size == sizeof(rk_ledger_entry) && is_sound_entry(record, body);
+        return size == sizeof(rk_ledger_entry) && is_sound_entry(record, body) &&
+               has_sound_splits(record, event);
     case RK_EVENT_COMPLETED:
         return size == sizeof(int) &&
                *(const unsigned *)body < (unsigned)record->ranks[event->rank].ledger.count;
@@ -175,7 +187,8 @@ static bool file_event(rk_job_record *record, const rk_event *event, double time
                             .rank = event->rank,
                             .step = event->step,
                             .index = rank->ledger.count,
-                            .start = time};
+                            .start = time,
+                            .splits = event->tail_size ? event->tail : NULL};
         return RK_PUSH(&rank->ledger, posted);
     }
     case RK_EVENT_COMPLETED: {

@@ -4,6 +4,7 @@
 #include "harness/check/alarms.h"
 #include "runtime/base/intern.h"
 #include "runtime/comm/job.h"
+#include "runtime/comm/splits.h"
 #include "runtime/tensor/traced.h"
 
 // What the probe knows of a call in a user's job, beyond its ledger entry.
@@ -35,6 +36,7 @@ typedef struct {
     int index;         // in its rank's ledger
     double start, end; // seconds on the host's clock
     bool ended;
+    const rk_splits *splits; // of an all-to-all on the reference runtime; otherwise NULL
 } rk_posted;
 
 typedef struct {

@@ -16,16 +16,18 @@ static bool is_counterpart(const rk_posted *ours, const rk_posted *theirs) {
            b->signature.peer == ours->rank;
 }
 
-// Whether `rank` has done its side of the operation, or is doing it.
-static bool takes_part(const rk_job_record *job, int rank, const rk_posted *wanted) {
+// The side of the operation that `rank` has done or is doing, or NULL.
+static const rk_posted *side_taken(const rk_job_record *job, int rank, const rk_posted *wanted) {
     const rk_rank_record *record = &job->ranks[rank];
     for (int i = record->ledger.count - 1; i >= 0; i--) {
         const rk_posted *side = &record->ledger.items[i];
-        if (is_counterpart(wanted, side))
-            return !rk_signature_conflict(&wanted->entry->signature, &side->entry->signature) &&
-                   (side->ended || (!record->exit && side->entry->batch == record->awaited));
+        if (!is_counterpart(wanted, side))
+            continue;
+        bool agrees = !rk_signature_conflict(&wanted->entry->signature, &side->entry->signature);
+        bool has_come = side->ended || (!record->exit && side->entry->batch == record->awaited);
+        return agrees && has_come ? side : NULL;
     }
-    return false;
+    return NULL;
 }
 
 static bool can_end(const rk_job_record *job, const rk_posted *posted, int64_t eager) {
@@ -33,12 +35,16 @@ static bool can_end(const rk_job_record *job, const rk_posted *posted, int64_t e
     int64_t bytes = rk_shape_count(signature->shape) * (int64_t)rk_dtype_size(signature->dtype);
     if (!rk_is_collective(signature->op))
         return (signature->op == RK_SEND && rk_is_eager(bytes, eager)) ||
-               takes_part(job, signature->peer, posted);
+               side_taken(job, signature->peer, posted);
     const rk_group_record *group = rk_record_group(job, posted->entry->group);
-    for (int i = 0; i < group->size; i++)
-        if (!takes_part(job, group->members[i], posted))
+    uint64_t checksum = 0;
+    for (int i = 0; i < group->size; i++) {
+        const rk_posted *side = side_taken(job, group->members[i], posted);
+        if (!side)
             return false;
-    return true;
+        checksum += rk_splits_checksum(side->splits);
+    }
+    return checksum == 0;
 }
 
 bool rk_is_deadlocked(const rk_job_record *job, int64_t eager) {

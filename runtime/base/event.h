@@ -8,7 +8,7 @@ typedef enum {
     //                     body               tail
     RK_EVENT_RUNNING,   // -                  -             the rank has the processor
     RK_EVENT_GROUP,     // rk_group_event     int members[]
-    RK_EVENT_POSTED,    // rk_ledger_entry    -
+    RK_EVENT_POSTED,    // rk_ledger_entry    rk_splits     if it is an all-to-all
     RK_EVENT_COMPLETED, // int                -             the index of a ledger entry
     RK_EVENT_WAITING,   // rk_ticket          -             a wait has grown long
     RK_EVENT_ENTERED,   // text               -             a model's forward began
