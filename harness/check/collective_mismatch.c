@@ -1,5 +1,6 @@
 // The first place where the ledgers disagree. It is read from the ledgers alone, so it is found
 // whether or not the operations ever reached the heads of their queues.
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "harness/check/call_text.h"
@@ -42,7 +43,8 @@ typedef struct {
     const rk_posted *sides;
     int count;
     const char *conflict;
-    int step, index; // the earliest among the sides
+    int step, index;                    // the earliest among the sides
+    const rk_posted *sender, *receiver; // of a split that they disagree on; or NULL
 } match;
 
 // Calls of one size would add up, or put together, the shards of different parameters.
@@ -56,6 +58,21 @@ static const char *conflict_between(const rk_posted *a, const rk_posted *b) {
     return conflict ? conflict : move_other_parameters(a, b) ? "parameters" : NULL;
 }
 
+// The lowest such sender, and its lowest such receiver. The members that have not come yet cannot
+// make up for it.
+static void compare_splits(match *found) {
+    const rk_posted *end = found->sides + found->count;
+    for (const rk_posted *from = found->sides; from < end; from++)
+        for (const rk_posted *to = found->sides; from->splits && to < end; to++)
+            if (to->splits && rk_elements_with(from->splits, to->splits->member).sent !=
+                                  rk_elements_with(to->splits, from->splits->member).expected) {
+                found->conflict = "splits";
+                found->sender = from;
+                found->receiver = to;
+                return;
+            }
+}
+
 static match match_at(const rk_posted *first, const rk_posted *end) {
     match found = {.sides = first, .step = first->step, .index = first->index};
     for (const rk_posted *side = first; side < end && compare_matches(first, side) == 0; side++) {
@@ -64,6 +81,8 @@ static match match_at(const rk_posted *first, const rk_posted *end) {
         found.step = side->step < found.step ? side->step : found.step;
         found.index = side->index < found.index ? side->index : found.index;
     }
+    if (!found.conflict)
+        compare_splits(&found);
     return found;
 }
 
@@ -88,8 +107,47 @@ static void say_parameters(rk_finding *finding, const rk_posted *a, const rk_pos
                                "ranks take usually causes this.";
 }
 
+// "3 rows (12 elements)".
+static rk_label split_label(int64_t rows, int64_t row_length) {
+    rk_label elements = rk_count_label(rows * row_length, "element");
+    return row_length == 1
+               ? elements
+               : rk_label_of("%s (%s)", rk_count_label(rows, "row").text, elements.text);
+}
+
+static void describe_splits(const match *wrong, rk_finding *finding) {
+    const rk_posted *from = wrong->sender;
+    const rk_posted *to = wrong->receiver;
+    rk_label sent = split_label(rk_rows_with(from->splits, to->splits->member).sent,
+                                from->splits->row_length.sent);
+    rk_label expected = split_label(rk_rows_with(to->splits, from->splits->member).expected,
+                                    to->splits->row_length.expected);
+    rk_finding_say(finding,
+                   "collective %" PRId64 " of group %s differs in splits: rank %d sends %s to rank "
+                   "%d, which expects %s",
+                   finding->sequence, finding->group, from->rank, sent.text, to->rank,
+                   expected.text);
+    for (const rk_posted *side = wrong->sides; side < wrong->sides + wrong->count; side++) {
+        if (side != from && side != to)
+            continue;
+        rk_finding_add_rank(finding, side->rank);
+        rk_finding_add_location(finding, side->entry->location);
+        rk_finding_say(finding, "; rank %d posted ", side->rank);
+        rk_say_call(finding, side);
+    }
+}
+
 // False if memory ran out.
 static bool describe(const rk_job_record *job, const match *wrong, rk_finding *finding) {
+    const rk_ledger_entry *entry = wrong->sides[0].entry;
+    rk_text_copy(finding->group, sizeof finding->group,
+                 rk_record_group(job, entry->group)->about->name);
+    finding->sequence = entry->sequence;
+    finding->meeting = rk_match_id_of(&wrong->sides[0]);
+    if (wrong->sender) {
+        describe_splits(wrong, finding);
+        return true;
+    }
     rk_side *sides = calloc(wrong->count + 1, sizeof *sides);
     if (!sides)
         return false;
@@ -97,11 +155,6 @@ static bool describe(const rk_job_record *job, const match *wrong, rk_finding *f
         sides[i] = (rk_side){&wrong->sides[i], wrong->sides[i].rank};
         rk_finding_add_location(finding, wrong->sides[i].entry->location);
     }
-    const rk_ledger_entry *entry = wrong->sides[0].entry;
-    rk_text_copy(finding->group, sizeof finding->group,
-                 rk_record_group(job, entry->group)->about->name);
-    finding->sequence = entry->sequence;
-    finding->meeting = rk_match_id_of(&wrong->sides[0]);
     rk_label group = rk_label_of("group %s", finding->group);
     rk_mismatch mismatch = {
         .is_collective = rk_is_collective(entry->signature.op),
