@@ -1,7 +1,5 @@
 #include "runtime/parallel/accumulate.h"
 
-#include "runtime/parallel/topology.h"
-
 rk_batch rk_batch_piece(rk_context *ctx, rk_batch batch, int pieces, int index) {
     if (!rk_require(ctx, rk_extent(batch.x, 0) == rk_extent(batch.y, 0), RK_BAD_SHAPE,
                     "a batch has %s but %s", rk_count_label(rk_extent(batch.x, 0), "input").text,
@@ -13,6 +11,12 @@ rk_batch rk_batch_piece(rk_context *ctx, rk_batch batch, int pieces, int index) 
         .y = rk_slice(ctx, batch.y, 0, rows.first, rows.count),
         .first_sample = batch.first_sample + rows.first,
     };
+}
+
+int rk_window_length(const rk_topology *topology, int64_t rows) {
+    if (rows >= topology->batch)
+        return topology->accum;
+    return rows > 0 ? (int)((rows * topology->accum + topology->batch - 1) / topology->batch) : 1;
 }
 
 // One over the targets of the whole global batch, so that each weighs the same whichever piece it

@@ -3,6 +3,7 @@
 
 #include "runtime/comm/comm.h"
 #include "runtime/nn/loss.h"
+#include "runtime/parallel/topology.h"
 
 typedef struct {
     rk_tensor *x, *y;     // inputs and targets, with a row a sample
@@ -11,6 +12,10 @@ typedef struct {
 
 // Piece `index` of `pieces`, sharing the batch's memory. It may be empty.
 rk_batch rk_batch_piece(rk_context *ctx, rk_batch batch, int pieces, int index);
+
+// A window is the microbatches of one step. This is how many a global batch of `rows` fills, if
+// they keep their usual size: `accum` for a full batch, and perhaps fewer for an epoch's last.
+int rk_window_length(const rk_topology *topology, int64_t rows);
 
 typedef struct {
     // The scalar that multiplies each microbatch's summed loss. `targets` are the rank's for the
