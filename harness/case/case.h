@@ -64,6 +64,10 @@ struct rk_scenario {
     } resume;
 
     const struct rk_play *play; // the harness's own
+
+    // With `samples`: whether an epoch's short last batch is trained on too. Its microbatches keep
+    // their usual size, so there may be fewer than `accum`.
+    bool keeps_tail;
 };
 
 // Where the bug shows.

@@ -170,9 +170,11 @@ static training resume(rk_context *ctx, training before) {
 static void take_step(rk_context *ctx, training run, int step) {
     const rk_scenario *scenario = run.scenario;
     rk_scope scope = rk_scope_open(ctx);
+    int64_t drawn = run.sampler ? run.sampler->state.drawn : 0;
     rk_batch shard = run.sampler ? rk_sampler_next(ctx, run.sampler).rows
                                  : rk_rows_of_step(ctx, scenario, run.trainer->grid.dp, step, NULL);
-    rk_trainer_step(ctx, run.trainer, shard);
+    int64_t rows = run.sampler ? run.sampler->state.drawn - drawn : scenario->topology->batch;
+    rk_trainer_step_window(ctx, run.trainer, shard, rk_window_length(scenario->topology, rows));
     rk_observe_trainer(ctx, run.trainer);
     if (scenario->after_step && !rk_failed(ctx))
         scenario->after_step(ctx, scenario, run.trainer, shard);

@@ -31,23 +31,27 @@ rk_batch rk_training_set(rk_context *ctx, const rk_scenario *scenario) {
 rk_sampling rk_sampling_of(const rk_scenario *scenario) {
     return (rk_sampling){.batch = scenario->topology->batch,
                          .shuffles = true,
-                         .tail = RK_DROP_TAIL,
+                         .tail = scenario->keeps_tail ? RK_KEEP_TAIL : RK_DROP_TAIL,
                          .seed = scenario->seed};
 }
 
 // From the step's number alone, without a sampler and its state.
 static rk_batch batch_of_epoch(rk_context *ctx, const rk_scenario *scenario, int step) {
     rk_sampling sampling = rk_sampling_of(scenario);
-    int batches = scenario->samples / sampling.batch;
+    int length =
+        scenario->samples - (scenario->keeps_tail ? 0 : scenario->samples % sampling.batch);
+    int batches = (length + sampling.batch - 1) / sampling.batch;
     if (!rk_require(ctx, batches > 0, RK_UNSUPPORTED, "%d samples make no batch of %d",
                     scenario->samples, sampling.batch))
         return (rk_batch){0};
+    int first = step % batches * sampling.batch;
+    int rows = length - first < sampling.batch ? length - first : sampling.batch;
     // Of the right shapes and dtypes. Each row is then replaced.
-    rk_batch batch = random_rows(ctx, scenario, "training set", sampling.batch);
-    for (int row = 0; row < sampling.batch && !rk_failed(ctx); row++) {
+    rk_batch batch = random_rows(ctx, scenario, "training set", rows);
+    batch.first_sample = (int64_t)(step / batches) * length + first;
+    for (int row = 0; row < rows && !rk_failed(ctx); row++) {
         rk_scope scope = rk_scope_open(ctx);
-        int64_t index = rk_sample_at(&sampling, scenario->samples, step / batches,
-                                     step % batches * sampling.batch + row);
+        int64_t index = rk_sample_at(&sampling, scenario->samples, step / batches, first + row);
         rk_batch sample =
             rows_of_set(ctx, scenario, "training set", scenario->samples, (rk_range){index, 1});
         rk_copy_into(ctx, rk_slice(ctx, batch.x, 0, row, 1), sample.x);
@@ -58,10 +62,10 @@ static rk_batch batch_of_epoch(rk_context *ctx, const rk_scenario *scenario, int
 }
 
 rk_batch rk_random_batch(rk_context *ctx, const rk_scenario *scenario, int step) {
+    if (scenario->samples > 0)
+        return batch_of_epoch(ctx, scenario, step);
     int rows = scenario->topology->batch;
-    rk_batch batch = scenario->samples > 0
-                         ? batch_of_epoch(ctx, scenario, step)
-                         : random_rows(ctx, scenario, rk_label_of("batch %d", step).text, rows);
+    rk_batch batch = random_rows(ctx, scenario, rk_label_of("batch %d", step).text, rows);
     batch.first_sample = (int64_t)step * rows;
     return batch;
 }

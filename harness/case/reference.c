@@ -10,6 +10,7 @@
 typedef struct {
     rk_batchnorm_options options; // first, where the plain layer looks for them
     const rk_topology *topology;
+    bool keeps_tail; // the scenario's
 } partitioned_batchnorm;
 
 // Rows that share their statistics.
@@ -25,12 +26,13 @@ typedef struct {
     bool is_in_order;
     row_set *sets;
     int set_count;
+    int microbatches;
 } partition;
 
-static rk_range rows_of(const rk_topology *topology, int64_t rows, int rank, int microbatch,
-                        int device) {
+static rk_range rows_of(const rk_topology *topology, int64_t rows, int rank, int microbatches,
+                        int microbatch, int device) {
     rk_range shard = rk_cut((rk_range){.count = rows}, topology->dp, rank);
-    return rk_cut(rk_cut(shard, topology->accum, microbatch), topology->dev, device);
+    return rk_cut(rk_cut(shard, microbatches, microbatch), topology->dev, device);
 }
 
 // The plain layer, leaving the running statistics as they were unless `keeps_statistics`.
@@ -63,7 +65,7 @@ static void add_set(partition *parts, const partitioned_batchnorm *layer, int64_
         if (shares && rk_bn_leader(topology, rank) != leader)
             continue;
         left--;
-        rk_range rows = rows_of(topology, batch, rank, microbatch, device);
+        rk_range rows = rows_of(topology, batch, rank, parts->microbatches, microbatch, device);
         for (int64_t row = rows.first; row < rows.first + rows.count; row++) {
             parts->is_in_order = parts->is_in_order && row == parts->rows;
             parts->place[row] = parts->rows;
@@ -108,10 +110,12 @@ static rk_tensor *partitioned_forward(rk_context *ctx, rk_module *self, rk_tenso
     partition parts = {.order = RK_NEW(ctx, int64_t, batch),
                        .place = RK_NEW(ctx, int64_t, batch),
                        .is_in_order = true,
-                       .sets = RK_NEW(ctx, row_set, batch)};
+                       .sets = RK_NEW(ctx, row_set, batch),
+                       .microbatches =
+                           layer->keeps_tail ? rk_window_length(topology, batch) : topology->accum};
     if (rk_failed(ctx))
         return NULL;
-    for (int microbatch = 0; microbatch < topology->accum; microbatch++)
+    for (int microbatch = 0; microbatch < parts.microbatches; microbatch++)
         for (int leader = 0; leader < topology->dp; leader++)
             for (int device = 0; device < topology->dev; device++)
                 add_set(&parts, layer, batch, leader, microbatch, device);
@@ -121,7 +125,8 @@ static rk_tensor *partitioned_forward(rk_context *ctx, rk_module *self, rk_tenso
     return parts.is_in_order ? y : reorder(ctx, y, parts.place);
 }
 
-static void partition_statistics(rk_context *ctx, rk_module *model, const rk_topology *topology) {
+static void partition_statistics(rk_context *ctx, rk_module *model, const rk_scenario *scenario) {
+    const rk_topology *topology = scenario->topology;
     rk_module_list modules = rk_modules(ctx, model);
     RK_EACH(module, modules) {
         const rk_batchnorm_options *options = rk_batchnorm_options_of(*module);
@@ -129,7 +134,7 @@ static void partition_statistics(rk_context *ctx, rk_module *model, const rk_top
                                     "batch statistics depend on the count that accum=auto arrives "
                                     "at, which the reference cannot know"))
             continue;
-        partitioned_batchnorm layer = {*options, topology};
+        partitioned_batchnorm layer = {*options, topology, scenario->keeps_tail};
         (*module)->state = RK_COPY_OF(ctx, layer);
         (*module)->forward = partitioned_forward;
     }
@@ -148,7 +153,7 @@ static rk_module *build_model(rk_context *ctx, const rk_scenario *scenario) {
     } else {
         rk_materialize(ctx, model, scenario->seed);
     }
-    partition_statistics(ctx, model, scenario->topology);
+    partition_statistics(ctx, model, scenario);
     return model;
 }
 

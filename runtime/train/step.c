@@ -19,7 +19,7 @@ static void compute_gradients(rk_context *ctx, rk_passes *passes) {
     if (trainer->retry)
         rk_retry_run(ctx, trainer->retry, rk_extent(passes->shard.x, 0), attempt, passes);
     else
-        attempt(ctx, trainer->topology->accum, passes);
+        attempt(ctx, passes->microbatches, passes);
     trainer->scaler.scale = scale;
     if (!passes->no_sync)
         rk_reduce_now(ctx, passes);
@@ -80,7 +80,13 @@ static void update(rk_context *ctx, rk_trainer *trainer) {
 }
 
 rk_status rk_trainer_step(rk_context *ctx, rk_trainer *trainer, rk_batch shard) {
-    if (rk_failed(ctx))
+    return rk_failed(ctx) ? rk_status_of(ctx)
+                          : rk_trainer_step_window(ctx, trainer, shard, trainer->topology->accum);
+}
+
+rk_status rk_trainer_step_window(rk_context *ctx, rk_trainer *trainer, rk_batch shard,
+                                 int microbatches) {
+    if (!rk_require(ctx, microbatches > 0, RK_INVALID, "a step needs a microbatch"))
         return rk_status_of(ctx);
     const rk_recipe *recipe = &trainer->recipe;
     rk_scope scope = rk_scope_open(ctx);
@@ -92,6 +98,7 @@ rk_status rk_trainer_step(rk_context *ctx, rk_trainer *trainer, rk_batch shard) 
     rk_passes passes = {
         .trainer = trainer,
         .shard = shard,
+        .microbatches = microbatches,
         .loss_weight = recipe->steps.accumulation.loss_weight(ctx, trainer->grid.gradients,
                                                               recipe->loss, shard.y),
     };

@@ -129,6 +129,11 @@ rk_batch rk_trainer_shard(rk_context *ctx, const rk_trainer *trainer, rk_batch g
 // One update. The gradients that it used stay on the masters until the next.
 rk_status rk_trainer_step(rk_context *ctx, rk_trainer *trainer, rk_batch shard);
 
+// The same in this many microbatches, as for an epoch's short last batch: see rk_window_length.
+// Every rank must give the same number. Under accum=auto, the count that fits is used instead.
+rk_status rk_trainer_step_window(rk_context *ctx, rk_trainer *trainer, rk_batch shard,
+                                 int microbatches);
+
 // The model's output in evaluation mode; NULL on a pipeline rank that does not hold it. Afterwards
 // every module is in the mode that it had.
 rk_tensor *rk_trainer_evaluate(rk_context *ctx, rk_trainer *trainer, rk_tensor *x);
