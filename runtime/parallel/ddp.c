@@ -13,7 +13,6 @@ rk_status rk_broadcast_slots(rk_context *ctx, rk_group *group, rk_slot_list slot
     return rk_wait(ctx, last);
 }
 
-// A forward whose backward is still to come may have saved the buffers.
 rk_status rk_broadcast_state(rk_context *ctx, rk_group *group, rk_module *model) {
     rk_scope scope = rk_scope_open(ctx);
     rk_broadcast_slots(ctx, group, rk_held_slots(ctx, model, RK_PARAMETER), 0);
@@ -21,6 +20,7 @@ rk_status rk_broadcast_state(rk_context *ctx, rk_group *group, rk_module *model)
     return rk_scope_close(ctx, scope);
 }
 
+// A forward whose backward is still to come may have saved the buffers.
 static rk_status broadcast_keeping_versions(rk_context *ctx, rk_group *group, rk_slot_list buffers,
                                             int root) {
     rk_scope scope = rk_scope_open(ctx);

@@ -140,6 +140,8 @@ rk_zero *rk_zero_new(rk_context *ctx, rk_module *model, rk_group *group, rk_zero
                      const rk_zero_steps *steps) {
     if (options.replicas)
         options.hybrid->broadcast_state(ctx, (rk_hybrid_groups){group, options.replicas}, model);
+    else
+        rk_broadcast_state(ctx, group, model);
     rk_zero *zero =
         shard_parameters(ctx, model, rk_trainable_slots(ctx, model), group, options, steps);
     if (!zero)

@@ -111,9 +111,9 @@ struct rk_zero {
     rk_zero *frozen;  // stage 3: the frozen parameters, which have shards and no gradients
 };
 
-// Takes over the model's trainable parameters, which must be float32. Afterwards they are in the
-// options' dtype, and under stage 3 they have values only while their layer runs. That
-// stage shards the frozen ones too.
+// Gives every rank the first one's parameters and buffers, as DDP does. Then takes over the
+// trainable parameters, which must be float32. Afterwards they are in the options' dtype, and under
+// stage 3 they have values only while their layer runs. That stage shards the frozen ones too.
 rk_zero *rk_zero_new(rk_context *ctx, rk_module *model, rk_group *group, rk_zero_options options,
                      const rk_zero_steps *steps);
 
