@@ -95,10 +95,22 @@ static void order_repeated_sums(rk_context *ctx, const rk_topology *topology, rk
     grid->gradients->has_ordered_sums = grid->cp->has_ordered_sums = topology->tp > 1;
     grid->expert_replicas->has_ordered_sums = topology->tp > 1;
     grid->pp->has_ordered_sums = grid->gradients->size * topology->tp > 1;
-    if (grid->zero.replicas) { // every copy sums the same norm over its shards
-        grid->zero.shards->has_ordered_sums = true;
-        grid->zero.replicas->has_ordered_sums = topology->tp > 1;
-    }
+    if (grid->zero.replicas)
+        grid->zero.shards->has_ordered_sums = grid->zero.replicas->has_ordered_sums =
+            topology->tp > 1;
+}
+
+// Under hybrid sharding every copy sums the same norm over its shards. That takes a second group of
+// those ranks, so that the gradients' reduce-scatter keeps the backend's fastest order.
+static rk_group *group_for_norm_of_shards(rk_context *ctx, const rk_grid *grid) {
+    rk_group *shards = grid->zero.shards;
+    if (rk_failed(ctx) || shards->has_ordered_sums || shards->size <= 2 ||
+        shards->size == grid->gradients->size)
+        return shards;
+    rk_group *sums = group_along(ctx, "shard-sums", grid->tp->size, shards->size);
+    if (sums)
+        sums->has_ordered_sums = true;
+    return sums;
 }
 
 // The ranks that average their gradients are cut into runs of `size`, and `across` has those with
@@ -143,7 +155,7 @@ rk_grid rk_grid_of(rk_context *ctx, const rk_topology *topology) {
     if (!rk_failed(ctx))
         order_repeated_sums(ctx, topology, &grid);
     if (topology->zero)
-        grid.norm.items[grid.norm.count++] = grid.zero.shards;
+        grid.norm.items[grid.norm.count++] = group_for_norm_of_shards(ctx, &grid);
     grid.norm.items[grid.norm.count++] = grid.tp_sums;
     grid.norm.items[grid.norm.count++] = grid.pp;
     return grid;
