@@ -140,6 +140,8 @@ rk_tensor *rk_exchanged_at(rk_context *ctx, rk_group *group, rk_tensor *x,
         received[i] = receive_rows ? receive_rows[i] : rk_extent(x, 0) / group->size;
         sent[i] = send_rows ? send_rows[i] : rk_extent(x, 0) / group->size;
     }
+    if (group->size == 1 && sent[0] == rk_extent(x, 0) && received[0] == sent[0])
+        return rk_scope_return(ctx, scope, x);
     rk_operation operation = {.name = "all_to_all",
                               .derivative = reverse_exchange,
                               RK_INPUTS(x),

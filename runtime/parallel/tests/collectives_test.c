@@ -99,6 +99,13 @@ RANK_TEST(gradients_take_the_reverse_exchange, .world_size = RANKS) {
     check_exchange(ctx, (const int64_t[][RANKS]){{0}, {0}, {0}}, true);
 }
 
+RANK_TEST(a_group_of_one_exchanges_nothing, .world_size = 1) {
+    rk_tensor *x = drawn(ctx, "x", 0, RK_SHAPE(2, 3));
+    expect_true(ctx, rk_exchanged(ctx, ctx->world, x, NULL, (int64_t[]){2}) == x);
+    rk_exchanged(ctx, ctx->world, x, NULL, (int64_t[]){1});
+    expect_failure(ctx, RK_BAD_SHAPE, "add up to fewer rows");
+}
+
 RANK_TEST(an_axis_must_exist_and_divide, .world_size = RANKS) {
     rk_tensor *x = drawn(ctx, "x", 0, RK_SHAPE(2, 3));
     rk_sum_scattered(ctx, ctx->world, x, 0);
@@ -114,6 +121,7 @@ int main(void) {
         cmocka_unit_test(gradients_are_those_of_the_sum_of_all_losses),
         cmocka_unit_test(divided_work_has_the_gradient_of_the_one_loss),
         cmocka_unit_test(gradients_take_the_reverse_exchange),
+        cmocka_unit_test(a_group_of_one_exchanges_nothing),
         cmocka_unit_test(an_axis_must_exist_and_divide),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
