@@ -1,0 +1,65 @@
+#include "harness/case/case.h"
+
+// Only a job that starts afresh reads the pretrained layer. One that resumes builds it with the
+// usual random values, and relies on the checkpoint. Without momentum, the weights are all that it
+// needs to go on as if unbroken.
+static void setup(rk_context *ctx, rk_scenario *scenario) {
+    rk_set_up_mlp(ctx, scenario);
+    rk_module *pretrained = rk_child(ctx, scenario->recipe.model, "2");
+    if (rk_freeze(ctx, pretrained) == RK_OK && ctx->step == 0)
+        rk_find_slot(pretrained, "weight")->spread = 1;
+    scenario->recipe.optimizer = rk_sgd(0.1, 0);
+    scenario->resume.after = 1;
+}
+
+// Under stage 3 the module holds only empty placeholders, so what is saved is the optimizer's
+// shards. A frozen parameter is in no optimizer.
+static rk_tensor *from_the_module_or_the_optimizer(rk_context *ctx, const rk_trainer *trainer,
+                                                   rk_slot *slot, const rk_tensor *part) {
+    bool module_has_values = trainer->topology->zero < 3;
+    return module_has_values || !slot->frozen ? rk_whole_of(ctx, trainer, slot, part) : NULL;
+}
+
+// The loader takes what was saved, and does not miss the rest.
+static rk_status load_what_was_saved(rk_context *ctx, rk_trainer *trainer, rk_sampler *sampler,
+                                     const rk_checkpoint *checkpoint) {
+    rk_slot_list parameters = rk_held_slots(ctx, trainer->recipe.model, RK_PARAMETER);
+    RK_EACH(slot, parameters) {
+        const rk_stored_tensor *saved = rk_safetensors_find(checkpoint, rk_slot_path(*slot).text);
+        if (saved)
+            rk_copy_into(ctx, rk_master_of(trainer, *slot)->tensor,
+                         rk_part_of(ctx, trainer, *slot, rk_load_tensor(ctx, saved)));
+    }
+    return rk_publish_masters(ctx, trainer);
+}
+
+static void mistake(rk_context *ctx, rk_scenario *scenario) {
+    scenario->recipe.steps.checkpoint.join = from_the_module_or_the_optimizer;
+    scenario->resume.load = load_what_was_saved;
+}
+
+static rk_prediction predict(const rk_topology *topology) {
+    return rk_shows_if(topology->zero == 3);
+}
+
+RK_CASE({
+    .name = "zero3-checkpoint-omits-frozen-params",
+    .family = "zero-fsdp",
+    .summary = "Frozen weights are not in a ZeRO-3 checkpoint, and are random after a resume",
+    .source = "https://github.com/deepspeedai/DeepSpeed/issues/3090",
+    .origin = RK_REPORTED,
+    .mechanism = "Stage 3 shards every parameter, and leaves an empty placeholder in the module. "
+                 "The weights therefore reach a checkpoint only as the optimizer's shards. Frozen "
+                 "parameters are sharded too, but belong to no optimizer, so nothing writes them. "
+                 "Loading succeeds, and leaves them as the new process initialised them. A test "
+                 "that builds the same model twice from one seed sees nothing.",
+    .fix = "Save and restore the shards of the frozen parameters too.",
+    .finding = RK_REFERENCE_DIVERGENCE,
+    .predict = predict,
+    .covers = RK_KEY_ZERO | RK_KEY_SHARD,
+    .topologies = {"dp=2,zero=3", "zero=3", "dp=2,pp=2,zero=3", "dp=4,zero=3,shard=2",
+                   "dp=2,zero=2", "dp=2"},
+    .batch = 12,
+    .setup = setup,
+    .mistake = mistake,
+});
