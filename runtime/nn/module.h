@@ -7,6 +7,7 @@
 
 #include "runtime/base/random.h"
 #include "runtime/nn/cut.h"
+#include "runtime/nn/sequence_cut.h"
 #include "runtime/tensor/traced.h"
 
 typedef struct rk_module rk_module;
@@ -64,6 +65,8 @@ struct rk_module {
     rk_module *parent;
     rk_slot_list slots;
     rk_module_list children;
+
+    const rk_sequence_cut *sequence_cut; // of forward's input; borrowed from context parallelism
 };
 
 // Describing
