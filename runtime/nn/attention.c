@@ -1,3 +1,5 @@
+#include "runtime/nn/attention.h"
+
 #include <math.h>
 
 #include "runtime/nn/layers.h"
@@ -22,6 +24,19 @@ static rk_tensor *causal_mask(rk_context *ctx, const rk_tensor *scores) {
     return rk_to(ctx, rk_expand(ctx, exact, scores->dtype, shape), scores->device);
 }
 
+rk_tensor *rk_attention_scores(rk_context *ctx, rk_tensor *queries, rk_tensor *keys, bool causal) {
+    rk_tensor *scores = rk_scale(ctx, rk_matmul_transposed(ctx, queries, keys),
+                                 1 / sqrt((double)rk_extent(queries, -1)));
+    return causal ? rk_add(ctx, scores, causal_mask(ctx, scores)) : scores;
+}
+
+rk_tensor *rk_attend(rk_context *ctx, rk_tensor *packed, bool causal) {
+    rk_tensor *queries = rk_slice(ctx, packed, 0, 0, 1);
+    rk_tensor *keys = rk_slice(ctx, packed, 0, 1, 1);
+    rk_tensor *values = rk_slice(ctx, packed, 0, 2, 1);
+    return rk_matmul(ctx, rk_softmax(ctx, rk_attention_scores(ctx, queries, keys, causal)), values);
+}
+
 static rk_tensor *attention_forward(rk_context *ctx, rk_module *self, rk_tensor *x) {
     const attention_options *options = self->state;
     if (!rk_require(ctx, x->shape.axes == 3, RK_BAD_SHAPE,
@@ -36,15 +51,11 @@ static rk_tensor *attention_forward(rk_context *ctx, rk_module *self, rk_tensor 
     int64_t heads = rk_extent(packed, -1) / (3 * head_dim); // those whose weights this rank has
     packed = rk_reshape(ctx, packed, RK_SHAPE(batch, length, 3, heads, head_dim));
     packed = rk_permute(ctx, packed, (const int[]){2, 0, 3, 1, 4});
-    rk_tensor *queries = rk_slice(ctx, packed, 0, 0, 1); // [1, batch, heads, length, head_dim]
-    rk_tensor *keys = rk_slice(ctx, packed, 0, 1, 1);
-    rk_tensor *values = rk_slice(ctx, packed, 0, 2, 1);
-
-    rk_tensor *scores =
-        rk_scale(ctx, rk_matmul_transposed(ctx, queries, keys), 1 / sqrt((double)head_dim));
-    if (options->causal)
-        scores = rk_add(ctx, scores, causal_mask(ctx, scores));
-    rk_tensor *mixed = rk_matmul(ctx, rk_softmax(ctx, scores), values);
+    if (!packed)
+        return NULL;
+    const rk_sequence_cut *cut = self->sequence_cut;
+    rk_tensor *mixed = rk_sequence_parts(cut) > 1 ? cut->attend(ctx, cut, packed, options->causal)
+                                                  : rk_attend(ctx, packed, options->causal);
     mixed = rk_reshape(ctx, rk_permute(ctx, mixed, (const int[]){0, 1, 3, 2, 4}),
                        RK_SHAPE(batch, length, heads * head_dim));
     return rk_call(ctx, rk_child(ctx, self, "out_proj"), mixed);

@@ -16,7 +16,9 @@ rk_tensor *rk_parameter_list_at(rk_context *ctx, const rk_module *list, int inde
     return rk_tensor_of(ctx, list, rk_label_of("%d", index).text);
 }
 
-rk_tensor *rk_add_positions(rk_context *ctx, rk_tensor *x, rk_tensor *grid) {
+// x is the rank's piece, and gets the places that its positions have in the whole sequence.
+static rk_tensor *add_to_piece(rk_context *ctx, const rk_sequence_cut *cut, rk_tensor *x,
+                               rk_tensor *grid) {
     if (!rk_require(ctx, grid, RK_INVALID, "there is no table of positions to slice") ||
         !rk_given(ctx, x, "add_positions") ||
         !rk_require(ctx, x->shape.axes == 3 && rk_extent(x, 2) == rk_extent(grid, 2), RK_BAD_SHAPE,
@@ -24,12 +26,20 @@ rk_tensor *rk_add_positions(rk_context *ctx, rk_tensor *x, rk_tensor *grid) {
                     (long long)rk_extent(grid, 2), rk_tensor_label(x).text))
         return NULL;
     int64_t places = rk_extent(grid, 0) * rk_extent(grid, 1);
-    if (!rk_require(ctx, rk_extent(x, 1) <= places, RK_BAD_SHAPE,
-                    "has %s, too few for the input %s", rk_count_label(places, "position").text,
-                    rk_tensor_label(x).text))
+    rk_shape whole = x->shape;
+    whole.extent[1] *= rk_sequence_parts(cut);
+    if (!rk_require(ctx, whole.extent[1] <= places, RK_BAD_SHAPE,
+                    "has %s, too few for the input %s%s", rk_count_label(places, "position").text,
+                    rk_dtype_name(x->dtype), rk_shape_label(whole).text))
         return NULL;
     rk_tensor *positions = rk_reshape(ctx, grid, RK_SHAPE(places, rk_extent(grid, 2)));
-    return rk_add(ctx, x, rk_slice(ctx, positions, 0, 0, rk_extent(x, 1)));
+    positions = rk_slice(ctx, positions, 0, 0, whole.extent[1]);
+    whole.extent[0] = 1;
+    return rk_add(ctx, x, rk_own_piece(ctx, cut, rk_reshape(ctx, positions, whole)));
+}
+
+rk_tensor *rk_add_positions(rk_context *ctx, rk_tensor *x, rk_tensor *grid) {
+    return add_to_piece(ctx, NULL, x, grid);
 }
 
 static rk_tensor *axial_forward(rk_context *ctx, rk_module *self, rk_tensor *x) {
@@ -39,7 +49,7 @@ static rk_tensor *axial_forward(rk_context *ctx, rk_module *self, rk_tensor *x) 
         rk_tensor *table = rk_parameter_list_at(ctx, tables, i);
         grid = grid ? rk_add(ctx, grid, table) : table;
     }
-    return rk_add_positions(ctx, x, grid);
+    return add_to_piece(ctx, self->sequence_cut, x, grid);
 }
 
 rk_module *rk_axial_position(rk_context *ctx, int64_t rows, int64_t columns, int64_t dim) {

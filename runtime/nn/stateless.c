@@ -44,15 +44,24 @@ rk_module *rk_mean_pool(rk_context *ctx) {
     return activation_layer(ctx, "mean_pool", mean_pool);
 }
 
+// A piece takes its part of the whole sequences' draws, so that no cut changes the mask.
+static rk_tensor *draws_for(rk_context *ctx, const rk_module *self, const rk_tensor *x) {
+    rk_shape whole = x->shape;
+    whole.extent[1] *= rk_sequence_parts(self->sequence_cut);
+    uint64_t row_length = rk_shape_count(rk_shape_of_row(whole));
+    rk_rng by_sample = {.key = self->key, .counter = ctx->first_sample * row_length};
+    rk_dtype wide = rk_dtype_is_half(x->dtype) ? RK_F32 : x->dtype; // so the mask is float32's
+    rk_scope scope = rk_scope_open(ctx);
+    rk_tensor *draws = rk_uniform(ctx, x->device, wide, whole,
+                                  self->generator ? self->generator : &by_sample, 0, 1);
+    return rk_scope_return(ctx, scope, rk_own_piece(ctx, self->sequence_cut, draws));
+}
+
 static rk_tensor *dropout_forward(rk_context *ctx, rk_module *self, rk_tensor *x) {
     double probability = *(const double *)self->state;
     if (!self->training || probability == 0)
         return x;
-    uint64_t row_length = rk_shape_count(rk_shape_of_row(x->shape));
-    rk_rng by_sample = {.key = self->key, .counter = ctx->first_sample * row_length};
-    rk_dtype wide = rk_dtype_is_half(x->dtype) ? RK_F32 : x->dtype; // so the mask is float32's
-    rk_tensor *mask = rk_uniform(ctx, x->device, wide, x->shape,
-                                 self->generator ? self->generator : &by_sample, 0, 1);
+    rk_tensor *mask = draws_for(ctx, self, x);
     double gain = probability < 1 ? 1 / (1 - probability) : 0;
     rk_map_into(ctx, mask, RK_AT_LEAST, (rk_operands){.a = mask, .p = probability, .q = gain});
     return rk_cast(ctx, rk_mul(ctx, rk_upcast(ctx, x), mask), x->dtype);
