@@ -85,7 +85,7 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    if (topology->tp > 1 || topology->zero || topology->dtype != RK_F32)
+    if (topology->tp > 1 || topology->cp > 1 || topology->zero || topology->dtype != RK_F32)
         return rk_skip("join is for plain DDP, in float32");
     if (topology->pp > 1)
         return rk_skip("a joined rank shadows DDP, and not a pipeline's transfers");

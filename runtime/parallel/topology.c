@@ -94,6 +94,8 @@ static void order_repeated_sums(rk_context *ctx, const rk_topology *topology, rk
     grid->dp->has_ordered_sums = grid->bn->has_ordered_sums = topology->tp > 1;
     grid->gradients->has_ordered_sums = grid->cp->has_ordered_sums = topology->tp > 1;
     grid->expert_replicas->has_ordered_sums = topology->tp > 1;
+    if (grid->cp->size > 1) // its ranks all repeat the layers that need whole sequences
+        grid->tp->has_ordered_sums = grid->dp->has_ordered_sums = grid->bn->has_ordered_sums = true;
     grid->pp->has_ordered_sums = grid->gradients->size * topology->tp > 1;
     if (grid->zero.replicas)
         grid->zero.shards->has_ordered_sums = grid->zero.replicas->has_ordered_sums =

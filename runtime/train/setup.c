@@ -1,6 +1,7 @@
 // Putting a trainer together for a topology.
 #include "runtime/nn/sequential.h"
 #include "runtime/nn/state.h"
+#include "runtime/parallel/context/plan.h"
 #include "runtime/train/masters.h"
 
 static bool shares_statistics(const rk_topology *topology) {
@@ -44,6 +45,9 @@ static const char *obstacle(const rk_recipe *recipe, const rk_topology *topology
     if (topology->tp > 1 && topology->auto_accum)
         return "accum=auto cannot retry under tensor parallelism: a rank that ran out of memory "
                "would leave its group waiting for it; give accum a number";
+    if (topology->cp > 1 && topology->auto_accum)
+        return "accum=auto cannot retry under context parallelism: a rank that ran out of memory "
+               "would leave its group waiting for it; give accum a number";
     if (topology->dev > 1 && has_block_that_runs_its_own_module(recipe->graph))
         return "a block that calls its module itself cannot be replicated over devices";
     if (topology->pp > 1 && !recipe->graph && !rk_is_sequential(recipe->model))
@@ -64,6 +68,9 @@ static void build_model(rk_context *ctx, rk_trainer *trainer, uint64_t seed) {
     rk_recipe *recipe = &trainer->recipe;
     const rk_topology *topology = trainer->topology;
     bool runs_in_order = !recipe->graph || rk_graph_is_chain(recipe->graph);
+    trainer->context_parallel =
+        rk_context_parallel_new(ctx, runs_in_order ? recipe->model : NULL, trainer->grid.cp,
+                                recipe->cp_method, &recipe->steps.cp);
     trainer->tensor_parallel =
         rk_tensor_parallel_new(ctx, runs_in_order ? recipe->model : NULL, trainer->grid.tp,
                                topology->sp, &recipe->steps.tensor);
@@ -80,6 +87,8 @@ static void build_model(rk_context *ctx, rk_trainer *trainer, uint64_t seed) {
         rk_load_state(ctx, recipe->model, recipe->initial_state);
     rk_sync_batchnorm_attach(ctx, recipe->model, trainer->grid.bn, &recipe->steps.sync_batchnorm);
     rk_recompute_attach(ctx, recipe->model, &recipe->steps.recompute);
+    if (!rk_failed(ctx))
+        rk_context_parallel_attach(trainer->context_parallel);
 }
 
 static void replicate_over_devices(rk_context *ctx, rk_trainer *trainer) {

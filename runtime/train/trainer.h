@@ -6,6 +6,7 @@
 #include "runtime/nn/rate.h"
 #include "runtime/nn/recompute.h"
 #include "runtime/parallel/accumulate.h"
+#include "runtime/parallel/context/context_parallel.h"
 #include "runtime/parallel/ddp.h"
 #include "runtime/parallel/pipeline/ring.h"
 #include "runtime/parallel/pipeline/ties.h"
@@ -49,6 +50,7 @@ typedef struct {
     rk_recompute_steps recompute;
     rk_checkpoint_steps checkpoint;
     rk_hybrid_steps hybrid;
+    rk_cp_steps cp;
 
     // The trainer's own, in the order in which they run.
     // What a step's gradients add up in, given the dtype of the weights.
@@ -89,6 +91,7 @@ typedef struct {
     bool lasting_copies;                 // see rk_replicas_new
     rk_ddp_options ddp;
     rk_steps steps;
+    rk_cp_method cp_method; // how attention reaches the other context-parallel ranks
 } rk_recipe;
 
 rk_recipe rk_default_recipe(void);
@@ -116,6 +119,7 @@ struct rk_trainer {
     bool scales_loss;  // in float16: see `run_passes`
     rk_scaler scaler;  // while a step's passes run, its scale is divided by `grid.gradients->size`
     int rate_position; // in the learning rate's schedule
+    rk_context_parallel *context_parallel;
 };
 
 // Fails with RK_UNSUPPORTED, on every rank alike, if the model cannot run on the topology.
@@ -135,7 +139,7 @@ rk_status rk_trainer_step_window(rk_context *ctx, rk_trainer *trainer, rk_batch 
                                  int microbatches);
 
 // The model's output in evaluation mode; NULL on a pipeline rank that does not hold it. Afterwards
-// every module is in the mode that it had.
+// every module is in the mode that it had. With `sp` or `cp`, every stage needs x's shape.
 rk_tensor *rk_trainer_evaluate(rk_context *ctx, rk_trainer *trainer, rk_tensor *x);
 
 typedef struct {
@@ -150,7 +154,7 @@ rk_score rk_trainer_score(rk_context *ctx, rk_trainer *trainer, rk_batch data, i
 // For writing steps
 
 // The model's output: a whole tensor, or under a pipeline perhaps a pointer. With `sp`, every stage
-// needs an `x` of the right shape.
+// needs an `x` of the right shape. With `cp`, every rank runs the whole sequences.
 rk_value rk_trainer_forward(rk_context *ctx, rk_trainer *trainer, rk_tensor *x);
 
 // One microbatch, forward and backward. If it `syncs`, the gradients so far are reduced, unless the
