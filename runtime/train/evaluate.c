@@ -1,4 +1,5 @@
 // Running a trainer's model in evaluation mode.
+#include "runtime/parallel/context/plan.h"
 #include "runtime/train/trainer.h"
 
 typedef struct {
@@ -26,6 +27,14 @@ static void suspend_training(rk_context *ctx, rk_replicas *replicas) {
         rk_replicas_set_training(replicas, false);
 }
 
+// Each context-parallel rank computes its piece, and ends with the whole output.
+static rk_tensor *forward_by_pieces(rk_context *ctx, rk_trainer *trainer, rk_tensor *x) {
+    rk_context_parallel *parallel = trainer->context_parallel;
+    x = rk_own_piece(ctx, rk_cut_sequences(ctx, parallel, x ? x->shape : RK_SCALAR), x);
+    rk_tensor *output = rk_trainer_forward(ctx, trainer, x).tensor;
+    return output ? rk_join_pieces(ctx, rk_output_cut(parallel), output) : NULL;
+}
+
 rk_tensor *rk_trainer_evaluate(rk_context *ctx, rk_trainer *trainer, rk_tensor *x) {
     if (rk_failed(ctx))
         return NULL;
@@ -39,14 +48,14 @@ rk_tensor *rk_trainer_evaluate(rk_context *ctx, rk_trainer *trainer, rk_tensor *
         RK_EACH(block, trainer->recipe.graph->blocks)
             if (block->replicas)
                 suspend_training(ctx, block->replicas);
-    rk_value output = rk_trainer_forward(ctx, trainer, rk_trainer_input(ctx, trainer, x));
+    rk_tensor *output = forward_by_pieces(ctx, trainer, rk_trainer_input(ctx, trainer, x));
     ctx->records_gradients = recorded;
-    return rk_scope_return(ctx, scope, output.tensor);
+    return rk_scope_return(ctx, scope, output);
 }
 
 static void add_to_score(rk_context *ctx, rk_trainer *trainer, rk_draw draw, rk_tensor *totals) {
     rk_tensor *output = rk_trainer_evaluate(ctx, trainer, draw.rows.x);
-    if (!output || trainer->grid.tp->index > 0) // the group's other ranks have the same
+    if (!output || trainer->grid.tp->index > 0 || trainer->grid.cp->index > 0) // they have the same
         return;
     int64_t rows = trainer->recipe.steps.sampler.rows_to_score(&draw);
     rk_tensor *targets = rk_to(ctx, rk_slice(ctx, draw.rows.y, 0, 0, rows), ctx->device);

@@ -1,11 +1,31 @@
 // A step's forward and backward passes: in turn, or under a pipeline engine.
+#include "runtime/parallel/context/plan.h"
 #include "runtime/parallel/pipeline/engine.h"
 #include "runtime/train/trainer.h"
 
-// What goes straight to the loss may stay cut by classes.
-static rk_value forward(rk_context *ctx, rk_trainer *trainer, rk_tensor *x, bool for_loss) {
-    rk_choose_layouts(trainer->tensor_parallel, x ? x->shape : RK_SCALAR,
+static rk_shape shape_of(const rk_tensor *x) {
+    return x ? x->shape : RK_SCALAR;
+}
+
+// What goes straight to the loss may stay cut by classes. Context parallelism gathers whole pieces,
+// so a model that needs that does without `sp`.
+static void choose_layouts(const rk_trainer *trainer, rk_shape input, bool for_loss) {
+    rk_choose_layouts(trainer->tensor_parallel,
+                      rk_gathers_pieces(trainer->context_parallel) ? RK_SCALAR : input,
                       for_loss && trainer->recipe.loss == RK_CROSS_ENTROPY);
+}
+
+// The batch with this rank's piece of the inputs, which the model takes until the scope closes.
+// The targets stay whole as far as the loss.
+static rk_batch cut_inputs(rk_context *ctx, const rk_trainer *trainer, rk_batch batch) {
+    const rk_sequence_cut *cut =
+        rk_cut_sequences(ctx, trainer->context_parallel, shape_of(batch.x));
+    batch.x = rk_own_piece(ctx, cut, batch.x);
+    return batch;
+}
+
+static rk_value forward(rk_context *ctx, rk_trainer *trainer, rk_tensor *x, bool for_loss) {
+    choose_layouts(trainer, shape_of(x), for_loss);
     if (trainer->recipe.graph)
         return rk_graph_forward(ctx, trainer->recipe.graph, x);
     return rk_tensor_value(rk_replicas_call(ctx, trainer->replicas, rk_to(ctx, x, ctx->device)));
@@ -15,12 +35,21 @@ rk_value rk_trainer_forward(rk_context *ctx, rk_trainer *trainer, rk_tensor *x) 
     return forward(ctx, trainer, x, false);
 }
 
+// Over the whole sequences, however the output is cut.
+static rk_tensor *summed_loss(rk_context *ctx, const rk_trainer *trainer, rk_tensor *output,
+                              rk_tensor *targets) {
+    const rk_recipe *recipe = &trainer->recipe;
+    const rk_sequence_cut *cut = rk_output_cut(trainer->context_parallel);
+    targets = rk_to(ctx, recipe->steps.cp.cut_targets(ctx, cut, targets), ctx->device);
+    rk_tensor *sum = rk_tensor_parallel_loss(ctx, trainer->tensor_parallel, recipe->loss,
+                                             recipe->label_smoothing, output, targets);
+    return cut ? recipe->steps.cp.join_loss(ctx, cut->group, sum) : sum;
+}
+
 static rk_tensor *weighted_loss(rk_context *ctx, const rk_passes *passes, rk_tensor *output,
                                 rk_tensor *targets) {
     const rk_recipe *recipe = &passes->trainer->recipe;
-    rk_tensor *sum =
-        rk_tensor_parallel_loss(ctx, passes->trainer->tensor_parallel, recipe->loss,
-                                recipe->label_smoothing, output, rk_to(ctx, targets, ctx->device));
+    rk_tensor *sum = summed_loss(ctx, passes->trainer, output, targets);
     rk_tensor *loss = recipe->steps.weigh_loss(ctx, passes, sum, targets);
     rk_add_in_place(ctx, passes->trainer->loss, loss);
     return passes->trainer->scales_loss ? rk_scale(ctx, loss, passes->trainer->scaler.scale) : loss;
@@ -44,6 +73,7 @@ rk_status rk_reduce_now(rk_context *ctx, rk_passes *passes) {
 rk_status rk_run_microbatch(rk_context *ctx, rk_passes *passes, int index, bool syncs) {
     rk_scope scope = rk_scope_open(ctx);
     rk_batch piece = rk_batch_piece(ctx, passes->shard, passes->microbatches, index);
+    piece = cut_inputs(ctx, passes->trainer, piece);
     ctx->first_sample = piece.first_sample;
     rk_value output = forward(ctx, passes->trainer, piece.x, true);
     if (output.kind == RK_POINTER)
@@ -74,6 +104,7 @@ static rk_value describe_microbatch(rk_context *ctx, rk_pipeline *pipeline, int 
                                     void *user) {
     rk_passes *passes = user;
     rk_batch piece = rk_batch_piece(ctx, passes->shard, passes->microbatches, microbatch);
+    piece = cut_inputs(ctx, passes->trainer, piece); // for as long as the engine runs
     ctx->first_sample = piece.first_sample;
     rk_value output = forward(ctx, passes->trainer, piece.x, true);
     rk_block loss = {
@@ -133,10 +164,12 @@ rk_status rk_run_on_ring(rk_context *ctx, rk_passes *passes) {
         .before_final_backward = end_no_sync,
         .user = passes,
     };
-    bool has_one_shape = passes->shard.x && !ring.steps.collate;
-    rk_choose_layouts(passes->trainer->tensor_parallel,
-                      has_one_shape ? passes->shard.x->shape : RK_SCALAR,
-                      recipe->loss == RK_CROSS_ENTROPY);
+    rk_scope scope = rk_scope_open(ctx);
+    bool has_one_shape = !ring.steps.collate;
+    if (has_one_shape)
+        ring.batch = cut_inputs(ctx, passes->trainer, ring.batch);
+    choose_layouts(passes->trainer, has_one_shape ? shape_of(ring.batch.x) : RK_SCALAR, true);
     passes->no_sync = true;
-    return rk_run_ring(ctx, recipe->graph, &ring);
+    rk_run_ring(ctx, recipe->graph, &ring);
+    return rk_scope_close(ctx, scope);
 }
