@@ -30,6 +30,10 @@ static void it_lowers_several_keys_at_once(void **state) {
     RANKLE(&process, 0, "shrink", "pipeline-backward-takes-newest", "--json", "--seed=7",
            "--topology=dp=2,pp=3,accum=6,schedule=interleaved,eager=1K");
     assert_last_cell(process.out, "pp=2,accum=2", 7);
+
+    RANKLE(&process, 0, "shrink", "hsdp-second-broadcast-skips-synced-buffers", "--json",
+           "--topology=dp=8,zero=3,shard=4");
+    assert_last_cell(process.out, "dp=2,zero=1,shard=1", 0);
 }
 
 static void a_start_that_is_the_smallest_is_printed_last(void **state) {
