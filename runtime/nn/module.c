@@ -110,6 +110,14 @@ rk_slot *rk_slot_source(rk_slot *slot) {
     return slot;
 }
 
+rk_shape rk_slot_whole_shape(const rk_slot *slot) {
+    return rk_whole_shape(slot->expert_cut, rk_whole_shape(slot->cut, slot->shape));
+}
+
+rk_tensor *rk_slot_part(rk_context *ctx, const rk_slot *slot, rk_tensor *whole) {
+    return rk_cut_part(ctx, slot->cut, rk_cut_part(ctx, slot->expert_cut, whole));
+}
+
 rk_status rk_freeze(rk_context *ctx, rk_module *module) {
     rk_scope scope = rk_scope_open(ctx);
     rk_slot_list slots = rk_slots(ctx, module);
@@ -129,10 +137,11 @@ static rk_tensor *initial_values(rk_context *ctx, const rk_slot *slot, uint64_t 
         return rk_full(ctx, ctx->device, slot->dtype, slot->shape, slot->center);
     rk_rng rng = rk_rng_for(seed, rk_slot_path(slot).text);
     rk_scope scope = rk_scope_open(ctx);
-    rk_tensor *whole = rk_uniform(ctx, rk_is_cut(slot->cut) ? ctx->host : ctx->device, slot->dtype,
-                                  rk_whole_shape(slot->cut, slot->shape), &rng,
-                                  slot->center - slot->spread, slot->center + slot->spread);
-    return rk_scope_return(ctx, scope, rk_to(ctx, rk_cut_part(ctx, slot->cut, whole), ctx->device));
+    bool is_cut = rk_is_cut(slot->cut) || rk_is_cut(slot->expert_cut);
+    rk_tensor *whole =
+        rk_uniform(ctx, is_cut ? ctx->host : ctx->device, slot->dtype, rk_slot_whole_shape(slot),
+                   &rng, slot->center - slot->spread, slot->center + slot->spread);
+    return rk_scope_return(ctx, scope, rk_to(ctx, rk_slot_part(ctx, slot, whole), ctx->device));
 }
 
 static void create_tensor(rk_context *ctx, rk_slot *slot, uint64_t seed) {

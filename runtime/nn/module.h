@@ -16,6 +16,7 @@ typedef enum {
     RK_PARAMETER, // registered, and trained unless frozen
     RK_BUFFER,    // registered state, such as a running mean
     RK_ATTRIBUTE, // not registered: a replica's copy of a parameter, found only by name
+    RK_TALLY,     // a sum over one step, which like a non-persistent buffer is no part of the state
 } rk_role;
 
 enum { RK_NAME_SIZE = 32 };
@@ -34,6 +35,11 @@ typedef struct rk_slot {
     rk_module *module;
     struct rk_slot *tied_to; // the slot whose tensor this one shares, or NULL
     rk_tensor *tensor;       // retained; NULL until materialized
+
+    // Among the expert-parallel ranks, and then those that hold the same part. DDP and ZeRO average
+    // its gradient over them alone.
+    rk_tensor_cut expert_cut;
+    struct rk_group *replicas;
 } rk_slot;
 
 typedef RK_ARRAY(rk_slot *) rk_slot_list;
@@ -87,6 +93,10 @@ rk_status rk_tie(rk_context *ctx, rk_slot *slot, rk_slot *source);
 
 // The slot that a tied tensor is named after: `slot` itself, unless it is tied.
 rk_slot *rk_slot_source(rk_slot *slot);
+
+// The shape of the slot's whole tensor, and this rank's part of such a tensor.
+rk_shape rk_slot_whole_shape(const rk_slot *slot);
+rk_tensor *rk_slot_part(rk_context *ctx, const rk_slot *slot, rk_tensor *whole);
 
 // Stops the gradients of every parameter in the tree.
 rk_status rk_freeze(rk_context *ctx, rk_module *module);

@@ -44,13 +44,13 @@ static rk_tensor *keep_input(rk_context *ctx, block_call *call, const rk_tensor 
     return rk_retain(kept);
 }
 
-// Buffers are copied, because forward may both read and write them.
+// Buffers and tallies are copied, because forward may both read and write them.
 static void keep_slot(rk_context *ctx, block_call *call, rk_module *copy, rk_slot slot) {
+    bool is_written = slot.role == RK_BUFFER || slot.role == RK_TALLY;
     if (slot.tensor)
-        slot.tensor =
-            keep_input(ctx, call,
-                       slot.role == RK_BUFFER ? rk_copy_to(ctx, slot.tensor, slot.tensor->device)
-                                              : slot.tensor);
+        slot.tensor = keep_input(ctx, call,
+                                 is_written ? rk_copy_to(ctx, slot.tensor, slot.tensor->device)
+                                            : slot.tensor);
     slot.tied_to = NULL;
     rk_add_slot(ctx, copy, slot.name, slot);
 }

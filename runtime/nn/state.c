@@ -19,15 +19,15 @@ static bool is_stored_under_any_name(rk_slot_list slots, rk_slot *wanted,
 
 static void load_slot(rk_context *ctx, rk_slot *slot, const rk_stored_tensor *stored) {
     rk_tensor *tensor = rk_slot_source(slot)->tensor;
-    rk_shape whole = rk_whole_shape(slot->cut, slot->shape);
+    rk_shape whole = rk_slot_whole_shape(slot);
     if (!rk_require(ctx, rk_shape_equal(stored->shape, whole), RK_BAD_SHAPE,
                     "the stored tensor '%s' is %s, but the model's is %s", stored->name,
                     rk_shape_label(stored->shape).text, rk_shape_label(whole).text) ||
         !tensor)
         return;
     rk_scope scope = rk_scope_open(ctx);
-    rk_tensor *loaded = rk_cut_part(
-        ctx, slot->cut, rk_tensor_from(ctx, ctx->host, stored->dtype, whole, stored->values));
+    rk_tensor *loaded = rk_slot_part(
+        ctx, slot, rk_tensor_from(ctx, ctx->host, stored->dtype, whole, stored->values));
     rk_copy_into(ctx, tensor,
                  stored->dtype == tensor->dtype
                      ? loaded
@@ -43,7 +43,7 @@ rk_status rk_load_state(rk_context *ctx, rk_module *model, const rk_safetensors 
         const rk_stored_tensor *stored = rk_safetensors_find(file, name.text);
         if (stored)
             load_slot(ctx, *slot, stored);
-        else if (!is_stored_under_any_name(slots, *slot, file))
+        else if ((*slot)->role != RK_TALLY && !is_stored_under_any_name(slots, *slot, file))
             rk_fail(ctx, RK_INVALID, "there is no stored tensor '%s', which the model needs",
                     name.text);
     }

@@ -6,7 +6,9 @@
 rk_status rk_broadcast_slots(rk_context *ctx, rk_group *group, rk_slot_list slots, int root) {
     rk_ticket last = 0;
     RK_EACH(slot, slots) {
-        rk_ticket ticket = rk_post(ctx, rk_broadcast_request(group, (*slot)->tensor, root));
+        rk_group *own = (*slot)->replicas;
+        rk_ticket ticket =
+            rk_post(ctx, rk_broadcast_request(own ? own : group, (*slot)->tensor, own ? 0 : root));
         if (ticket)
             last = ticket;
     }
@@ -79,6 +81,7 @@ static void call_hook(rk_context *ctx, rk_tensor *parameter, void *user) {
 // Makes a bucket of the entries from `first` on, and returns how many it took.
 static int add_bucket(rk_context *ctx, rk_ddp *ddp, rk_ddp_entry *first) {
     rk_ddp_bucket *bucket = &ddp->buckets[ddp->bucket_count++];
+    bucket->group = first->slot->replicas ? first->slot->replicas : ddp->group;
     rk_dtype dtype = first->slot->dtype;
     const rk_ddp_entry *end = ddp->entries.items + ddp->entries.count;
     rk_ddp_entry *entry = first;
@@ -89,6 +92,7 @@ static int add_bucket(rk_context *ctx, rk_ddp *ddp, rk_ddp_entry *first) {
         count += rk_count(entry->slot->tensor);
         bucket->awaited++;
     } while (++entry < end && entry->slot->dtype == dtype &&
+             entry->slot->replicas == first->slot->replicas &&
              count * (int64_t)rk_dtype_size(dtype) < ddp->options.bucket_bytes);
     bucket->flat = rk_empty(ctx, ctx->device, dtype, RK_SHAPE(count));
     return bucket->awaited;
@@ -149,7 +153,8 @@ static rk_tensor *place_of(rk_context *ctx, const rk_ddp_entry *entry) {
 // A full bucket waits for those before it, because collectives match by order alone.
 static void launch_full_buckets(rk_context *ctx, rk_ddp *ddp) {
     while (ddp->launched < ddp->bucket_count && ddp->buckets[ddp->launched].awaited == 0) {
-        rk_ticket ticket = ddp->steps.reduce(ctx, ddp->group, ddp->buckets[ddp->launched++].flat);
+        const rk_ddp_bucket *bucket = &ddp->buckets[ddp->launched++];
+        rk_ticket ticket = ddp->steps.reduce(ctx, bucket->group, bucket->flat);
         if (ticket)
             ddp->last_ticket = ticket;
     }

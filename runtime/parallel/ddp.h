@@ -15,8 +15,9 @@ typedef struct rk_ddp rk_ddp;
 
 typedef struct {
     rk_tensor *flat;
-    int64_t filled; // elements packed in this step
-    int awaited;    // parameters that are not ready yet
+    int64_t filled;  // elements packed in this step
+    int awaited;     // parameters that are not ready yet
+    rk_group *group; // that averages it: the reducer's, or its parameters' own `replicas`
 } rk_ddp_bucket;
 
 // What the reducer keeps for one parameter.
@@ -105,7 +106,8 @@ rk_status rk_ddp_finish_idle(rk_context *ctx, rk_ddp *ddp);
 
 // For writing steps.
 
-// Gives every member the root's tensors, and the first member's parameters and buffers.
+// Gives every member the root's tensors, and the first member's parameters and buffers. A
+// slot with `replicas` of its own gets the tensor of the first of those.
 rk_status rk_broadcast_slots(rk_context *ctx, rk_group *group, rk_slot_list slots, int root);
 rk_status rk_broadcast_state(rk_context *ctx, rk_group *group, rk_module *model);
 

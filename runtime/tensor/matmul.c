@@ -2,6 +2,7 @@
 #include "runtime/tensor/access.h"
 #include "runtime/tensor/autograd.h"
 #include "runtime/tensor/compute.h"
+#include "runtime/tensor/grouped_product.h"
 #include "runtime/tensor/ops.h"
 
 static bool can_multiply(const rk_tensor *a, bool transpose_a, const rk_tensor *b,
@@ -132,5 +133,74 @@ rk_tensor *rk_project(rk_context *ctx, rk_tensor *x, rk_tensor *weight, rk_tenso
             .inputs = bias ? inputs : inputs + 1,
             .input_count = bias ? 3 : 2,
             RK_SETTINGS(product),
+        });
+}
+
+// A group's rows of x [rows, width], and its matrix of x [groups, height, width].
+static rk_tensor *rows_at(rk_context *ctx, const rk_tensor *x, int64_t first, int64_t count) {
+    return rk_alias(ctx, x, first * rk_extent(x, 1), RK_SHAPE(count, rk_extent(x, 1)));
+}
+
+static rk_tensor *matrix_at(rk_context *ctx, const rk_tensor *x, int64_t group) {
+    rk_shape shape = rk_shape_of_row(x->shape);
+    return rk_alias(ctx, x, group * rk_shape_count(shape), shape);
+}
+
+static rk_tensor *multiply_groups(rk_context *ctx, const rk_tensor *x, const rk_tensor *weights,
+                                  bool transpose, const int64_t *rows_each) {
+    rk_tensor *y = rk_empty(ctx, x->device, x->dtype,
+                            RK_SHAPE(rk_extent(x, 0), rk_extent(weights, transpose ? 1 : 2)));
+    for (int64_t i = 0, first = 0; y && i < rk_extent(weights, 0); first += rows_each[i++]) {
+        rk_scope scope = rk_scope_open(ctx);
+        rk_tensor *rows = rows_at(ctx, x, first, rows_each[i]);
+        rk_tensor *product = multiply(ctx, rows, false, matrix_at(ctx, weights, i), transpose);
+        rk_copy_into(ctx, rows_at(ctx, y, first, rows_each[i]), product);
+        rk_scope_close(ctx, scope);
+    }
+    return y;
+}
+
+static rk_tensor *groups_derivative(rk_context *ctx, const rk_node *node, rk_tensor *gradient,
+                                    int input) {
+    const int64_t *rows_each = node->settings;
+    if (input == 0)
+        return multiply_groups(ctx, gradient, node->saved[1], false, rows_each);
+    rk_tensor *all = rk_empty(ctx, gradient->device, gradient->dtype, node->inputs[1].shape);
+    for (int64_t i = 0, first = 0; i < rk_extent(all, 0); first += rows_each[i++]) {
+        rk_scope scope = rk_scope_open(ctx);
+        rk_tensor *x = rows_at(ctx, node->saved[0], first, rows_each[i]);
+        rk_tensor *own = multiply(ctx, rows_at(ctx, gradient, first, rows_each[i]), true, x, false);
+        rk_copy_into(ctx, matrix_at(ctx, all, i), own);
+        rk_scope_close(ctx, scope);
+    }
+    return all;
+}
+
+static bool are_groups_of(const rk_tensor *x, const rk_tensor *weights, const int64_t *rows_each) {
+    if (x->shape.axes != 2 || weights->shape.axes != 3 || rk_extent(x, 1) != rk_extent(weights, 2))
+        return false;
+    int64_t left = rk_extent(x, 0);
+    for (int64_t i = 0; i < rk_extent(weights, 0); left -= rows_each[i++])
+        if (rows_each[i] < 0 || rows_each[i] > left)
+            return false;
+    return left == 0;
+}
+
+rk_tensor *rk_project_groups(rk_context *ctx, rk_tensor *x, rk_tensor *weights,
+                             const int64_t *rows_each) {
+    if (!rk_together(ctx, x, weights, "project_groups") ||
+        !rk_require(ctx, are_groups_of(x, weights, rows_each), RK_BAD_SHAPE,
+                    "project_groups: the groups of rows of %s do not fit the matrices %s",
+                    rk_tensor_label(x).text, rk_tensor_label(weights).text))
+        return NULL;
+    return rk_record(
+        ctx, multiply_groups(ctx, x, weights, true, rows_each),
+        (rk_operation){
+            .name = "project_groups",
+            .derivative = groups_derivative,
+            .saved = {weights->requires_grad ? x : NULL, x->requires_grad ? weights : NULL},
+            RK_INPUTS(x, weights),
+            .settings = rows_each,
+            .settings_size = rk_extent(weights, 0) * sizeof *rows_each,
         });
 }

@@ -16,18 +16,19 @@ rk_status rk_zero_collect(rk_context *ctx, rk_zero_bucket *bucket) {
     return rk_status_of(ctx);
 }
 
-static int averaged_ranks(const rk_zero *zero) {
-    return zero->group->size * (zero->options.replicas ? zero->options.replicas->size : 1);
+static int averaged_ranks(rk_hybrid_groups groups) {
+    return groups.shards->size * (groups.replicas ? groups.replicas->size : 1);
 }
 
 // Divided by the ranks, so that their sum is the average. The parameters' own are let go.
-static void pack(rk_context *ctx, const rk_zero *zero, rk_zero_bucket *bucket, rk_tensor *flat) {
+static void pack(rk_context *ctx, rk_zero_bucket *bucket, rk_tensor *flat) {
     RK_EACH(entry, bucket->entries) {
         rk_tensor *parameter = entry->slot->tensor;
         rk_tensor *place = rk_alias(ctx, flat, entry->offset, parameter->shape);
         if (parameter->grad)
-            rk_map_into(ctx, place, RK_AFFINE,
-                        (rk_operands){.a = parameter->grad, .p = 1.0 / averaged_ranks(zero)});
+            rk_map_into(
+                ctx, place, RK_AFFINE,
+                (rk_operands){.a = parameter->grad, .p = 1.0 / averaged_ranks(bucket->groups)});
         else
             rk_fill(ctx, place, 0);
         entry->used = entry->used || parameter->grad;
@@ -40,7 +41,7 @@ static void pack(rk_context *ctx, const rk_zero *zero, rk_zero_bucket *bucket, r
 
 // Stage 3 is the one to save memory, so it has a buffer only for as long as the queue needs that.
 static rk_tensor *next_staging_buffer(rk_context *ctx, rk_zero *zero, rk_zero_bucket *bucket) {
-    rk_shape padded = RK_SHAPE(zero->group->size * bucket->shard);
+    rk_shape padded = RK_SHAPE(rk_zero_padded_length(bucket));
     int turn = zero->staging[1] ? zero->fills++ % 2 : 0;
     if (zero->staged[turn])
         zero->steps.before_refill(ctx, zero->staged[turn]);
@@ -53,12 +54,13 @@ static void launch(rk_context *ctx, rk_zero *zero, rk_zero_bucket *bucket) {
     rk_scope scope = rk_scope_open(ctx);
     rk_zero_collect(ctx, bucket);
     rk_tensor *flat = bucket->flat ? bucket->flat : next_staging_buffer(ctx, zero, bucket);
-    pack(ctx, zero, bucket, flat);
+    pack(ctx, bucket, flat);
     // Zeros, so that a step that reads it too early sees the same values on every run and backend.
     if (!bucket->flat)
         rk_hold(&bucket->arriving, rk_zeros_like(ctx, bucket->gradient));
     rk_tensor *result = bucket->flat ? bucket->gradient : bucket->arriving;
-    bucket->ticket = rk_post(ctx, rk_reduce_scatter_request(zero->group, result, flat, RK_SUM));
+    bucket->ticket =
+        rk_post(ctx, rk_reduce_scatter_request(bucket->groups.shards, result, flat, RK_SUM));
     if (bucket->ticket)
         zero->last_ticket = bucket->ticket;
     bucket->launches++;
@@ -165,9 +167,8 @@ rk_status rk_zero_finish(rk_context *ctx, rk_zero *zero) {
     zero->steps.await(ctx, zero->last_ticket);
     RK_EACH(bucket, zero->buckets) {
         take_in(ctx, zero, bucket);
-        if (zero->options.replicas)
-            zero->options.hybrid->sum_replicas(
-                ctx, (rk_hybrid_groups){zero->group, zero->options.replicas}, bucket->gradient);
+        if (bucket->groups.replicas)
+            zero->options.hybrid->sum_replicas(ctx, bucket->groups, bucket->gradient);
         bucket->launches = bucket->arrivals = 0;
     }
     RK_EACH(entry, zero->entries)
@@ -188,12 +189,12 @@ void rk_zero_prepare_gradients(rk_context *ctx, rk_zero *zero) {
     rk_own(ctx, zero, release_arrivals);
     int64_t longest = 0;
     RK_EACH(bucket, zero->buckets) {
-        int64_t padded = zero->group->size * bucket->shard;
+        int64_t padded = rk_zero_padded_length(bucket);
         longest = padded > longest ? padded : longest;
         if (zero->options.stage == 1)
             bucket->flat = rk_empty(ctx, ctx->device, RK_F32, RK_SHAPE(padded));
         bucket->gradient = bucket->flat
-                               ? rk_zero_own_shard(ctx, zero, bucket, bucket->flat)
+                               ? rk_zero_own_shard(ctx, bucket, bucket->flat)
                                : rk_empty(ctx, ctx->device, RK_F32, RK_SHAPE(bucket->shard));
     }
     for (int i = 0;

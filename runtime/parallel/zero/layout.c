@@ -14,18 +14,18 @@ static int64_t clamp(int64_t value, int64_t most) {
 
 rk_range rk_zero_own_range(const rk_zero_entry *entry, int64_t shard) {
     int64_t count = rk_count(entry->slot->tensor);
-    int64_t start = entry->zero->group->index * shard - entry->offset;
+    int64_t start = entry->bucket->groups.shards->index * shard - entry->offset;
     return (rk_range){clamp(start, count), clamp(start + shard, count) - clamp(start, count)};
 }
 
-rk_tensor *rk_zero_own_shard(rk_context *ctx, const rk_zero *zero, const rk_zero_bucket *bucket,
-                             const rk_tensor *flat) {
-    return rk_alias(ctx, flat, zero->group->index * bucket->shard, RK_SHAPE(bucket->shard));
+rk_tensor *rk_zero_own_shard(rk_context *ctx, const rk_zero_bucket *bucket, const rk_tensor *flat) {
+    return rk_alias(ctx, flat, bucket->groups.shards->index * bucket->shard,
+                    RK_SHAPE(bucket->shard));
 }
 
 rk_tensor *rk_zero_view_in_shard(rk_context *ctx, const rk_zero_entry *entry,
                                  const rk_tensor *shard) {
-    int64_t start = entry->zero->group->index * entry->bucket->shard;
+    int64_t start = entry->bucket->groups.shards->index * entry->bucket->shard;
     int64_t first = entry->own.count ? entry->offset + entry->own.first - start : 0;
     return rk_alias(ctx, shard, first, RK_SHAPE(entry->own.count));
 }
@@ -71,11 +71,18 @@ static bool stands_alone(const rk_zero *zero, const rk_zero_entry *entry) {
                                     zero->options.holders && zero->options.holders[index]);
 }
 
+static rk_hybrid_groups groups_of(const rk_zero *zero, const rk_zero_entry *entry) {
+    return rk_is_cut(entry->slot->expert_cut)
+               ? zero->options.experts
+               : (rk_hybrid_groups){zero->group, zero->options.replicas};
+}
+
 // Stage 3 gathers whole buckets, so there each layer has its own.
 static bool joins(const rk_zero *zero, rk_module *model, const rk_zero_bucket *bucket,
                   const rk_zero_entry *entry) {
     const rk_zero_entry *first = bucket->entries.items;
-    if (stands_alone(zero, first) || stands_alone(zero, entry))
+    if (stands_alone(zero, first) || stands_alone(zero, entry) ||
+        groups_of(zero, entry).shards != bucket->groups.shards)
         return false;
     if (zero->options.stage == 3)
         return unit_of(model, first->slot->module) == unit_of(model, entry->slot->module);
@@ -88,11 +95,12 @@ static void lay_out(rk_zero *zero, rk_module *model) {
         if (!bucket || !joins(zero, model, bucket, entry)) {
             bucket = &zero->buckets.items[zero->buckets.count++];
             bucket->entries.items = entry;
+            bucket->groups = groups_of(zero, entry);
         }
         entry->bucket = bucket;
         entry->offset = bucket->length;
         bucket->length += rk_count(entry->slot->tensor);
-        bucket->shard = rk_zero_shard_length(bucket->length, zero->group->size);
+        bucket->shard = rk_zero_shard_length(bucket->length, bucket->groups.shards->size);
         bucket->awaited = ++bucket->entries.count;
     }
     RK_EACH(entry, zero->entries)
@@ -167,6 +175,6 @@ rk_tensor *rk_zero_join(rk_context *ctx, const rk_zero_entry *entry, const rk_te
     rk_scope scope = rk_scope_open(ctx);
     rk_tensor *joined = rk_full(ctx, ctx->device, RK_F32, entry->slot->tensor->shape, -0.0);
     rk_copy_into(ctx, rk_alias(ctx, joined, entry->own.first, RK_SHAPE(entry->own.count)), own);
-    rk_all_reduce(ctx, entry->zero->group, joined, RK_SUM);
+    rk_all_reduce(ctx, entry->bucket->groups.shards, joined, RK_SUM);
     return rk_scope_return(ctx, scope, joined);
 }

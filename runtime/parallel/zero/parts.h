@@ -4,8 +4,12 @@
 #include "runtime/parallel/zero/zero.h"
 
 // The part of a bucket-sized tensor that this rank owns.
-rk_tensor *rk_zero_own_shard(rk_context *ctx, const rk_zero *zero, const rk_zero_bucket *bucket,
-                             const rk_tensor *flat);
+rk_tensor *rk_zero_own_shard(rk_context *ctx, const rk_zero_bucket *bucket, const rk_tensor *flat);
+
+// The elements of a bucket with its padding.
+static inline int64_t rk_zero_padded_length(const rk_zero_bucket *bucket) {
+    return bucket->groups.shards->size * bucket->shard;
+}
 
 // The entry's own elements, in a shard-sized tensor.
 rk_tensor *rk_zero_view_in_shard(rk_context *ctx, const rk_zero_entry *entry,

@@ -1,11 +1,12 @@
 // The weights that forward uses, gathered from the ranks' masters.
 #include "runtime/parallel/zero/parts.h"
 
-static rk_ticket start_gathering(rk_context *ctx, const rk_zero *zero, rk_zero_bucket *bucket) {
+static rk_ticket start_gathering(rk_context *ctx, rk_zero_bucket *bucket) {
     rk_scope scope = rk_scope_open(ctx);
-    rk_tensor *own = rk_zero_own_shard(ctx, zero, bucket, bucket->weights);
+    rk_tensor *own = rk_zero_own_shard(ctx, bucket, bucket->weights);
     rk_map_into(ctx, own, RK_COPY, (rk_operands){.a = bucket->master});
-    rk_ticket ticket = rk_post(ctx, rk_all_gather_request(zero->group, bucket->weights, own));
+    rk_ticket ticket =
+        rk_post(ctx, rk_all_gather_request(bucket->groups.shards, bucket->weights, own));
     rk_scope_close(ctx, scope);
     return ticket;
 }
@@ -25,7 +26,7 @@ rk_status rk_zero_publish(rk_context *ctx, rk_zero *zero) {
             if (zero->options.stage == 3)
                 evict(ctx, bucket);
             else
-                last = start_gathering(ctx, zero, bucket);
+                last = start_gathering(ctx, bucket);
         }
     return rk_wait(ctx, last);
 }
@@ -59,7 +60,7 @@ static rk_status give_turn_to(rk_context *ctx, const unit *layer) {
             continue;
         bucket->is_resident = true;
         rk_preserve_version(ctx, bucket->weights);
-        rk_wait(ctx, start_gathering(ctx, layer->zero, bucket));
+        rk_wait(ctx, start_gathering(ctx, bucket));
     }
     return rk_scope_close(ctx, scope);
 }
@@ -91,8 +92,8 @@ static void wrap_unit(rk_context *ctx, rk_zero *zero, rk_module *module) {
 
 static void take_over(rk_context *ctx, rk_zero *zero, rk_zero_bucket *bucket) {
     bucket->master = rk_full(ctx, ctx->device, RK_F32, RK_SHAPE(bucket->shard), 0);
-    bucket->weights = rk_empty(ctx, ctx->device, zero->options.dtype,
-                               RK_SHAPE(zero->group->size * bucket->shard));
+    bucket->weights =
+        rk_empty(ctx, ctx->device, zero->options.dtype, RK_SHAPE(rk_zero_padded_length(bucket)));
     bucket->is_resident = true;
     RK_EACH(entry, bucket->entries) {
         rk_tensor *parameter = entry->slot->tensor;

@@ -52,6 +52,8 @@ struct rk_zero_bucket {
     int launches, arrivals; // of its reductions, in this step
     rk_ticket ticket;       // of the latest
     rk_tensor *arriving;    // its result, retained, until that has been added to `gradient`
+
+    rk_hybrid_groups groups; // ZeRO's, or the experts'; `replicas` is NULL without hybrid sharding
 };
 
 // In the order in which they run.
@@ -81,6 +83,8 @@ typedef struct {
     // Optional, for hybrid sharding: the ranks that hold the same shard, and then the steps too.
     rk_group *replicas;
     const rk_hybrid_steps *hybrid;
+    // For the parameters that have an `expert_cut`, which no bucket mixes with others.
+    rk_hybrid_groups experts;
 } rk_zero_options;
 
 struct rk_zero {
