@@ -8,6 +8,7 @@
 #include "runtime/parallel/accumulate.h"
 #include "runtime/parallel/context/context_parallel.h"
 #include "runtime/parallel/ddp.h"
+#include "runtime/parallel/expert/mixture.h"
 #include "runtime/parallel/pipeline/ring.h"
 #include "runtime/parallel/pipeline/ties.h"
 #include "runtime/parallel/retry.h"
@@ -51,6 +52,7 @@ typedef struct {
     rk_checkpoint_steps checkpoint;
     rk_hybrid_steps hybrid;
     rk_cp_steps cp;
+    rk_expert_steps experts;
 
     // The trainer's own, in the order in which they run.
     // What a step's gradients add up in, given the dtype of the weights.
@@ -103,8 +105,9 @@ struct rk_trainer {
     rk_grid grid;
     rk_slot_list parameters; // the trainable ones that this rank holds
     rk_slot_list masters;    // one for each, which the optimizer updates: see masters.h
-    rk_slot_list counted;    // the masters that this rank adds to a global norm
-    rk_slot_list buffers;    // the ones that this rank holds, also where there is no `ddp`
+    rk_slot_list
+        counted; // the masters that this rank adds to a global norm, but for spread experts
+    rk_slot_list buffers; // the ones that this rank holds, also where there is no `ddp`
     const struct rk_slot_index *positions; // in `parameters`
     rk_tensor *loss; // a scalar: after a step, its global mean loss, on every rank
 
@@ -120,6 +123,7 @@ struct rk_trainer {
     rk_scaler scaler;  // while a step's passes run, its scale is divided by `grid.gradients->size`
     int rate_position; // in the learning rate's schedule
     rk_context_parallel *context_parallel;
+    struct rk_expert_parallel *experts;
 };
 
 // Fails with RK_UNSUPPORTED, on every rank alike, if the model cannot run on the topology.

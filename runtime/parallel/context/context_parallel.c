@@ -3,12 +3,13 @@
 
 #include "runtime/nn/chunks.h"
 #include "runtime/nn/layers.h"
+#include "runtime/parallel/expert/mixture.h"
 
 static rk_sequence_need piece_if_known_to_do(const rk_module *layer) {
     bool is_by_position = rk_is_linear(layer) || rk_is_embedding(layer) || rk_is_layernorm(layer) ||
                           rk_is_gated_mlp(layer) || rk_is_activation(layer);
-    bool heeds_cut =
-        rk_is_dropout(layer) || rk_is_axial_position(layer) || rk_attention_heads(layer) > 0;
+    bool heeds_cut = rk_is_dropout(layer) || rk_is_axial_position(layer) ||
+                     rk_attention_heads(layer) > 0 || rk_mixture_options_of(layer);
     return is_by_position || heeds_cut ? RK_NEEDS_PIECE : RK_NEEDS_WHOLE;
 }
 

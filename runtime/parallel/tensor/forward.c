@@ -43,6 +43,11 @@ static rk_tensor *normalizing_forward(rk_context *ctx, rk_module *self, rk_tenso
     return x ? layer->forward(ctx, self, x) : NULL;
 }
 
+rk_layout rk_input_layout(const rk_module *layer) {
+    const rk_divided_layer *divided = layer->division;
+    return divided && divided->division == RK_NORMALIZING ? divided->layouts[1] : RK_WHOLE;
+}
+
 // Dropout of ones is the mask, which each rank draws whole, so that no layout changes it.
 static rk_tensor *masking_forward(rk_context *ctx, rk_module *self, rk_tensor *x) {
     const rk_divided_layer *layer = self->division;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "runtime/nn/layers.h"
+#include "runtime/parallel/expert/expert.h"
 
 static void list_layers(rk_context *ctx, rk_tensor_parallel *parallel, const rk_module *sequence) {
     int *pushes = RK_NEW(ctx, int, sequence->children.count);
@@ -80,7 +81,7 @@ static bool can_cut_pair(const rk_tensor_parallel *parallel, const rk_module *mo
 static bool keeps_positions(const rk_module *module) {
     return rk_is_linear(module) || rk_is_embedding(module) || rk_is_layernorm(module) ||
            rk_is_gated_mlp(module) || rk_is_axial_position(module) ||
-           rk_attention_heads(module) > 0;
+           rk_attention_heads(module) > 0 || rk_mixture_options_of(module);
 }
 
 // How the layer is divided if it has no partner.
@@ -91,7 +92,8 @@ static rk_division division_of(const rk_tensor_parallel *parallel, const rk_modu
         return RK_ELEMENTWISE;
     if (rk_is_dropout(module))
         return RK_MASKING;
-    if (rk_is_layernorm(module) && !is_bound(parallel, module, NULL))
+    if ((rk_is_layernorm(module) || rk_has_cut_experts(module)) &&
+        !is_bound(parallel, module, NULL))
         return RK_NORMALIZING;
     if ((rk_is_linear(module) || rk_is_embedding(module)) &&
         can_cut_table(parallel, rk_find_slot(module, "weight")))

@@ -57,6 +57,9 @@ rk_tensor *rk_gather_parts(rk_context *ctx, rk_group *group, rk_tensor_cut cut,
 
 // For writing steps
 
+// What a layer that takes any positions with all their features, as LayerNorm does, is given now.
+rk_layout rk_input_layout(const rk_module *layer);
+
 // The sum of the members' tensors: whole, or by positions.
 rk_tensor *rk_sum_into_layout(rk_context *ctx, rk_group *group, rk_tensor *partial,
                               rk_layout layout);

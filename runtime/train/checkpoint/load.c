@@ -4,15 +4,11 @@
 
 #include "runtime/train/checkpoint/names.h"
 
-static rk_shape whole_shape(const rk_slot *slot) {
-    return rk_whole_shape(slot->cut, slot->shape);
-}
-
 // On the host.
 static rk_tensor *load_whole(rk_context *ctx, const rk_checkpoint *checkpoint, rk_label name,
                              const rk_slot *slot) {
     const rk_stored_tensor *stored =
-        rk_checkpoint_expect(ctx, checkpoint, name.text, slot->dtype, whole_shape(slot));
+        rk_checkpoint_expect(ctx, checkpoint, name.text, slot->dtype, rk_slot_whole_shape(slot));
     return stored ? rk_tensor_from(ctx, ctx->host, stored->dtype, stored->shape, stored->values)
                   : NULL;
 }
@@ -26,9 +22,10 @@ static void check_model(rk_context *ctx, rk_module *model, const rk_checkpoint *
         return;
     RK_EACH(slot, slots) {
         const rk_stored_tensor *stored =
-            (*slot)->tied_to ? NULL
-                             : rk_checkpoint_expect(ctx, checkpoint, rk_slot_path(*slot).text,
-                                                    (*slot)->dtype, whole_shape(*slot));
+            (*slot)->tied_to || (*slot)->role == RK_TALLY
+                ? NULL
+                : rk_checkpoint_expect(ctx, checkpoint, rk_slot_path(*slot).text, (*slot)->dtype,
+                                       rk_slot_whole_shape(*slot));
         if (stored)
             wanted[stored - checkpoint->tensors.items] = true;
     }
