@@ -6,6 +6,7 @@
 
 #include "harness/case/play_case.h"
 #include "harness/case/random_data.h"
+#include "harness/case/reference_mixture.h"
 
 typedef struct {
     rk_batchnorm_options options; // first, where the plain layer looks for them
@@ -205,6 +206,7 @@ static void update(rk_context *ctx, const rk_recipe *recipe, rk_slot_list parame
 rk_status rk_train_plainly(rk_context *ctx, const rk_scenario *scenario) {
     const rk_recipe *recipe = &scenario->recipe;
     rk_module *model = build_model(ctx, scenario);
+    rk_dense_mixtures *mixtures = rk_make_mixtures_dense(ctx, model);
     rk_slot_list parameters = rk_trainable_slots(ctx, model);
     rk_optimizer *optimizer = rk_optimizer_new(ctx, parameters, recipe->optimizer);
     rk_scaler scaler = {.scale = recipe->scaling.initial_scale};
@@ -215,7 +217,7 @@ rk_status rk_train_plainly(rk_context *ctx, const rk_scenario *scenario) {
         rk_clear_gradients(parameters);
         rk_batch batch = scenario->make_batch(ctx, scenario, step);
         rk_tensor *loss = mean_loss(ctx, recipe, batch);
-        rk_backward(ctx, loss);
+        rk_backward(ctx, rk_balance_dense_mixtures(ctx, mixtures, loss, rk_extent(batch.x, 0)));
         bool skips =
             scenario->topology->dtype == RK_F16 && overflows_float16(ctx, parameters, scaler.scale);
         rk_adjust_scale(&scaler, recipe->scaling, skips);

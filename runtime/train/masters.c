@@ -1,6 +1,7 @@
 #include "runtime/train/masters.h"
 
 #include "runtime/nn/slot_index.h"
+#include "runtime/parallel/expert/expert.h"
 
 static void lower_precision(rk_context *ctx, rk_tensor *parameter, rk_dtype dtype) {
     rk_scope scope = rk_scope_open(ctx);
@@ -30,7 +31,8 @@ void rk_make_masters(rk_context *ctx, rk_trainer *trainer) {
                                .ddp = recipe->ddp,
                                .holders = trainer->ties.holders,
                                .replicas = trainer->grid.zero.replicas,
-                               .hybrid = &recipe->steps.hybrid};
+                               .hybrid = &recipe->steps.hybrid,
+                               .experts = trainer->experts->zero};
     if (topology->zero)
         trainer->zero = rk_zero_new(ctx, recipe->model, trainer->grid.zero.shards, options,
                                     &recipe->steps.zero);
@@ -75,6 +77,22 @@ rk_slot *rk_master_of(const rk_trainer *trainer, rk_slot *slot) {
     return frozen ? (rk_slot *)&frozen->master : slot;
 }
 
+// All the experts, from each rank's run of them. Both are on the host, and the runs pass through
+// the device one at a time, since it may have no room for more.
+static rk_tensor *gather_experts(rk_context *ctx, rk_group *ep, rk_tensor_cut cut, rk_tensor *own) {
+    if (!own || !rk_is_cut(cut))
+        return own;
+    rk_tensor *all = rk_empty(ctx, ctx->host, own->dtype, rk_whole_shape(cut, own->shape));
+    rk_tensor *run = rk_empty(ctx, ctx->device, own->dtype, own->shape);
+    for (int holder = 0; holder < ep->size; holder++) {
+        if (holder == ep->index)
+            rk_copy_into(ctx, run, own);
+        rk_broadcast(ctx, ep, run, holder);
+        rk_copy_into(ctx, rk_alias(ctx, all, holder * rk_count(own), own->shape), run);
+    }
+    return all;
+}
+
 rk_tensor *rk_whole_of(rk_context *ctx, const rk_trainer *trainer, rk_slot *slot,
                        const rk_tensor *part) {
     if (!part)
@@ -83,12 +101,14 @@ rk_tensor *rk_whole_of(rk_context *ctx, const rk_trainer *trainer, rk_slot *slot
     const rk_zero_entry *entry = shard_of(trainer, slot);
     if (entry)
         part = rk_zero_join(ctx, entry, part);
-    return rk_scope_return(ctx, scope, rk_gather_parts(ctx, trainer->grid.tp, slot->cut, part));
+    rk_tensor *own = rk_gather_parts(ctx, trainer->grid.tp, slot->cut, part);
+    return rk_scope_return(ctx, scope,
+                           gather_experts(ctx, trainer->grid.ep, slot->expert_cut, own));
 }
 
 rk_tensor *rk_part_of(rk_context *ctx, const rk_trainer *trainer, rk_slot *slot, rk_tensor *whole) {
     const rk_zero_entry *entry = shard_of(trainer, slot);
-    rk_tensor *part = rk_cut_part(ctx, slot->cut, whole);
+    rk_tensor *part = rk_slot_part(ctx, slot, whole);
     return entry ? rk_alias(ctx, part, entry->own.first, RK_SHAPE(entry->own.count)) : part;
 }
 

@@ -2,6 +2,7 @@
 #include "runtime/nn/sequential.h"
 #include "runtime/nn/state.h"
 #include "runtime/parallel/context/plan.h"
+#include "runtime/parallel/expert/expert.h"
 #include "runtime/train/masters.h"
 
 static bool shares_statistics(const rk_topology *topology) {
@@ -71,6 +72,8 @@ static void build_model(rk_context *ctx, rk_trainer *trainer, uint64_t seed) {
     trainer->context_parallel =
         rk_context_parallel_new(ctx, runs_in_order ? recipe->model : NULL, trainer->grid.cp,
                                 recipe->cp_method, &recipe->steps.cp);
+    trainer->experts = rk_expert_parallel_new(ctx, recipe->model, &trainer->grid,
+                                              topology->zero > 0, &recipe->steps.experts);
     trainer->tensor_parallel =
         rk_tensor_parallel_new(ctx, runs_in_order ? recipe->model : NULL, trainer->grid.tp,
                                topology->sp, &recipe->steps.tensor);
@@ -121,10 +124,11 @@ static void prepare_reduction(rk_context *ctx, rk_trainer *trainer) {
 }
 
 // Each element of the model counts on one rank of a pipeline, and of a tensor-parallel group.
-static rk_slot_list counted_masters(rk_context *ctx, const rk_trainer *trainer) {
+static rk_slot_list counted_masters(rk_context *ctx, const rk_trainer *trainer, bool of_experts) {
     rk_slot_list counted = {.items = RK_NEW(ctx, rk_slot *, trainer->masters.count)};
     for (int i = 0; counted.items && i < trainer->masters.count; i++)
-        if (rk_is_first_holder(trainer->ties, i) &&
+        if (rk_is_cut(trainer->parameters.items[i]->expert_cut) == of_experts &&
+            rk_is_first_holder(trainer->ties, i) &&
             (trainer->grid.tp->index == 0 || rk_is_cut(trainer->parameters.items[i]->cut)))
             counted.items[counted.count++] = trainer->masters.items[i];
     return counted;
@@ -133,7 +137,8 @@ static rk_slot_list counted_masters(rk_context *ctx, const rk_trainer *trainer) 
 static void prepare_updates(rk_context *ctx, rk_trainer *trainer) {
     const rk_recipe *recipe = &trainer->recipe;
     const rk_topology *topology = trainer->topology;
-    trainer->counted = counted_masters(ctx, trainer);
+    trainer->counted = counted_masters(ctx, trainer, false);
+    trainer->experts->counted = counted_masters(ctx, trainer, true);
     trainer->optimizer = rk_optimizer_new(ctx, trainer->masters, recipe->optimizer);
     trainer->rate_position = -1;
     rk_trainer_advance_rate(trainer);
@@ -160,7 +165,9 @@ rk_trainer *rk_trainer_new(rk_context *ctx, const rk_recipe *recipe, const rk_to
     if (recipe->graph)
         trainer->recipe.model = recipe->graph->root;
     const char *reason = obstacle(&trainer->recipe, topology);
-    if (!rk_require(ctx, !reason, RK_UNSUPPORTED, "%s", reason))
+    rk_label by_experts = rk_obstacle_to_experts(trainer->recipe.model, topology);
+    if (!rk_require(ctx, !reason && !by_experts.text[0], RK_UNSUPPORTED, "%s",
+                    reason ? reason : by_experts.text))
         return NULL;
     trainer->grid = rk_grid_of(ctx, topology);
     if (!rk_failed(ctx))

@@ -1,10 +1,12 @@
 // A step: the passes over the microbatches, one reduction, clipping, the update.
+#include "runtime/parallel/expert/expert.h"
 #include "runtime/train/masters.h"
 
 static void attempt(rk_context *ctx, int microbatches, void *user) {
     rk_passes *passes = user;
     passes->microbatches = microbatches;
     passes->no_sync = false;
+    rk_experts_clear_tallies(ctx, passes->trainer->experts);
     if (rk_fill(ctx, passes->trainer->loss, 0) == RK_OK)
         passes->trainer->recipe.steps.run_passes(ctx, passes);
 }
@@ -16,6 +18,8 @@ static void compute_gradients(rk_context *ctx, rk_passes *passes) {
     rk_trainer *trainer = passes->trainer;
     double scale = trainer->scaler.scale;
     trainer->scaler.scale = scale / trainer->grid.gradients->size;
+    rk_experts_begin_step(ctx, trainer->experts, rk_extent(passes->shard.x, 0),
+                          trainer->scales_loss ? trainer->scaler.scale : 1);
     if (trainer->retry)
         rk_retry_run(ctx, trainer->retry, rk_extent(passes->shard.x, 0), attempt, passes);
     else
@@ -27,6 +31,7 @@ static void compute_gradients(rk_context *ctx, rk_passes *passes) {
 
 rk_tensor *rk_trainer_norm_squared(rk_context *ctx, const rk_trainer *trainer) {
     rk_tensor *squares = rk_gradient_squares(ctx, trainer->counted);
+    rk_experts_add_squares(ctx, trainer->experts, squares);
     for (int i = 0; i < trainer->grid.norm.count; i++)
         rk_all_reduce(ctx, trainer->grid.norm.items[i], squares, RK_SUM);
     return squares;
@@ -69,6 +74,7 @@ static bool unscale(rk_context *ctx, rk_trainer *trainer) {
 static void update(rk_context *ctx, rk_trainer *trainer) {
     const rk_recipe *recipe = &trainer->recipe;
     rk_pass_gradients_to_masters(trainer);
+    rk_experts_finish_gradients(ctx, trainer->experts, trainer->masters);
     rk_sum_partial_gradients(ctx, trainer->grid.tp_sums, trainer->parameters, trainer->masters);
     recipe->steps.sum_ties(ctx, trainer);
     if (trainer->scales_loss && !unscale(ctx, trainer))
@@ -103,6 +109,7 @@ rk_status rk_trainer_step_window(rk_context *ctx, rk_trainer *trainer, rk_batch 
                                                               recipe->loss, shard.y),
     };
     compute_gradients(ctx, &passes);
+    rk_experts_balance(ctx, trainer->experts);
     update(ctx, trainer);
 
     // Averaged like the gradients. In a pipeline, all ranks but one add zero.
