@@ -5,6 +5,7 @@
 #include "runtime/nn/batchnorm.h"
 #include "runtime/nn/layers.h"
 #include "runtime/nn/sequential.h"
+#include "runtime/parallel/expert/mixture.h"
 
 typedef struct {
     rk_context *ctx;
@@ -88,6 +89,22 @@ static rk_module *gated_mlp(layer_source layer) {
     return rk_gated_mlp(layer.ctx, size(layer, "dim"), size(layer, "hidden"), has_bias(layer));
 }
 
+static double amount(layer_source layer, const char *key) {
+    return rk_yaml_real(layer.yaml, option(layer, key), 0, INFINITY, 0);
+}
+
+static rk_module *mixture(layer_source layer) {
+    rk_mixture_options options = {.dim = size(layer, "dim")};
+    options.hidden = size(layer, "hidden");
+    options.experts = size(layer, "experts");
+    options.top_k = size(layer, "top_k");
+    options.normalize = rk_yaml_boolean(layer.yaml, option(layer, "normalize"), false);
+    options.capacity_factor = amount(layer, "capacity_factor");
+    options.aux_loss_weight = amount(layer, "aux_loss_weight");
+    options.bias_rate = amount(layer, "bias_rate");
+    return rk_mixture(layer.ctx, options);
+}
+
 static rk_module *dropout(layer_source layer) {
     return rk_dropout(layer.ctx, rk_yaml_real(layer.yaml, option(layer, "p"), 0, 1, 0.5));
 }
@@ -95,7 +112,7 @@ static rk_module *dropout(layer_source layer) {
 // Each has `read`, or `make` if it takes no options, or else a skip role.
 static const struct {
     const char *name;
-    const char *keys[10];
+    const char *keys[11];
     rk_module *(*read)(layer_source layer);
     rk_module *(*make)(rk_context *ctx);
     rk_skip_role skip;
@@ -109,6 +126,10 @@ static const struct {
     {"axial_position", {"type", "rows", "columns", "dim"}, .read = axial_position},
     {"attention", {"type", "dim", "heads", "causal"}, .read = attention},
     {"gated_mlp", {"type", "dim", "hidden", "bias"}, .read = gated_mlp},
+    {"mixture",
+     {"type", "dim", "hidden", "experts", "top_k", "normalize", "capacity_factor",
+      "aux_loss_weight", "bias_rate"},
+     .read = mixture},
     {"dropout", {"type", "p"}, .read = dropout},
     {"relu", {"type"}, .make = rk_relu_layer},
     {"gelu", {"type"}, .make = rk_gelu_layer},

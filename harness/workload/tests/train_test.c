@@ -10,6 +10,7 @@
 #define MLP "workloads/mlp/workload.yaml"
 #define UNET "workloads/unet/workload.yaml"
 #define SYNCBN "workloads/conv-syncbn/workload.yaml"
+#define MIXTURE "workloads/mixture/workload.yaml"
 #define OUT rk_test_path(state, "out.safetensors").text
 
 static void every_workload_matches_pytorch_on_every_topology(void **state) {
@@ -53,6 +54,12 @@ static void json_counts_the_work(void **state) {
     assert_int_equal(train(state, MLP, "dp=2,accum=4", "1").collectives, replicated.collectives);
     figures piped = train(state, MLP, "dp=2,pp=3", "1");
     assert_true(piped.ranks == 6 && piped.messages > 0 && piped.peak_bytes < alone.peak_bytes);
+}
+
+static void spread_experts_take_at_most_half_the_memory(void **state) {
+    int half = train(state, MIXTURE, "dp=1", "1").peak_bytes / 2;
+    assert_in_range(train(state, MIXTURE, "dp=4,ep=4", "1").peak_bytes, 1, half);
+    assert_true(train(state, MIXTURE, "dp=4", "1").peak_bytes > half);
 }
 
 static void epochs_go_through_the_data_again(void **state) {
@@ -154,6 +161,7 @@ int main(void) {
         FOLDER_TEST(every_workload_matches_pytorch_on_every_topology),
         FOLDER_TEST(the_measure_tells_other_batch_statistics_apart),
         FOLDER_TEST(json_counts_the_work),
+        FOLDER_TEST(spread_experts_take_at_most_half_the_memory),
         FOLDER_TEST(epochs_go_through_the_data_again),
         FOLDER_TEST(steps_that_overflow_float16_are_counted),
         FOLDER_TEST(the_bits_are_the_same_on_any_schedule),
