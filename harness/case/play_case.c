@@ -9,6 +9,20 @@ const char *rk_variant_name(rk_variant variant) {
     return variant == RK_FAULTY ? "faulty" : "fixed";
 }
 
+rk_topology rk_restarted_topology(const rk_topology *topology) {
+    rk_topology restarted = *topology;
+    if (topology->restart && topology->restart != topology->dp) {
+        restarted.dp = topology->restart;
+        restarted.bn = 0;
+    }
+    return restarted;
+}
+
+int rk_most_ranks(const rk_topology *topology) {
+    int ranks = rk_world_size(topology);
+    return topology->restart > topology->dp ? ranks / topology->dp * topology->restart : ranks;
+}
+
 void rk_set_up_mlp(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.model =
         RK_SEQUENTIAL(ctx, rk_linear(ctx, 6, 8, true), rk_tanh_layer(ctx),
@@ -43,10 +57,21 @@ static rk_scenario set_up(rk_context *ctx, const rk_play *play) {
         .after_training = evaluate,
         .resume = {.load = rk_resume},
         .play = play,
+        .saving = {.every = play->topology->save != RK_NO_SAVES,
+                   .in_background = play->topology->save == RK_ASYNC_SAVES},
     };
     scenario.recipe.ddp.bucket_bytes = 128;
     play->subject->setup(ctx, &scenario);
+    const rk_topology *topology = play->topology;
+    if (topology->fault != RK_NO_FAULT)
+        scenario.fault =
+            (rk_fault){topology->fault, topology->victim, RK_AT_ANY_POINT, topology->at};
     return scenario;
+}
+
+// Otherwise the default loop neither saves nor votes on stopping.
+static bool expects_failures(const rk_scenario *scenario) {
+    return scenario->fault.kind != RK_NO_FAULT || scenario->saving.every > 0;
 }
 
 static void perform(rk_context *ctx, const rk_scenario *scenario,
@@ -68,20 +93,52 @@ static void set_up_variant(rk_context *ctx, const rk_play *play, rk_scenario *sc
         play->subject->mistake(ctx, scenario);
 }
 
-void rk_play_variant(rk_context *ctx, void *play) {
+static rk_module *model_of(const rk_scenario *scenario) {
+    return scenario->recipe.graph ? scenario->recipe.graph->root : scenario->recipe.model;
+}
+
+// The reference has one topology throughout, so nothing that it computes may depend on `dp`.
+static void check_resizing(rk_context *ctx, const rk_scenario *scenario) {
+    const rk_topology *topology = scenario->topology;
+    if (!topology->restart || topology->restart == topology->dp ||
+        scenario->play->subject->covers & RK_KEY_RESTART)
+        return;
+    const char *obstacle = NULL;
+    if (scenario->run != rk_train_scenario || scenario->reference != rk_train_plainly ||
+        scenario->make_batch != rk_random_batch || scenario->resume.topology)
+        obstacle = "the case's own loop, batches or layout may";
+    rk_module_list modules = obstacle ? (rk_module_list){0} : rk_modules(ctx, model_of(scenario));
+    RK_EACH(module, modules)
+        if (rk_batchnorm_options_of(*module) || (*module)->generator)
+            obstacle = "batch statistics, and generators of each rank's own,";
+    if (obstacle)
+        rk_fail(ctx, RK_UNSUPPORTED, "restart=%d cannot match the reference: %s depend on dp",
+                topology->restart, obstacle);
+}
+
+void rk_play_variant(rk_context *ctx, void *user) {
+    const rk_play *play = user;
     rk_scenario scenario;
     set_up_variant(ctx, play, &scenario);
+    check_resizing(ctx, &scenario);
+    rk_injection injection = {play->is_restart ? (rk_fault){0} : scenario.fault, play->seed,
+                              scenario.steps, play->has_processes};
+    scenario.injector = rk_injector_new(ctx, injection);
+    scenario.storage = rk_storage_new(ctx, play->storage, scenario.injector);
     perform(ctx, &scenario, scenario.run);
+    rk_fault_point(ctx, scenario.injector, RK_AT_END);
 }
 
 void rk_play_reference(rk_context *ctx, void *play) {
     rk_scenario scenario = set_up(ctx, play);
+    if (expects_failures(&scenario))
+        rk_note_unbroken_samples(ctx, &scenario);
     perform(ctx, &scenario, scenario.reference);
 }
 
 void rk_play_reference_in_dtype(rk_context *ctx, void *play) {
     rk_scenario scenario = set_up(ctx, play);
-    rk_module *model = scenario.recipe.graph ? scenario.recipe.graph->root : scenario.recipe.model;
+    rk_module *model = model_of(&scenario);
     if (model && rk_dtype_is_half(scenario.topology->dtype))
         rk_autocast(ctx, model, scenario.topology->dtype);
     perform(ctx, &scenario, scenario.reference);
@@ -147,32 +204,50 @@ static training begin(rk_context *ctx, const rk_scenario *scenario, uint64_t see
     return run;
 }
 
+// The run that follows the scenario's `resume`, set up anew and with nothing loaded.
+static training begin_again(rk_context *ctx, const rk_scenario *before) {
+    rk_play *play = RK_COPY_OF(ctx, *before->play);
+    rk_scenario *scenario = RK_NEW(ctx, rk_scenario, 1);
+    if (rk_failed(ctx))
+        return (training){.scenario = before};
+    if (before->resume.topology)
+        play->topology = before->resume.topology;
+    set_up_variant(ctx, play, scenario);
+    scenario->fault = before->fault;
+    scenario->injector = before->injector;
+    scenario->storage = before->storage;
+    return begin(ctx, scenario, scenario->seed + scenario->resume.weights_only);
+}
+
 // Only the checkpoint passes from one run to the other.
 static training resume(rk_context *ctx, training before) {
     const rk_checkpoint *checkpoint = rk_save(ctx, before.trainer, before.sampler);
-    rk_play *play = RK_COPY_OF(ctx, *before.scenario->play);
-    rk_scenario *scenario = RK_NEW(ctx, rk_scenario, 1);
+    training after = begin_again(ctx, before.scenario);
     if (rk_failed(ctx))
         return before;
-    if (before.scenario->resume.topology)
-        play->topology = before.scenario->resume.topology;
-    set_up_variant(ctx, play, scenario);
-    training after = begin(ctx, scenario, scenario->seed + scenario->resume.weights_only);
-    if (rk_failed(ctx))
-        return before;
-    if (scenario->resume.weights_only)
+    if (after.scenario->resume.weights_only)
         rk_load_weights(ctx, after.trainer, checkpoint);
     else
-        scenario->resume.load(ctx, after.trainer, after.sampler, checkpoint);
+        after.scenario->resume.load(ctx, after.trainer, after.sampler, checkpoint);
     return after;
+}
+
+static rk_batch draw_rows(rk_context *ctx, training run, int step) {
+    const rk_grid *grid = &run.trainer->grid;
+    if (!run.sampler)
+        return rk_rows_of_step(ctx, run.scenario, grid->dp, step, NULL);
+    rk_draw draw = rk_sampler_next(ctx, run.sampler);
+    if (!rk_failed(ctx) && expects_failures(run.scenario) && grid->dp->members[0] == 0)
+        rk_note_samples(ctx, draw.samples, rk_extent(draw.rows.x, 0));
+    return draw.rows;
 }
 
 static void take_step(rk_context *ctx, training run, int step) {
     const rk_scenario *scenario = run.scenario;
     rk_scope scope = rk_scope_open(ctx);
+    rk_fault_point(ctx, scenario->injector, RK_AT_STEP);
     int64_t drawn = run.sampler ? run.sampler->state.drawn : 0;
-    rk_batch shard = run.sampler ? rk_sampler_next(ctx, run.sampler).rows
-                                 : rk_rows_of_step(ctx, scenario, run.trainer->grid.dp, step, NULL);
+    rk_batch shard = draw_rows(ctx, run, step);
     int64_t rows = run.sampler ? run.sampler->state.drawn - drawn : scenario->topology->batch;
     rk_trainer_step_window(ctx, run.trainer, shard, rk_window_length(scenario->topology, rows));
     rk_observe_trainer(ctx, run.trainer);
@@ -182,13 +257,36 @@ static void take_step(rk_context *ctx, training run, int step) {
     rk_end_step(ctx);
 }
 
+// NULL if the job expects no failures.
+static rk_recovery *recovery_of(rk_context *ctx, training run) {
+    const rk_scenario *scenario = run.scenario;
+    if (!expects_failures(scenario))
+        return NULL;
+    return rk_recovery_new(ctx, (rk_recovery){.trainer = run.trainer,
+                                              .sampler = run.sampler,
+                                              .storage = scenario->storage,
+                                              .injector = scenario->injector,
+                                              .saving = scenario->saving});
+}
+
 rk_status rk_train_scenario(rk_context *ctx, const rk_scenario *scenario) {
-    training run = begin(ctx, scenario, scenario->seed);
-    for (int step = 0; step < scenario->steps && !rk_failed(ctx); step++) {
+    bool is_past_resume = scenario->resume.after > 0 && scenario->storage &&
+                          rk_latest_step(scenario->storage) >= scenario->resume.after;
+    training run =
+        is_past_resume ? begin_again(ctx, scenario) : begin(ctx, scenario, scenario->seed);
+    rk_recovery *recovery = recovery_of(ctx, run);
+    int step = recovery ? rk_restore(ctx, recovery) : 0;
+    for (; step < scenario->steps && !rk_failed(ctx); step++) {
         take_step(ctx, run, step);
-        if (step + 1 == scenario->resume.after)
+        if (step + 1 == scenario->resume.after) {
+            rk_finish_save(ctx, recovery);
             run = resume(ctx, run);
+            recovery = recovery_of(ctx, run);
+        }
+        if (recovery && !rk_between_steps(ctx, recovery))
+            return rk_finish_save(ctx, recovery);
     }
+    rk_finish_save(ctx, recovery);
     if (scenario->after_training && !rk_failed(ctx))
         run.scenario->after_training(ctx, run.scenario, run.trainer);
     return rk_status_of(ctx);

@@ -35,23 +35,52 @@ rk_sampling rk_sampling_of(const rk_scenario *scenario) {
                          .seed = scenario->seed};
 }
 
+// A step's places in the order of its epoch. It has none if the samples make no batch.
+typedef struct {
+    int epoch, epoch_length;
+    int first, rows;
+} epoch_part;
+
 // From the step's number alone, without a sampler and its state.
-static rk_batch batch_of_epoch(rk_context *ctx, const rk_scenario *scenario, int step) {
+static epoch_part part_of_epoch(const rk_scenario *scenario, int step) {
+    int batch = scenario->topology->batch;
+    int length = scenario->samples - (scenario->keeps_tail ? 0 : scenario->samples % batch);
+    int batches = (length + batch - 1) / batch;
+    if (batches == 0)
+        return (epoch_part){0};
+    int first = step % batches * batch;
+    return (epoch_part){step / batches, length, first,
+                        length - first < batch ? length - first : batch};
+}
+
+static int64_t sample_of_row(const rk_scenario *scenario, epoch_part part, int row) {
     rk_sampling sampling = rk_sampling_of(scenario);
-    int length =
-        scenario->samples - (scenario->keeps_tail ? 0 : scenario->samples % sampling.batch);
-    int batches = (length + sampling.batch - 1) / sampling.batch;
-    if (!rk_require(ctx, batches > 0, RK_UNSUPPORTED, "%d samples make no batch of %d",
-                    scenario->samples, sampling.batch))
+    return rk_sample_at(&sampling, scenario->samples, part.epoch, part.first + row);
+}
+
+void rk_note_unbroken_samples(rk_context *ctx, const rk_scenario *scenario) {
+    int64_t *samples =
+        scenario->samples > 0 ? RK_NEW(ctx, int64_t, scenario->topology->batch) : NULL;
+    for (; samples && ctx->step < scenario->steps; ctx->step++) {
+        epoch_part part = part_of_epoch(scenario, ctx->step);
+        for (int row = 0; row < part.rows; row++)
+            samples[row] = sample_of_row(scenario, part, row);
+        rk_note_samples(ctx, samples, part.rows);
+    }
+    ctx->step = 0;
+}
+
+static rk_batch batch_of_epoch(rk_context *ctx, const rk_scenario *scenario, int step) {
+    epoch_part part = part_of_epoch(scenario, step);
+    if (!rk_require(ctx, part.rows > 0, RK_UNSUPPORTED, "%d samples make no batch of %d",
+                    scenario->samples, scenario->topology->batch))
         return (rk_batch){0};
-    int first = step % batches * sampling.batch;
-    int rows = length - first < sampling.batch ? length - first : sampling.batch;
     // Of the right shapes and dtypes. Each row is then replaced.
-    rk_batch batch = random_rows(ctx, scenario, "training set", rows);
-    batch.first_sample = (int64_t)(step / batches) * length + first;
-    for (int row = 0; row < rows && !rk_failed(ctx); row++) {
+    rk_batch batch = random_rows(ctx, scenario, "training set", part.rows);
+    batch.first_sample = (int64_t)part.epoch * part.epoch_length + part.first;
+    for (int row = 0; row < part.rows && !rk_failed(ctx); row++) {
         rk_scope scope = rk_scope_open(ctx);
-        int64_t index = rk_sample_at(&sampling, scenario->samples, step / batches, first + row);
+        int64_t index = sample_of_row(scenario, part, row);
         rk_batch sample =
             rows_of_set(ctx, scenario, "training set", scenario->samples, (rk_range){index, 1});
         rk_copy_into(ctx, rk_slice(ctx, batch.x, 0, row, 1), sample.x);

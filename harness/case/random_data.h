@@ -7,6 +7,9 @@
 rk_batch rk_training_set(rk_context *ctx, const rk_scenario *scenario);
 rk_sampling rk_sampling_of(const rk_scenario *scenario);
 
+// Notes, for every step, the samples that an unbroken run trains on. Without `samples`, none.
+void rk_note_unbroken_samples(rk_context *ctx, const rk_scenario *scenario);
+
 // For one with `held_out`.
 rk_batch rk_held_out_set(rk_context *ctx, const rk_scenario *scenario);
 rk_status rk_observe_score(rk_context *ctx, rk_score score);

@@ -14,6 +14,8 @@ typedef struct {
     rk_job_record reference;
     rk_job_record noisy[RK_NOISY_RUNS];
     rk_dtype dtype; // that the job and the noisy runs compute in; the reference keeps to float32
+    // If `job` is a restart, the attempt that an injected fault ended. Otherwise it has no ranks.
+    rk_job_record interrupted;
 } rk_evidence;
 
 void rk_evidence_close(rk_evidence *evidence);
@@ -24,11 +26,18 @@ typedef struct {
     int unchecked;      // others, whose rounding noise would hide an error of `resolution`
     double resolution;  // a share of a tensor's largest element
     rk_label first_unchecked;
-    double worst_ratio; // the largest error over tolerance
+    double worst_ratio;     // the largest error over tolerance
+    bool is_before_restart; // whether the finding is in `interrupted`
 } rk_examination;
 
 // Fails only if the evidence cannot be judged, as when the reference is not finite.
 rk_status rk_examine(const rk_evidence *evidence, rk_examination *result, rk_error *error);
+
+// The record that has the finding, or else the job's last.
+const rk_job_record *rk_examined_job(const rk_evidence *evidence, const rk_examination *result);
+
+// "rank 1 was killed in step 2 (at=31), and the job restarted at step 2". Empty if no fault struck.
+rk_label rk_fault_label(const rk_evidence *evidence);
 
 // The same for all sides of one matched collective, and for a send and its receive.
 uint64_t rk_match_id_of(const rk_posted *posted);
@@ -40,7 +49,10 @@ void rk_check_races(const rk_job_record *job, rk_finding *finding);
 void rk_check_leaks(const rk_job_record *job, rk_finding *finding);
 rk_status rk_check_deadlock(const rk_job_record *job, rk_finding *finding, rk_error *error);
 rk_status rk_check_mismatch(const rk_job_record *job, rk_finding *finding, rk_error *error);
-rk_status rk_check_tensors(const rk_evidence *evidence, rk_examination *result, rk_error *error);
+rk_status rk_check_samples(const rk_evidence *evidence, rk_finding *finding, rk_error *error);
+// `job` is either of the evidence's two.
+rk_status rk_check_tensors(const rk_evidence *evidence, const rk_job_record *job,
+                           rk_examination *result, rk_error *error);
 
 // Comes last. A launcher's failure is the finding if nothing explains it, and says more of a crash.
 void rk_check_launcher(const rk_job_record *job, rk_finding *finding);

@@ -16,6 +16,7 @@ void rk_record_close(rk_job_record *record) {
     for (int rank = 0; rank < record->world_size; rank++) {
         free(record->ranks[rank].ledger.items);
         free(record->ranks[rank].moments.items);
+        free(record->ranks[rank].stored.items);
         free(record->ranks[rank].step_ends.items);
         free(record->ranks[rank].step_times.items);
     }
@@ -23,6 +24,7 @@ void rk_record_close(rk_job_record *record) {
     free(record->groups.items);
     rk_interned_close(&record->group_ids);
     free(record->observations.items);
+    free(record->draws.items);
     *record = (rk_job_record){0};
 }
 
@@ -53,6 +55,10 @@ const rk_posted *rk_record_in_flight(const rk_job_record *record, int rank, rk_t
         if (!posted->ended && posted->entry->batch == ticket)
             return posted;
     return NULL;
+}
+
+bool rk_was_killed(const rk_job_record *record, int rank) {
+    return record->fault.kind == RK_KILL && record->fault.rank == rank;
 }
 
 bool rk_record_ended_well(const rk_job_record *record) {
@@ -128,6 +134,12 @@ static bool is_sound_race(const rk_rank_record *rank, const rk_race_event *race)
            HOLDS_TEXT(race->tensor.text) && HOLDS_TEXT(race->location);
 }
 
+static bool is_sound_file(const rk_event *event) {
+    const rk_storage_event *file = event->body;
+    return HOLDS_TEXT(file->path) &&
+           (file->size == RK_REMOVED || file->size == (int64_t)event->tail_size);
+}
+
 static bool is_sound(const rk_job_record *record, const rk_event *event) {
     size_t size = event->body_size;
     const void *body = event->body;
@@ -161,6 +173,14 @@ static bool is_sound(const rk_job_record *record, const rk_event *event) {
         return size == sizeof(rk_exit_event) &&
                HOLDS_TEXT(((const rk_exit_event *)body)->message) &&
                HOLDS_TEXT(((const rk_exit_event *)body)->location);
+    case RK_EVENT_FAULT:
+        return size == sizeof(rk_fault_event) &&
+               (unsigned)((const rk_fault_event *)body)->kind <= RK_DELAY;
+    case RK_EVENT_STORED:
+        return size == sizeof(rk_storage_event) && is_sound_file(event);
+    case RK_EVENT_RESTORED:
+    case RK_EVENT_SAMPLES:
+        return event->step >= 0;
     default:
         return event->kind == RK_EVENT_RECOVERED || event->kind == RK_EVENT_RUNNING;
     }
@@ -227,6 +247,20 @@ static bool file_event(rk_job_record *record, const rk_event *event, double time
         rank->step = event->step;
         rank->exit = event->body;
         return true;
+    case RK_EVENT_FAULT: {
+        const rk_fault_event *fault = event->body;
+        record->fault = (rk_fault_record){fault->kind, event->rank, event->step, fault->point};
+        return true;
+    }
+    case RK_EVENT_STORED:
+        return RK_PUSH(&rank->stored, (rk_stored_file){event->body, event->tail});
+    case RK_EVENT_RESTORED:
+        rank->step = record->first_step = event->step;
+        return true;
+    case RK_EVENT_SAMPLES:
+        return RK_PUSH(
+            &record->draws,
+            (rk_draw_record){event->tail, (int)(event->tail_size / sizeof(int64_t)), event->step});
     default:
         return true;
     }

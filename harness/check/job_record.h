@@ -6,6 +6,7 @@
 #include "runtime/comm/job.h"
 #include "runtime/comm/splits.h"
 #include "runtime/tensor/traced.h"
+#include "runtime/train/failures/storage.h"
 
 // What the probe knows of a call in a user's job, beyond its ledger entry.
 typedef struct {
@@ -46,6 +47,24 @@ typedef struct {
     int order; // among its rank's observations
 } rk_observation;
 
+// The samples that a rank trained on in a step.
+typedef struct {
+    const int64_t *samples;
+    int count, step;
+} rk_draw_record;
+
+// A change that a rank made to storage.
+typedef struct {
+    const rk_storage_event *about;
+    const void *bytes;
+} rk_stored_file;
+
+// The injected fault that struck a job. Its kind is RK_NO_FAULT if none did.
+typedef struct {
+    rk_fault_kind kind;
+    int rank, step, point;
+} rk_fault_record;
+
 // A model's forward entered or left, or a failure raised or recovered from.
 typedef struct {
     rk_event_kind kind;
@@ -57,6 +76,7 @@ typedef struct {
 typedef struct {
     RK_ARRAY(rk_posted) ledger;
     RK_ARRAY(rk_moment) moments;
+    RK_ARRAY(rk_stored_file) stored;
     RK_ARRAY(const rk_memory_event *) step_ends;
     RK_ARRAY(double) step_times;  // when each ended
     double first_time, last_time; // of its events; 0 if it has none
@@ -116,6 +136,9 @@ typedef struct {
     RK_ARRAY(rk_group_record) groups;
     rk_interned group_ids;                 // numbered as `groups`
     RK_ARRAY(rk_observation) observations; // in the order that they were made
+    RK_ARRAY(rk_draw_record) draws;
+    rk_fault_record fault;
+    int first_step; // above 0 if it went on from a checkpoint
     rk_interruption interruption;
     const char *launcher_failure; // how the program that started the ranks failed, or NULL
     rk_job_traits traits;
@@ -139,6 +162,9 @@ const rk_posted *rk_record_pending(const rk_job_record *record, int rank);
 
 // The entry that has this ticket and has not ended, or NULL.
 const rk_posted *rk_record_in_flight(const rk_job_record *record, int rank, rk_ticket ticket);
+
+// Whether an injected fault killed the rank. If it was a process, it has no exit.
+bool rk_was_killed(const rk_job_record *record, int rank);
 
 // Whether every rank has exited, and none with a failure.
 bool rk_record_ended_well(const rk_job_record *record);

@@ -50,9 +50,11 @@ static bool can_end(const rk_job_record *job, const rk_posted *posted, int64_t e
 bool rk_is_deadlocked(const rk_job_record *job, int64_t eager) {
     int waiting = 0;
     for (int rank = 0; rank < job->world_size; rank++) {
-        if (!job->ranks[rank].exit && !rk_is_waiting(job, rank))
+        // The others cannot even end without a rank that was killed.
+        bool is_stuck = rk_is_waiting(job, rank) || rk_was_killed(job, rank);
+        if (!job->ranks[rank].exit && !is_stuck)
             return false;
-        waiting += rk_is_waiting(job, rank);
+        waiting += is_stuck;
     }
     for (const rk_rank_record *rank = job->ranks; rank < job->ranks + job->world_size; rank++)
         RK_EACH(posted, rank->ledger)

@@ -9,10 +9,11 @@ static bool claim(rk_finding *finding, int rank, int step) {
     return true;
 }
 
-static void check_activations(const rk_rank_record *record, int rank, rk_finding *finding) {
+static void check_activations(const rk_rank_record *record, int rank, int first_step,
+                              rk_finding *finding) {
     for (int step = 0; step < record->step_ends.count; step++) {
         const rk_memory_event *memory = record->step_ends.items[step];
-        if (memory->activations > 0 && claim(finding, rank, step))
+        if (memory->activations > 0 && claim(finding, rank, first_step + step))
             rk_finding_say(finding, "%s (%s) outlived the step; the oldest is %s",
                            rk_count_label(memory->activations, "activation").text,
                            rk_bytes_label(memory->activation_bytes).text,
@@ -21,13 +22,14 @@ static void check_activations(const rk_rank_record *record, int rank, rk_finding
 }
 
 // One rise may be state that is made on first use. It takes two or more, and no step without.
-static void check_growth(const rk_rank_record *record, int rank, rk_finding *finding) {
+static void check_growth(const rk_rank_record *record, int rank, int first_step,
+                         rk_finding *finding) {
     const rk_memory_event *const *ends = record->step_ends.items;
     int steps = record->step_ends.count;
     for (int step = 1; step < steps; step++)
         if (ends[step]->live_bytes <= ends[step - 1]->live_bytes)
             return;
-    if (steps >= 3 && claim(finding, rank, 1))
+    if (steps >= 3 && claim(finding, rank, first_step + 1))
         rk_finding_say(finding, "device memory grew with every step, by %s over %d steps",
                        rk_bytes_label(ends[steps - 1]->live_bytes - ends[0]->live_bytes).text,
                        steps - 1);
@@ -44,8 +46,8 @@ static void check_remains(const rk_rank_record *record, int rank, rk_finding *fi
 
 void rk_check_leaks(const rk_job_record *job, rk_finding *finding) {
     for (int rank = 0; rank < job->world_size; rank++) {
-        check_activations(&job->ranks[rank], rank, finding);
-        check_growth(&job->ranks[rank], rank, finding);
+        check_activations(&job->ranks[rank], rank, job->first_step, finding);
+        check_growth(&job->ranks[rank], rank, job->first_step, finding);
         check_remains(&job->ranks[rank], rank, finding);
     }
 }

@@ -99,7 +99,10 @@ static void check_interruption(const rk_job_record *job, rk_finding *finding) {
 
 static void check_failure(const rk_job_record *job, int first, rk_finding *finding) {
     const rk_rank_record *rank = &job->ranks[first];
-    if (!rank->failure || !rk_finding_claim(finding, RK_ERROR, rank->step))
+    // A network may tell a rank that its peer has died.
+    bool is_consequence =
+        job->fault.kind == RK_KILL && rank->failure && rank->failure->status == RK_SYSTEM;
+    if (!rank->failure || is_consequence || !rk_finding_claim(finding, RK_ERROR, rank->step))
         return;
     rk_rank_list others = {0};
     for (int other = first; other < job->world_size; other++) {

@@ -172,9 +172,17 @@ static bool all_ranks_got_past(const rk_job_record *job, int step) {
     return true;
 }
 
+// A restart answers for the steps from its checkpoint on, and the attempt before it for the others.
+static bool must_observe(const rk_evidence *evidence, const rk_job_record *job, int step) {
+    if (job == &evidence->interrupted)
+        return step < evidence->job.first_step;
+    return step >= job->first_step && all_ranks_got_past(job, step);
+}
+
 // In the reference's order, so that within a step the first tensor to be computed is named.
-static rk_status check_against_reference(const rk_evidence *evidence, observation_run sorted,
-                                         bool *checked, rk_examination *result, rk_error *error) {
+static rk_status check_against_reference(const rk_evidence *evidence, const rk_job_record *job,
+                                         observation_run sorted, bool *checked,
+                                         rk_examination *result, rk_error *error) {
     for (int i = 0; i < evidence->reference.observations.count; i++) {
         const rk_observation *wanted = &evidence->reference.observations.items[i];
         rk_tolerance tolerance;
@@ -189,7 +197,7 @@ static rk_status check_against_reference(const rk_evidence *evidence, observatio
             compare_with_reference(seen, wanted, evidence->dtype, tolerance, result);
             checked[seen - sorted.first] = true;
         }
-        if (!covers(run, wanted->about) && all_ranks_got_past(&evidence->job, wanted->step) &&
+        if (!covers(run, wanted->about) && must_observe(evidence, job, wanted->step) &&
             claim(&result->finding, RK_REFERENCE_DIVERGENCE, wanted))
             rk_finding_say(&result->finding, "is in the reference, but the ranks have %s of it",
                            run.first < run.end ? "only a part" : "nothing");
@@ -225,20 +233,21 @@ static rk_status refuse_repeats(observation_run sorted, rk_error *error) {
     return RK_OK;
 }
 
-rk_status rk_check_tensors(const rk_evidence *evidence, rk_examination *result, rk_error *error) {
-    size_t count = evidence->job.observations.count;
+rk_status rk_check_tensors(const rk_evidence *evidence, const rk_job_record *job,
+                           rk_examination *result, rk_error *error) {
+    size_t count = job->observations.count;
     rk_observation *observations = calloc(count + 1, sizeof *observations);
     bool *checked = calloc(count + 1, sizeof *checked);
     rk_status status = RK_OK;
     result->resolution = rk_resolution_of(evidence->dtype);
     if (observations && checked) {
         for (size_t i = 0; i < count; i++)
-            observations[i] = evidence->job.observations.items[i];
+            observations[i] = job->observations.items[i];
         qsort(observations, count, sizeof *observations, by_tensor_row_and_rank);
         observation_run sorted = {observations, observations + count};
         status = refuse_repeats(sorted, error);
         if (status == RK_OK)
-            status = check_against_reference(evidence, sorted, checked, result, error);
+            status = check_against_reference(evidence, job, sorted, checked, result, error);
         check_the_rest(evidence, sorted, checked, &result->finding);
     } else {
         status = rk_error_no_memory(error);

@@ -127,17 +127,23 @@ rk_status rk_journal_check_run(const rk_journal *journal, rk_error *error) {
                                                         : RK_OK;
 }
 
+// The size of the frame at this offset, or 0 if it is damaged.
+static size_t frame_size(const shared_page *shared, size_t offset) {
+    const frame *head = (const frame *)(shared->frames + offset);
+    size_t room = shared->used - offset;
+    if (room < sizeof *head || head->body_size > room || head->tail_size > room)
+        return 0;
+    size_t size = sizeof *head + padded(head->body_size) + padded(head->tail_size);
+    return size <= room ? size : 0;
+}
+
 // `records` are those of the passes from `first_pass` on. Earlier passes are passed over.
 static rk_status read_frames(const shared_page *shared, rk_job_record *const *records,
                              int first_pass, int passes, rk_error *error) {
-    const char *at = shared->frames;
-    const char *end = at + shared->used;
-    while (at < end) {
-        const frame *head = (const frame *)at;
-        size_t room = end - at;
-        if (room < sizeof *head || head->body_size > room || head->tail_size > room ||
-            sizeof *head + padded(head->body_size) + padded(head->tail_size) > room ||
-            head->pass < 0 || head->pass >= passes)
+    for (size_t at = 0, size = 0; at < shared->used; at += size) {
+        const frame *head = (const frame *)(shared->frames + at);
+        size = frame_size(shared, at);
+        if (size == 0 || head->pass < 0 || head->pass >= passes)
             return damaged(error);
         const char *tail = (const char *)(head + 1) + padded(head->body_size);
         rk_event event = {head->kind, head->rank,      head->step,     head + 1,
@@ -145,7 +151,6 @@ static rk_status read_frames(const shared_page *shared, rk_job_record *const *re
         if (head->pass >= first_pass &&
             rk_record_add(records[head->pass - first_pass], &event, head->time, error) != RK_OK)
             return error->status;
-        at = tail + padded(head->tail_size);
     }
     return RK_OK;
 }
@@ -176,6 +181,21 @@ rk_status rk_journal_read_current(const rk_journal *journal, rk_job_record *reco
                                   rk_error *error) {
     return read_frames(journal->shared, &record, journal->shared->pass, journal->shared->pass + 1,
                        error);
+}
+
+int rk_journal_pass(const rk_journal *journal) {
+    return journal->shared->pass;
+}
+
+bool rk_journal_ended_with(const rk_journal *journal, rk_event_kind kind) {
+    const shared_page *shared = journal->shared;
+    if (shared->abandoned[0] || shared->overflowed || shared->used > journal->capacity ||
+        shared->interruption.how != RK_RAN_TO_THE_END)
+        return false;
+    for (size_t at = 0, size = 0; at < shared->used && (size = frame_size(shared, at)); at += size)
+        if (((const frame *)(shared->frames + at))->kind == (int)kind)
+            return true;
+    return false;
 }
 
 size_t rk_journal_capacity(const rk_journal *journal) {

@@ -34,6 +34,12 @@ rk_status rk_journal_check_run(const rk_journal *journal, rk_error *error);
 rk_status rk_journal_read(const rk_journal *journal, rk_job_record *const *records, int passes,
                           rk_interruption interruption, rk_error *error);
 
+// The last pass that was begun.
+int rk_journal_pass(const rk_journal *journal);
+
+// Whether the journal is whole, its last pass ran its course, and it has an event of this kind.
+bool rk_journal_ended_with(const rk_journal *journal, rk_event_kind kind);
+
 // For a pass whose ranks are other processes, each with a journal of its own
 
 size_t rk_journal_capacity(const rk_journal *journal);

@@ -4,9 +4,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "harness/launch/restart.h"
 #include "runtime/device/cpu/cpu.h"
 
-enum { REFERENCE_PASS, FIRST_NOISY_PASS, JOB_PASS = FIRST_NOISY_PASS + RK_NOISY_RUNS, PASSES };
+enum {
+    REFERENCE_PASS,
+    FIRST_NOISY_PASS,
+    JOB_PASS = FIRST_NOISY_PASS + RK_NOISY_RUNS,
+    RESTART_PASS,
+    PASSES
+};
 
 // On one rank of the CPU, with no limits, whatever the cell's own platform.
 static bool play_references(rk_play play, rk_journal *journal) {
@@ -28,29 +35,92 @@ static bool play_references(rk_play play, rk_journal *journal) {
     return true;
 }
 
-// A play without pointers. If its case is from a folder, the bytes of the library follow it.
+// A play without pointers. Its storage follows it, and then, if its case is from a folder, the
+// bytes of the library.
 typedef struct {
     rk_label case_name, library_name;
     rk_variant variant;
     rk_topology topology;
     uint64_t seed;
+    bool is_restart;
+    size_t storage_size;
 } portable_play;
 
 static void play_described(rk_context *ctx, void *user) {
     const rk_portable_job *job = user;
     const portable_play *described = job->description;
     const char *name = described->case_name.text;
-    rk_case_library library = {described->library_name, (char *)(described + 1),
-                               job->size - sizeof *described};
+    rk_storage_log storage = {(char *)(described + 1), described->storage_size};
+    rk_case_library library = {described->library_name, storage.bytes + storage.size,
+                               job->size - sizeof *described - storage.size};
     rk_error error = {0};
-    rk_play play = {library.size ? rk_case_in_library(&library, name, &error) : rk_find_case(name),
-                    described->variant, &described->topology, described->seed};
+    rk_play play = {
+        .subject = library.size ? rk_case_in_library(&library, name, &error) : rk_find_case(name),
+        .variant = described->variant,
+        .topology = &described->topology,
+        .seed = described->seed,
+        .has_processes = true,
+        .is_restart = described->is_restart,
+        .storage = storage,
+    };
     if (rk_require(ctx, play.subject, RK_SYSTEM, "this host's Rankle has no case %s%s%s", name,
                    error.message[0] ? ": " : "", error.message))
         rk_play_variant(ctx, &play);
 }
 
 const rk_rank_program rk_cell_program = {"cell", play_described};
+
+// The caller frees the description, which is NULL if memory ran out.
+static rk_portable_job describe(const rk_play *play) {
+    const rk_case *subject = play->subject;
+    rk_case_library library = subject->compiled ? subject->compiled->library : (rk_case_library){0};
+    size_t size = sizeof(portable_play) + play->storage.size + library.size;
+    portable_play *described = malloc(size);
+    if (!described)
+        return (rk_portable_job){0};
+    *described = (portable_play){
+        .case_name = rk_label_of("%s", subject->name ? subject->name : ""),
+        .library_name = library.name,
+        .variant = play->variant,
+        .topology = *play->topology,
+        .seed = play->seed,
+        .is_restart = play->is_restart,
+        .storage_size = play->storage.size,
+    };
+    char *rest = (char *)(described + 1);
+    if (play->storage.size)
+        memcpy(rest, play->storage.bytes, play->storage.size);
+    if (library.size)
+        memcpy(rest + play->storage.size, library.bytes, library.size);
+    return (rk_portable_job){rk_cell_program.name, described, size};
+}
+
+static void play_attempt(rk_play play, rk_platform *platform, rk_journal *journal, int pass) {
+    rk_job job = rk_job_for(play.topology);
+    job.main = rk_play_variant;
+    job.user = &play;
+    job.seed = play.seed;
+    job.portable = describe(&play);
+    rk_error error;
+    if (job.portable.description) {
+        rk_run_pass(platform, job, journal, pass, RK_ALL_EVENTS);
+    } else {
+        rk_error_no_memory(&error);
+        rk_journal_abandon(journal, &error, RK_ENDS_THE_TASK);
+    }
+    free((void *)job.portable.description);
+}
+
+void rk_play_attempts(rk_play play, rk_platform *platform, rk_journal *journal, int pass) {
+    play_attempt(play, platform, journal, pass);
+    if (rk_prepare_restart(journal, rk_world_size(play.topology), &play.storage)) {
+        rk_topology restarted = rk_restarted_topology(play.topology);
+        play.topology = &restarted;
+        play.is_restart = true;
+        play_attempt(play, platform, journal, pass + 1);
+    }
+    free(play.storage.bytes);
+}
 
 void rk_play_cell(rk_cell cell, rk_platform *platform, rk_journal *journal) {
     const rk_pairing *pairing = cell.pairing;
@@ -61,40 +131,27 @@ void rk_play_cell(rk_cell cell, rk_platform *platform, rk_journal *journal) {
     if (rk_reason_to_skip(cell) || pairing->unfit || !play_references(play, journal))
         return;
     play.variant = cell.variant;
-    rk_job job = rk_job_for(&pairing->topology);
-    job.main = rk_play_variant;
-    job.user = &play;
-    job.seed = cell.seed;
-    portable_play described = {
-        .variant = cell.variant, .topology = pairing->topology, .seed = cell.seed};
-    if (pairing->subject->name)
-        described.case_name = rk_label_of("%s", pairing->subject->name);
-    job.portable = (rk_portable_job){rk_cell_program.name, &described, sizeof described};
-    const rk_compiled_file *file = pairing->subject->compiled;
-    portable_play *with_library = file ? malloc(sizeof described + file->library.size) : NULL;
-    if (with_library) { // without it, only ranks in other processes fail
-        *with_library = described;
-        with_library->library_name = file->library.name;
-        memcpy(with_library + 1, file->library.bytes, file->library.size);
-        job.portable.description = with_library;
-        job.portable.size += file->library.size;
-    }
-    rk_run_pass(platform, job, journal, JOB_PASS, RK_ALL_EVENTS);
-    free(with_library);
+    rk_play_attempts(play, platform, journal, JOB_PASS);
 }
 
 static rk_status read_evidence(rk_cell cell, const rk_task_end *end, rk_evidence *evidence,
                                rk_error *error) {
-    rk_job_record *records[PASSES] = {
-        [REFERENCE_PASS] = &evidence->reference, [JOB_PASS] = &evidence->job};
+    const rk_topology *topology = &cell.pairing->topology;
+    rk_topology restarted = rk_restarted_topology(topology);
+    bool has_restarted = rk_journal_pass(end->journal) == RESTART_PASS;
+    int passes = has_restarted ? PASSES : RESTART_PASS;
+    int ranks[PASSES] = {
+        [JOB_PASS] = rk_world_size(topology), [RESTART_PASS] = rk_world_size(&restarted)};
+    rk_job_record *records[PASSES] = {[REFERENCE_PASS] = &evidence->reference,
+                                      [JOB_PASS] =
+                                          has_restarted ? &evidence->interrupted : &evidence->job,
+                                      [RESTART_PASS] = &evidence->job};
     for (int i = 0; i < RK_NOISY_RUNS; i++)
         records[FIRST_NOISY_PASS + i] = &evidence->noisy[i];
-    for (int pass = 0; pass < PASSES; pass++)
-        if (rk_record_open(records[pass],
-                           pass == JOB_PASS ? rk_world_size(&cell.pairing->topology) : 1,
-                           error) != RK_OK)
+    for (int pass = 0; pass < passes; pass++)
+        if (rk_record_open(records[pass], pass < JOB_PASS ? 1 : ranks[pass], error) != RK_OK)
             return error->status;
-    return rk_journal_read(end->journal, records, PASSES, end->interruption, error);
+    return rk_journal_read(end->journal, records, passes, end->interruption, error);
 }
 
 void rk_read_cell(rk_cell cell, const rk_task_end *end, rk_cell_run *run) {
@@ -124,7 +181,7 @@ static rk_status collect(void *user, const rk_task_end *end, rk_error *error) {
     rk_read_cell(rk_plan_cell(launch->plan, end->task), end, &run);
     const rk_pairing *pairing = run.cell.pairing;
     run.shared_gpus = !rk_reason_to_skip(run.cell) && !pairing->unfit &&
-                      rk_platform_lacks_gpus(&launch->platform, rk_world_size(&pairing->topology),
+                      rk_platform_lacks_gpus(&launch->platform, rk_most_ranks(&pairing->topology),
                                              pairing->topology.dev);
     rk_status status = launch->on_cell(launch->user, &run, error);
     rk_evidence_close(&run.evidence);
@@ -148,7 +205,7 @@ static rk_status prepare(void **state, const rk_runner_settings *settings, rk_pl
         *platform = (rk_platform){.backend = plan->backend, .device = plan->device};
     RK_EACH(pairing, plan->pairings) {
         rk_label refusal =
-            rk_platform_refusal(platform, rk_world_size(&pairing->topology), pairing->topology.dev);
+            rk_platform_refusal(platform, rk_most_ranks(&pairing->topology), pairing->topology.dev);
         const char *reason = is_lacking ? error->message : refusal.text;
         if (reason[0] && !(pairing->unfit = strdup(reason)))
             return rk_error_no_memory(error);

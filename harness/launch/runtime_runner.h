@@ -11,6 +11,10 @@ enum { RK_CELL_JOURNAL_BYTES = 256 << 20, RK_RANK_JOURNAL_BYTES = 256 << 10 };
 // The worker's half.
 void rk_play_cell(rk_cell cell, rk_platform *platform, rk_journal *journal);
 
+// Plays a variant as one pass of the journal, and its restart, if a fault calls for one, as the
+// next.
+void rk_play_attempts(rk_play play, rk_platform *platform, rk_journal *journal, int pass);
+
 // The variant, for ranks that are processes.
 extern const rk_rank_program rk_cell_program;
 

@@ -62,6 +62,12 @@ static rk_prediction predict(const rk_case *subject, const rk_topology *topology
     if (skip)
         return rk_skip(skip);
     rk_prediction prediction = subject->predict(topology);
+    if (topology->restart && !(subject->covers & RK_KEY_RESTART)) {
+        rk_topology restarted = rk_restarted_topology(topology);
+        rk_prediction later = subject->predict(&restarted);
+        if (later.skip && !later.fixed_runs)
+            return later;
+    }
     skip = uncovered(subject, topology, true);
     return skip && !prediction.skip ? rk_cannot_tell(skip) : prediction;
 }
@@ -174,7 +180,7 @@ rk_plan_demand rk_plan_demand_of(const rk_plan *plan) {
     RK_EACH(pairing, plan->pairings) {
         if (pairing->unfit || rk_reason_to_skip((rk_cell){.pairing = pairing, .variant = RK_FIXED}))
             continue;
-        int ranks = rk_world_size(&pairing->topology);
+        int ranks = rk_most_ranks(&pairing->topology);
         if (ranks > most.ranks)
             most.ranks = ranks;
         if (ranks * pairing->topology.dev > most.devices)

@@ -6,6 +6,10 @@
 static const char *const schedules[] = {
     [RK_1F1B] = "1f1b", [RK_AFAB] = "afab", [RK_INTERLEAVED] = "interleaved"};
 static const char *const dtypes[] = {[RK_F32] = "f32", [RK_BF16] = "bf16", [RK_F16] = "f16"};
+static const char *const saves[] = {
+    [RK_NO_SAVES] = "none", [RK_SYNC_SAVES] = "sync", [RK_ASYNC_SAVES] = "async"};
+static const char *const faults[] = {
+    [RK_NO_FAULT] = "none", [RK_KILL] = "kill", [RK_SIGNAL] = "signal", [RK_DELAY] = "delay"};
 
 #define KEY(field, its_kind)                                                                       \
     .name = #field, .offset = offsetof(rk_topology, field),                                        \
@@ -41,6 +45,15 @@ const rk_topology_key rk_topology_keys[] = {
      .coverage = {RK_KEY_CP, NO_PREDICTION "under context parallelism", .fixed_runs = true}},
     {KEY(shard, COUNT), RANGE(1, RK_MAX_RANKS),
      .coverage = {RK_KEY_SHARD, NO_PREDICTION "under hybrid sharding", .fixed_runs = true}},
+    {KEY(save, ENUM), NAMES(saves), .expected = "none, sync or async",
+     .coverage = {RK_KEY_SAVE, NO_PREDICTION "for a job that saves", .fixed_runs = true}},
+    {KEY(fault, ENUM), NAMES(faults), .expected = "none, kill, signal or delay",
+     .coverage = {RK_KEY_FAULT, NO_PREDICTION "under this fault", .fixed_runs = true}},
+    {KEY(victim, COUNT), RANGE(0, RK_MAX_RANKS - 1)},
+    {KEY(at, COUNT), RANGE(1, 1 << 24)},
+    {KEY(restart, COUNT), RANGE(1, RK_MAX_RANKS),
+     .coverage = {RK_KEY_RESTART, NO_PREDICTION "for a restart on other ranks",
+                  .fixed_runs = true}},
 };
 const int rk_topology_key_count = RK_LENGTH(rk_topology_keys);
 _Static_assert(RK_LENGTH(rk_topology_keys) <= RK_MAX_TOPOLOGY_KEYS, "raise the limit");

@@ -152,6 +152,9 @@ static rk_status read_values(char *values[], rk_topology *topology, rk_error *er
         return rk_error_set(error, RK_INVALID,
                             "dp times pp times tp%s is %" PRId64 " ranks, and the most is %d",
                             topology->cp > 1 ? " times cp" : "", ranks, RK_MAX_RANKS);
+    if (ranks / topology->dp * topology->restart > RK_MAX_RANKS)
+        return rk_error_set(error, RK_INVALID, "restart=%d makes more than %d ranks",
+                            topology->restart, RK_MAX_RANKS);
     return RK_OK;
 }
 

@@ -65,7 +65,8 @@ static void trace_cell(recording_state *state, const rk_result *result, const rk
     rk_text_append(title, sizeof title, "%s %s %s %s/%s seed %" PRId64, result->case_name,
                    result->variant, result->topology, result->backend, result->device,
                    result->seed);
-    rk_trace_file_add(&state->trace, title, &evidence->job, &outcome->examination.finding,
+    rk_trace_file_add(&state->trace, title, rk_examined_job(evidence, &outcome->examination),
+                      &outcome->examination.finding,
                       rk_platform_is_elsewhere(&state->platforms[state->at]));
 }
 

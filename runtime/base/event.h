@@ -20,6 +20,10 @@ typedef enum {
     RK_EVENT_STEP_END,  // rk_memory_event    -
     RK_EVENT_FAILING,   // rk_exit_event      -             it will end with this failure
     RK_EVENT_EXIT,      // rk_exit_event      -
+    RK_EVENT_FAULT,     // rk_fault_event     -             an injected one strikes the rank
+    RK_EVENT_STORED,    // rk_storage_event   the file
+    RK_EVENT_RESTORED,  // -                  -             it goes on from a checkpoint
+    RK_EVENT_SAMPLES,   // -                  int64_t[]     those that it trains on in this step
     RK_EVENT_KINDS
 } rk_event_kind;
 

@@ -56,19 +56,34 @@ int64_t rk_sample_at(const rk_sampling *sampling, int64_t samples, int64_t epoch
     return sampling->shuffles ? shuffled(key, samples, place % samples) : place % samples;
 }
 
-rk_batch rk_samples_at(rk_context *ctx, rk_batch data, const rk_sampling *sampling, int64_t epoch,
-                       rk_range places) {
+// `order` is optional.
+static rk_draw draw_places(rk_context *ctx, rk_batch data, const rk_sampling *sampling,
+                           const int64_t *order, int64_t epoch, rk_range places) {
+    int64_t *drawn = RK_NEW(ctx, int64_t, places.count);
     if (!is_data_set(ctx, data))
-        return (rk_batch){0};
+        return (rk_draw){0};
     int64_t samples = rk_extent(data.x, 0);
     rk_batch batch = {.x = room_for_rows(ctx, data.x, places.count),
                       .y = room_for_rows(ctx, data.y, places.count)};
     for (int64_t row = 0; row < places.count; row++) {
-        int64_t sample = rk_sample_at(sampling, samples, epoch, places.first + row);
-        copy_row(ctx, batch.x, row, data.x, sample);
-        copy_row(ctx, batch.y, row, data.y, sample);
+        int64_t place = places.first + row;
+        drawn[row] = order ? order[place % samples] : rk_sample_at(sampling, samples, epoch, place);
+        copy_row(ctx, batch.x, row, data.x, drawn[row]);
+        copy_row(ctx, batch.y, row, data.y, drawn[row]);
     }
-    return batch;
+    return (rk_draw){.rows = batch, .samples = drawn};
+}
+
+rk_batch rk_samples_at(rk_context *ctx, rk_batch data, const rk_sampling *sampling, int64_t epoch,
+                       rk_range places) {
+    return draw_places(ctx, data, sampling, NULL, epoch, places).rows;
+}
+
+void rk_note_samples(rk_context *ctx, const int64_t *samples, int64_t count) {
+    if (!rk_failed(ctx))
+        rk_emit(ctx, (rk_event){.kind = RK_EVENT_SAMPLES,
+                                .tail = samples,
+                                .tail_size = count * sizeof *samples});
 }
 
 static int64_t pass_length(const rk_sampler *sampler) {
@@ -106,7 +121,8 @@ rk_draw rk_sampler_next(rk_context *ctx, rk_sampler *sampler) {
                     left < sampler->sampling.batch ? left : sampler->sampling.batch};
     rk_range own = rk_cut(all, sampler->group->size, sampler->group->index);
 
-    rk_draw draw = {rk_samples_at(ctx, sampler->data, &sampler->sampling, state->epoch, own), 0};
+    rk_draw draw =
+        draw_places(ctx, sampler->data, &sampler->sampling, sampler->order, state->epoch, own);
     draw.rows.first_sample = state->drawn + own.first - all.first;
     int64_t beyond = own.first + own.count - rk_extent(sampler->data.x, 0);
     if (beyond > 0)
@@ -116,5 +132,7 @@ rk_draw rk_sampler_next(rk_context *ctx, rk_sampler *sampler) {
     sampler->has_begun = all.count < left;
     state->position = sampler->has_begun ? state->position + all.count : 0;
     state->passes += !sampler->has_begun;
+    if (!sampler->has_begun)
+        sampler->order = NULL;
     return draw;
 }

@@ -31,7 +31,8 @@ typedef struct rk_sampler rk_sampler;
 
 typedef struct {
     rk_batch rows;
-    int64_t repeats; // how many of the last rows are padding
+    int64_t repeats;        // how many of the last rows are padding
+    const int64_t *samples; // [rows]: the number of each in the data set
 } rk_draw;
 
 typedef struct {
@@ -50,6 +51,8 @@ struct rk_sampler {
     rk_sampler_steps steps;
     rk_sampler_state state;
     bool has_begun;
+    // Optional, and borrowed: [samples], the order of the present pass in place of the seed's.
+    const int64_t *order;
 };
 
 rk_sampler *rk_sampler_new(rk_context *ctx, rk_batch data, rk_sampling sampling,
@@ -57,6 +60,10 @@ rk_sampler *rk_sampler_new(rk_context *ctx, rk_batch data, rk_sampling sampling,
 
 // This rank's rows of the next global batch. After a pass's last, the next pass begins.
 rk_draw rk_sampler_next(rk_context *ctx, rk_sampler *sampler);
+
+// Tells whoever records the job that the present step trains on these samples of the data set. Of
+// the ranks that have the same rows, one must call it.
+void rk_note_samples(rk_context *ctx, const int64_t *samples, int64_t count);
 
 // The batches of one pass.
 int64_t rk_sampler_length(const rk_sampler *sampler);

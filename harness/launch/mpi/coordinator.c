@@ -2,6 +2,7 @@
 // cannot end by itself.
 #include <math.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -15,6 +16,9 @@
 enum { STANDSTILL_SECONDS = 120 };
 // A job that is merely slow may be caught with every rank in a wait, but not for this long.
 #define STUCK_SECONDS 0.5
+// After a kill, how long the others may sit in waits that should end, but that the dead rank's
+// transport had yet to see through.
+enum { SECONDS_AFTER_A_KILL = 3 };
 
 typedef struct {
     double silent_for;
@@ -40,7 +44,8 @@ typedef struct {
     double setting_up_for; // without a break
     bool has_news;         // since the ledgers were last read
     bool told_to_stop;
-    bool retiring; // the cluster, once the job is done
+    bool retiring;   // the cluster, once the job is done
+    bool has_victim; // an injected fault has killed a rank, and the others go as far as they can
 
     // Any of these ends the cluster.
     rk_interruption interruption;
@@ -67,11 +72,31 @@ static int number_in(const rk_message *message) {
     return number;
 }
 
+static bool read_record(coordinator *self, rk_job_record *record) {
+    return rk_record_open(record, self->size, &self->failure) == RK_OK &&
+           rk_journal_read_current(self->journal, record, &self->failure) == RK_OK;
+}
+
+// A rank's events arrive before the news of its death.
+static bool is_victim(coordinator *self, int rank, int status) {
+    if (!WIFSIGNALED(status) || WTERMSIG(status) != SIGKILL)
+        return false;
+    rk_job_record record;
+    bool was_killed = read_record(self, &record) && rk_was_killed(&record, rank);
+    rk_record_close(&record);
+    return was_killed;
+}
+
 static void take_status(coordinator *self, int rank, int status) {
     self->ranks[rank].stopped_by = WIFSTOPPED(status) ? status : 0;
     self->ranks[rank].stopped_at = self->now;
-    if (WIFEXITED(status) || WIFSIGNALED(status))
+    if (is_victim(self, rank, status)) {
+        self->has_victim = self->has_news = true;
+        self->moved_at = self->now;
+        self->sockets[rank].fd = -1;
+    } else if (WIFEXITED(status) || WIFSIGNALED(status)) {
         interrupt(self, (rk_interruption){.how = RK_DIED, .rank = rank, .wait_status = status});
+    }
 }
 
 // A rank whose peer has failed may report before that peer, which knows the cause.
@@ -150,11 +175,6 @@ static bool are_all_in_a_wait(const coordinator *self) {
     return true;
 }
 
-static bool read_record(coordinator *self, rk_job_record *record) {
-    return rk_record_open(record, self->size, &self->failure) == RK_OK &&
-           rk_journal_read_current(self->journal, record, &self->failure) == RK_OK;
-}
-
 static bool has_any_rank_failed(const rk_job_record *record) {
     for (int rank = 0; rank < record->world_size; rank++)
         if (record->ranks[rank].failure)
@@ -167,9 +187,12 @@ static void stop_if_stalled(coordinator *self) {
     rk_job_record record;
     self->has_news = false;
     if (read_record(self, &record)) {
-        self->given_up = !self->has_ledgers && has_any_rank_failed(&record);
-        self->told_to_stop = self->has_ledgers && !rk_journal_has_overflowed(self->journal) &&
-                             rk_is_deadlocked(&record, self->job->eager);
+        bool is_stalled = self->has_ledgers && !rk_journal_has_overflowed(self->journal) &&
+                          rk_is_deadlocked(&record, self->job->eager);
+        // MPI cannot go on without a process, so the survivors of a kill are killed too.
+        self->given_up =
+            self->has_ledgers ? is_stalled && self->has_victim : has_any_rank_failed(&record);
+        self->told_to_stop = is_stalled && record.fault.kind != RK_KILL;
         for (int rank = 0; self->told_to_stop && rank < self->size; rank++)
             rk_send_message(self->cluster->sockets[rank], RK_MESSAGE_STOP, NULL, 0);
     }
@@ -178,7 +201,7 @@ static void stop_if_stalled(coordinator *self) {
 
 static bool is_in_state(const coordinator *self, const rk_job_record *record, int rank,
                         rk_ending state) {
-    bool running = !record->ranks[rank].exit;
+    bool running = !record->ranks[rank].exit && !rk_was_killed(record, rank);
     switch (state) {
     case RK_WAS_STOPPED:
         return self->ranks[rank].stopped_by;
@@ -228,7 +251,10 @@ static void enforce_limits(coordinator *self) {
                      "a GPU had not started, or NCCL had not connected, after %d s; "
                      "NCCL_DEBUG=INFO makes NCCL say why",
                      RK_GPU_START_SECONDS);
-    if (timeout > 0 && self->now >= timeout)
+    if (self->has_victim && self->now - self->moved_at >= SECONDS_AFTER_A_KILL &&
+        are_all_in_a_wait(self))
+        self->given_up = true;
+    if (timeout > 0 && self->now >= timeout && !self->given_up)
         blame_the_laggard(self, timeout);
     if (timeout == 0 && self->now - self->moved_at >= STANDSTILL_SECONDS && are_all_in_a_wait(self))
         blame_the_laggard(self, STANDSTILL_SECONDS);
@@ -290,7 +316,7 @@ static void end_cluster(coordinator *self) {
     }
     if (self->interruption.how != RK_RAN_TO_THE_END)
         rk_journal_interrupt(self->journal, self->interruption);
-    else if (self->failure.status != RK_OK)
+    else if (self->failure.status != RK_OK && !self->has_victim)
         rk_journal_abandon(self->journal, &self->failure,
                            self->ends_the_run ? RK_ENDS_THE_RUN : RK_ENDS_THE_TASK);
 }
