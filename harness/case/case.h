@@ -68,6 +68,13 @@ struct rk_scenario {
     // With `samples`: whether an epoch's short last batch is trained on too. Its microbatches keep
     // their usual size, so there may be fewer than `accum`.
     bool keeps_tail;
+
+    // Failures: see docs/failures.md. The reference runs unbroken.
+    rk_fault fault;   // optional; a topology's `fault` takes its place
+    rk_saving saving; // for the default `run`; it starts as the topology's `save` says
+    // Given to `run`. They are NULL before it, and in the reference.
+    rk_injector *injector;
+    rk_storage *storage;
 };
 
 // Where the bug shows.
@@ -99,6 +106,9 @@ enum {
     RK_KEY_EP = 16,
     RK_KEY_CP = 32,
     RK_KEY_SHARD = 64,
+    RK_KEY_SAVE = 128,
+    RK_KEY_FAULT = 256, // with `victim` and `at`
+    RK_KEY_RESTART = 512,
 };
 
 enum { RK_MAX_CASE_TOPOLOGIES = 12 };

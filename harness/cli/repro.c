@@ -1,4 +1,5 @@
 #include <stdlib.h>
+#include <string.h>
 
 #include "harness/case/command_case.h"
 #include "harness/cli/case_background.h"
@@ -71,8 +72,12 @@ static void tell(void *user, rk_cell cell, const rk_evidence *evidence, const rk
     print_headline(terminal, cell, outcome);
     if (outcome->verdict != RK_VERDICT_PASS && !outcome->lacking)
         rk_print_paragraph(terminal, "", 2, outcome->reason);
+    rk_label fault = rk_fault_label(evidence);
+    if (fault.text[0] && !strstr(outcome->examination.finding.message, fault.text))
+        rk_print_paragraph(terminal, "", 2, fault.text);
     if (outcome->verdict == RK_VERDICT_PASS || outcome->verdict == RK_VERDICT_FAIL)
-        rk_explain(terminal, &evidence->job, &outcome->examination);
+        rk_explain(terminal, rk_examined_job(evidence, &outcome->examination),
+                   &outcome->examination);
     rk_explain_command(terminal, outcome);
 }
 

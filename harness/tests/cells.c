@@ -9,15 +9,14 @@
 #include "harness/plan/topology_text.h"
 
 typedef struct {
+    rk_case subject; // a copy, first, by which a scenario finds its sitting
     rk_pairing pairing;
     rk_test_cell cell;
     rk_outcome outcome;
 } sitting;
 
-// A scenario's topology lies inside its pairing.
 const void *rk_test_settings(const rk_scenario *scenario) {
-    const char *start = (const char *)scenario->topology - offsetof(sitting, pairing.topology);
-    return ((const sitting *)start)->cell.settings;
+    return ((const sitting *)scenario->play->subject)->cell.settings;
 }
 
 static rk_status keep_outcome(void *user, const rk_cell_run *run, rk_error *error) {
@@ -54,7 +53,8 @@ rk_outcome rk_test_play(rk_test_cell cell) {
                     &error) != RK_OK)
         fail_msg("%s", error.message);
     rk_plan_seal(&parsed, 0, RK_WHOLE, 1);
-    sitting self = {.pairing = parsed.pairings.items[0], .cell = cell};
+    sitting self = {.subject = *cell.subject, .pairing = parsed.pairings.items[0], .cell = cell};
+    self.pairing.subject = &self.subject;
     rk_plan plan = parsed;
     plan.pairings.items = &self.pairing;
     rk_launch launch = {.plan = &plan,

@@ -54,16 +54,18 @@ static void write_slice(const rank_tracks *self, int track, const char *name, in
                           arguments));
 }
 
-static void write_steps(const rank_tracks *self, const rk_rank_record *rank) {
+static void write_steps(const rank_tracks *self, const rk_rank_record *rank, int first_step) {
     int64_t start = time_of(self, rank->first_time);
     for (int step = 0; step < rank->step_times.count; step++) {
         int64_t end = time_of(self, rank->step_times.items[step]);
-        write_slice(self, STEP_TRACK, rk_label_of("step %d", step).text, start, end, NULL);
+        write_slice(self, STEP_TRACK, rk_label_of("step %d", first_step + step).text, start, end,
+                    NULL);
         start = end;
     }
     bool ended_well = rank->exit && rank->exit->status == RK_OK;
-    rk_label name = ended_well ? rk_label_of("ending")
-                               : rk_label_of("step %d (never ended)", rank->step_times.count);
+    rk_label name = ended_well
+                        ? rk_label_of("ending")
+                        : rk_label_of("step %d (never ended)", first_step + rank->step_times.count);
     write_slice(self, STEP_TRACK, name.text, start,
                 ended_well || rank->failure ? time_of(self, rank->last_time) : self->end,
                 rank->failure ? json_pack("{s:o}", "failure", rk_json_text(rank->failure->message))
@@ -139,7 +141,7 @@ void rk_trace_file_add(rk_trace_file *trace, const char *title, const rk_job_rec
         write_name(&self, STEP_TRACK, "thread_name", rk_label_of("rank %d", self.rank).text);
         write_name(&self, QUEUE_TRACK, "thread_name", rk_label_of("rank %d queue", self.rank).text);
         if (rank->first_time > 0)
-            write_steps(&self, rank);
+            write_steps(&self, rank, job->first_step);
         write_queue(&self, job);
     }
     self.rank = 0;

@@ -32,6 +32,8 @@ typedef struct {
     // The rank is ending: forget its queue.
     void (*leave)(void *self, rk_comm *comm);
     rk_commons *commons; // if the process has other ranks too; it outlives them
+    // Optional: returns once no other rank can move.
+    void (*stall)(void *self);
 } rk_transport;
 
 typedef struct {

@@ -7,6 +7,10 @@
 
 typedef enum { RK_1F1B, RK_AFAB, RK_INTERLEAVED } rk_schedule;
 
+typedef enum { RK_NO_FAULT, RK_KILL, RK_SIGNAL, RK_DELAY } rk_fault_kind;
+typedef enum { RK_NO_SAVES, RK_SYNC_SAVES, RK_ASYNC_SAVES } rk_save_mode;
+enum { RK_ANY_RANK = -1 };
+
 // SyncBatchNorm groups can be given member by member on up to this many data-parallel ranks.
 enum { RK_MAX_LISTED_RANKS = 1024, RK_BN_LISTED = -1 };
 
@@ -33,10 +37,17 @@ typedef struct {
     int ep;    // the data-parallel ranks over which the experts are spread; 0 means 1
     int cp;    // context-parallel ranks, which each take a part of every sequence; 0 means 1
     int shard; // the data-parallel ranks over which ZeRO's shards are spread; 0 for all
+
+    rk_save_mode save;   // how a checkpoint is saved after each step
+    rk_fault_kind fault; // see runtime/train/failures/fault.h
+    int victim;          // the rank that it strikes; RK_ANY_RANK for the seed to choose
+    int at;              // the point at which it strikes, from 1; 0 for the seed to choose
+    int restart;         // `dp` once the job has restarted; 0 for the same
 } rk_topology;
 
 #define RK_ONE_RANK                                                                                \
-    ((rk_topology){.dp = 1, .pp = 1, .tp = 1, .dev = 1, .accum = 1, .ep = 1, .cp = 1})
+    ((rk_topology){                                                                                \
+        .dp = 1, .pp = 1, .tp = 1, .dev = 1, .accum = 1, .ep = 1, .cp = 1, .victim = RK_ANY_RANK})
 
 int rk_world_size(const rk_topology *topology);
 

@@ -45,6 +45,7 @@ rk_recipe rk_default_recipe(void) {
                 .hybrid = rk_default_hybrid_steps,
                 .cp = rk_default_cp_steps,
                 .experts = rk_default_expert_steps,
+                .recovery = rk_default_recovery_steps,
                 .accumulator_dtype = always_float32,
                 .run_passes = run_as_the_model_needs,
                 .weigh_loss = by_the_steps_weight,

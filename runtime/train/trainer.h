@@ -18,6 +18,7 @@
 #include "runtime/parallel/zero/zero.h"
 #include "runtime/tensor/safetensors.h"
 #include "runtime/train/checkpoint/checkpoint.h"
+#include "runtime/train/failures/recovery.h"
 #include "runtime/train/sampler.h"
 #include "runtime/train/scaler.h"
 
@@ -53,6 +54,7 @@ typedef struct {
     rk_hybrid_steps hybrid;
     rk_cp_steps cp;
     rk_expert_steps experts;
+    rk_recovery_steps recovery;
 
     // The trainer's own, in the order in which they run.
     // What a step's gradients add up in, given the dtype of the weights.

@@ -25,6 +25,7 @@ typedef struct simulation {
     simulated_rank *ranks; // [world_size]
     int *ready;            // [world_size]: the ranks that can move, but for the one that does
     int ready_count;
+    simulated_rank *stalled; // it moves only when no other can; or NULL
     rk_commons commons;
     rk_rng rng;
     int lag;      // the network sits out this many turns in MOST_LAG
@@ -82,13 +83,22 @@ static void leave(void *self, rk_comm *comm) {
     rank->simulation->network.endpoints[comm->ctx->rank].comm = NULL;
 }
 
+static void stall(void *self) {
+    simulated_rank *rank = self;
+    if (rank->fiber) {
+        rank->simulation->stalled = rank;
+        give_way(rank, NULL);
+    }
+}
+
 static void live(void *self) {
     simulated_rank *rank = self;
     rk_transport transport = {.self = rank,
                               .progress = progress,
                               .wait = wait_for,
                               .leave = leave,
-                              .commons = &rank->simulation->commons};
+                              .commons = &rank->simulation->commons,
+                              .stall = stall};
     rk_run_rank(rank->simulation->job, rank->rank, transport, &rank->simulation->network.heap,
                 &rank->error);
 }
@@ -97,8 +107,11 @@ static void live(void *self) {
 static simulated_rank *choose_next(simulation *sim) {
     if (!lags_now(sim) || sim->ready_count == 0)
         rk_network_progress(&sim->network);
-    if (sim->ready_count == 0)
-        return NULL;
+    if (sim->ready_count == 0) {
+        simulated_rank *stalled = sim->stalled;
+        sim->stalled = NULL;
+        return stalled;
+    }
     int *chosen = &sim->ready[rk_rng_below(&sim->rng, sim->ready_count)];
     simulated_rank *next = &sim->ranks[*chosen];
     *chosen = sim->ready[--sim->ready_count];
@@ -111,7 +124,7 @@ static void run_while_possible(simulation *sim) {
         if (recorder->record)
             recorder->record(recorder->self,
                              &(rk_event){.kind = RK_EVENT_RUNNING, .rank = rank->rank});
-        if (rk_fiber_resume(rank->fiber) && !rank->awaited)
+        if (rk_fiber_resume(rank->fiber) && !rank->awaited && rank != sim->stalled)
             sim->ready[sim->ready_count++] = rank->rank;
     }
 }
