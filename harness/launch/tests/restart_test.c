@@ -1,8 +1,10 @@
-// Injected faults, restarts and background saves, under `sim`.
+// Injected faults, restarts and background saves. Under `mpi`, this program is its own ranks.
+#include <stdlib.h>
 #include <string.h>
 
 #include "harness/plan/topology_text.h"
 #include "harness/tests/cells.h"
+#include "harness/tests/scenarios.h"
 
 // A checkpoint must carry its moments, its schedule, and a sampler that ends an epoch on the way.
 static void set_up_training(rk_context *ctx, rk_scenario *scenario) {
@@ -29,16 +31,16 @@ static const rk_case with_buffers = {
 // Killing everywhere. These play the variant alone, since the reference is not what they need.
 
 typedef struct {
+    rk_platform *platform;
     rk_journal *journal;
     rk_job_record attempts[2]; // the second has no ranks unless the job restarted
 } played_job;
 
 static void play(played_job *job, const rk_case *subject, const rk_topology *topology, int seed) {
     rk_error error;
-    rk_platform platform = rk_default_platform();
     rk_journal_clear(job->journal);
-    rk_play_attempts((rk_play){subject, RK_FIXED, topology, .seed = seed}, &platform, job->journal,
-                     0);
+    rk_play_attempts((rk_play){subject, RK_FIXED, topology, .seed = seed}, job->platform,
+                     job->journal, 0);
     int passes = rk_journal_pass(job->journal) + 1;
     for (int i = 0; i < passes; i++)
         assert_int_equal(rk_record_open(&job->attempts[i], rk_world_size(topology), &error), RK_OK);
@@ -48,9 +50,21 @@ static void play(played_job *job, const rk_case *subject, const rk_topology *top
                      RK_OK);
 }
 
+static played_job open_job(rk_platform *platform) {
+    rk_error error;
+    played_job job = {.platform = platform};
+    assert_int_equal(rk_journal_open(&job.journal, RK_CELL_JOURNAL_BYTES, &error), RK_OK);
+    return job;
+}
+
 static void forget(played_job *job) {
     rk_record_close(&job->attempts[0]);
     rk_record_close(&job->attempts[1]);
+}
+
+static void close_job(played_job *job) {
+    forget(job);
+    rk_journal_close(job->journal);
 }
 
 static bool has_the_bits_of(const rk_observation *seen, const rk_job_record *unbroken) {
@@ -85,21 +99,26 @@ static void expect_unbroken_bits(const played_job *job, const rk_job_record *unb
         fail_msg("%s: %s", rk_format_topology(topology).text, examination.finding.message);
 }
 
-static void strike_everywhere(const rk_case *subject, const char *text, rk_fault_kind kind) {
-    enum { SEED = 3, STEPS = 3 };
+enum { SEED = 3, STEPS = 3 };
+
+// Returns the topology, and plays it without its saves.
+static rk_topology play_unbroken(played_job *job, const rk_case *subject, const char *text) {
     rk_error error;
     rk_topology topology;
-    played_job unbroken = {0};
-    played_job job = {0};
     assert_int_equal(rk_parse_topology(text, &topology, &error), RK_OK);
-    assert_int_equal(rk_journal_open(&unbroken.journal, RK_CELL_JOURNAL_BYTES, &error), RK_OK);
-    assert_int_equal(rk_journal_open(&job.journal, RK_CELL_JOURNAL_BYTES, &error), RK_OK);
     topology.batch = subject->batch;
     rk_topology plain = topology;
     plain.save = RK_NO_SAVES;
-    play(&unbroken, subject, &plain, SEED);
-    assert_true(rk_record_ended_well(&unbroken.attempts[0]));
+    play(job, subject, &plain, SEED);
+    assert_true(rk_record_ended_well(&job->attempts[0]));
+    return topology;
+}
 
+static void strike_everywhere(const rk_case *subject, const char *text, rk_fault_kind kind) {
+    rk_platform sim = rk_default_platform();
+    played_job unbroken = open_job(&sim);
+    played_job job = open_job(&sim);
+    rk_topology topology = play_unbroken(&unbroken, subject, text);
     topology.fault = kind;
     unsigned restarted_at = 0;
     for (topology.victim = 0; topology.victim < rk_world_size(&topology); topology.victim++) {
@@ -120,9 +139,8 @@ static void strike_everywhere(const rk_case *subject, const char *text, rk_fault
     }
     if (kind == RK_KILL)
         assert_int_equal(restarted_at, (1U << (STEPS + 1)) - 1);
-    forget(&unbroken);
-    rk_journal_close(unbroken.journal);
-    rk_journal_close(job.journal);
+    close_job(&unbroken);
+    close_job(&job);
 }
 
 static void a_kill_at_any_point_gives_the_bits_of_the_unbroken_run(void **state) {
@@ -145,6 +163,41 @@ static void so_does_a_signal_at_any_point(void **state) {
     (void)state;
     strike_everywhere(&training, "dp=2", RK_SIGNAL);
     strike_everywhere(&training, "dp=2,zero=2,save=async", RK_SIGNAL);
+}
+
+// Ranks that are processes find the case by its name.
+RK_CASE({.name = "training", .setup = set_up_training});
+
+// A rank's exit event is the last thing that it does, even after a failure.
+static void under_mpi_the_process_dies_and_the_job_restarts_as_under_sim(void **state) {
+    (void)state;
+    const struct { int victim, at; } points[] = {{2, 30}, {0, 56}};
+    rk_platform sim = rk_default_platform();
+    rk_platform mpi;
+    rk_error error;
+    rk_platform_choice choice = {.backend = "mpi", .plugin_folder = getenv("RANKLE_BUILD")};
+    if (rk_find_platform(choice, 3, &mpi, &error) != RK_OK)
+        fail_msg("%s", error.message);
+    rk_platform_prepare(&mpi, 3, 60);
+    played_job unbroken = open_job(&mpi);
+    played_job job = open_job(&mpi);
+    played_job simulated = open_job(&sim);
+    rk_topology topology = play_unbroken(&unbroken, &training, "dp=3,zero=1,save=async");
+    topology.fault = RK_KILL;
+    for (int i = 0; i < RK_LENGTH(points); i++, forget(&job), forget(&simulated)) {
+        topology.victim = points[i].victim;
+        topology.at = points[i].at;
+        play(&job, &training, &topology, SEED);
+        play(&simulated, &training, &topology, SEED);
+        assert_true(rk_was_killed(&job.attempts[0], topology.victim));
+        assert_null(job.attempts[0].ranks[topology.victim].exit);
+        assert_int_equal(job.attempts[1].first_step, simulated.attempts[1].first_step);
+        expect_unbroken_bits(&job, &unbroken.attempts[0], &topology);
+    }
+    rk_platform_close(&mpi);
+    close_job(&unbroken);
+    close_job(&job);
+    close_job(&simulated);
 }
 
 // Whole cells
@@ -283,10 +336,13 @@ static void a_restart_hides_nothing_that_came_before_it(void **state) {
     assert_true(outcome.examination.is_before_restart);
 }
 
-int main(void) {
+int main(int count, char **arguments) {
+    if (rk_test_is_a_rank(count, arguments))
+        return rk_test_serve_as_rank(arguments, &rk_cell_program);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_kill_at_any_point_gives_the_bits_of_the_unbroken_run),
         cmocka_unit_test(so_does_a_signal_at_any_point),
+        cmocka_unit_test(under_mpi_the_process_dies_and_the_job_restarts_as_under_sim),
         cmocka_unit_test(the_seed_chooses_the_rank_and_the_point),
         cmocka_unit_test(a_job_may_restart_on_another_world),
         cmocka_unit_test(a_delayed_rank_moves_last),
