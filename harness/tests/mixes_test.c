@@ -17,15 +17,28 @@ static void add(layer_list *layers, rk_module *layer) {
     layers->items[layers->count++] = layer;
 }
 
+static rk_module *random_mixture(rk_context *ctx, int hidden, rk_rng *rng) {
+    rk_mixture_options options = {.dim = DIM, .hidden = hidden, .experts = 4};
+    options.experts += 2 * rk_rng_below(rng, 2);
+    options.top_k = 1 + rk_rng_below(rng, 2);
+    options.normalize = options.top_k > 1 && rk_rng_below(rng, 2);
+    options.capacity_factor = 1.25 * rk_rng_below(rng, 2);
+    options.aux_loss_weight = 0.1 * rk_rng_below(rng, 2);
+    options.bias_rate = 0.01 * rk_rng_below(rng, 2);
+    return rk_mixture(ctx, options);
+}
+
 static rk_module *random_mixer(rk_context *ctx, rk_rng *rng) {
     int hidden = 10 + 2 * rk_rng_below(rng, 2); // the first does not divide by 3 or 4
-    switch (rk_rng_below(rng, 4)) {
+    switch (rk_rng_below(rng, 5)) {
     case 0:
         return rk_attention(ctx, DIM, 2 + rk_rng_below(rng, 3), true);
     case 1:
         return rk_gated_mlp(ctx, DIM, hidden, true);
     case 2:
         return rk_batchnorm(ctx, RK_BATCHNORM_OPTIONS(LENGTH, rk_rng_below(rng, 2)));
+    case 3:
+        return random_mixture(ctx, hidden, rng);
     default:
         return RK_SEQUENTIAL(ctx, rk_linear(ctx, DIM, hidden, true), rk_gelu_layer(ctx),
                              rk_dropout(ctx, 0.25), rk_linear(ctx, hidden, DIM, true));
@@ -63,6 +76,7 @@ static void set_up_random_model(rk_context *ctx, rk_scenario *scenario) {
 
     rk_recipe *recipe = &scenario->recipe;
     recipe->model = rk_sequential(ctx, layers.items, layers.count);
+    recipe->cp_method = (rk_cp_method)rk_rng_below(&rng, 3);
     recipe->loss = RK_CROSS_ENTROPY;
     recipe->label_smoothing = 0.1 * rk_rng_below(&rng, 2);
     recipe->clip_norm = 0.5 * rk_rng_below(&rng, 2);
@@ -92,10 +106,12 @@ static const rk_case random_model = {
     .mistake = change_nothing,
 };
 
-// Only these two keys conflict with others.
+// Only these keys conflict with others, or with the model.
 static void assert_is_refused_by_right(const rk_topology *topology, const char *reason) {
     if (!(topology->dev > 1 && strstr(reason, "dev")) &&
-        !(topology->auto_accum && strstr(reason, "accum=auto")))
+        !(topology->auto_accum && strstr(reason, "accum=auto")) &&
+        !(topology->ep > 2 && strstr(reason, "must divide the")) &&
+        !(topology->restart && strstr(reason, "cannot match the reference")))
         fail_msg("%s was refused: %s", rk_format_topology(topology).text, reason);
 }
 

@@ -25,6 +25,24 @@ static void add_optional_keys(rk_topology *topology, unsigned keys, rk_rng *rng)
         topology->dtype = (rk_dtype[]){RK_F32, RK_BF16, RK_F16}[rk_rng_below(rng, 3)];
 }
 
+static void add_experts_and_contexts(rk_topology *topology, unsigned keys, rk_rng *rng) {
+    if (keys & RK_KEY_EP && rk_rng_below(rng, 4))
+        topology->ep = divisor_of(topology->dp, rng);
+    if (keys & RK_KEY_CP && rk_rng_below(rng, 2) && rk_world_size(topology) <= 8)
+        topology->cp = 2 + rk_rng_below(rng, 3);
+}
+
+// The seed chooses the victim and the point.
+static void add_failures(rk_topology *topology, unsigned keys, rk_rng *rng) {
+    if (keys & RK_KEY_SAVE)
+        topology->save = (rk_save_mode)rk_rng_below(rng, 3);
+    if (keys & RK_KEY_FAULT && rk_rng_below(rng, 2))
+        topology->fault = (rk_fault_kind)(1 + rk_rng_below(rng, 3));
+    if (keys & RK_KEY_RESTART && topology->fault && topology->ep == 1 && !topology->shard &&
+        rk_rng_below(rng, 3) == 0)
+        topology->restart = 1 + rk_rng_below(rng, 4);
+}
+
 rk_topology rk_test_random_topology(rk_rng *rng, unsigned keys) {
     rk_topology topology = RK_ONE_RANK;
     topology.dp = one_or_up_to(rng, 5);
@@ -41,5 +59,7 @@ rk_topology rk_test_random_topology(rk_rng *rng, unsigned keys) {
                          companion == index ? index : rk_bn_leader(&topology, companion));
     }
     add_optional_keys(&topology, keys, rng);
+    add_experts_and_contexts(&topology, keys, rng);
+    add_failures(&topology, keys, rng);
     return topology;
 }
