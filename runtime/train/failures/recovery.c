@@ -188,10 +188,8 @@ int rk_restore(rk_context *ctx, rk_recovery *recovery) {
         return 0;
     ctx->step = step;
     rk_emit(ctx, (rk_event){.kind = RK_EVENT_RESTORED});
-    rk_scope scope = rk_scope_open(ctx);
     const rk_checkpoint *checkpoint = rk_read_folder(ctx, recovery->storage, folder_of(step).text);
     if (checkpoint)
         steps_of(recovery)->load(ctx, recovery, checkpoint);
-    rk_scope_close(ctx, scope);
     return step;
 }

@@ -21,7 +21,8 @@ typedef struct rk_recovery rk_recovery;
 
 // In the order in which they run. Every rank calls each.
 typedef struct {
-    // Gives the trainer and the sampler the state of the last checkpoint.
+    // Gives the trainer and the sampler the state of the last checkpoint. What it leaves in the
+    // scope lasts as long as the caller of rk_restore keeps that open.
     rk_status (*load)(rk_context *ctx, rk_recovery *recovery, const rk_checkpoint *checkpoint);
     // After each step: whether to save and stop. All ranks must say the same.
     bool (*should_stop)(rk_context *ctx, bool is_signalled);
