@@ -243,10 +243,12 @@ rk_status rk_validate_case(const rk_case *subject, rk_error *error) {
     if (subject->topologies[RK_MAX_CASE_TOPOLOGIES])
         return rk_error_set(error, RK_INVALID, "the case lists more than %d .topologies",
                             RK_MAX_CASE_TOPOLOGIES);
-    // A library may notice a mismatch and raise an error, or may not and hang.
+    // A library may notice a mismatch and raise an error, or may not and hang. An error on one
+    // rank may leave the others hanging.
     rk_symptom symptom = rk_symptom_of(subject);
     if (symptom == usual_symptom(subject->finding) ||
-        (symptom == RK_SYMPTOM_ERROR && subject->finding == RK_COLLECTIVE_MISMATCH))
+        (symptom == RK_SYMPTOM_ERROR && subject->finding == RK_COLLECTIVE_MISMATCH) ||
+        (symptom == RK_SYMPTOM_HANG && subject->finding == RK_ERROR))
         return RK_OK;
     return rk_error_set(error, RK_INVALID,
                         "the case's .symptom is %s, which cannot give the finding %s",

@@ -21,14 +21,14 @@ static rk_case case_with(rk_finding_kind finding, rk_symptom symptom) {
                      .mistake = rk_set_up_mlp};
 }
 
-static void only_a_mismatch_has_a_choice_of_symptom(void **state) {
+static void only_a_mismatch_and_an_error_have_a_choice_of_symptom(void **state) {
     (void)state;
     // The one that follows from the finding is first.
     static const char *const allowed[] = {
         [RK_CRASH] = "error",
         [RK_RACE] = "silent",
         [RK_COLLECTIVE_MISMATCH] = "hang error",
-        [RK_ERROR] = "error",
+        [RK_ERROR] = "error hang",
         [RK_DEADLOCK] = "hang",
         [RK_TIMEOUT] = "hang",
         [RK_REPLICA_DIVERGENCE] = "silent",
@@ -50,6 +50,6 @@ static void only_a_mismatch_has_a_choice_of_symptom(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(only_a_mismatch_has_a_choice_of_symptom)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(only_a_mismatch_and_an_error_have_a_choice_of_symptom)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

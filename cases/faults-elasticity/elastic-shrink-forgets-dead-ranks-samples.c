@@ -1,0 +1,96 @@
+#include "harness/case/case.h"
+
+enum { STEPS = 4 };
+
+// One epoch, which commits after every step. The last rank dies halfway through it.
+static void setup(rk_context *ctx, rk_scenario *scenario) {
+    rk_set_up_mlp(ctx, scenario);
+    scenario->steps = STEPS;
+    scenario->samples = STEPS * scenario->topology->batch;
+    scenario->saving.every = 1;
+    scenario->fault = (rk_fault){RK_KILL, .rank = rk_world_size(scenario->topology) - 1,
+                                 .site = RK_AT_STEP, .count = STEPS / 2 + 1};
+}
+
+// A worker's file stands for its memory, which no other worker can read.
+static rk_label memory_of(const rk_sampler *sampler) {
+    return rk_label_of("worker-%d", sampler->group->index);
+}
+
+// A set has a flag for each place in the epoch's order.
+static rk_checkpoint *commit_own_set(rk_context *ctx, rk_recovery *recovery) {
+    const rk_sampler *sampler = recovery->sampler;
+    int64_t samples = rk_extent(sampler->data.x, 0);
+    int32_t *processed = RK_NEW(ctx, int32_t, samples);
+    for (rk_range batch = {0, sampler->sampling.batch};
+         processed && batch.first < sampler->state.position; batch.first += batch.count) {
+        rk_range own = rk_cut(batch, sampler->group->size, sampler->group->index);
+        for (int64_t place = own.first; place < own.first + own.count; place++)
+            processed[place] = true;
+    }
+    rk_storage_write(ctx, recovery->storage, memory_of(sampler).text, processed,
+                     samples * sizeof *processed);
+    return rk_default_recovery_steps.stage(ctx, recovery);
+}
+
+static const int32_t *unite_the_sets(rk_context *ctx, const rk_recovery *recovery, rk_shape shape) {
+    const void *own = rk_storage_read(recovery->storage, memory_of(recovery->sampler).text, NULL);
+    rk_tensor *set = own ? rk_tensor_from(ctx, ctx->device, RK_I32, shape, own)
+                         : rk_full(ctx, ctx->device, RK_I32, shape, 0); // a new worker
+    int32_t *processed = RK_NEW(ctx, int32_t, rk_shape_count(shape));
+    rk_all_reduce(ctx, recovery->trainer->grid.dp, set, RK_MAX);
+    return rk_read(ctx, set, processed) == RK_OK ? processed : NULL;
+}
+
+// The epoch goes on with every sample that is in no worker's set.
+static rk_status share_out_the_rest(rk_context *ctx, rk_recovery *recovery,
+                                    const rk_checkpoint *checkpoint) {
+    rk_sampler *sampler = recovery->sampler;
+    int64_t samples = rk_extent(sampler->data.x, 0);
+    rk_default_recovery_steps.load(ctx, recovery, checkpoint);
+    int64_t *order = RK_NEW(ctx, int64_t, samples);
+    const int32_t *processed = unite_the_sets(ctx, recovery, RK_SHAPE(samples));
+    if (!processed)
+        return rk_status_of(ctx);
+    sampler->state.position = samples;
+    for (int64_t place = samples - 1; place >= 0; place--)
+        if (!processed[place])
+            order[--sampler->state.position] =
+                rk_sample_at(&sampler->sampling, samples, sampler->state.epoch, place);
+    sampler->order = order;
+    return RK_OK;
+}
+
+static void mistake(rk_context *ctx, rk_scenario *scenario) {
+    scenario->recipe.steps.recovery.stage = commit_own_set;
+    scenario->recipe.steps.recovery.load = share_out_the_rest;
+}
+
+// Wherever a worker that had rows is gone.
+static rk_prediction predict(const rk_topology *topology) {
+    return rk_shows_if(topology->restart > 0 && topology->restart < topology->dp &&
+                       topology->restart < topology->batch);
+}
+
+RK_CASE({
+    .name = "elastic-shrink-forgets-dead-ranks-samples",
+    .family = "faults-elasticity",
+    .summary = "After a worker is lost, the samples that it had trained on are trained on again",
+    .source = "https://github.com/horovod/horovod/issues/3143",
+    .origin = RK_REPORTED,
+    .mechanism = "Each worker keeps the set of samples that it has processed in this epoch. When "
+                 "the world changes, the workers unite their sets and share out what is left. A "
+                 "worker that has died takes no part in that, so all that it trained on counts as "
+                 "unseen. Those samples come twice, and in a run of a fixed number of steps they "
+                 "crowd out as many others.",
+    .fix = "Keep one count of the samples that all workers have consumed, and resume at that place "
+           "in an order that does not depend on the world's size.",
+    .finding = RK_REFERENCE_DIVERGENCE,
+    .mentions = "the job repeated",
+    .predict = predict,
+    .covers = RK_KEY_RESTART | RK_KEY_ZERO,
+    .topologies = {"dp=3,restart=2", "dp=2,zero=1,restart=1", "dp=2,restart=3", "dp=2"},
+    .batch = 12,
+    .setup = setup,
+    .mistake = mistake,
+});
