@@ -110,8 +110,7 @@ static const rk_case random_model = {
 static void assert_is_refused_by_right(const rk_topology *topology, const char *reason) {
     if (!(topology->dev > 1 && strstr(reason, "dev")) &&
         !(topology->auto_accum && strstr(reason, "accum=auto")) &&
-        !(topology->ep > 2 && strstr(reason, "must divide the")) &&
-        !(topology->restart && strstr(reason, "cannot match the reference")))
+        !(topology->ep > 2 && strstr(reason, "must divide the")))
         fail_msg("%s was refused: %s", rk_format_topology(topology).text, reason);
 }
 
@@ -121,7 +120,8 @@ static void every_mix_matches_or_is_refused_with_a_reason(void **state) {
     int trained = 0;
     rk_rng rng = rk_rng_for(0, "mixes");
     for (int seed = 0; seed < rounds; seed++) {
-        rk_topology topology = rk_test_random_topology(&rng, ~0U);
+        // A case with batches of its own cannot restart on other ranks.
+        rk_topology topology = rk_test_random_topology(&rng, ~(unsigned)RK_KEY_RESTART);
         topology.mem = seed % 4 || topology.auto_accum ? 0 : 1 << 20;
         rk_topology_text text = rk_format_topology(&topology);
         rk_test_cell cell = {&random_model, text.text, RK_FIXED, .seed = seed};
