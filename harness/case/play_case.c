@@ -3,24 +3,11 @@
 #include "harness/case/autocast.h"
 #include "harness/case/random_data.h"
 #include "runtime/nn/state.h"
+#include "runtime/train/failures/keys.h"
 #include "runtime/train/masters.h"
 
 const char *rk_variant_name(rk_variant variant) {
     return variant == RK_FAULTY ? "faulty" : "fixed";
-}
-
-rk_topology rk_restarted_topology(const rk_topology *topology) {
-    rk_topology restarted = *topology;
-    if (topology->restart && topology->restart != topology->dp) {
-        restarted.dp = topology->restart;
-        restarted.bn = 0;
-    }
-    return restarted;
-}
-
-int rk_most_ranks(const rk_topology *topology) {
-    int ranks = rk_world_size(topology);
-    return topology->restart > topology->dp ? ranks / topology->dp * topology->restart : ranks;
 }
 
 void rk_set_up_mlp(rk_context *ctx, rk_scenario *scenario) {
@@ -57,15 +44,12 @@ static rk_scenario set_up(rk_context *ctx, const rk_play *play) {
         .after_training = evaluate,
         .resume = {.load = rk_resume},
         .play = play,
-        .saving = {.every = play->topology->save != RK_NO_SAVES,
-                   .in_background = play->topology->save == RK_ASYNC_SAVES},
+        .saving = rk_saving_of(play->topology),
     };
     scenario.recipe.ddp.bucket_bytes = 128;
     play->subject->setup(ctx, &scenario);
-    const rk_topology *topology = play->topology;
-    if (topology->fault != RK_NO_FAULT)
-        scenario.fault =
-            (rk_fault){topology->fault, topology->victim, RK_AT_ANY_POINT, topology->at};
+    if (play->topology->fault != RK_NO_FAULT)
+        scenario.fault = rk_fault_of(play->topology);
     return scenario;
 }
 

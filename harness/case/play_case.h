@@ -18,10 +18,6 @@ typedef struct rk_play {
     rk_storage_log storage; // what the attempt before it has left
 } rk_play;
 
-// The topology on which a job restarts, and the larger of the two worlds.
-rk_topology rk_restarted_topology(const rk_topology *topology);
-int rk_most_ranks(const rk_topology *topology);
-
 // A job's main functions; `play` is an rk_play. The second ignores the variant.
 void rk_play_variant(rk_context *ctx, void *play);
 void rk_play_reference(rk_context *ctx, void *play);

@@ -6,6 +6,7 @@
 
 #include "harness/launch/restart.h"
 #include "runtime/device/cpu/cpu.h"
+#include "runtime/train/failures/keys.h"
 
 enum {
     REFERENCE_PASS,

@@ -5,6 +5,7 @@
 
 #include "harness/plan/topology_keys.h"
 #include "harness/plan/topology_text.h"
+#include "runtime/train/failures/keys.h"
 
 void rk_plan_close(rk_plan *plan) {
     RK_EACH(pairing, plan->pairings) {
