@@ -30,7 +30,7 @@ typedef struct rk_injector rk_injector;
 typedef struct {
     rk_fault fault;
     uint64_t seed;
-    int steps;        // of the job, for the seed to choose among
+    int steps;        // that lie ahead, for the seed to choose among
     bool has_process; // whether the rank is a process of its own, which a kill really ends
 } rk_injection;
 
