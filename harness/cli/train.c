@@ -5,6 +5,7 @@
 #include "harness/plan/topology_text.h"
 #include "harness/workload/training.h"
 #include "reports/result.h"
+#include "runtime/train/failures/keys.h"
 
 static void print_json(const rk_training *training, const rk_training_summary *summary) {
     rk_print_json_line(
@@ -21,6 +22,8 @@ static void print_text(const rk_training *training, const rk_training_summary *s
     if (training->resume)
         printf("Resumed from %s after %s\n", training->resume,
                rk_count_label(summary->first_step, "step").text);
+    if (summary->fault.text[0])
+        printf("Fault: %s\n", summary->fault.text);
     printf("Trained %s on %s (%s): loss %.4g to %.4g\n",
            rk_count_label(summary->steps - summary->first_step, "step").text,
            rk_format_topology(training->topology).text, rk_count_label(summary->ranks, "rank").text,
@@ -60,13 +63,13 @@ static rk_status train(const rk_options *options, rk_exit_code *code, rk_error *
     };
     if (rk_parse_topology(options->topologies.count ? options->topologies.items[0] : "dp=1",
                           &topology, error) != RK_OK ||
-        rk_find_platform(rk_platform_choice_of(options), rk_world_size(&topology),
+        rk_find_platform(rk_platform_choice_of(options), rk_most_ranks(&topology),
                          &training.platform, error) != RK_OK)
         return error->status;
     if (training.platform.inventory.first.stands_in)
         rk_warn_of_stand_ins();
     rk_label refusal =
-        rk_platform_refusal(&training.platform, rk_world_size(&topology), topology.dev);
+        rk_platform_refusal(&training.platform, rk_most_ranks(&topology), topology.dev);
     if (refusal.text[0])
         return rk_error_set(error, RK_SYSTEM, "%s", refusal.text);
 

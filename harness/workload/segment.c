@@ -6,6 +6,7 @@
 #include "harness/workload/training.h"
 #include "runtime/base/clock.h"
 #include "runtime/nn/state.h"
+#include "runtime/train/failures/keys.h"
 #include "runtime/train/masters.h"
 
 // Some rows of one step of `x` or `y`. A rank loads no more than its own.
@@ -67,19 +68,53 @@ static void resume(rk_context *ctx, rk_trainer *trainer, const rk_checkpoint *ch
         memcpy(losses, history->values, rk_stored_bytes(history));
 }
 
+// Under failures, rank 0 logs each step's loss and time in storage, for a restart to read back.
+static rk_label log_path(int step) {
+    return rk_label_of("log/%d", step);
+}
+
+static void write_log(rk_context *ctx, rk_storage *storage, int step, float loss, float seconds) {
+    const float line[] = {loss, seconds};
+    rk_storage_write(ctx, storage, log_path(step).text, line, sizeof line);
+}
+
+static void read_log(rk_context *ctx, const rk_storage *storage, int step, float *loss,
+                     float *seconds) {
+    const float *line = rk_storage_read(storage, log_path(step).text, NULL);
+    if (rk_require(ctx, line, RK_INVALID, "the log has no step %d", step)) {
+        *loss = line[0];
+        *seconds = line[1];
+    }
+}
+
 void rk_train_segment(rk_context *ctx, rk_workload *workload, const rk_segment *segment,
-                      const rk_checkpoint *checkpoint) {
+                      const rk_checkpoint *checkpoint, rk_storage_log earlier) {
+    const rk_topology *topology = &segment->topology;
     int steps = segment->end - segment->first;
     float *losses = RK_NEW(ctx, float, ctx->rank == 0 ? segment->end : 0);
     float *seconds = RK_NEW(ctx, float, ctx->rank == 0 ? steps : 0);
     rk_recipe recipe = workload->recipe;
     recipe.model = rk_workload_model(ctx, &workload->yaml, workload->layers);
     ctx->step = segment->first;
-    rk_trainer *trainer = rk_trainer_new(ctx, &recipe, &segment->topology, segment->seed);
+    rk_injection injection = {segment->is_restart ? (rk_fault){0} : rk_fault_of(topology),
+                              segment->seed, steps, segment->has_processes};
+    rk_injector *injector = rk_injector_new(ctx, injection);
+    rk_storage *storage = rk_storage_new(ctx, earlier, injector);
+    rk_trainer *trainer = rk_trainer_new(ctx, &recipe, topology, segment->seed);
     if (checkpoint)
         resume(ctx, trainer, checkpoint, segment->first, losses);
+    rk_recovery *recovery = NULL;
+    if (topology->save != RK_NO_SAVES || topology->fault != RK_NO_FAULT)
+        recovery = rk_recovery_new(ctx, (rk_recovery){.trainer = trainer,
+                                                      .storage = storage,
+                                                      .injector = injector,
+                                                      .saving = rk_saving_of(topology)});
+    if (recovery && rk_restore(ctx, recovery) > 0 && ctx->rank == 0)
+        for (int step = segment->first; step < ctx->step; step++)
+            read_log(ctx, storage, step, &losses[step], &seconds[step - segment->first]);
 
-    for (int step = segment->first; step < segment->end && !rk_failed(ctx); step++) {
+    for (int step = ctx->step; step < segment->end && !rk_failed(ctx); step++) {
+        rk_fault_point(ctx, injector, RK_AT_STEP);
         double start = rk_now();
         rk_scope scope = rk_scope_open(ctx);
         rk_trainer_step(ctx, trainer, load_shard(ctx, workload, trainer->grid.dp, step));
@@ -87,10 +122,14 @@ void rk_train_segment(rk_context *ctx, rk_workload *workload, const rk_segment *
         if (ctx->rank == 0) {
             losses[step] = (float)rk_item(ctx, trainer->loss);
             seconds[step - segment->first] = (float)(rk_now() - start);
+            if (recovery)
+                write_log(ctx, storage, step, losses[step], seconds[step - segment->first]);
         }
         rk_end_step(ctx);
+        if (recovery && !rk_between_steps(ctx, recovery))
+            break;
     }
-    if (rk_failed(ctx))
+    if (rk_finish_save(ctx, recovery) != RK_OK || ctx->step < segment->end)
         return;
     observe_series(ctx, RK_STEP_SECONDS, seconds, steps);
     observe_series(ctx, RK_SKIPPED_STEPS, &(float){(float)(segment->end - trainer->rate_position)},
@@ -103,22 +142,27 @@ void rk_train_segment(rk_context *ctx, rk_workload *workload, const rk_segment *
         observe_trained_state(ctx, trainer);
         observe_series(ctx, "loss", losses, segment->end);
     }
+    rk_fault_point(ctx, injector, RK_AT_END);
 }
 
-// The checkpoint's file follows it, and then the workload's.
+// The storage follows it, then the checkpoint's file, and then the workload's.
 typedef struct {
     rk_segment segment;
-    size_t checkpoint_size; // 0 if there is none
+    size_t storage_size, checkpoint_size; // 0 if there is none
 } packed_segment;
 
 void *rk_segment_pack(const rk_workload *workload, const rk_segment *segment,
-                      const rk_checkpoint *checkpoint, size_t *size) {
-    packed_segment head = {*segment, checkpoint ? checkpoint->size : 0};
-    packed_segment *packed = rk_workload_pack(workload, sizeof head + head.checkpoint_size, size);
-    if (packed)
-        *packed = head;
-    if (packed && checkpoint)
-        memcpy(packed + 1, checkpoint->bytes, checkpoint->size);
+                      const rk_checkpoint *checkpoint, rk_storage_log storage, size_t *size) {
+    packed_segment head = {*segment, storage.size, checkpoint ? checkpoint->size : 0};
+    packed_segment *packed =
+        rk_workload_pack(workload, sizeof head + head.storage_size + head.checkpoint_size, size);
+    if (!packed)
+        return NULL;
+    *packed = head;
+    if (storage.size)
+        memcpy(packed + 1, storage.bytes, storage.size);
+    if (checkpoint)
+        memcpy((char *)(packed + 1) + storage.size, checkpoint->bytes, checkpoint->size);
     return packed;
 }
 
@@ -137,12 +181,13 @@ static rk_checkpoint *unpack_checkpoint(rk_context *ctx, const char *bytes, size
 
 static void train_described(rk_context *ctx, void *user) {
     const packed_segment *packed = ((const rk_portable_job *)user)->description;
-    const char *files = (const char *)(packed + 1);
+    rk_storage_log storage = {(char *)(packed + 1), packed->storage_size};
+    const char *files = storage.bytes + storage.size;
     const rk_checkpoint *checkpoint =
         packed->checkpoint_size ? unpack_checkpoint(ctx, files, packed->checkpoint_size) : NULL;
     rk_workload *workload = rk_workload_unpack(ctx, files + packed->checkpoint_size);
     if (workload)
-        rk_train_segment(ctx, workload, &packed->segment, checkpoint);
+        rk_train_segment(ctx, workload, &packed->segment, checkpoint, storage);
 }
 
 const rk_rank_program rk_training_program = {"training", train_described};

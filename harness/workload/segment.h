@@ -11,6 +11,8 @@ typedef struct {
     uint64_t seed;
     int first, end;       // steps, from 0; `end` is not taken
     bool saves, finishes; // whether to observe a checkpoint, and the trained state
+    bool has_processes;   // whether each rank is one
+    bool is_restart;      // after the topology's fault; `topology` is then the restarted one
 } rk_segment;
 
 // Besides the trained state and "loss", rank 0 observes a checkpoint's tensors under this prefix,
@@ -22,10 +24,11 @@ typedef struct {
 // A checkpoint's losses so far: f32 [steps].
 #define RK_LOSS_HISTORY "train/loss"
 
-// The checkpoint is NULL if there is none to resume from.
+// The checkpoint is NULL if there is none to resume from. `storage` is what the attempt before a
+// restart has left.
 void rk_train_segment(rk_context *ctx, rk_workload *workload, const rk_segment *segment,
-                      const rk_checkpoint *checkpoint);
+                      const rk_checkpoint *checkpoint, rk_storage_log storage);
 
 // The description for rk_training_program. The caller frees it. NULL if memory ran out.
 void *rk_segment_pack(const rk_workload *workload, const rk_segment *segment,
-                      const rk_checkpoint *checkpoint, size_t *size);
+                      const rk_checkpoint *checkpoint, rk_storage_log storage, size_t *size);

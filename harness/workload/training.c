@@ -6,12 +6,15 @@
 #include <string.h>
 
 #include "harness/check/check.h"
+#include "harness/launch/restart.h"
 #include "harness/launch/worker_pool.h"
 #include "harness/timeline/chrome_trace.h"
 #include "harness/workload/segment.h"
 #include "runtime/base/file.h"
+#include "runtime/train/failures/keys.h"
 
 enum { TRACE_BYTES = 1 << 30 }; // room for some three million operations
+enum { SAVES_BYTES = 1 << 30 }; // for all that the topology's `save` writes
 
 typedef struct {
     const rk_training *training;
@@ -26,6 +29,7 @@ typedef struct {
     // The worker's, for the job at hand.
     rk_segment segment;
     const rk_checkpoint *checkpoint;
+    rk_storage_log storage;
 } training_task;
 
 // Checkpoints fall on multiples of `save_every`, wherever the run began.
@@ -43,15 +47,22 @@ static rk_segment segment_numbered(const training_task *task, int64_t number) {
         .end = (int)end_of_segment(task, number),
         .saves = task->training->checkpoint != NULL,
         .finishes = number == task->segments - 1,
+        .has_processes = task->platform.has_cluster,
     };
 }
 
 static void train_here(rk_context *ctx, void *user) {
     const training_task *task = user;
-    rk_train_segment(ctx, task->training->workload, &task->segment, task->checkpoint);
+    rk_train_segment(ctx, task->training->workload, &task->segment, task->checkpoint,
+                     task->storage);
 }
 
-// Unless it is traced it keeps no ledger, so that the journal does not grow with the steps.
+static bool has_failure_keys(const rk_topology *topology) {
+    return topology->save != RK_NO_SAVES || topology->fault != RK_NO_FAULT;
+}
+
+// Unless it is traced or has a fault it keeps no ledger, so that the journal does not grow with the
+// steps.
 static rk_status run_job(training_task *task, rk_journal *journal, rk_error *error) {
     rk_job job = rk_job_for(&task->segment.topology);
     job.main = train_here;
@@ -60,19 +71,31 @@ static rk_status run_job(training_task *task, rk_journal *journal, rk_error *err
     void *packed = NULL;
     if (task->platform.has_cluster) {
         packed = rk_segment_pack(task->training->workload, &task->segment, task->checkpoint,
-                                 &job.portable.size);
+                                 task->storage, &job.portable.size);
         if (!packed)
             return rk_error_no_memory(error);
         job.portable.program = rk_training_program.name;
         job.portable.description = packed;
     }
-    rk_run_pass(&task->platform, job, journal, 0,
-                task->training->trace
+    rk_run_pass(&task->platform, job, journal, task->segment.is_restart,
+                task->training->trace || task->segment.topology.fault != RK_NO_FAULT
                     ? RK_ALL_EVENTS
                     : RK_EVENT_BIT(RK_EVENT_TENSOR) | RK_EVENT_BIT(RK_EVENT_FAILING) |
                           RK_EVENT_BIT(RK_EVENT_EXIT));
     free(packed);
     return RK_OK;
+}
+
+static rk_status run_attempts(training_task *task, rk_journal *journal, rk_error *error) {
+    rk_status status = run_job(task, journal, error);
+    if (status == RK_OK && rk_prepare_restart(journal, task->summary->ranks, &task->storage)) {
+        task->segment.topology = rk_restarted_topology(&task->segment.topology);
+        task->segment.is_restart = true;
+        status = run_job(task, journal, error);
+    }
+    free(task->storage.bytes);
+    task->storage = (rk_storage_log){0};
+    return status;
 }
 
 static void work(void *user, int64_t number, rk_journal *journal) {
@@ -83,7 +106,7 @@ static void work(void *user, int64_t number, rk_journal *journal) {
     task->checkpoint = source ? &checkpoint : NULL;
     rk_error error;
     if ((source && rk_checkpoint_read(&checkpoint, source, &error) != RK_OK) ||
-        run_job(task, journal, &error) != RK_OK)
+        run_attempts(task, journal, &error) != RK_OK)
         rk_journal_abandon(journal, &error, RK_ENDS_THE_RUN);
     task->checkpoint = NULL;
     rk_safetensors_close(&checkpoint);
@@ -176,17 +199,34 @@ static rk_status take_results(training_task *task, const rk_segment *segment,
     return segment->finishes ? save(record, training->out, false, error) : RK_OK;
 }
 
+static rk_status read_attempts(const rk_task_end *end, const rk_topology *topology,
+                               rk_evidence *evidence, rk_error *error) {
+    rk_topology restarted = rk_restarted_topology(topology);
+    bool has_restarted = rk_journal_pass(end->journal) == 1;
+    rk_job_record *records[] = {has_restarted ? &evidence->interrupted : &evidence->job,
+                                &evidence->job};
+    if (rk_record_open(records[0], rk_world_size(topology), error) != RK_OK ||
+        (has_restarted && rk_record_open(records[1], rk_world_size(&restarted), error) != RK_OK))
+        return error->status;
+    return rk_journal_read(end->journal, records, 1 + has_restarted, end->interruption, error);
+}
+
 static rk_status collect(void *user, const rk_task_end *end, rk_error *error) {
     training_task *task = user;
     rk_segment segment = segment_numbered(task, end->task);
-    rk_job_record record;
-    rk_status status = rk_record_open(&record, task->summary->ranks, error);
+    rk_evidence evidence = {0};
+    rk_status status = read_attempts(end, &segment.topology, &evidence, error);
+    if (evidence.job.first_step < segment.first) // it had no checkpoint but that of --resume
+        evidence.job.first_step = segment.first;
+    task->summary->fault = rk_fault_label(&evidence);
+    if (status == RK_OK && segment.topology.fault != RK_NO_FAULT && !task->summary->fault.text[0] &&
+        rk_record_ended_well(&evidence.job))
+        status = rk_error_set(error, RK_INVALID,
+                              "the fault never struck: its rank has fewer than %d points",
+                              segment.topology.at);
     if (status == RK_OK)
-        status = rk_journal_read(end->journal, (rk_job_record *[]){&record}, 1, end->interruption,
-                                 error);
-    if (status == RK_OK)
-        status = take_results(task, &segment, &record, error);
-    rk_record_close(&record);
+        status = take_results(task, &segment, &evidence.job, error);
+    rk_evidence_close(&evidence);
     return status;
 }
 
@@ -257,6 +297,10 @@ static rk_status plan_steps(const rk_training *training, rk_training_summary *su
         return rk_error_set(
             error, RK_INVALID, "the topology has batch=%d, but %s has batches of %" PRId64,
             training->topology->batch, training->workload->tensors_path, data.extent[1]);
+    if (training->save_every && has_failure_keys(training->topology))
+        return rk_error_set(error, RK_INVALID,
+                            "--save-every cannot go with the topology's save or fault, which "
+                            "need the run to be one job");
     if (data.extent[0] > RK_MAX_TRAINING_STEPS / training->epochs)
         return rk_error_set(error, RK_INVALID,
                             "%d epochs of %" PRId64 " steps are more than the limit of %d steps",
@@ -283,13 +327,14 @@ static rk_status run_segments(training_task *task, rk_error *error) {
     const rk_training *training = task->training;
     while (end_of_segment(task, task->segments++) < task->summary->steps)
         continue;
-    rk_platform_prepare(&task->platform, task->summary->ranks, training->timeout);
+    rk_platform_prepare(&task->platform, rk_most_ranks(training->topology), training->timeout);
     rk_pool pool = {
         .tasks = task->segments,
         .workers = 1,
         .timeout = training->timeout,
         .journal_bytes = journal_bytes_for(training->workload, task->summary->steps) +
-                         (training->trace ? TRACE_BYTES : 0),
+                         (training->trace ? TRACE_BYTES : 0) +
+                         (has_failure_keys(training->topology) ? SAVES_BYTES : 0),
         .work = work,
         .retire = retire,
         .collect = collect,

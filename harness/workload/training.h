@@ -30,6 +30,7 @@ typedef struct {
     int64_t collectives, messages;
     int64_t peak_bytes; // of the fullest device
     double first_loss, last_loss;
+    rk_label fault; // what the topology's fault did, or empty; the counts are then the restart's
 } rk_training_summary;
 
 // A rank's failure keeps its status. A crash or a timeout is RK_ASSERTION.

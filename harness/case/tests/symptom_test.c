@@ -50,6 +50,7 @@ static void only_a_mismatch_and_an_error_have_a_choice_of_symptom(void **state) 
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(only_a_mismatch_and_an_error_have_a_choice_of_symptom)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_a_mismatch_and_an_error_have_a_choice_of_symptom)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

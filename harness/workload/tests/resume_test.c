@@ -54,6 +54,23 @@ static void so_does_one_under_mpi(void **state) {
     resumes_exactly(state, TRANSFORMER, "--topology=dp=2,pp=2,zero=1", "--backend=mpi");
 }
 
+static void so_does_one_that_a_fault_interrupts(void **state) {
+    succeeds(WORDS("train", CONV, "--topology=dp=2", "--epochs=2", "--out", UNBROKEN));
+    rk_test_process process;
+    RANKLE(&process, 0, "train", CONV, "--topology=dp=2,save=async,fault=kill,victim=1,at=70",
+           "--epochs=2", "--out", OUT);
+    assert_mentions(process.out, "rank 1 was killed", "(at=70)");
+    assert_null(strstr(process.out, "restarted at step 0"));
+    assert_same_bytes(OUT, UNBROKEN);
+    succeeds(TRAIN(CONV, "--topology=dp=2,fault=signal", "--epochs=2"));
+    assert_same_bytes(OUT, UNBROKEN);
+
+    succeeds(TRAIN(TRANSFORMER, "--topology=dp=3,zero=2,save=sync,fault=kill,restart=2"));
+    assert_true(rk_test_worst_error("workloads/transformer", "expected-0.safetensors", OUT) <=
+                RK_TEST_TOLERANCE);
+    rk_test_refuses(2, TRAIN(MLP, "--topology=fault=kill,at=9999"), WORDS("never struck"));
+}
+
 static void a_run_that_changes_its_topology_twice_matches_pytorch(void **state) {
     succeeds(TRAIN(TRANSFORMER, "--topology=tp=4,sp=1", "--checkpoint", SAVED, "--stop-after=1"));
     succeeds(TRAIN(TRANSFORMER, "--topology=dp=3,zero=3", "--resume", SAVED, "--checkpoint", SAVED,
@@ -166,6 +183,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(a_resumed_run_writes_the_file_of_an_unbroken_one),
         FOLDER_TEST(so_does_one_under_mpi),
+        FOLDER_TEST(so_does_one_that_a_fault_interrupts),
         FOLDER_TEST(a_run_that_changes_its_topology_twice_matches_pytorch),
         FOLDER_TEST(a_killed_run_leaves_a_checkpoint_to_go_on_from),
         FOLDER_TEST(a_links_target_is_replaced_and_not_overwritten),

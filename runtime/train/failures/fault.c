@@ -118,7 +118,8 @@ rk_injector *rk_injector_new(rk_context *ctx, rk_injection injection) {
         fault.site = RK_AT_ANY_POINT;
         injector->strikes_at_last = true;
         injector->chosen_step =
-            ctx->step + 1 + rk_rng_below(&injector->rng, injection.steps > 1 ? injection.steps - 1 : 1);
+            ctx->step + 1 +
+            rk_rng_below(&injector->rng, injection.steps > 1 ? injection.steps - 1 : 1);
     }
     injector->fault = fault;
     injector->has_process = injection.has_process;
