@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "harness/plan/shrink_candidates.h"
 #include "harness/plan/topology_text.h"
 #include "harness/tests/cells.h"
 #include "harness/tests/scenarios.h"
@@ -23,6 +24,20 @@ static void set_up_with_buffers(rk_context *ctx, rk_scenario *scenario) {
                                            rk_linear(ctx, 4, 2, false));
 }
 
+static void set_up_with_experts(rk_context *ctx, rk_scenario *scenario) {
+    rk_mixture_options options = {
+        .dim = 4, .hidden = 2, .experts = 2, .top_k = 1, .bias_rate = 0.01};
+    scenario->recipe.model = RK_SEQUENTIAL(ctx, rk_mixture(ctx, options));
+    scenario->input = scenario->target = RK_SHAPE(4, 4);
+}
+
+static void set_up_with_attention(rk_context *ctx, rk_scenario *scenario) {
+    scenario->recipe.model = RK_SEQUENTIAL(ctx, rk_attention(ctx, 4, 2, true));
+    scenario->input = scenario->target = RK_SHAPE(4, 4);
+}
+
+static const rk_case with_experts = {.batch = 2, .setup = set_up_with_experts};
+static const rk_case with_attention = {.batch = 2, .setup = set_up_with_attention};
 static const rk_case training = {
     .name = "training", .predict = rk_test_never_shows, .batch = 6, .setup = set_up_training};
 static const rk_case with_buffers = {
@@ -150,6 +165,7 @@ static void a_kill_at_any_point_gives_the_bits_of_the_unbroken_run(void **state)
         "dp=3,save=sync",
         "dp=2,accum=2,dtype=f16,save=async",
         "dp=2,zero=3,save=async",
+        "dp=2,zero=1,shard=1,save=sync",
         "tp=2,save=sync",
         "pp=2,accum=2,eager=1K,save=async",
         "dp=2,pp=2,zero=1,save=sync",
@@ -157,6 +173,8 @@ static void a_kill_at_any_point_gives_the_bits_of_the_unbroken_run(void **state)
     for (int i = 0; i < RK_LENGTH(topologies); i++)
         strike_everywhere(&training, topologies[i], RK_KILL);
     strike_everywhere(&with_buffers, "dp=2,save=async", RK_KILL);
+    strike_everywhere(&with_experts, "dp=2,ep=2,save=async", RK_KILL);
+    strike_everywhere(&with_attention, "cp=2,save=sync", RK_KILL);
 }
 
 static void so_does_a_signal_at_any_point(void **state) {
@@ -279,6 +297,26 @@ static void what_cannot_work_is_skipped_with_its_reason(void **state) {
     expect_skip(&with_buffers, "dp=2,fault=kill,restart=3", "batch statistics");
 }
 
+static void shrinking_lowers_every_key(void **state) {
+    (void)state;
+    const char *const wanted[] = {"dp=2,save=async,victim=1,at=20,restart=3",
+                                  "dp=2,fault=kill,victim=0,at=1,restart=1",
+                                  "save=async,fault=kill,at=16"};
+    rk_topology topology;
+    rk_error error;
+    rk_candidates candidates = {0};
+    assert_int_equal(
+        rk_parse_topology("dp=2,save=async,fault=kill,victim=1,at=20,restart=3", &topology, &error),
+        RK_OK);
+    rk_candidates_start(&candidates, &topology);
+    int found = 0;
+    while (rk_next_candidate(&candidates, &topology, &error))
+        for (int i = 0; i < RK_LENGTH(wanted); i++)
+            found += strcmp(rk_format_topology(&topology).text, wanted[i]) == 0;
+    assert_int_equal(found, RK_LENGTH(wanted));
+    rk_candidates_close(&candidates);
+}
+
 // What the job makes of a fault
 
 static void skip_a_batch(rk_sampler *sampler, rk_sampler_state saved) {
@@ -347,6 +385,7 @@ int main(int count, char **arguments) {
         cmocka_unit_test(a_job_may_restart_on_another_world),
         cmocka_unit_test(a_delayed_rank_moves_last),
         cmocka_unit_test(what_cannot_work_is_skipped_with_its_reason),
+        cmocka_unit_test(shrinking_lowers_every_key),
         cmocka_unit_test(lost_and_repeated_samples_are_found),
         cmocka_unit_test(a_restart_hides_nothing_that_came_before_it),
     };
