@@ -1,0 +1,81 @@
+#include "cases/expert-parallel/routed_model.h"
+
+// Both variants combine as torchtitan does under sequence parallelism. A rank writes the outputs of
+// its own positions into zeros of the full length, and the ranks' buffers are then summed.
+
+typedef int64_t (*placement)(const rk_mixture_call *call, int64_t local_token);
+
+static rk_tensor *combine_into_full_length(rk_context *ctx, const rk_mixture_call *call,
+                                           rk_tensor *outputs, rk_tensor *scores, placement place) {
+    rk_tensor *partial = rk_default_expert_steps.combine(ctx, call, outputs, scores);
+    if (!partial || !call->by_positions)
+        return partial;
+    int64_t tokens = call->sequences * call->positions;
+    int64_t own = tokens / call->tp->size;
+    rk_tensor *rows[] = {
+        rk_full(ctx, partial->device, partial->dtype, RK_SHAPE(1, RK_ROUTED_DIM), 0),
+        rk_reshape(ctx, rk_sum_scattered(ctx, call->tp, partial, 1), RK_SHAPE(own, RK_ROUTED_DIM)),
+    };
+    int64_t *sources = RK_NEW(ctx, int64_t, tokens); // the row of zeros, unless one is placed here
+    for (int64_t token = 0; sources && token < own; token++)
+        sources[place(call, token)] = 1 + token;
+    rk_shape shape = RK_SHAPE(call->sequences, call->positions);
+    return rk_take_rows(ctx, rk_concat(ctx, rows, 2, 0),
+                        rk_tensor_from(ctx, partial->device, RK_I64, shape, sources));
+}
+
+static int64_t within_its_sequence(const rk_mixture_call *call, int64_t token) {
+    int64_t length = call->positions / call->tp->size;
+    return token / length * call->positions + call->tp->index * length + token % length;
+}
+
+static rk_tensor *combine_by_sequence(rk_context *ctx, const rk_mixture_call *call,
+                                      rk_tensor *outputs, rk_tensor *scores) {
+    return combine_into_full_length(ctx, call, outputs, scores, within_its_sequence);
+}
+
+static void setup(rk_context *ctx, rk_scenario *scenario) {
+    rk_routed_setup(ctx, scenario, (rk_mixture_options){0});
+    scenario->recipe.steps.experts.combine = combine_by_sequence;
+}
+
+static int64_t after_the_earlier_ranks(const rk_mixture_call *call, int64_t token) {
+    return token + call->tp->index * (call->sequences * call->positions / call->tp->size);
+}
+
+static rk_tensor *combine_by_offset(rk_context *ctx, const rk_mixture_call *call,
+                                    rk_tensor *outputs, rk_tensor *scores) {
+    return combine_into_full_length(ctx, call, outputs, scores, after_the_earlier_ranks);
+}
+
+static void mistake(rk_context *ctx, rk_scenario *scenario) {
+    scenario->recipe.steps.experts.combine = combine_by_offset;
+}
+
+static rk_prediction predict(const rk_topology *topology) {
+    return rk_shows_if(rk_cuts_routed_positions(topology) && rk_largest_microbatch(topology) > 1);
+}
+
+RK_CASE({
+    .name = "moe-combine-offset-assumes-one-sequence",
+    .family = "expert-parallel",
+    .summary = "Under sequence parallelism, the experts' outputs land on other tokens",
+    .source = "https://github.com/pytorch/torchtitan/pull/3604",
+    .origin = RK_REPORTED,
+    .mechanism = "Under sequence parallelism a rank has its slice of every sequence in the batch, "
+                 "flattened to one list. The combine step writes the experts' outputs into a "
+                 "full-length buffer, at the local index plus the rank times the local number of "
+                 "tokens. That is right for one sequence only: with several, a rank's tokens are "
+                 "not contiguous in the full buffer. Upstream takes this path only with expert "
+                 "parallelism, and here it is taken without that too.",
+    .fix = "Split the local index into a sequence and a position, and add the rank's offset to the "
+           "position.",
+    .finding = RK_REFERENCE_DIVERGENCE,
+    .predict = predict,
+    .covers = RK_KEY_EP | RK_KEY_TP | RK_KEY_ZERO | RK_KEY_SHARD,
+    .topologies = {"dp=2,tp=2,sp=1,ep=2", "pp=2,tp=4,sp=1,accum=2", "dp=2,tp=2,sp=1,accum=2,ep=2",
+                   "dp=2,tp=2,ep=2", "dp=2,ep=2"},
+    .batch = 4,
+    .setup = setup,
+    .mistake = mistake,
+});
