@@ -100,15 +100,19 @@ static void check_resizing(rk_context *ctx, const rk_scenario *scenario) {
                 topology->restart, obstacle);
 }
 
-void rk_play_variant(rk_context *ctx, void *user) {
-    const rk_play *play = user;
+static void prepare_for_failures(rk_context *ctx, rk_scenario *scenario) {
+    const rk_play *play = scenario->play;
+    rk_injection injection = {play->is_restart ? (rk_fault){0} : scenario->fault, play->seed,
+                              scenario->steps, play->has_processes};
+    scenario->injector = rk_injector_new(ctx, injection);
+    scenario->storage = rk_storage_new(ctx, play->storage, scenario->injector);
+}
+
+void rk_play_variant(rk_context *ctx, void *play) {
     rk_scenario scenario;
     set_up_variant(ctx, play, &scenario);
     check_resizing(ctx, &scenario);
-    rk_injection injection = {play->is_restart ? (rk_fault){0} : scenario.fault, play->seed,
-                              scenario.steps, play->has_processes};
-    scenario.injector = rk_injector_new(ctx, injection);
-    scenario.storage = rk_storage_new(ctx, play->storage, scenario.injector);
+    prepare_for_failures(ctx, &scenario);
     perform(ctx, &scenario, scenario.run);
     rk_fault_point(ctx, scenario.injector, RK_AT_END);
 }

@@ -24,10 +24,10 @@ typedef struct {
 // A checkpoint's losses so far: f32 [steps].
 #define RK_LOSS_HISTORY "train/loss"
 
-// The checkpoint is NULL if there is none to resume from. `storage` is what the attempt before a
+// The checkpoint is NULL if there is none to resume from. `earlier` is what the attempt before a
 // restart has left.
 void rk_train_segment(rk_context *ctx, rk_workload *workload, const rk_segment *segment,
-                      const rk_checkpoint *checkpoint, rk_storage_log storage);
+                      const rk_checkpoint *checkpoint, rk_storage_log earlier);
 
 // The description for rk_training_program. The caller frees it. NULL if memory ran out.
 void *rk_segment_pack(const rk_workload *workload, const rk_segment *segment,

@@ -25,6 +25,16 @@ struct rk_injector {
 
 // The three faults
 
+// Under NCCL a wait only orders the device's work, and it takes a read to wait for that.
+static rk_status finish_communication(rk_context *ctx) {
+    if (rk_wait(ctx, ctx->comm->last_ticket) != RK_OK)
+        return rk_status_of(ctx);
+    rk_scope scope = rk_scope_open(ctx);
+    rk_item(ctx, rk_full(ctx, ctx->device, RK_F32, RK_SCALAR, 0));
+    rk_recover(ctx, RK_OUT_OF_MEMORY); // a full device must not spare the rank
+    return rk_scope_close(ctx, scope);
+}
+
 static void kill_rank(rk_context *ctx, const rk_injector *injector) {
     if (injector->has_process)
         raise(SIGKILL);
@@ -44,8 +54,7 @@ static void delay_rank(rk_context *ctx, const rk_injector *injector) {
 static void strike(rk_context *ctx, rk_injector *injector) {
     rk_fault_event event = {injector->fault.kind, injector->points};
     injector->fault.kind = RK_NO_FAULT;
-    if (event.kind == RK_KILL &&
-        (rk_wait(ctx, ctx->comm->last_ticket) != RK_OK || rk_verify_devices(ctx) != RK_OK))
+    if (event.kind == RK_KILL && finish_communication(ctx) != RK_OK)
         return;
     rk_emit(ctx, (rk_event){.kind = RK_EVENT_FAULT, .body = &event, .body_size = sizeof event});
     if (event.kind == RK_KILL)

@@ -23,7 +23,7 @@ bool rk_storage_log_add(rk_storage_log *log, const rk_storage_event *change, con
         return false;
     char *entry = memset(grown + log->size, 0, size_in_log(change));
     memcpy(entry, change, sizeof *change);
-    if (change->size > 0)
+    if (bytes)
         memcpy(entry + sizeof *change, bytes, file_size(change));
     *log = (rk_storage_log){grown, log->size + size_in_log(change)};
     return true;

@@ -19,7 +19,7 @@ typedef struct {
     size_t size;
 } rk_storage_log;
 
-// False if memory ran out.
+// `bytes` may be NULL if the change has none. False if memory ran out.
 bool rk_storage_log_add(rk_storage_log *log, const rk_storage_event *change, const void *bytes);
 
 typedef struct rk_storage rk_storage;
