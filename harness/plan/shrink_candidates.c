@@ -64,6 +64,12 @@ static bool build(rk_candidate *candidate, const rk_topology *start, rk_topology
     return true;
 }
 
+// With an `ep` or a `shard` that does not divide `dp`, a candidate cannot run. Its successors may.
+static bool leaves_a_partial_group(const rk_topology *topology) {
+    return (topology->ep && topology->dp % topology->ep != 0) ||
+           (topology->shard && topology->dp % topology->shard != 0);
+}
+
 static bool is_smaller(const rk_candidate *a, const rk_candidate *b) {
     if (a->devices != b->devices)
         return a->devices < b->devices;
@@ -121,7 +127,7 @@ bool rk_next_candidate(rk_candidates *candidates, rk_topology *next, rk_error *e
         rk_candidate candidate = take_smallest(candidates);
         build(&candidate, &candidates->start, next);
         uint64_t hash = rk_rng_for(0, rk_format_topology(next).text).key;
-        bool is_new = !was_given(candidates, hash);
+        bool is_new = !leaves_a_partial_group(next) && !was_given(candidates, hash);
         has_room = add_successors(candidates, &candidate) &&
                    (!is_new || RK_PUSH(&candidates->given, hash));
         if (has_room && is_new)

@@ -41,6 +41,15 @@ static void groups_take_every_size_and_then_their_own_members(void **state) {
                         " dp=4 dp=4,bn=1 dp=4,bn=2 dp=4,bn=3 dp=4,bn=0+2/1+3 ");
 }
 
+static void ep_and_shard_take_only_values_that_divide_dp(void **state) {
+    (void)state;
+    assert_string_equal(candidates_of("dp=4,ep=4", 99).text,
+                        " dp=1 dp=2 dp=2,ep=2 dp=3 dp=3,ep=3 dp=4 dp=4,ep=2 dp=4,ep=4 ");
+    assert_string_equal(candidates_of("dp=3,shard=3", 99).text,
+                        " dp=1 shard=1 dp=2 dp=2,shard=1 dp=2,shard=2 dp=3 dp=3,shard=1"
+                        " dp=3,shard=3 ");
+}
+
 static void large_counts_go_by_doubling_and_cost_nothing_until_reached(void **state) {
     (void)state;
     assert_mentions(candidates_of("accum=40", 99).text,
@@ -61,6 +70,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(devices_count_first_and_no_key_is_added),
         cmocka_unit_test(groups_take_every_size_and_then_their_own_members),
+        cmocka_unit_test(ep_and_shard_take_only_values_that_divide_dp),
         cmocka_unit_test(large_counts_go_by_doubling_and_cost_nothing_until_reached),
         cmocka_unit_test(the_start_is_among_them_with_every_key),
     };
