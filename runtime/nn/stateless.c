@@ -1,4 +1,5 @@
 // Layers without tensors of their own.
+#include "runtime/nn/chunks.h"
 #include "runtime/nn/layers.h"
 
 typedef rk_tensor *(*activation)(rk_context *ctx, rk_tensor *x);
@@ -44,17 +45,35 @@ rk_module *rk_mean_pool(rk_context *ctx) {
     return activation_layer(ctx, "mean_pool", mean_pool);
 }
 
-// A piece takes its part of the whole sequences' draws, so that no cut changes the mask.
+// The draws that the piece x would get as a part of the whole sequences, so that no cut changes the
+// mask. The other ranks' draws are skipped, and never take memory.
+static rk_tensor *draws_for_piece(rk_context *ctx, const rk_sequence_cut *cut, const rk_tensor *x,
+                                  rk_dtype dtype, rk_rng *rng) {
+    int each = rk_chunks_in_piece(cut);
+    rk_shape chunk = RK_SHAPE(rk_shape_count(rk_shape_of_row(x->shape)) / each);
+    int64_t length = rk_shape_count(chunk);
+    rk_tensor *draws = rk_empty(ctx, x->device, dtype, x->shape);
+    for (int64_t i = 0; i < rk_extent(x, 0) * each && !rk_failed(ctx); i++) {
+        int64_t place =
+            i / each * each * cut->parts + rk_chunk_place(cut, cut->index, (int)(i % each));
+        rk_rng at_place = {.key = rng->key, .counter = rng->counter + place * length};
+        rk_scope scope = rk_scope_open(ctx);
+        rk_copy_into(ctx, rk_alias(ctx, draws, i * length, chunk),
+                     rk_uniform(ctx, x->device, dtype, chunk, &at_place, 0, 1));
+        rk_scope_close(ctx, scope);
+    }
+    rng->counter += rk_count(x) * cut->parts;
+    return draws;
+}
+
 static rk_tensor *draws_for(rk_context *ctx, const rk_module *self, const rk_tensor *x) {
-    rk_shape whole = x->shape;
-    whole.extent[1] *= rk_sequence_parts(self->sequence_cut);
-    uint64_t row_length = rk_shape_count(rk_shape_of_row(whole));
+    int parts = rk_sequence_parts(self->sequence_cut);
+    uint64_t row_length = rk_shape_count(rk_shape_of_row(x->shape)) * parts;
     rk_rng by_sample = {.key = self->key, .counter = ctx->first_sample * row_length};
+    rk_rng *rng = self->generator ? self->generator : &by_sample;
     rk_dtype wide = rk_dtype_is_half(x->dtype) ? RK_F32 : x->dtype; // so the mask is float32's
-    rk_scope scope = rk_scope_open(ctx);
-    rk_tensor *draws = rk_uniform(ctx, x->device, wide, whole,
-                                  self->generator ? self->generator : &by_sample, 0, 1);
-    return rk_scope_return(ctx, scope, rk_own_piece(ctx, self->sequence_cut, draws));
+    return parts > 1 ? draws_for_piece(ctx, self->sequence_cut, x, wide, rng)
+                     : rk_uniform(ctx, x->device, wide, x->shape, rng, 0, 1);
 }
 
 static rk_tensor *dropout_forward(rk_context *ctx, rk_module *self, rk_tensor *x) {

@@ -206,6 +206,24 @@ RANK_TEST(a_zigzag_piece_has_an_early_and_a_late_chunk, .world_size = 2) {
     expect_failure(ctx, RK_BAD_SHAPE, "does not divide into 4 chunks");
 }
 
+RANK_TEST(dropout_draws_only_its_piece_of_the_mask, .world_size = 4) {
+    rk_sequence_cut cut = {.parts = 4, .index = ctx->rank, .zigzag = true, .group = ctx->world};
+    rk_rng of_piece = {.key = 1, .counter = 5};
+    rk_rng of_whole = of_piece;
+    rk_module *dropout = DROPOUT;
+    dropout->generator = &of_piece;
+    dropout->sequence_cut = &cut;
+    rk_tensor *x = rk_full(ctx, ctx->device, RK_F32, RK_SHAPE(2, 64, DIM), 1);
+    rk_tensor *piece = rk_call(ctx, dropout, x);
+    (void)expect_true(ctx, ctx->device->peak_bytes < 4 * (int64_t)rk_bytes(x));
+
+    dropout->generator = &of_whole;
+    dropout->sequence_cut = NULL;
+    rk_tensor *ones = rk_full(ctx, ctx->device, RK_F32, RK_SHAPE(2, 4 * 64, DIM), 1);
+    expect_close(ctx, piece, rk_own_piece(ctx, &cut, rk_call(ctx, dropout, ones)), 0);
+    (void)expect_true(ctx, of_piece.counter == of_whole.counter);
+}
+
 static void any_budget_gives_the_result_or_runs_out_cleanly(void **state) {
     (void)state;
     for (int method = 0; method < RK_LENGTH(methods); method += 2) {
@@ -263,6 +281,7 @@ int main(void) {
         cmocka_unit_test(evaluation_is_whole_at_any_length_and_counts_each_target_once),
         cmocka_unit_test(each_method_communicates_in_its_own_way),
         cmocka_unit_test(a_zigzag_piece_has_an_early_and_a_late_chunk),
+        cmocka_unit_test(dropout_draws_only_its_piece_of_the_mask),
         cmocka_unit_test(any_budget_gives_the_result_or_runs_out_cleanly),
         cmocka_unit_test(four_ranks_halve_the_memory_of_a_long_sequence),
     };
