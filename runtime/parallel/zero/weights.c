@@ -110,10 +110,11 @@ static void take_over(rk_context *ctx, rk_zero *zero, rk_zero_bucket *bucket) {
 }
 
 void rk_zero_prepare_weights(rk_context *ctx, rk_zero *zero, rk_module *model) {
+    bool gathers_by_layer = zero->options.stage == 3;
     for (rk_zero *part = zero; part; part = part->frozen)
         RK_EACH(bucket, part->buckets)
             take_over(ctx, part, bucket);
-    if (rk_zero_publish(ctx, zero) != RK_OK || zero->options.stage < 3)
+    if (rk_zero_publish(ctx, zero) != RK_OK || !gathers_by_layer)
         return;
     if (!rk_zero_has_layers(model))
         wrap_unit(ctx, zero, model);
