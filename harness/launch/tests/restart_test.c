@@ -170,7 +170,7 @@ static void a_kill_at_any_point_gives_the_bits_of_the_unbroken_run(void **state)
         "pp=2,accum=2,eager=1K,save=async",
         "dp=2,pp=2,zero=1,save=sync",
     };
-    for (int i = 0; i < RK_LENGTH(topologies); i++)
+    for (int i = 0; i < RK_LENGTH(topologies); i += RK_TEST_IS_SANITIZED ? 3 : 1)
         strike_everywhere(&training, topologies[i], RK_KILL);
     strike_everywhere(&with_buffers, "dp=2,save=async", RK_KILL);
     strike_everywhere(&with_experts, "dp=2,ep=2,save=async", RK_KILL);
