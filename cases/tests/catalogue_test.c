@@ -13,13 +13,16 @@ static rk_case_list select_cases(const char *pattern) {
     return cases;
 }
 
-// A bug that shows on one rank, and along each axis, is taken to have no topology that hides it.
+// A bug that shows on one rank, and along each axis that it can take, is taken to have no topology
+// that hides it.
 static bool shows_everywhere(const rk_case *subject) {
     static const char *const probes[] = {"dp=1", "dp=2", "dp=3", "pp=2", "dev=2", "accum=2"};
-    for (int i = 0; i < RK_LENGTH(probes); i++)
-        if (rk_test_play((rk_test_cell){subject, probes[i], RK_FAULTY, .seed = 0})
-                .examination.finding.kind != subject->finding)
+    for (int i = 0; i < RK_LENGTH(probes); i++) {
+        rk_outcome outcome = rk_test_play((rk_test_cell){subject, probes[i], RK_FAULTY, .seed = 0});
+        bool is_refused = i > 0 && outcome.verdict == RK_VERDICT_SKIP;
+        if (!is_refused && outcome.examination.finding.kind != subject->finding)
             return false;
+    }
     return true;
 }
 
