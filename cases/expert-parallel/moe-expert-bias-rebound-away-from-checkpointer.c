@@ -11,18 +11,24 @@ static rk_slot *bias_of(rk_context *ctx, const rk_trainer *trainer) {
     return rk_find_slot(rk_child(ctx, trainer->recipe.model, "1"), "expert_bias");
 }
 
-static rk_status build_checkpointer_and_run(rk_context *ctx, rk_passes *passes) {
-    rk_tensor **reference = passes->trainer->recipe.model->state;
-    const rk_slot *bias = bias_of(ctx, passes->trainer);
+// It is taken in the trainer's first step or its first save, whichever comes first.
+static rk_tensor *reference_of(rk_context *ctx, const rk_trainer *trainer) {
+    rk_tensor **reference = trainer->recipe.model->state;
+    const rk_slot *bias = bias_of(ctx, trainer);
     if (bias && !*reference)
         rk_hold(reference, bias->tensor);
+    return *reference;
+}
+
+static rk_status build_checkpointer_and_run(rk_context *ctx, rk_passes *passes) {
+    reference_of(ctx, passes->trainer);
     return rk_default_recipe().steps.run_passes(ctx, passes);
 }
 
 static rk_tensor *save_what_is_referred_to(rk_context *ctx, const rk_trainer *trainer,
                                            rk_slot *slot, const rk_tensor *part) {
-    rk_tensor **reference = trainer->recipe.model->state;
-    return rk_whole_of(ctx, trainer, slot, slot == bias_of(ctx, trainer) ? *reference : part);
+    bool is_bias = slot == bias_of(ctx, trainer);
+    return rk_whole_of(ctx, trainer, slot, is_bias ? reference_of(ctx, trainer) : part);
 }
 
 static void setup(rk_context *ctx, rk_scenario *scenario) {

@@ -74,6 +74,17 @@ static void predictions_hold_on_random_memory_budgets(void **state) {
     free(cases.items);
 }
 
+// A signal makes a job save at a step that its case did not choose.
+static void fixed_variants_survive_a_signal(void **state) {
+    (void)state;
+    rk_case_list cases = all_cases();
+    RK_EACH(subject, cases)
+        if (!(*subject)->command)
+            rk_test_passes_unless_skipped(
+                (rk_test_cell){*subject, "dp=2,fault=signal", RK_FIXED, .seed = 0});
+    free(cases.items);
+}
+
 static rk_prediction only_on_one_rank(const rk_topology *topology) {
     return rk_world_size(topology) == 1 && topology->dev == 1 && topology->accum == 1
                ? rk_shows_if(false)
@@ -99,6 +110,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(predictions_hold_on_random_topologies),
         cmocka_unit_test(predictions_hold_on_random_memory_budgets),
+        cmocka_unit_test(fixed_variants_survive_a_signal),
         cmocka_unit_test(a_case_may_take_only_one_rank),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

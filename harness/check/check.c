@@ -26,6 +26,9 @@ rk_label rk_fault_label(const rk_evidence *evidence) {
     const rk_job_record *job = &evidence->job;
     int ranks_before = evidence->interrupted.world_size;
     rk_fault_record fault = ranks_before > 0 ? evidence->interrupted.fault : job->fault;
+    if (fault.was_missed)
+        return rk_label_of("the fault never struck: rank %d has only %s", fault.rank,
+                           rk_count_label(fault.point, "such point").text);
     if (fault.kind == RK_NO_FAULT)
         return (rk_label){""};
     rk_label label = rk_label_of("rank %d was %s in step %d (at=%d)", fault.rank, verbs[fault.kind],
@@ -59,9 +62,8 @@ rk_status rk_examine(const rk_evidence *evidence, rk_examination *result, rk_err
         examine_attempt(evidence, &evidence->interrupted, result, error) != RK_OK)
         return error->status;
     result->is_before_restart = result->finding.kind != RK_NO_FINDING;
-    if (result->is_before_restart)
-        return RK_OK;
-    if (examine_attempt(evidence, &evidence->job, result, error) != RK_OK)
+    if (!result->is_before_restart &&
+        examine_attempt(evidence, &evidence->job, result, error) != RK_OK)
         return error->status;
     rk_label fault = rk_fault_label(evidence);
     if (result->finding.kind != RK_NO_FINDING && fault.text[0])

@@ -36,7 +36,8 @@ rk_status rk_examine(const rk_evidence *evidence, rk_examination *result, rk_err
 // The record that has the finding, or else the job's last.
 const rk_job_record *rk_examined_job(const rk_evidence *evidence, const rk_examination *result);
 
-// "rank 1 was killed in step 2 (at=31), and the job restarted at step 2". Empty if no fault struck.
+// "rank 1 was killed in step 2 (at=31), and the job restarted at step 2". Or that the fault
+// never struck. Empty for a job without one.
 rk_label rk_fault_label(const rk_evidence *evidence);
 
 // The same for all sides of one matched collective, and for a send and its receive.

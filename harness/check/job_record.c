@@ -249,11 +249,12 @@ static bool file_event(rk_job_record *record, const rk_event *event, double time
         return true;
     case RK_EVENT_FAULT: {
         const rk_fault_event *fault = event->body;
-        record->fault = (rk_fault_record){fault->kind, event->rank, event->step, fault->point};
+        record->fault = (rk_fault_record){fault->kind, event->rank, event->step, fault->point,
+                                          .was_missed = fault->kind == RK_NO_FAULT};
         return true;
     }
     case RK_EVENT_STORED:
-        return RK_PUSH(&rank->stored, (rk_stored_file){event->body, event->tail});
+        return RK_PUSH(&rank->stored, (rk_stored_file){event->body, event->tail, event->step});
     case RK_EVENT_RESTORED:
         rank->step = record->first_step = event->step;
         return true;

@@ -57,12 +57,14 @@ typedef struct {
 typedef struct {
     const rk_storage_event *about;
     const void *bytes;
+    int step;
 } rk_stored_file;
 
 // The injected fault that struck a job. Its kind is RK_NO_FAULT if none did.
 typedef struct {
     rk_fault_kind kind;
     int rank, step, point;
+    bool was_missed; // the rank ended first, and `point` is how many of that site it had
 } rk_fault_record;
 
 // A model's forward entered or left, or a failure raised or recovered from.

@@ -73,7 +73,8 @@ static void tell(void *user, rk_cell cell, const rk_evidence *evidence, const rk
     if (outcome->verdict != RK_VERDICT_PASS && !outcome->lacking)
         rk_print_paragraph(terminal, "", 2, outcome->reason);
     rk_label fault = rk_fault_label(evidence);
-    if (fault.text[0] && !strstr(outcome->examination.finding.message, fault.text))
+    if (fault.text[0] && !strstr(outcome->examination.finding.message, fault.text) &&
+        !strstr(outcome->reason, fault.text))
         rk_print_paragraph(terminal, "", 2, fault.text);
     if (outcome->verdict == RK_VERDICT_PASS || outcome->verdict == RK_VERDICT_FAIL)
         rk_explain(terminal, rk_examined_job(evidence, &outcome->examination),

@@ -10,12 +10,13 @@
 static void print_json(const rk_training *training, const rk_training_summary *summary) {
     rk_print_json_line(
         stdout,
-        json_pack("{s:i, s:i, s:i, s:i, s:f, s:I, s:I, s:I, s:s, s:s}", "ranks", summary->ranks,
-                  "steps", summary->steps, "first_step", summary->first_step, "skipped_steps",
-                  summary->skipped_steps, "step_seconds", summary->step_seconds, "collectives",
-                  (json_int_t)summary->collectives, "messages", (json_int_t)summary->messages,
-                  "peak_bytes", (json_int_t)summary->peak_bytes, "backend",
-                  training->platform.backend, "device", training->platform.device));
+        json_pack("{s:i, s:i, s:i, s:i, s:f, s:I, s:I, s:I, s:s, s:s, s:s*}", "ranks",
+                  summary->ranks, "steps", summary->steps, "first_step", summary->first_step,
+                  "skipped_steps", summary->skipped_steps, "step_seconds", summary->step_seconds,
+                  "collectives", (json_int_t)summary->collectives, "messages",
+                  (json_int_t)summary->messages, "peak_bytes", (json_int_t)summary->peak_bytes,
+                  "backend", training->platform.backend, "device", training->platform.device,
+                  "fault", summary->fault.text[0] ? summary->fault.text : NULL));
 }
 
 static void print_text(const rk_training *training, const rk_training_summary *summary) {

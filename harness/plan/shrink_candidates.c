@@ -70,6 +70,11 @@ static bool leaves_a_partial_group(const rk_topology *topology) {
            (topology->shard && topology->dp % topology->shard != 0);
 }
 
+// `victim` and `at` mean nothing without `fault`, so such a candidate repeats a smaller one.
+static bool aims_no_fault(const rk_topology *topology) {
+    return topology->fault == RK_NO_FAULT && (topology->victim != RK_ANY_RANK || topology->at > 0);
+}
+
 static bool is_smaller(const rk_candidate *a, const rk_candidate *b) {
     if (a->devices != b->devices)
         return a->devices < b->devices;
@@ -127,7 +132,8 @@ bool rk_next_candidate(rk_candidates *candidates, rk_topology *next, rk_error *e
         rk_candidate candidate = take_smallest(candidates);
         build(&candidate, &candidates->start, next);
         uint64_t hash = rk_rng_for(0, rk_format_topology(next).text).key;
-        bool is_new = !leaves_a_partial_group(next) && !was_given(candidates, hash);
+        bool is_new =
+            !leaves_a_partial_group(next) && !aims_no_fault(next) && !was_given(candidates, hash);
         has_room = add_successors(candidates, &candidate) &&
                    (!is_new || RK_PUSH(&candidates->given, hash));
         if (has_room && is_new)

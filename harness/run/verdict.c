@@ -80,7 +80,7 @@ static bool has_text(const rk_finding *finding, const char *text) {
 // The kind of warning that a case names must be there where its bug shows, and nowhere else.
 static void hold_against_the_case(rk_cell cell, const rk_evidence *evidence, rk_outcome *outcome) {
     const rk_finding *finding = &outcome->examination.finding;
-    const rk_topology *topology = &cell.pairing->topology;
+    bool is_untried = finding->kind == RK_NO_FINDING && evidence->job.fault.was_missed;
     rk_finding_kind documented = rk_documented_finding(cell);
     const char *mentions = should_show(cell) ? cell.pairing->subject->mentions : NULL;
     rk_finding_kind named = rk_case_warning(cell.pairing->subject);
@@ -94,10 +94,12 @@ static void hold_against_the_case(rk_cell cell, const rk_evidence *evidence, rk_
              !evidence->job.traits.may_observe_nothing)
         rk_set_verdict(outcome, RK_VERDICT_ERROR,
                        "the case observed no tensor that its rounding noise allows to be checked");
-    else if (finding->kind == RK_NO_FINDING && topology->fault != RK_NO_FAULT &&
-             !rk_fault_label(evidence).text[0])
-        rk_set_verdict(outcome, cell.pairing->is_listed ? RK_VERDICT_FAIL : RK_VERDICT_SKIP,
-                       "the fault never struck: its rank has fewer than %d points", topology->at);
+    else if (is_untried && cell.pairing->topology.fault != RK_NO_FAULT)
+        rk_set_verdict(outcome, cell.pairing->is_listed ? RK_VERDICT_FAIL : RK_VERDICT_SKIP, "%s",
+                       rk_fault_label(evidence).text);
+    else if (is_untried && documented != RK_NO_FINDING)
+        rk_set_verdict(outcome, RK_VERDICT_FAIL, "expected %s, but %s",
+                       rk_finding_kind_name(documented), rk_fault_label(evidence).text);
     else if (finding->kind != documented)
         rk_set_verdict(outcome, RK_VERDICT_FAIL, "expected %s, found %s",
                        rk_finding_kind_name(documented), rk_finding_kind_name(finding->kind));

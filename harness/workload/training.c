@@ -219,11 +219,8 @@ static rk_status collect(void *user, const rk_task_end *end, rk_error *error) {
     if (evidence.job.first_step < segment.first) // it had no checkpoint but that of --resume
         evidence.job.first_step = segment.first;
     task->summary->fault = rk_fault_label(&evidence);
-    if (status == RK_OK && segment.topology.fault != RK_NO_FAULT && !task->summary->fault.text[0] &&
-        rk_record_ended_well(&evidence.job))
-        status = rk_error_set(error, RK_INVALID,
-                              "the fault never struck: its rank has fewer than %d points",
-                              segment.topology.at);
+    if (status == RK_OK && evidence.job.fault.was_missed && rk_record_ended_well(&evidence.job))
+        status = rk_error_set(error, RK_INVALID, "%s", task->summary->fault.text);
     if (status == RK_OK)
         status = take_results(task, &segment, &evidence.job, error);
     rk_evidence_close(&evidence);

@@ -299,7 +299,7 @@ static void what_cannot_work_is_skipped_with_its_reason(void **state) {
 
 static void shrinking_lowers_every_key(void **state) {
     (void)state;
-    const char *const wanted[] = {"dp=2,save=async,victim=1,at=20,restart=3",
+    const char *const wanted[] = {"dp=2,save=async,restart=3",
                                   "dp=2,fault=kill,victim=0,at=1,restart=1",
                                   "save=async,fault=kill,at=16"};
     rk_topology topology;
@@ -310,9 +310,11 @@ static void shrinking_lowers_every_key(void **state) {
         RK_OK);
     rk_candidates_start(&candidates, &topology);
     int found = 0;
-    while (rk_next_candidate(&candidates, &topology, &error))
+    while (rk_next_candidate(&candidates, &topology, &error)) {
+        assert_true(topology.fault == RK_KILL || (topology.at == 0 && topology.victim < 0));
         for (int i = 0; i < RK_LENGTH(wanted); i++)
             found += strcmp(rk_format_topology(&topology).text, wanted[i]) == 0;
+    }
     assert_int_equal(found, RK_LENGTH(wanted));
     rk_candidates_close(&candidates);
 }
@@ -372,6 +374,72 @@ static void a_restart_hides_nothing_that_came_before_it(void **state) {
     rk_outcome outcome = rk_test_play((rk_test_cell){&subject, "dp=2", RK_FIXED, .seed = 0});
     assert_string_equal(outcome.examination.finding.tensor.text, "extra");
     assert_true(outcome.examination.is_before_restart);
+    assert_non_null(strstr(outcome.examination.finding.message, "rank 0 was killed in step 1"));
+}
+
+static void set_up_late_fault(rk_context *ctx, rk_scenario *scenario) {
+    set_up_training(ctx, scenario);
+    scenario->fault = (rk_fault){RK_KILL, .rank = 1, .site = RK_AT_STEP, .count = STEPS + 1};
+}
+
+static void change_nothing(rk_context *ctx, rk_scenario *scenario) {
+    (void)ctx;
+    (void)scenario;
+}
+
+static rk_prediction always_shows(const rk_topology *topology) {
+    (void)topology;
+    return rk_shows_if(true);
+}
+
+static void a_case_learns_that_its_fault_never_struck(void **state) {
+    (void)state;
+    const rk_case subject = {.finding = RK_ERROR,
+                             .predict = always_shows,
+                             .batch = 6,
+                             .setup = set_up_late_fault,
+                             .mistake = change_nothing};
+    rk_outcome outcome = rk_test_play((rk_test_cell){&subject, "dp=2", RK_FAULTY, .seed = 0});
+    assert_int_equal(outcome.verdict, RK_VERDICT_FAIL);
+    assert_string_equal(
+        outcome.reason,
+        "expected error, but the fault never struck: rank 1 has only 3 such points");
+}
+
+// The ranks take turns at writing the number of steps taken, the last rank first.
+static rk_status count_steps(rk_context *ctx, const rk_scenario *scenario) {
+    const int64_t *saved =
+        scenario->storage ? rk_storage_read(scenario->storage, "steps", NULL) : NULL;
+    if (saved)
+        rk_restart_at(ctx, (int)*saved);
+    while (ctx->step < scenario->steps && !rk_failed(ctx)) {
+        rk_scope scope = rk_scope_open(ctx);
+        rk_fault_point(ctx, scenario->injector, RK_AT_STEP);
+        rk_observe(ctx, "step", rk_full(ctx, ctx->host, RK_I64, RK_SCALAR, ctx->step));
+        rk_barrier(ctx, ctx->world);
+        rk_scope_close(ctx, scope);
+        rk_end_step(ctx);
+        int64_t taken = ctx->step;
+        if (scenario->storage && ctx->rank == taken % ctx->world->size)
+            rk_storage_write(ctx, scenario->storage, "steps", &taken, sizeof taken);
+    }
+    return rk_status_of(ctx);
+}
+
+static void set_up_own_checkpoints(rk_context *ctx, rk_scenario *scenario) {
+    (void)ctx;
+    scenario->run = scenario->reference = count_steps;
+    scenario->fault = (rk_fault){RK_KILL, .rank = 1, .site = RK_AT_STEP, .count = 3};
+}
+
+static void a_loop_restarts_from_the_last_file_that_any_rank_wrote(void **state) {
+    (void)state;
+    const rk_case subject = {
+        .predict = rk_test_never_shows, .batch = 6, .setup = set_up_own_checkpoints};
+    rk_label fault;
+    assert_true(rk_test_passes_unless_skipped(
+        (rk_test_cell){&subject, "dp=2", RK_FIXED, .inspect = keep_fault, .user = &fault}));
+    assert_non_null(strstr(fault.text, "restarted at step 2"));
 }
 
 int main(int count, char **arguments) {
@@ -388,6 +456,8 @@ int main(int count, char **arguments) {
         cmocka_unit_test(shrinking_lowers_every_key),
         cmocka_unit_test(lost_and_repeated_samples_are_found),
         cmocka_unit_test(a_restart_hides_nothing_that_came_before_it),
+        cmocka_unit_test(a_case_learns_that_its_fault_never_struck),
+        cmocka_unit_test(a_loop_restarts_from_the_last_file_that_any_rank_wrote),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -62,7 +62,9 @@ static void so_does_one_that_a_fault_interrupts(void **state) {
     assert_mentions(process.out, "rank 1 was killed", "(at=70)");
     assert_null(strstr(process.out, "restarted at step 0"));
     assert_same_bytes(OUT, UNBROKEN);
-    succeeds(TRAIN(CONV, "--topology=dp=2,fault=signal", "--epochs=2"));
+    RANKLE(&process, 0, "train", CONV, "--topology=dp=2,fault=signal", "--epochs=2", "--json",
+           "--out", OUT);
+    assert_mentions(process.out, "\"fault\": \"rank ", "was signalled");
     assert_same_bytes(OUT, UNBROKEN);
 
     succeeds(TRAIN(TRANSFORMER, "--topology=dp=3,zero=2,save=sync,fault=kill,restart=2"));

@@ -51,12 +51,16 @@ static void delay_rank(rk_context *ctx, const rk_injector *injector) {
         injector->background_work(ctx, injector->user);
 }
 
+static void announce(rk_context *ctx, rk_fault_event event) {
+    rk_emit(ctx, (rk_event){.kind = RK_EVENT_FAULT, .body = &event, .body_size = sizeof event});
+}
+
 static void strike(rk_context *ctx, rk_injector *injector) {
     rk_fault_event event = {injector->fault.kind, injector->points};
     injector->fault.kind = RK_NO_FAULT;
     if (event.kind == RK_KILL && finish_communication(ctx) != RK_OK)
         return;
-    rk_emit(ctx, (rk_event){.kind = RK_EVENT_FAULT, .body = &event, .body_size = sizeof event});
+    announce(ctx, event);
     if (event.kind == RK_KILL)
         kill_rank(ctx, injector);
     else if (event.kind == RK_DELAY)
@@ -88,6 +92,8 @@ void rk_fault_point(rk_context *ctx, rk_injector *injector, rk_fault_site site) 
     if ((counts && ++injector->points_of_site == fault->count) ||
         (site == RK_AT_END && injector->strikes_at_last))
         strike(ctx, injector);
+    else if (site == RK_AT_END)
+        announce(ctx, (rk_fault_event){RK_NO_FAULT, injector->points_of_site});
 }
 
 // The victim's transport, which is the backend's with a point after each post

@@ -21,8 +21,8 @@ typedef struct {
 } rk_fault;
 
 typedef struct {
-    rk_fault_kind kind;
-    int point; // among all of the rank's, from 1
+    rk_fault_kind kind; // RK_NO_FAULT if the rank has come to its end before the fault's point
+    int point;          // among all of the rank's, from 1; or then, how many the fault's site had
 } rk_fault_event;
 
 typedef struct rk_injector rk_injector;

@@ -182,12 +182,18 @@ rk_recovery *rk_recovery_new(rk_context *ctx, rk_recovery settings) {
     return recovery;
 }
 
+void rk_restart_at(rk_context *ctx, int step) {
+    if (!rk_require(ctx, step >= 0, RK_INVALID, "recovery: cannot restart at step %d", step))
+        return;
+    ctx->step = step;
+    rk_emit(ctx, (rk_event){.kind = RK_EVENT_RESTORED});
+}
+
 int rk_restore(rk_context *ctx, rk_recovery *recovery) {
     int step = rk_failed(ctx) ? 0 : rk_latest_step(recovery->storage);
     if (step == 0)
         return 0;
-    ctx->step = step;
-    rk_emit(ctx, (rk_event){.kind = RK_EVENT_RESTORED});
+    rk_restart_at(ctx, step);
     const rk_checkpoint *checkpoint = rk_read_folder(ctx, recovery->storage, folder_of(step).text);
     if (checkpoint)
         steps_of(recovery)->load(ctx, recovery, checkpoint);

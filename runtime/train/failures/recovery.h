@@ -74,7 +74,11 @@ rk_recovery *rk_recovery_new(rk_context *ctx, rk_recovery settings);
 // The step that "latest" names, or 0 if there is no checkpoint.
 int rk_latest_step(const rk_storage *storage);
 
-// Loads that checkpoint, if there is one, and returns the step to begin with.
+// For a loop with checkpoints of its own making: the restart begins with this step, and the checks
+// hold the attempt before it to the earlier ones. rk_restore calls it.
+void rk_restart_at(rk_context *ctx, int step);
+
+// Loads the last checkpoint, if there is one, and returns the step to begin with.
 int rk_restore(rk_context *ctx, rk_recovery *recovery);
 
 // Saves if that is due. False if the job must stop: it has failed, or was signalled and has saved.
