@@ -311,6 +311,24 @@ static rk_status plan_steps(const rk_training *training, rk_training_summary *su
     return training->resume ? find_first_step(training->resume, summary, error) : RK_OK;
 }
 
+// Otherwise the run would learn only at its end that its saves had found no room.
+static rk_status check_room_for_saves(const rk_training *training, int steps, rk_error *error) {
+    const rk_workload *workload = training->workload;
+    const rk_optimizer_options *optimizer = &workload->recipe.optimizer;
+    int copies = optimizer->kind == RK_ADAMW ? 3 : 1 + (optimizer->momentum != 0);
+    int64_t bytes = 0;
+    RK_EACH(stored, workload->tensors.tensors)
+        if (stored != workload->x && stored != workload->y)
+            bytes += copies * (int64_t)rk_stored_bytes(stored);
+    if (training->topology->save == RK_NO_SAVES || bytes == 0 || steps <= SAVES_BYTES / bytes)
+        return RK_OK;
+    return rk_error_set(error, RK_INVALID,
+                        "the topology's save keeps every checkpoint in memory, and %s of %s need "
+                        "more than %s; use --checkpoint and --save-every instead",
+                        rk_count_label(steps, "save").text, rk_bytes_label(bytes).text,
+                        rk_bytes_label(SAVES_BYTES).text);
+}
+
 static int ascending(const void *a, const void *b) {
     return RK_COMPARE(*(const float *)a, *(const float *)b);
 }
@@ -347,6 +365,8 @@ rk_status rk_train_workload(const rk_training *training, rk_training_summary *su
     if (plan_steps(training, summary, error) != RK_OK || check_files(training, error) != RK_OK)
         return error->status;
     int taken = summary->steps - summary->first_step;
+    if (check_room_for_saves(training, taken, error) != RK_OK)
+        return error->status;
     training_task task = {training, summary, training->platform,
                           .seconds = calloc(taken + 1, sizeof(float))};
     if (!task.seconds)

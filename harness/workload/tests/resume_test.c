@@ -71,6 +71,8 @@ static void so_does_one_that_a_fault_interrupts(void **state) {
     assert_true(rk_test_worst_error("workloads/transformer", "expected-0.safetensors", OUT) <=
                 RK_TEST_TOLERANCE);
     rk_test_refuses(2, TRAIN(MLP, "--topology=fault=kill,at=9999"), WORDS("never struck"));
+    rk_test_refuses(2, TRAIN(TRANSFORMER, "--topology=save=sync", "--epochs=10000"),
+                    WORDS("30000 saves", "--save-every"));
 }
 
 static void a_run_that_changes_its_topology_twice_matches_pytorch(void **state) {
