@@ -219,7 +219,7 @@ RANK_TEST(dropout_draws_only_its_piece_of_the_mask, .world_size = 4) {
 
     dropout->generator = &of_whole;
     dropout->sequence_cut = NULL;
-    rk_tensor *ones = rk_full(ctx, ctx->device, RK_F32, RK_SHAPE(2, 4 * 64, DIM), 1);
+    rk_tensor *ones = rk_full(ctx, ctx->device, RK_F32, RK_SHAPE(2, 256, DIM), 1);
     expect_close(ctx, piece, rk_own_piece(ctx, &cut, rk_call(ctx, dropout, ones)), 0);
     (void)expect_true(ctx, of_piece.counter == of_whole.counter);
 }
