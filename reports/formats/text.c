@@ -153,14 +153,17 @@ static int width_of_column(const char *heading) {
 static void print_cases(const rk_terminal *terminal, const rk_report *report) {
     static const char *const columns[] = {"shown", "hidden", "clean",   "failed",
                                           "error", "flaky",  "skipped", "unchecked"};
-    enum { COLUMNS = sizeof columns / sizeof columns[0], NAME_WIDTH = 42 };
+    enum { COLUMNS = sizeof columns / sizeof columns[0], NAME_WIDTH = 42, WIDEST_NAME = 64 };
     const rk_run *run = &report->run;
     int shown = report->unchecked ? COLUMNS : COLUMNS - 1;
     // The last column takes its room from the names, if they can spare it.
     int name_width = report->unchecked ? NAME_WIDTH - (int)sizeof "unchecked" : NAME_WIDTH;
-    for (int i = 0; i < run->cell_count; i++)
-        if ((int)strlen(run->cells[i].case_name) > name_width)
-            name_width = NAME_WIDTH;
+    for (int i = 0; i < run->cell_count; i++) {
+        int length = (int)strlen(run->cells[i].case_name);
+        int wanted = length > NAME_WIDTH && length <= WIDEST_NAME ? length : NAME_WIDTH;
+        if (length > name_width && wanted > name_width)
+            name_width = wanted;
+    }
     FILE *out = terminal->stream;
     fprintf(out, "\n%s%-*s", terminal->dim, name_width, "case");
     for (int column = 0; column < shown; column++)

@@ -120,7 +120,7 @@ static void move_bias(rk_context *ctx, const rk_expert_parallel *parallel, const
     const rk_mixture_options *options = rk_mixture_options_of(layer);
     char *counts = RK_NEW(ctx, char, rk_bytes(tally));
     float *change = RK_NEW(ctx, float, options->experts);
-    rk_all_reduce(ctx, parallel->grid->gradients, tally, RK_SUM);
+    parallel->steps.sum_tallies(ctx, parallel->grid, tally);
     if (rk_read(ctx, tally, counts) != RK_OK)
         return;
     double total = 0;

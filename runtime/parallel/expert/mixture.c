@@ -34,6 +34,10 @@ static int all_ranks_with_tokens(const rk_grid *grid) {
     return grid->gradients->size;
 }
 
+static rk_status over_all_tokens(rk_context *ctx, const rk_grid *grid, rk_tensor *tally) {
+    return rk_all_reduce(ctx, grid->gradients, tally, RK_SUM);
+}
+
 static rk_status add_in_place(rk_context *ctx, rk_slot *bias, const rk_tensor *change) {
     return rk_add_in_place(ctx, bias->tensor, change);
 }
@@ -47,6 +51,7 @@ const rk_expert_steps rk_default_expert_steps = {
     .record_loss = rk_record_aux_loss,
     .attach_loss = rk_attach_aux_loss,
     .gradient_divisor = all_ranks_with_tokens,
+    .sum_tallies = over_all_tokens,
     .update_bias = add_in_place,
 };
 

@@ -70,7 +70,9 @@ typedef struct {
 
     // What an expert's gradient is divided by, once it has been summed over the expert's replicas.
     int (*gradient_divisor)(const rk_grid *grid);
-    // After a step's passes, adds `change` [experts] to the routing bias.
+    // After a step's passes: sums the tokens [experts] that chose each expert over all ranks,
+    rk_status (*sum_tallies)(rk_context *ctx, const rk_grid *grid, rk_tensor *tally);
+    // and then adds `change` [experts] to the routing bias.
     rk_status (*update_bias)(rk_context *ctx, rk_slot *bias, const rk_tensor *change);
 } rk_expert_steps;
 
