@@ -105,13 +105,16 @@ static void stop_few_that_lag(rk_snapshot_index *index, int group) {
     int past = 0;
     RK_EACH(member, own->members) {
         const rk_rank_channel *channel = rk_collective_channel(index, *member, group);
-        if (lag_in(index, *member, group) > 0 && index->facts[*member].state != RK_OPEN)
+        bool lags = lag_in(index, *member, group) > 0;
+        if (lags && index->facts[*member].state != RK_OPEN)
             return;
-        behind += lag_in(index, *member, group) > 0;
+        behind += lags;
         past += channel && channel->finished == index->progress[group].finished;
     }
+    if (behind == 0 || behind > past || index->snapshot->ranks.count <= 2)
+        return;
     RK_EACH(member, own->members)
-        if (behind <= past && index->snapshot->ranks.count > 2 && lag_in(index, *member, group) > 0)
+        if (lag_in(index, *member, group) > 0)
             mark_stopped(&index->facts[*member], rk_collective_channel(index, *member, group)->open,
                          1);
 }

@@ -5,6 +5,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/comm/splits.h"
 #include "runtime/comm/term.h"
+#include "runtime/tensor/overlap.h"
 
 // Failures point at the caller's line.
 #define require(ctx, request, condition, status, ...)                                              \
@@ -64,11 +65,6 @@ static bool splits_cover(rk_context *ctx, const rk_request *request, const rk_te
                    rk_tensor_label(x).text, fitting < size ? "more" : "fewer");
 }
 
-static bool overlap(const rk_tensor *a, const rk_tensor *b) {
-    return a->memory == b->memory && rk_count(a) > 0 && rk_count(b) > 0 &&
-           a->offset < b->offset + rk_count(b) && b->offset < a->offset + rk_count(a);
-}
-
 static bool is_valid_all_to_all(rk_context *ctx, const rk_request *request) {
     const rk_tensor *in = request->tensor;
     const rk_tensor *out = request->all;
@@ -79,7 +75,7 @@ static bool is_valid_all_to_all(rk_context *ctx, const rk_request *request) {
            require(ctx, request, out->dtype == in->dtype, RK_BAD_SHAPE,
                    "all_to_all: the input is %s and the output %s", rk_tensor_label(in).text,
                    rk_tensor_label(out).text) &&
-           require(ctx, request, !overlap(in, out), RK_INVALID,
+           require(ctx, request, !rk_tensors_overlap(in, out), RK_INVALID,
                    "all_to_all: the output overlaps the input") &&
            splits_cover(ctx, request, in, request->send_rows, "input") &&
            splits_cover(ctx, request, out, request->receive_rows, "output");

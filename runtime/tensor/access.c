@@ -5,16 +5,13 @@
 #include <string.h>
 
 #include "runtime/tensor/compute.h"
-
-static bool overlap(const rk_tensor *a, const rk_tensor *b) {
-    return a->memory == b->memory && rk_count(a) > 0 && rk_count(b) > 0 &&
-           a->offset < b->offset + rk_count(b) && b->offset < a->offset + rk_count(a);
-}
+#include "runtime/tensor/overlap.h"
 
 static bool conflicts(const rk_loan *loan, rk_access access, const rk_tensor *x) {
     if (access == RK_FREES)
         return loan->tensor->memory == x->memory;
-    return (access == RK_WRITES || loan->access == RK_WRITES) && overlap(loan->tensor, x);
+    return (access == RK_WRITES || loan->access == RK_WRITES) &&
+           rk_tensors_overlap(loan->tensor, x);
 }
 
 static const rk_loan *conflicting_loan(const rk_context *ctx, rk_access access,
