@@ -80,11 +80,15 @@ struct rk_scenario {
 // Where the bug shows.
 typedef struct {
     bool shows;
-    const char *skip; // if set, why the case cannot take the topology
-    bool fixed_runs;  // whether the skip is for the faulty variant alone
+    const char *skip;       // if set, why the case cannot take the topology
+    bool fixed_runs;        // whether the skip is for the faulty variant alone
+    const char *why_hidden; // optional, for `repro`: why the mistake does no harm on the topology
 } rk_prediction;
 
 #define rk_shows_if(condition) ((rk_prediction){.shows = (condition)})
+#define rk_shows_unless(condition, reason)                                                         \
+    ((rk_prediction){.shows = !(condition), .why_hidden = (reason)})
+#define rk_hides(reason) ((rk_prediction){.why_hidden = (reason)})
 #define rk_skip(reason) ((rk_prediction){.skip = (reason)})
 #define rk_cannot_tell(reason) ((rk_prediction){.skip = (reason), .fixed_runs = true})
 
@@ -135,6 +139,10 @@ typedef struct {
     // The harness's own.
     const struct rk_case_command *command;   // only in a case that is a command
     const struct rk_compiled_file *compiled; // only in a case in C from --cases
+
+    // Optional: what the bug's victims saw upstream, such as their error message. For a guard, what
+    // they would see.
+    const char *seen_as;
 } rk_case;
 
 typedef struct {
