@@ -32,7 +32,7 @@ static void evaluate(rk_context *ctx, const rk_scenario *scenario, rk_trainer *t
         rk_observe_rows(ctx, "output", output, first_row);
 }
 
-static rk_scenario set_up(rk_context *ctx, const rk_play *play) {
+rk_scenario rk_set_up_scenario(rk_context *ctx, const rk_play *play) {
     rk_scenario scenario = {
         .topology = play->topology,
         .seed = play->seed,
@@ -72,7 +72,7 @@ static void perform(rk_context *ctx, const rk_scenario *scenario,
 }
 
 static void set_up_variant(rk_context *ctx, const rk_play *play, rk_scenario *scenario) {
-    *scenario = set_up(ctx, play);
+    *scenario = rk_set_up_scenario(ctx, play);
     if (play->variant == RK_FAULTY && !rk_failed(ctx))
         play->subject->mistake(ctx, scenario);
 }
@@ -118,14 +118,14 @@ void rk_play_variant(rk_context *ctx, void *play) {
 }
 
 void rk_play_reference(rk_context *ctx, void *play) {
-    rk_scenario scenario = set_up(ctx, play);
+    rk_scenario scenario = rk_set_up_scenario(ctx, play);
     if (expects_failures(&scenario))
         rk_note_unbroken_samples(ctx, &scenario);
     perform(ctx, &scenario, scenario.reference);
 }
 
 void rk_play_reference_in_dtype(rk_context *ctx, void *play) {
-    rk_scenario scenario = set_up(ctx, play);
+    rk_scenario scenario = rk_set_up_scenario(ctx, play);
     rk_module *model = model_of(&scenario);
     if (model && rk_dtype_is_half(scenario.topology->dtype))
         rk_autocast(ctx, model, scenario.topology->dtype);

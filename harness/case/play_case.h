@@ -18,6 +18,9 @@ typedef struct rk_play {
     rk_storage_log storage; // what the attempt before it has left
 } rk_play;
 
+// The defaults, and on top of them the case's `setup`.
+rk_scenario rk_set_up_scenario(rk_context *ctx, const rk_play *play);
+
 // A job's main functions; `play` is an rk_play. The second ignores the variant.
 void rk_play_variant(rk_context *ctx, void *play);
 void rk_play_reference(rk_context *ctx, void *play);
