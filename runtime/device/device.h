@@ -127,6 +127,7 @@ void rk_memory_release(rk_memory *memory);
 typedef struct {
     int64_t version; // advances with every write
     bool freed;      // its values are gone, though references remain
+    int lent_until;  // the ledger's length after the last operation that borrowed any of it
 } rk_memory_status;
 
 rk_memory_status *rk_memory_status_of(rk_memory *memory);

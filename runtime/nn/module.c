@@ -25,11 +25,19 @@ rk_module *rk_module_new(rk_context *ctx, const char *kind, rk_forward forward, 
     return module;
 }
 
+// A module's children form a digital search tree, whose root is the first of them: the bits of a
+// name's hash choose the branches. Returns the link to the child of this name, or the empty link
+// where it belongs.
+static rk_module **link_to_child(const rk_module *module, const char *name) {
+    rk_module **link = &module->children.items[0];
+    for (uint64_t hash = rk_rng_for(0, name).key; *link && strcmp((*link)->name, name) != 0;
+         hash >>= 1)
+        link = &(*link)->siblings[hash & 1];
+    return link;
+}
+
 static rk_module *find_child(const rk_module *module, const char *name) {
-    RK_EACH(child, module->children)
-        if (strcmp((*child)->name, name) == 0)
-            return *child;
-    return NULL;
+    return module->children.count > 0 ? *link_to_child(module, name) : NULL;
 }
 
 rk_slot *rk_find_slot(const rk_module *module, const char *name) {
@@ -58,6 +66,8 @@ rk_module *rk_add_child(rk_context *ctx, rk_module *parent, const char *name, rk
         return NULL;
     rk_text_copy(child->name, sizeof child->name, name);
     child->parent = parent;
+    child->siblings[0] = child->siblings[1] = NULL; // a copy of a module has the original's
+    *link_to_child(parent, name) = child;
     return child;
 }
 

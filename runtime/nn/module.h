@@ -73,6 +73,8 @@ struct rk_module {
     rk_module_list children;
 
     const rk_sequence_cut *sequence_cut; // of forward's input; borrowed from context parallelism
+
+    rk_module *siblings[2]; // the runtime's own: its branches in the parent's tree of names
 };
 
 // Describing

@@ -5,7 +5,7 @@
 
 typedef struct rk_slot_index rk_slot_index;
 
-// In the current scope; NULL after a failure. The slots must be distinct.
+// In the current scope; NULL after a failure. A repeated slot takes no position of its own.
 const rk_slot_index *rk_index_slots(rk_context *ctx, rk_slot_list slots);
 
 // -1 if the slot is not in the list, or `index` is NULL.

@@ -16,9 +16,11 @@ static bool conflicts(const rk_loan *loan, rk_access access, const rk_tensor *x)
 
 static const rk_loan *conflicting_loan(const rk_context *ctx, rk_access access,
                                        const rk_tensor *x) {
-    RK_EACH(loan, ctx->loans)
-        if (conflicts(loan, access, x))
-            return loan;
+    int lent_until = rk_memory_status_of(x->memory)->lent_until;
+    for (int i = ctx->ended_loans;
+         i < ctx->loans.count && ctx->loans.items[i].ledger_index < lent_until; i++)
+        if (conflicts(&ctx->loans.items[i], access, x))
+            return &ctx->loans.items[i];
     return NULL;
 }
 
@@ -97,9 +99,12 @@ rk_status rk_restore_storage(rk_context *ctx, rk_tensor *x) {
 
 rk_status rk_lend(rk_context *ctx, rk_loan loan) {
     ctx->call = loan.borrower;
-    if (loan.tensor && has_values(ctx, loan.tensor) && RK_APPEND(ctx, &ctx->loans, loan))
-        rk_memory_status_of(loan.tensor->memory)->version += loan.access == RK_WRITES;
-    return rk_status_of(ctx);
+    if (!loan.tensor || !has_values(ctx, loan.tensor) || !RK_APPEND(ctx, &ctx->loans, loan))
+        return rk_status_of(ctx);
+    rk_memory_status *status = rk_memory_status_of(loan.tensor->memory);
+    status->version += loan.access == RK_WRITES;
+    status->lent_until = loan.ledger_index + 1;
+    return RK_OK;
 }
 
 void rk_check_simultaneous_loans(rk_context *ctx, int count) {
@@ -112,11 +117,15 @@ void rk_check_simultaneous_loans(rk_context *ctx, int count) {
             }
 }
 
+// The ended ones are dropped once they are half of all, so each loan is moved once on average.
 void rk_end_loans(rk_context *ctx, int up_to_ledger_index) {
-    int ended = 0;
+    int ended = ctx->ended_loans;
     while (ended < ctx->loans.count && ctx->loans.items[ended].ledger_index <= up_to_ledger_index)
         ended++;
-    ctx->loans.count -= ended;
-    if (ended > 0)
+    if (ended > 0 && 2 * ended >= ctx->loans.count) {
+        ctx->loans.count -= ended;
         memmove(ctx->loans.items, ctx->loans.items + ended, ctx->loans.count * sizeof(rk_loan));
+        ended = 0;
+    }
+    ctx->ended_loans = ended;
 }

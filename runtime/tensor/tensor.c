@@ -131,6 +131,10 @@ rk_status rk_set_storage(rk_context *ctx, rk_tensor *x, const rk_tensor *source)
     x->memory = rk_memory_retain(source->memory);
     x->offset = source->offset;
     x->dtype = source->dtype;
+    // A loan of x now covers the new memory.
+    int *lent_until = &rk_memory_status_of(x->memory)->lent_until;
+    if (*lent_until < rk_memory_status_of(previous)->lent_until)
+        *lent_until = rk_memory_status_of(previous)->lent_until;
     rk_memory_release(previous);
     return RK_OK;
 }

@@ -149,9 +149,25 @@ RANK_TEST(stored_state_is_converted_and_must_be_whole) {
     expect_failure(ctx, RK_BAD_SHAPE, "'0.weight' is [4], but the model's is [2,2]");
 }
 
+RANK_TEST(each_of_many_children_is_found_by_its_name) {
+    enum { CHILDREN = 500 };
+    rk_module *parent = rk_module_new(ctx, "list", NULL, NULL);
+    for (int i = 0; i < CHILDREN; i++)
+        rk_add_child(ctx, parent, rk_label_of("h%d", i).text, rk_tanh_layer(ctx));
+    for (int i = 0; i < CHILDREN; i++) {
+        rk_label name = rk_label_of("h%d", i);
+        expect_true(ctx, rk_child(ctx, parent, name.text) == parent->children.items[i]);
+        rk_add_child(ctx, parent, name.text, rk_tanh_layer(ctx));
+        expect_failure(ctx, RK_INVALID, "already has");
+    }
+    rk_child(ctx, parent, "h500");
+    expect_failure(ctx, RK_INVALID, "no child");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tensors_have_pytorchs_names),
+        cmocka_unit_test(each_of_many_children_is_found_by_its_name),
         cmocka_unit_test(a_part_has_the_same_values_alone_as_in_the_whole),
         cmocka_unit_test(a_tree_has_unique_names_single_parents_and_no_cycles),
         cmocka_unit_test(a_frozen_layer_passes_gradients_and_keeps_none),

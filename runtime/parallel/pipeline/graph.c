@@ -1,27 +1,30 @@
 #include "runtime/parallel/pipeline/graph.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "runtime/nn/sequential.h"
 
 static void release_graph(void *object) {
-    free(((rk_graph *)object)->blocks.items);
+    rk_graph *graph = object;
+    free(graph->blocks.items);
+    rk_interned_close(&graph->names);
 }
 
 rk_graph *rk_graph_new(rk_context *ctx, rk_program program) {
     rk_module *root = rk_module_new(ctx, "graph", NULL, NULL);
     rk_graph *graph = RK_NEW_OBJECT(ctx, rk_graph, release_graph);
     if (graph)
-        *graph = (rk_graph){.root = root, .program = program};
+        *graph = (rk_graph){.root = root, .program = program, .names.key_size = sizeof(uint64_t)};
     return graph;
 }
 
+static uint64_t hash_of(const char *name) {
+    return rk_rng_for(0, name).key;
+}
+
 static const rk_block *find_block(const rk_graph *graph, const char *name) {
-    RK_EACH(block, graph->blocks)
-        if (strcmp(block->name, name) == 0)
-            return block;
-    return NULL;
+    int number = rk_interned_find(&graph->names, &(uint64_t){hash_of(name)});
+    return number < 0 ? NULL : &graph->blocks.items[number];
 }
 
 const rk_block *rk_graph_block(rk_context *ctx, const rk_graph *graph, const char *name) {
@@ -40,7 +43,12 @@ rk_status rk_graph_add(rk_context *ctx, rk_graph *graph, rk_block block) {
         block.outputs[0] = "y";
     if (block.module && !block.module->parent)
         rk_add_child(ctx, graph->root, block.name, block.module);
-    return RK_APPEND(ctx, &graph->blocks, block) ? rk_status_of(ctx) : RK_SYSTEM;
+    if (RK_APPEND(ctx, &graph->blocks, block) &&
+        rk_intern(&graph->names, &(uint64_t){hash_of(block.name)}) < 0) {
+        graph->blocks.count--;
+        rk_allocated(ctx, NULL);
+    }
+    return rk_status_of(ctx);
 }
 
 static rk_values join_skip(rk_context *ctx, const rk_block *block, const rk_values *inputs) {

@@ -1,6 +1,7 @@
 // A model made of blocks: the blocks by name, and the program that calls them.
 #pragma once
 
+#include "runtime/base/intern.h"
 #include "runtime/parallel/pipeline/pipeline.h"
 
 typedef struct rk_graph rk_graph;
@@ -13,6 +14,8 @@ struct rk_graph {
     RK_ARRAY(rk_block) blocks;
     rk_program program;
     rk_pipeline *pipeline; // set by rk_graph_place
+
+    rk_interned names; // the graph's own: hashes of the blocks' names, numbered as `blocks`
 };
 
 rk_graph *rk_graph_new(rk_context *ctx, rk_program program);

@@ -1,26 +1,33 @@
 #include "runtime/parallel/pipeline/ties.h"
 
-static bool uses(const rk_module *module, const rk_slot *parameter) {
-    RK_EACH(slot, module->slots)
-        if (rk_slot_source(*slot) == parameter)
-            return true;
-    RK_EACH(child, module->children)
-        if (uses(*child, parameter))
-            return true;
-    return false;
+#include "runtime/nn/slot_index.h"
+
+// [parameters, stages]: whether a block of the stage uses the parameter.
+static const bool *find_uses(rk_context *ctx, const rk_graph *graph, rk_slot_list parameters) {
+    int64_t stages = graph->pipeline->group->size;
+    const rk_slot_index *positions = rk_index_slots(ctx, parameters);
+    bool *uses = RK_NEW(ctx, bool, stages *parameters.count);
+    RK_EACH(block, graph->blocks) {
+        if (!block->module || block->owner < 0 || block->owner >= stages)
+            continue;
+        rk_scope scope = rk_scope_open(ctx);
+        rk_slot_list slots = rk_slots(ctx, block->module);
+        RK_EACH(slot, slots) {
+            int position = rk_slot_position(positions, rk_slot_source(*slot));
+            if (position >= 0)
+                uses[position * stages + block->owner] = true;
+        }
+        rk_scope_close(ctx, scope);
+    }
+    return uses;
 }
 
-static rk_group *holders_of(rk_context *ctx, const rk_graph *graph, const rk_slot *parameter) {
-    const rk_group *stages = graph->pipeline->group;
+// holds: [stages]
+static rk_group *holders_of(rk_context *ctx, const rk_group *stages, const bool *holds) {
     rk_scope scope = rk_scope_open(ctx);
-    bool *holds = RK_NEW(ctx, bool, stages->size);
     int *members = RK_NEW(ctx, int, stages->size);
     if (rk_failed(ctx))
         return NULL;
-    RK_EACH(block, graph->blocks)
-        if (block->module && block->owner >= 0 && block->owner < stages->size &&
-            uses(block->module, parameter))
-            holds[block->owner] = true;
     int size = 0;
     for (int index = 0; index < stages->size; index++)
         if (holds[index])
@@ -37,8 +44,12 @@ rk_ties rk_find_ties(rk_context *ctx, const rk_graph *graph) {
         return (rk_ties){0};
     rk_slot_list parameters = rk_trainable_slots(ctx, graph->root);
     rk_ties ties = {RK_NEW(ctx, rk_group *, parameters.count)};
-    for (int i = 0; i < parameters.count && !rk_failed(ctx); i++)
-        ties.holders[i] = holders_of(ctx, graph, parameters.items[i]);
+    const rk_group *stages = graph->pipeline->group;
+    rk_scope scope = rk_scope_open(ctx);
+    const bool *uses = find_uses(ctx, graph, parameters);
+    for (int64_t i = 0; i < parameters.count && !rk_failed(ctx); i++)
+        ties.holders[i] = holders_of(ctx, stages, uses + i * stages->size);
+    rk_scope_close(ctx, scope);
     return ties;
 }
 

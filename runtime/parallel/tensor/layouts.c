@@ -27,16 +27,24 @@ static bool make_alike(rk_layout *a, rk_layout *b) {
     return true;
 }
 
+static bool reconcile_layer(const rk_tensor_parallel *parallel, const rk_divided_layer *layer) {
+    bool changed = false;
+    if (layer->division == RK_ELEMENTWISE || layer->division == RK_MASKING ||
+        layer->division == RK_SKIPPING)
+        changed |= make_alike(&layer->layouts[0], &layer->layouts[1]);
+    if (layer->pushed_at >= 0)
+        changed |= make_alike(&layer->layouts[0], &parallel->layouts[layer->pushed_at]);
+    return changed;
+}
+
+// In both directions, so that one round carries a change along a whole chain of residual blocks.
 static void reconcile(const rk_tensor_parallel *parallel) {
     for (bool changed = true; changed;) {
         changed = false;
-        RK_EACH(layer, parallel->layers) {
-            if (layer->division == RK_ELEMENTWISE || layer->division == RK_MASKING ||
-                layer->division == RK_SKIPPING)
-                changed |= make_alike(&layer->layouts[0], &layer->layouts[1]);
-            if (layer->pushed_at >= 0)
-                changed |= make_alike(&layer->layouts[0], &parallel->layouts[layer->pushed_at]);
-        }
+        RK_EACH(layer, parallel->layers)
+            changed |= reconcile_layer(parallel, layer);
+        for (int i = parallel->layers.count - 1; i >= 0; i--)
+            changed |= reconcile_layer(parallel, &parallel->layers.items[i]);
     }
 }
 

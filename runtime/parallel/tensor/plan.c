@@ -23,22 +23,16 @@ static void list_layers(rk_context *ctx, rk_tensor_parallel *parallel, const rk_
     }
 }
 
-static bool share_a_tensor(rk_slot *a, rk_slot *b) {
-    return a != b && rk_slot_source(a) == rk_slot_source(b);
-}
-
 // Whether any slot of the module's tree, other than `except`, is tied or already has its tensor.
 static bool is_bound(const rk_tensor_parallel *parallel, const rk_module *module,
                      const rk_slot *except) {
-    RK_EACH(slot, parallel->slots) {
-        if (*slot == except || !rk_contains(module, (*slot)->module))
-            continue;
-        if ((*slot)->tensor || (*slot)->tied_to)
+    RK_EACH(slot, module->slots)
+        if (*slot != except && ((*slot)->tensor || (*slot)->tied_to ||
+                                rk_slot_position(parallel->tie_sources, *slot) >= 0))
             return true;
-        RK_EACH(other, parallel->slots)
-            if (share_a_tensor(*slot, *other))
-                return true;
-    }
+    RK_EACH(child, module->children)
+        if (is_bound(parallel, *child, except))
+            return true;
     return false;
 }
 
@@ -46,23 +40,42 @@ static bool divides(const rk_tensor_parallel *parallel, const rk_slot *slot, int
     return rk_shape_count(slot->shape) > 0 && slot->shape.extent[axis] % parallel->group->size == 0;
 }
 
+// Whether only sequences lie between the model and the module.
+static bool is_listed(const rk_module *model, const rk_module *module) {
+    while (module != model && rk_is_sequential(module->parent))
+        module = module->parent;
+    return module == model;
+}
+
 // Whether the slot is the weight of a listed layer that could be cut along the weight's axis 0.
-static bool is_table(const rk_tensor_parallel *parallel, const rk_slot *slot) {
+static bool is_table(const rk_tensor_parallel *parallel, const rk_module *model,
+                     const rk_slot *slot) {
     const rk_module *module = slot->module;
-    RK_EACH(layer, parallel->layers)
-        if (layer->module == module)
-            return (rk_is_linear(module) || rk_is_embedding(module)) &&
-                   slot == rk_find_slot(module, "weight") && !slot->tensor &&
-                   divides(parallel, slot, 0) && !is_bound(parallel, module, slot);
-    return false;
+    return is_listed(model, module) && (rk_is_linear(module) || rk_is_embedding(module)) &&
+           slot == rk_find_slot(module, "weight") && !slot->tensor && divides(parallel, slot, 0) &&
+           !is_bound(parallel, module, slot);
+}
+
+static void index_ties(rk_context *ctx, rk_tensor_parallel *parallel, const rk_module *model) {
+    rk_slot_list slots = parallel->slots;
+    rk_slot_list sources = {.items = RK_NEW(ctx, rk_slot *, slots.count)};
+    if (rk_failed(ctx))
+        return;
+    RK_EACH(slot, slots)
+        if ((*slot)->tied_to)
+            sources.items[sources.count++] = rk_slot_source(*slot);
+    parallel->tie_sources = rk_index_slots(ctx, sources);
+
+    sources.count = 0;
+    RK_EACH(slot, slots)
+        if (!is_table(parallel, model, *slot))
+            sources.items[sources.count++] = rk_slot_source(*slot);
+    parallel->not_tables = rk_index_slots(ctx, sources);
 }
 
 // A tied weight is cut only if all its users would cut it alike.
 static bool can_cut_table(const rk_tensor_parallel *parallel, rk_slot *weight) {
-    RK_EACH(other, parallel->slots)
-        if (share_a_tensor(weight, *other) && !is_table(parallel, *other))
-            return false;
-    return is_table(parallel, weight);
+    return rk_slot_position(parallel->not_tables, rk_slot_source(weight)) < 0;
 }
 
 static bool can_cut_rows(const rk_tensor_parallel *parallel, const rk_module *module) {
@@ -155,8 +168,10 @@ rk_tensor_parallel *rk_tensor_parallel_new(rk_context *ctx, rk_module *model, rk
     if (!parallel)
         return NULL;
     *parallel = (rk_tensor_parallel){group, by_positions, *steps, .slots = slots};
-    if (is_divided)
+    if (is_divided) {
         list_layers(ctx, parallel, model);
+        index_ties(ctx, parallel, model);
+    }
     parallel->layouts = RK_NEW(ctx, rk_layout, parallel->layers.count + 1);
     if (rk_failed(ctx))
         return NULL;

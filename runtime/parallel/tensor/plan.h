@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/nn/sequential.h"
+#include "runtime/nn/slot_index.h"
 #include "runtime/parallel/tensor/tensor.h"
 
 typedef enum {
@@ -32,6 +33,8 @@ struct rk_tensor_parallel {
     bool by_positions;
     rk_tensor_steps steps;
     rk_slot_list slots;
+    const rk_slot_index *tie_sources;  // the slots that others are tied to
+    const rk_slot_index *not_tables;   // the sources that some user could not cut along axis 0
     RK_ARRAY(rk_divided_layer) layers; // those of nested sequences too, in order
     rk_layout *layouts;                // [layers + 1]: each one's input, and the model's output
 };

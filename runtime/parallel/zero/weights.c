@@ -33,7 +33,7 @@ rk_status rk_zero_publish(rk_context *ctx, rk_zero *zero) {
 
 // Stage 3
 
-typedef struct {
+typedef struct rk_zero_unit {
     rk_zero *zero;
     rk_zero_bucket **buckets; // that its forward reads, those of tied weights too
     int count;
@@ -50,10 +50,11 @@ static bool needs(const unit *layer, const rk_zero_bucket *bucket) {
 // no other needs its weights. They return with the values that forward saved, and so the version.
 static rk_status give_turn_to(rk_context *ctx, const unit *layer) {
     rk_scope scope = rk_scope_open(ctx);
-    for (const rk_zero *part = layer->zero; part; part = part->frozen)
-        RK_EACH(bucket, part->buckets)
-            if (!needs(layer, bucket))
-                evict(ctx, bucket);
+    const unit *previous = layer->zero->running;
+    layer->zero->running = layer;
+    for (int i = 0; previous && i < previous->count; i++)
+        if (!needs(layer, previous->buckets[i]))
+            evict(ctx, previous->buckets[i]);
     for (int i = 0; i < layer->count; i++) {
         rk_zero_bucket *bucket = layer->buckets[i];
         if (bucket->is_resident || rk_restore_storage(ctx, bucket->weights) != RK_OK)

@@ -61,12 +61,42 @@ RANK_TEST(freed_storage_keeps_its_history_and_loses_its_values, .world_size = 1)
     expect_failure(ctx, RK_INVALID, "has been freed");
 }
 
+// Broadcasts `count` tensors, waits for all but the last, and returns them.
+static rk_tensor **leave_the_last_in_flight(rk_context *ctx, int count) {
+    rk_tensor **tensors = RK_NEW(ctx, rk_tensor *, count);
+    rk_ticket last = 0;
+    for (int i = 0; i < count; i++) {
+        tensors[i] = TENSOR(ctx, RK_F32, RK_SHAPE(2), 3, 4);
+        last = rk_post(ctx, rk_broadcast_request(ctx->world, tensors[i], 0));
+    }
+    rk_wait(ctx, last - 1);
+    return tensors;
+}
+
+RANK_TEST(a_loan_outlasts_the_earlier_ones, .world_size = 2) {
+    rk_tensor **tensors = leave_the_last_in_flight(ctx, 6);
+    for (int i = 0; i < 6; i++) {
+        rk_fill(ctx, tensors[i], 0);
+        expect_true(ctx, ctx->has_raced == (i == 5));
+    }
+}
+
+RANK_TEST(a_loan_follows_its_tensor_to_other_storage, .world_size = 2) {
+    rk_tensor *lent = leave_the_last_in_flight(ctx, 2)[1];
+    rk_tensor *other = TENSOR(ctx, RK_F32, RK_SHAPE(2), 5, 6);
+    rk_set_storage(ctx, lent, other);
+    rk_fill(ctx, other, 0);
+    expect_true(ctx, ctx->has_raced);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(backward_refuses_a_saved_tensor_that_an_alias_overwrote),
         cmocka_unit_test(a_receive_is_a_write_and_a_send_is_none),
         cmocka_unit_test(a_preserved_version_lasts_only_for_its_scope),
         cmocka_unit_test(freed_storage_keeps_its_history_and_loses_its_values),
+        cmocka_unit_test(a_loan_outlasts_the_earlier_ones),
+        cmocka_unit_test(a_loan_follows_its_tensor_to_other_storage),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
