@@ -1,5 +1,8 @@
 summary: Interleaving streams forgets that they were split by rank, so every rank reads all of them.
 source: https://github.com/huggingface/datasets/issues/7868
+seen_as: >-
+  After split_dataset_by_node and then interleave_datasets, different ranks got duplicated data.
+  Nothing raised an error.
 command: [python3, datasets_interleave_forgets_split.py]
 packages: [anyio==4.10.0, certifi==2025.8.3, charset-normalizer==3.4.3, dill==0.4.0, h11==0.16.0,
   httpcore==1.0.9, httpx==0.28.1, huggingface-hub==0.34.4, idna==3.10, multiprocess==0.70.18,

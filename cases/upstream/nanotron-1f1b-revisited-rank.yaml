@@ -1,6 +1,9 @@
 # No release fixes this: the source says that stages must be contiguous, and nothing checks it.
 summary: The 1F1B engine hangs if a pipeline comes back to a rank, as with blocks on ranks 0, 1, 0.
 source: https://github.com/huggingface/nanotron/blob/2411b02/src/nanotron/parallel/pipeline_parallel/README.md
+seen_as: >-
+  No report is known. A job would hang with no message, with both ranks in a receive, under the 1F1B
+  engine and not under all-forward-all-backward.
 # The model hangs in the same receives on the same placement, but for want of another rule.
 model: pipeline-receive-before-drain
 command: [python3, nanotron_1f1b_revisited_rank.py]

@@ -1,5 +1,8 @@
 summary: DDP's train() and eval() return nothing, so model = model.eval() loses the model.
 source: https://github.com/pytorch/pytorch/issues/25160
+seen_as: >-
+  After model = model.train(), a DistributedDataParallel model had become NoneType. Calling it then
+  raises "TypeError: 'NoneType' object is not callable".
 # The model is of the same method, DDP's train(), and of the loop that was its purpose.
 model: ddp-mode-misses-module-copies
 command: [python3, torch_ddp_eval_returns_none.py]

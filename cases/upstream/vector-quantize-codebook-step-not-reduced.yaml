@@ -1,5 +1,8 @@
 summary: The codebook's own optimizer steps inside forward, on a gradient that nothing has averaged.
 source: https://github.com/lucidrains/vector-quantize-pytorch/issues/222
+seen_as: >-
+  With in_place_codebook_optimizer, the learnable codebook's vectors were not synchronized across
+  the workers. With EMA updates they were.
 command: [python3, vector_quantize_codebook_step_not_reduced.py]
 packages: [einops==0.8.1, einx==0.3.0, frozendict==2.4.6, numpy==2.2.6, packaging==25.0]
 faulty_packages: [vector-quantize-pytorch==1.23.1]

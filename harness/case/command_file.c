@@ -9,6 +9,7 @@
 #include "reports/escape.h"
 
 #define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_."
+#define SPACES " \t\r\n"
 
 enum { DEFAULT_SHOWS_FROM = 2 };
 
@@ -109,7 +110,7 @@ static void read_bug(rk_command_file *file, const yaml_node_t *root, int largest
 
 static void refuse_a_bug(rk_yaml *yaml, const yaml_node_t *root) {
     static const char *const keys[] = {"finding",         "warning", "shows_from", "mentions",
-                                       "faulty_packages", "model",   "asserts"};
+                                       "faulty_packages", "model",   "asserts",    "seen_as"};
     for (int i = 0; i < RK_LENGTH(keys); i++) {
         rk_yaml_field field = rk_yaml_optional(yaml, root, keys[i]);
         if (field.node)
@@ -131,11 +132,28 @@ static void read_launcher(rk_command_file *file, const yaml_node_t *root, int wo
                      "just one size: the world that it makes");
 }
 
+// As one line, however it was wrapped or pasted. NULL if it is blank.
+static const char *read_paragraph(rk_command_file *file, rk_yaml_field field) {
+    const char *rest = rk_yaml_text(&file->yaml, field);
+    char *line = rk_command_file_keep(file, calloc(strlen(rest) + 1, 1));
+    char *end = line;
+    while (line && *(rest += strspn(rest, SPACES))) {
+        size_t length = strcspn(rest, SPACES);
+        if (end > line)
+            *end++ = ' ';
+        end = mempcpy(end, rest, length);
+        rest += length;
+    }
+    return end == line ? NULL : line;
+}
+
 // What the case says of itself, for its readers.
 static void read_notes(rk_command_file *file, const yaml_node_t *root) {
     rk_yaml *yaml = &file->yaml;
     rk_yaml_field stand_ins = rk_yaml_optional(yaml, root, "stand_ins");
     rk_yaml_field asserts = rk_yaml_optional(yaml, root, "asserts");
+    rk_yaml_field seen_as = rk_yaml_optional(yaml, root, "seen_as");
+    file->subject.seen_as = seen_as.node ? read_paragraph(file, seen_as) : NULL;
     file->model = rk_yaml_optional(yaml, root, "model");
     file->command.model = file->model.node ? rk_yaml_text(yaml, file->model) : NULL;
     file->command.stand_ins = stand_ins.node ? rk_yaml_text(yaml, stand_ins) : NULL;
@@ -183,7 +201,7 @@ static void read_case(rk_command_file *file, const char *path) {
         "worlds",         "finding",   "warning",      "shows_from", "mentions",
         "requires",       "no_check",  "must_check",   "packages",   "faulty_packages",
         "fixed_packages", "python",    "environment",  "launcher",   "model",
-        "asserts",        "stand_ins", "virtual_gpus", NULL};
+        "asserts",        "stand_ins", "virtual_gpus", "seen_as",    NULL};
     rk_yaml *yaml = &file->yaml;
     const yaml_node_t *root = rk_yaml_open(yaml, path);
     if (!root || !rk_yaml_is_mapping(yaml, root, "a case", keys))

@@ -12,6 +12,7 @@
 
 static const char full[] = "summary: A group is forgotten.\n"
                            "source: https://example.org/1\n"
+                           "seen_as: |\n  It hung:\r\n\n     \"no  answer\"\n"
                            "command: [python3, train.py, two words]\n"
                            "faulty: []\n"
                            "fixed: [--fixed, 3]\n"
@@ -66,6 +67,7 @@ static void every_key_is_read(void **state) {
     const rk_case_command *command = subject->command;
     assert_string_equal(subject->family, "our team");
     assert_string_equal(subject->source, "https://example.org/1");
+    assert_string_equal(subject->seen_as, "It hung: \"no answer\"");
     assert_string_equal(subject->mentions, "train.py:7");
     assert_int_equal(subject->finding, RK_DEADLOCK);
     assert_string_equal(joined(subject->topologies).text, "dp=2|dp=4|");
@@ -79,6 +81,7 @@ static void every_key_is_read(void **state) {
                     "team/'");
 
     subject = rk_catalogue_find(&catalogue, "plain");
+    assert_null(subject->seen_as);
     assert_null(subject->command->faulty);
     assert_null(subject->command->modules);
     assert_string_equal(subject->source, "");
@@ -108,6 +111,8 @@ static void a_bad_file_gets_its_line_and_cause(void **state) {
         {PLAIN "faulty:\n", ":4:", "has no value"},
         {PLAIN "faulty: []\n", ":1:", "'finding' is missing"},
         {PLAIN "finding: error\n", ":4:", "needs 'faulty'"},
+        {PLAIN "seen_as: It hung.\n", ":4:", "needs 'faulty'"},
+        {PLAIN "faulty: []\nfinding: error\nseen_as: [a]\n", ":6:", "must be text"},
         {PLAIN "mentions: a\n", ":4:", "needs 'faulty'"},
         {PLAIN "faulty: []\nfinding: dedlock\n", ":5:", "did you mean 'deadlock'"},
         {PLAIN "faulty: []\nfinding: leak\n", ":5:", "no known finding"},
