@@ -9,7 +9,7 @@ function renderFilters() {
     byId("search").oninput = ({ target }) => setFilters({ search: target.value });
     byId("changed").onchange = ({ target }) => setFilters({ changed: target.checked ? "yes" : "" });
     byId("changed").parentElement.hidden = report.baseline === null;
-    fillMenu("family", distinct(report.cells, (cell) => caseOf(cell).family).filter(Boolean));
+    fillMenu("family", distinct(report.cells, familyOf));
     fillMenu("platform", PLATFORMS);
 
     const cellsByState = groupBy(report.cells, (cell) => stateOf(cell.now));
@@ -49,7 +49,7 @@ function showFilters(route) {
 function searchableText(cell) {
     const finding = findingOf(cell.now);
     return [
-        cell.case, caseOf(cell).family, cell.topology, cell.variant, platformOf(cell),
+        cell.case, familyOf(cell), cell.topology, cell.variant, platformOf(cell),
         stateOf(cell.now), cell.now?.reason, finding?.kind, finding?.message,
         coverageOf(cell.now)?.reasons,
         warningsOf(cell.now).map(({ kind, message }) => `warning ${kind} ${message}`),
@@ -62,7 +62,7 @@ function filterOf(route) {
     const states = chosenStates(route);
     const hasWords = (text) => words.every((word) => text.includes(word));
     return (cell) =>
-        (!route.family || caseOf(cell).family === route.family) &&
+        (!route.family || familyOf(cell) === route.family) &&
         (!route.platform || platformOf(cell) === route.platform) &&
         (!route.changed || CHANGED_CELLS.has(cell)) &&
         (states.length === 0 || states.includes(stateOf(cell.now))) &&

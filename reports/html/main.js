@@ -11,7 +11,9 @@ function showRoute() {
         showFilters(route);
         renderGrid(filterOf(route));
     }
-    showDetail(cellAt(route));
+    const cell = cellAt(route);
+    if (cell) unfoldFamilyOf(cell);
+    showDetail(cell);
 }
 
 function handleKey(event) {

@@ -17,6 +17,7 @@ const groupsOf = (items, keyOf) => [...groupBy(items, keyOf).values()];
 const distinct = (items, keyOf) => [...new Set(items.map(keyOf))];
 
 const caseOf = (cell) => (Object.hasOwn(report.cases, cell.case) ? report.cases[cell.case] : {});
+const familyOf = (cell) => caseOf(cell).family || "other";
 const platformOf = (cell) => `${cell.backend}/${cell.device}`;
 const findingOf = (outcome) => report.findings[outcome?.finding];
 const warningsOf = (outcome) => report.warnings[outcome?.warnings] ?? [];
@@ -35,6 +36,8 @@ const seriesName = (cell) => phrases(cell.variant, PLATFORMS.length > 1 && platf
 const cellsOf = (section) => section.cells.map((index) => report.cells[index]);
 const CHANGED_CELLS =
     new Set(report.sections.filter(({ kind }) => kind !== "still_failing").flatMap(cellsOf));
+const REGRESSED_CELLS =
+    new Set(report.sections.filter((section) => section.is_regression).flatMap(cellsOf));
 
 // The cells that one entry of the grid stands for.
 function siblingsOf(cell) {

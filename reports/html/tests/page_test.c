@@ -56,7 +56,7 @@ static void a_clean_run_says_so_in_light_and_dark(void **state) {
     assert_text(".good h1", "Run 1 has passed");
     assert_text(".tally", "8 cells: 8 pass, 0 fail");
     assert_text("#legend button", "failed 0\nskipped 0\nshown 3\nhidden 1\nclean 4");
-    assert_count("details, select, #changed, dialog", 0);
+    assert_count("#changes details, select, #changed, dialog", 0);
     assert_count(".entry", 4);
 
     rk_test_prefer_scheme("dark");
@@ -93,7 +93,7 @@ static void search_and_filters_narrow_the_grid_and_survive_in_the_url(void **sta
     rk_test_visit(PAGE, "", DESKTOP);
     rk_test_press("/");
     rk_test_type("DEADLOCK afab");
-    assert_text("#grid h3, .entry", A_HANG "\npp=2,accum=3,schedule=afab");
+    assert_text("#grid h4, .entry", A_HANG "\npp=2,accum=3,schedule=afab");
     assert_text("#matches b", "Matches: 1 of 28 cells.");
     rk_test_type(" nowhere");
     assert_count(".entry", 0);
@@ -110,6 +110,52 @@ static void search_and_filters_narrow_the_grid_and_survive_in_the_url(void **sta
     rk_test_visit(PAGE, "#family=sync-batchnorm&states=failed,skipped", DESKTOP);
     assert_text(".entry", "dp=4");
     assert_text("#legend [aria-pressed=true]", "failed 1\nskipped 1");
+}
+
+static void families_have_totals_and_are_folded_where_all_is_well(void **state) {
+    RUN(A_HANG, UNSORTED, SYNCBN);
+    rk_test_query(DATABASE,
+                  "UPDATE cells SET verdict = 'fail', reason = 'staged' WHERE "
+                  "  case_name = '" SYNCBN "' AND topology = 'dp=4' AND variant = 'fixed';"
+                  "UPDATE cells SET verdict = 'skip', reason = 'no room' WHERE "
+                  "  case_name = '" A_HANG "' AND topology = 'pp=2' AND variant = 'faulty'");
+    REPORT(1, "html");
+    rk_test_visit(PAGE, "", PHONE);
+    assert_text(".family h3", "sync-batchnorm 1 case\npipeline 2 cases");
+    assert_mentions(rk_test_text_of(".family summary .counts"), "1 failed", "\n1 skipped", "clean");
+    assert_text("#grid h4", SYNCBN);
+    assert_nothing_overflows();
+
+    rk_test_evaluate("document.querySelector('[data-family=pipeline] summary').focus()");
+    rk_test_press("Enter");
+    assert_text("#grid h4", SYNCBN "\n" UNSORTED "\n" A_HANG);
+
+    rk_test_visit(PAGE, "#states=shown", DESKTOP);
+    assert_count(".family[open]", 2);
+    rk_test_click("#matches button");
+    assert_count(".family[open]", 1);
+
+    rk_test_visit(PAGE, "#case=" A_HANG, DESKTOP);
+    assert_count(".family[open]", 2);
+
+    // A link to a text is found and revealed as the browser's own search does it.
+    rk_test_visit(PAGE, "#:~:text=schedule%3Dafab", DESKTOP);
+    rk_test_evaluate("(async (family) => {"
+                     "  for (let frames = 0; frames < 1000 && !family.open; frames++)"
+                     "    await new Promise(requestAnimationFrame);"
+                     "})(document.querySelector('[data-family=pipeline]'))");
+    assert_count(ENTRY(A_HANG, "pp=2,accum=3,schedule=afab"), 1);
+}
+
+static void a_case_without_a_faulty_variant_has_one_mark(void **state) {
+    RUN(A_HANG, UNSORTED, "--topology", "pp=2");
+    rk_test_query(DATABASE,
+                  "DELETE FROM cells WHERE case_name = '" A_HANG "' AND variant = 'faulty';"
+                  "UPDATE runs SET planned_cells = 3");
+    REPORT(0, "html");
+    rk_test_visit(PAGE, "", DESKTOP);
+    assert_count(ENTRY(UNSORTED, "pp=2") " .mark", 2);
+    assert_count(".entry[aria-label='pp=2: fixed clean'] .mark", 1);
 }
 
 static void the_keyboard_opens_and_closes_a_cell(void **state) {
@@ -368,6 +414,8 @@ int main(void) {
         FOLDER_TEST(a_regression_is_told_on_the_first_screen),
         FOLDER_TEST(every_state_has_a_shape_of_its_own),
         FOLDER_TEST(search_and_filters_narrow_the_grid_and_survive_in_the_url),
+        FOLDER_TEST(families_have_totals_and_are_folded_where_all_is_well),
+        FOLDER_TEST(a_case_without_a_faulty_variant_has_one_mark),
         FOLDER_TEST(the_keyboard_opens_and_closes_a_cell),
         FOLDER_TEST(an_entry_shows_its_worst_seed_and_offers_the_others),
         FOLDER_TEST(a_deadlock_is_drawn_as_a_cycle),
