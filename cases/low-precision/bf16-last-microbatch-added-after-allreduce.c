@@ -32,22 +32,27 @@ static rk_status reduce_then_fold(rk_context *ctx, rk_passes *passes) {
     return rk_status_of(ctx);
 }
 
-// DeepSpeed takes the optimizer with the separate accumulators for stage 1 alone.
 static void mistake(rk_context *ctx, rk_scenario *scenario) {
-    if (scenario->topology->zero == 1)
-        scenario->recipe.steps.run_passes = reduce_then_fold;
+    scenario->recipe.steps.run_passes = reduce_then_fold;
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    if (topology->zero == 1 && topology->pp > 1)
+    if (topology->zero != 1 || topology->dtype != RK_BF16)
+        return rk_cannot_tell("the mistake needs BF16_Optimizer's separate accumulators, which "
+                              "DeepSpeed uses for bf16 under ZeRO stage 1");
+    if (topology->pp > 1)
         return rk_cannot_tell("a pipeline's engine runs the microbatches, and folds them itself");
+    if (topology->dp == 1)
+        return rk_hides(
+            "a single rank's gradient is already the average, so it can be added at any time");
     int64_t last_rows = rk_microbatch_rows(topology, 0, topology->accum - 1).count;
-    bool is_biased = topology->zero == 1 && topology->dp > 1 && last_rows > 0;
+    if (last_rows == 0)
+        return rk_hides(
+            "the last microbatch has no rows on any rank, so the average misses nothing");
     // Random rows' gradients add up to about the root of their number.
-    double share = sqrt((double)last_rows) / topology->batch;
-    if (is_biased && rk_dtype_is_half(topology->dtype) && share < 0.04)
-        return rk_cannot_tell("so small a part of the batch may be lost in the dtype's rounding");
-    return rk_shows_if(is_biased);
+    if (sqrt((double)last_rows) / topology->batch < 0.04)
+        return rk_cannot_tell("so small a part of the batch may be lost in bf16's rounding");
+    return rk_shows_if(true);
 }
 
 RK_CASE({
@@ -57,6 +62,9 @@ RK_CASE({
         "The float32 accumulator is averaged before the last microbatch has been added to it",
     .source = "https://github.com/deepspeedai/DeepSpeed/pull/7985",
     .origin = RK_REPORTED,
+    .seen_as = "In bf16 with grad_accum_dtype fp32 under ZeRO-1, the curves of loss and gradient "
+               "norm drifted apart between runs that differed in per_device_train_batch_size, "
+               "although the effective batch size was the same.",
     .mechanism = "A backward leaves its gradients in bfloat16, and the optimizer then adds them to "
                  "float32 accumulators. The engine reduces those accumulators one call too early. "
                  "So for the last microbatch, a shard gets its owner's gradient in place of the "
@@ -68,8 +76,7 @@ RK_CASE({
     .predict = predict,
     .covers = RK_KEY_ZERO | RK_KEY_DTYPE,
     .topologies = {"dp=2,zero=1,dtype=bf16", "dp=2,accum=2,zero=1,dtype=bf16",
-                   "dp=3,accum=4,zero=1,dtype=bf16", "accum=2,zero=1,dtype=bf16",
-                   "dp=2,accum=2,zero=2,dtype=bf16"},
+                   "dp=3,accum=4,zero=1,dtype=bf16", "accum=2,zero=1,dtype=bf16"},
     .batch = 12,
     .setup = rk_set_up_mlp,
     .mistake = mistake,

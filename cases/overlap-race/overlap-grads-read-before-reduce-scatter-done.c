@@ -1,18 +1,21 @@
 #include "harness/case/case.h"
 
+// A pipeline stage runs the sharding's hooks by hand, and its list lacks the last.
 static rk_status leave_in_flight(rk_context *ctx, rk_ticket last) {
     return RK_OK;
 }
 
-// Without a pipeline, autograd runs all of the sharding's hooks. A stage runs them by hand, and its
-// list lacks the last.
 static void mistake(rk_context *ctx, rk_scenario *scenario) {
-    if (scenario->topology->pp > 1)
-        scenario->recipe.steps.zero.await = leave_in_flight;
+    scenario->recipe.steps.zero.await = leave_in_flight;
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->zero && topology->pp > 1);
+    if (topology->pp == 1)
+        return rk_cannot_tell(
+            "the mistake is in a pipeline stage's code, and there is no pipeline");
+    return rk_shows_unless(
+        !topology->zero,
+        "the missing hook is FSDP's, and without sharding there is no reduce-scatter to wait for");
 }
 
 RK_CASE({
@@ -21,6 +24,9 @@ RK_CASE({
     .summary = "A pipeline stage starts its gradients' reductions and never waits for them",
     .source = "https://github.com/pytorch/pytorch/pull/144535",
     .origin = RK_REPORTED,
+    .seen_as = "With FSDP under pipeline parallelism, gradients could be corrupted, with no error. "
+               "Whatever read .grad on the main stream raced with FSDP's reduce-scatter, under "
+               "zero-bubble schedules and the others alike.",
     .mechanism = "FSDP has a hook for each layer, which starts a reduce-scatter, and one for the "
                  "end of backward, which waits for them all. A pipeline stage turns the hooks off "
                  "so that it can choose when they run, and then calls only the first kind. "
@@ -31,7 +37,7 @@ RK_CASE({
     .predict = predict,
     .covers = RK_KEY_ZERO,
     .topologies = {"pp=2,zero=3", "dp=2,pp=2,zero=3", "dp=2,pp=3,accum=3,zero=2",
-                   "dp=2,pp=2,accum=2,zero=1", "dp=2,zero=3", "dp=2,pp=2"},
+                   "dp=2,pp=2,accum=2,zero=1", "dp=2,pp=2"},
     .batch = 12,
     .setup = rk_set_up_mlp,
     .mistake = mistake,

@@ -27,8 +27,19 @@ static void narrow_to_one_rank(rk_topology *topology) {
     topology->sp = false;
 }
 
-// Goes on until the case has taken enough of them. Few random topologies have a single rank, so a
-// case that has skipped too many is then offered only those.
+static void take_stage_and_dtype(rk_topology *topology, const char *text) {
+    rk_topology listed;
+    rk_error error;
+    assert_int_equal(rk_parse_topology(text, &listed, &error), RK_OK);
+    topology->zero = listed.zero;
+    topology->dtype = listed.dtype;
+    if (!listed.zero)
+        topology->shard = 0;
+}
+
+// Goes on until the case has taken enough of them. Few random topologies have a given ZeRO stage
+// and dtype, or a single rank. So a case that skips many is offered the stage and dtype of its
+// first topology, and in the end only a single rank.
 static void try_topologies(const rk_case *subject, rk_topology (*draw)(const rk_case *, rk_rng *),
                            int wanted) {
     rk_rng rng = rk_rng_for(0, subject->name);
@@ -36,6 +47,8 @@ static void try_topologies(const rk_case *subject, rk_topology (*draw)(const rk_
         if (seed == 20 * wanted)
             fail_msg("%s skips nearly every topology", subject->name);
         rk_topology topology = draw(subject, &rng);
+        if (seed >= 4 * wanted && subject->topologies[0])
+            take_stage_and_dtype(&topology, subject->topologies[0]);
         if (seed >= 10 * wanted)
             narrow_to_one_rank(&topology);
         rk_topology_text text = rk_format_topology(&topology);

@@ -7,15 +7,23 @@ static rk_status end_an_accumulation(rk_context *ctx, rk_zero_bucket *bucket,
     return rk_copy_into(ctx, bucket->gradient, reduced);
 }
 
-// DeepSpeed has another optimizer for stage 3, which counts the backward passes itself.
 static void mistake(rk_context *ctx, rk_scenario *scenario) {
-    if (scenario->topology->zero < 3)
-        scenario->recipe.steps.zero.accumulate = end_an_accumulation;
+    scenario->recipe.steps.zero.accumulate = end_an_accumulation;
 }
 
-// Stage 1 reduces once a step, from the parameters' own sums.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->zero == 2 && topology->accum > 1);
+    if (topology->zero == 3)
+        return rk_cannot_tell(
+            "DeepSpeed has another optimizer for stage 3, which counts the backward passes itself");
+    if (topology->zero == 1)
+        return rk_cannot_tell(
+            "DeepSpeed's stage 1 shares the faulty code, but Rankle's reduces only once per step");
+    if (!topology->zero)
+        return rk_hides("without ZeRO the gradients add up on the parameters, and there is no sum "
+                        "of shards to reset");
+    return rk_shows_unless(
+        topology->accum == 1,
+        "a step has only one backward, so its last microbatch is the whole batch");
 }
 
 RK_CASE({
@@ -24,6 +32,9 @@ RK_CASE({
     .summary = "Each backward replaces the gradient shard, so only the last microbatch counts",
     .source = "https://github.com/allenai/open-instruct/pull/1498",
     .origin = RK_REPORTED,
+    .seen_as = "With manual gradient accumulation and gradient_accumulation_steps=1 in the "
+               "DeepSpeed config, ZeRO-2 silently discarded the gradients of every microbatch but "
+               "the last. ZeRO-3 was not affected.",
     .mechanism = "The loop accumulates by calling backward several times, while the engine is "
                  "configured for one microbatch a step. ZeRO-2 has no full gradient to add to: it "
                  "keeps a sum of reduced shards, and starts that again whenever it believes an "
@@ -34,7 +45,7 @@ RK_CASE({
     .predict = predict,
     .covers = RK_KEY_ZERO,
     .topologies = {"accum=2,zero=2", "dp=2,accum=2,zero=2", "dp=2,pp=2,accum=3,zero=2",
-                   "dp=2,zero=2", "dp=2,accum=2,zero=1", "dp=2,accum=2,zero=3"},
+                   "dp=2,zero=2", "dp=2,accum=2"},
     .batch = 12,
     .setup = rk_set_up_mlp,
     .mistake = mistake,
