@@ -41,7 +41,3 @@ rk_module *rk_streamed_dropout(rk_context *ctx, rk_scenario *scenario) {
     scenario->reference = train_with_each_ranks_stream;
     return own.dropout;
 }
-
-rk_rng *rk_dropout_stream(const rk_scenario *scenario) {
-    return ((const noise *)scenario->state)->dropout->generator;
-}

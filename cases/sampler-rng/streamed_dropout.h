@@ -6,6 +6,3 @@
 // The layer, with this rank's generator. It takes the scenario's `state`, and gives it a reference
 // that masks each rank's rows from that rank's generator.
 rk_module *rk_streamed_dropout(rk_context *ctx, rk_scenario *scenario);
-
-// This rank's generator.
-rk_rng *rk_dropout_stream(const rk_scenario *scenario);
