@@ -26,3 +26,10 @@ bool rk_has_uneven_peers(const rk_topology *topology, int leaders) {
     }
     return false;
 }
+
+bool rk_shares_statistics(const rk_topology *topology) {
+    for (int index = 0; index < topology->dp; index++)
+        if (rk_bn_leader(topology, index) != index)
+            return true;
+    return false;
+}

@@ -11,3 +11,8 @@ void rk_classifier_setup_with(rk_context *ctx, rk_scenario *scenario, rk_batchno
 // Whether, in some microbatch, the members of a group have unequal rows. Only the groups whose
 // lowest data-parallel index is below `leaders` count.
 bool rk_has_uneven_peers(const rk_topology *topology, int leaders);
+
+// Whether some group has several members. In a group of one, the layer is a plain BatchNorm.
+bool rk_shares_statistics(const rk_topology *topology);
+
+#define RK_NO_SHARED_STATISTICS "each rank is alone in its group, so the layer is a plain BatchNorm"

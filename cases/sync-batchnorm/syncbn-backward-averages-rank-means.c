@@ -13,7 +13,11 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(rk_has_uneven_peers(topology, topology->dp));
+    if (!rk_shares_statistics(topology))
+        return rk_hides(RK_NO_SHARED_STATISTICS);
+    return rk_shows_unless(
+        !rk_has_uneven_peers(topology, topology->dp),
+        "the members of each group have equally many rows, so the mean of their means is the mean");
 }
 
 RK_CASE({
@@ -22,6 +26,9 @@ RK_CASE({
     .summary = "SyncBatchNorm's backward weighs ranks equally, whatever their batch sizes",
     .source = "https://github.com/pytorch/pytorch/pull/36382",
     .origin = RK_REPORTED,
+    .seen_as = "Nothing failed. When the GPUs had batches of different sizes, SyncBatchNorm gave a "
+               "wrong gradient for its input. At least one library went on using a slower layer of "
+               "its own for that reason.",
     .mechanism =
         "The gradient of the input subtracts two means over the whole group's batch. Forward had "
         "learned to handle batches of unequal size, but backward went on averaging each rank's "

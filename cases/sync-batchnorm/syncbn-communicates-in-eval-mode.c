@@ -29,7 +29,8 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 static rk_prediction predict(const rk_topology *topology) {
     if (topology->zero == 3 && topology->dp > 1)
         return rk_skip("under zero=3 no rank has the weights to validate alone");
-    return rk_shows_if(rk_bn_size(topology, 0) > 1);
+    return rk_shows_unless(rk_bn_size(topology, 0) == 1,
+                           "the rank that validates is alone in its group, so it waits for nobody");
 }
 
 RK_CASE({
@@ -38,6 +39,9 @@ RK_CASE({
     .summary = "SyncBatchNorm without running statistics still gathers in evaluation",
     .source = "https://github.com/pytorch/pytorch/issues/48988",
     .origin = RK_REPORTED,
+    .seen_as =
+        "Validation hung in a job with DDP and SyncBatchNorm, although the model was in eval mode. "
+        "The fix traces that to track_running_stats=False, with inference on a single rank.",
     .mechanism =
         "A layer that tracks no running statistics normalises by the batch's in evaluation as "
         "well. The same test that chose those statistics also chose to share them with the group. "

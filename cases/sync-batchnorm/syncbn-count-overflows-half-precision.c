@@ -1,4 +1,4 @@
-#include "harness/case/case.h"
+#include "cases/sync-batchnorm/normalized_classifier.h"
 
 enum { SIDE = 64, LARGEST_F16 = 65504 };
 
@@ -79,7 +79,13 @@ static rk_prediction predict(const rk_topology *topology) {
     if (topology->dtype == RK_BF16 && topology->batch > 256)
         return rk_cannot_tell(
             "bf16 rounds so large a count, by about as much as it rounds all else");
-    return rk_shows_if(topology->dtype == RK_F16 && has_a_group_beyond_f16(topology));
+    if (!rk_shares_statistics(topology))
+        return rk_hides(RK_NO_SHARED_STATISTICS);
+    if (topology->dtype != RK_F16)
+        return rk_hides("the layer is not in f16, and its dtype has the range for any count");
+    return rk_shows_unless(
+        !has_a_group_beyond_f16(topology),
+        "no group that merges statistics has 16 images at once, so each total fits f16");
 }
 
 RK_CASE({
@@ -88,6 +94,9 @@ RK_CASE({
     .summary = "SyncBatchNorm adds up the ranks' counts in f16, and the mean comes out as zero",
     .source = "https://github.com/pytorch/pytorch/issues/70901",
     .origin = RK_REPORTED,
+    .seen_as = "With running statistics in half precision, "
+               "torch.batch_norm_gather_stats_with_counts returned a mean of tensor([0., 0., 0., "
+               "0.]), and no error. The reporter had given it 150 counts of 500 each.",
     .mechanism =
         "In a model converted to f16, the kernel that merges the ranks' statistics gets their "
         "counts in f16 too. It weighs each rank by its share of the total so far. Sixteen images "

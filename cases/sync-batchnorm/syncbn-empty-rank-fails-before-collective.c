@@ -11,13 +11,16 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.sync_batchnorm.summarize = summarize_as_three_axes;
 }
 
-// A rank's last microbatch is its smallest. In a group of one, the layer is a local one.
+// A rank's last microbatch is its smallest.
 static rk_prediction predict(const rk_topology *topology) {
+    if (!rk_shares_statistics(topology))
+        return rk_hides(RK_NO_SHARED_STATISTICS);
     for (int index = 0; index < topology->dp; index++)
         if (rk_bn_size(topology, index) > 1 &&
             rk_microbatch_rows(topology, index, topology->accum - 1).count == 0)
             return rk_shows_if(true);
-    return rk_shows_if(false);
+    return rk_hides("every rank that shares its statistics has a row in each microbatch, so the "
+                    "reshape can work out the last extent");
 }
 
 RK_CASE({
@@ -26,6 +29,9 @@ RK_CASE({
     .summary = "A rank with no rows fails in SyncBatchNorm, and leaves its group waiting",
     .source = "https://github.com/pytorch/pytorch/issues/36530",
     .origin = RK_REPORTED,
+    .seen_as = "A worker with an empty batch crashed in torch.batch_norm_stats, with "
+               "\"RuntimeError: cannot reshape tensor of 0 elements into shape [0, 3, -1] because "
+               "the unspecified dimension size -1 can be any value and is ambiguous\".",
     .mechanism =
         "Before it gathers anything, a rank takes the statistics of its own input, which it "
         "reshapes to [rows, channels, -1]. With no rows, any last extent would fit, so the reshape "

@@ -10,8 +10,9 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.sync_batchnorm.gather = gather_on_default_group;
 }
 
-// A group of one never gathers, and a group of everyone is as good as the default.
 static rk_prediction predict(const rk_topology *topology) {
+    if (!rk_shares_statistics(topology))
+        return rk_hides(RK_NO_SHARED_STATISTICS);
     bool pools = false;
     for (int index = 0; index < topology->dp; index++) {
         int size = rk_bn_size(topology, index);
@@ -21,8 +22,10 @@ static rk_prediction predict(const rk_topology *topology) {
             return rk_shows_if(true);
         pools = true;
     }
-    return pools ? rk_cannot_tell("groups this large pool their statistics, and never gather them")
-                 : rk_shows_if(false);
+    if (pools)
+        return rk_cannot_tell("groups this large pool their statistics, and never gather them");
+    return rk_hides("a group of all the ranks is as good as the default group, so the wrong call "
+                    "does the right thing");
 }
 
 RK_CASE({
@@ -31,6 +34,10 @@ RK_CASE({
     .summary = "SyncBatchNorm gathers over every rank instead of over its own group",
     .source = "https://github.com/pytorch/pytorch/pull/43861",
     .origin = RK_REPORTED,
+    .seen_as = "In PyTorch 1.6, SyncBatchNorm's forward failed when the layer had a process_group "
+               "of only some ranks. The report quotes no message. For a list of the wrong length, "
+               "all_gather said \"Tensor list input to scatter/gather must match number of "
+               "collective participants\" under NCCL, and \"expected length 3, got 2\" under Gloo.",
     .mechanism =
         "Forward makes room for one set of statistics from each member of the layer's group, "
         "and then calls all-gather without naming the group. So the call goes to the default "

@@ -21,6 +21,8 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
+    if (!rk_shares_statistics(topology))
+        return rk_hides(RK_NO_SHARED_STATISTICS);
     bool in_first_group = rk_has_uneven_peers(topology, 1);
     if (!in_first_group && rk_has_uneven_peers(topology, topology->dp))
         return rk_cannot_tell("only the first group's running statistics are kept and compared; in "
@@ -29,7 +31,8 @@ static rk_prediction predict(const rk_topology *topology) {
         if (rk_bn_size(topology, index) > RK_MOST_GATHERED)
             return rk_cannot_tell("a group this large pools its statistics before it merges them, "
                                   "so even equal counts come out wrong");
-    return rk_shows_if(in_first_group);
+    return rk_shows_unless(!in_first_group, "the members of each group have equally many rows, so "
+                                            "a rank's own count is right for its peers too");
 }
 
 RK_CASE({
@@ -38,11 +41,13 @@ RK_CASE({
     .summary = "SyncBatchNorm merges statistics as if every rank had as many values as this one",
     .source = "https://github.com/pytorch/pytorch/issues/22192",
     .origin = RK_REPORTED,
+    .seen_as = "SyncBatchNorm's running_var was not in sync between GPUs whose inputs differed in "
+               "size, such as images of 300 by 300 pixels on one and 500 by 500 on the other.",
     .mechanism =
         "The kernel that merges the ranks' means and variances takes a single count, and each rank "
         "passes its own. When inputs differ in size, a small one weighs as much as a large one. "
         "Each rank also arrives at another total, and so at another correction of the variance's "
-        "bias: the running variances drift apart, which is what the reporter noticed.",
+        "bias, so the running variances drift apart.",
     .fix = "Gather the counts too, and weigh each rank by its own.",
     .finding = RK_REPLICA_DIVERGENCE,
     .mentions = "1.running_",
