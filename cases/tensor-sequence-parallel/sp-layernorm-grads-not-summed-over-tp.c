@@ -29,7 +29,15 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->sp && topology->tp > 1 && LENGTH % topology->tp == 0);
+    if (topology->tp == 1)
+        return rk_hides(
+            "without tensor parallelism, one rank has all the positions and the whole gradient");
+    if (!topology->sp)
+        return rk_hides("without sequence parallelism, each copy of the norm sees all the "
+                        "positions, so there is nothing to sum");
+    return rk_shows_unless(
+        LENGTH % topology->tp != 0,
+        "tp does not divide the 12 positions, so each copy of the norm sees them all");
 }
 
 RK_CASE({
@@ -38,6 +46,9 @@ RK_CASE({
     .summary = "The final LayerNorm learns from each rank's own positions only",
     .source = "https://github.com/NVIDIA/Megatron-LM/issues/1446",
     .origin = RK_REPORTED,
+    .seen_as = "With tensor and sequence parallelism both on, the main_grad of final_layernorm's "
+               "parameters was different on each tensor-parallel rank before optimizer.step(). "
+               "There was no error.",
     .mechanism = "With sequence parallelism, a norm sees a slice of the positions, and its "
                  "gradient is one term of a sum. Before the update, the group adds up the "
                  "gradients of all parameters that are marked as such. Transformer Engine's "

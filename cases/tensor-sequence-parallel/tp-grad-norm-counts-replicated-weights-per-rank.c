@@ -41,7 +41,8 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->tp > 1);
+    return rk_shows_unless(topology->tp == 1,
+                           "with one tensor-parallel rank, once per rank is once");
 }
 
 RK_CASE({
@@ -50,11 +51,13 @@ RK_CASE({
     .summary = "A replicated weight is marked as sharded, so the norm counts it once per rank",
     .source = "https://github.com/ROCm/TransformerEngine/pull/715",
     .origin = RK_REPORTED,
-    .mechanism = "The global norm takes a sharded parameter's gradient from every tensor-parallel "
-                 "rank, and a replicated one's from the first. Transformer Engine's linear layer "
-                 "marked its weight as sharded even when it was built to be replicated. The norm "
-                 "came out 1.36 and 1.52 times too large on two models at 8 ranks, and clipping "
-                 "shrinks the gradient by as much. The ranks agree throughout.",
+    .seen_as = "The logged gradient norm was too large by a constant factor. At TP=8, two models "
+               "with latent attention reported 3.763 and 12.228, where 2.472 and 9.011 were right.",
+    .mechanism =
+        "The global norm takes a sharded parameter's gradient from every tensor-parallel rank, and "
+        "a replicated one's from the first. Transformer Engine's linear layer marked its weight as "
+        "sharded even when it was built to be replicated. The norm comes out too large, and "
+        "clipping shrinks the gradient by as much. The ranks agree throughout.",
     .fix = "Mark a weight as sharded only if it is split.",
     .finding = RK_REFERENCE_DIVERGENCE,
     .mentions = ".grad",

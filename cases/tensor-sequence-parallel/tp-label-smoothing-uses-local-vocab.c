@@ -21,7 +21,11 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->tp > 1 && VOCABULARY % topology->tp == 0);
+    if (topology->tp == 1)
+        return rk_hides("without tensor parallelism, a rank's tokens are the whole vocabulary");
+    return rk_shows_unless(
+        VOCABULARY % topology->tp != 0,
+        "tp does not divide the 12 tokens, so each rank has the logits of them all");
 }
 
 RK_CASE({
@@ -30,6 +34,9 @@ RK_CASE({
     .summary = "Label smoothing takes one rank's tokens for the whole vocabulary",
     .source = "https://github.com/NVIDIA/Megatron-LM/issues/737",
     .origin = RK_REPORTED,
+    .seen_as = "The first report pointed to the code. A later one measured it: with "
+               "label_smoothing above 0, vocab_parallel_cross_entropy gave another loss and "
+               "another gradient at TP=2 than at TP=1, and the loss differed between the ranks.",
     .mechanism = "Smoothing adds the mean log-probability of all tokens to the loss. Megatron's "
                  "cross entropy all-reduces every other term, but takes this mean over the last "
                  "axis of what the rank holds. So each rank has a loss of its own, and backward "

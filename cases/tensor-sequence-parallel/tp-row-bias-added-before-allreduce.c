@@ -20,7 +20,12 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->tp > 1 && HIDDEN % topology->tp == 0);
+    if (topology->tp == 1)
+        return rk_hides(
+            "without tensor parallelism there is one product, so the bias is added once");
+    return rk_shows_unless(
+        HIDDEN % topology->tp != 0,
+        "tp does not divide the 12 hidden features, so no layer with a bias is row-parallel");
 }
 
 RK_CASE({
@@ -29,6 +34,9 @@ RK_CASE({
     .summary = "A row-parallel layer adds its bias once for every rank",
     .source = "https://github.com/PaddlePaddle/Paddle/pull/35186",
     .origin = RK_REPORTED,
+    .seen_as = "The fix names no symptom, and only shows where the bias belongs. A user would get "
+               "no error, but another output and loss from the same weights under tensor "
+               "parallelism than on one GPU.",
     .mechanism = "Each rank multiplies its share of the input features, and an all-reduce adds "
                  "the products up. Paddle's layer was an ordinary linear layer followed by that "
                  "all-reduce, so every product already held the whole bias. The ranks agree with "
