@@ -7,6 +7,10 @@ typedef struct {
     int rank;   // the caller
 } saved_call;
 
+typedef struct {
+    int (*own_rank)(const rk_group *group); // what the broadcast saves as the caller
+} broadcast_steps;
+
 static rk_tensor *sum_onto_source(rk_context *ctx, const rk_node *node, rk_tensor *gradient,
                                   int input) {
     const saved_call *saved = node->settings;
@@ -47,15 +51,16 @@ static rk_status run_backward(rk_context *ctx, const rk_scenario *scenario, rk_t
     return rk_backward(ctx, rk_sum_to(ctx, rk_tanh(ctx, weighted), RK_SCALAR));
 }
 
-// The groups are the data-parallel ones. `own_rank` says what the broadcast takes for the caller.
-static rk_status broadcast_in_groups(rk_context *ctx, const rk_scenario *scenario,
-                                     int (*own_rank)(const rk_group *group)) {
+// The groups are the data-parallel ones.
+static rk_status broadcast_in_groups(rk_context *ctx, const rk_scenario *scenario) {
+    const broadcast_steps *steps = scenario->state;
     rk_group *group = rk_grid_of(ctx, scenario->topology).dp;
     rk_range row = {ctx->rank, 1};
     rk_tensor *x = draw_input(ctx, scenario, row);
     if (rk_failed(ctx))
         return rk_status_of(ctx);
-    rk_tensor *y = broadcast(ctx, x, (saved_call){group, group->members[0], own_rank(group)});
+    rk_tensor *y =
+        broadcast(ctx, x, (saved_call){group, group->members[0], steps->own_rank(group)});
     rk_observe_rows(ctx, "output", y, ctx->rank);
     if (run_backward(ctx, scenario, y, row) != RK_OK)
         return rk_status_of(ctx);
@@ -82,12 +87,10 @@ static int rank_in_world(const rk_group *group) {
     return group->members[group->index];
 }
 
-static rk_status save_rank_in_world(rk_context *ctx, const rk_scenario *scenario) {
-    return broadcast_in_groups(ctx, scenario, rank_in_world);
-}
-
 static void setup(rk_context *ctx, rk_scenario *scenario) {
-    scenario->run = save_rank_in_world;
+    broadcast_steps steps = {.own_rank = rank_in_world};
+    scenario->state = RK_COPY_OF(ctx, steps);
+    scenario->run = broadcast_in_groups;
     scenario->reference = copy_rows;
 }
 
@@ -96,17 +99,15 @@ static int rank_in_group(const rk_group *group) {
     return group->index;
 }
 
-static rk_status save_rank_in_group(rk_context *ctx, const rk_scenario *scenario) {
-    return broadcast_in_groups(ctx, scenario, rank_in_group);
-}
-
 static void mistake(rk_context *ctx, rk_scenario *scenario) {
-    scenario->run = save_rank_in_group;
+    ((broadcast_steps *)scenario->state)->own_rank = rank_in_group;
 }
 
 // The two numberings agree only for rank 0, so any second group shows it.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(rk_world_size(topology) > topology->dp);
+    return rk_shows_unless(
+        rk_world_size(topology) == topology->dp,
+        "the only group is the world, where a rank in the group is also the rank in the world");
 }
 
 RK_CASE({
@@ -115,6 +116,8 @@ RK_CASE({
     .summary = "In a subgroup, the source of a differentiable broadcast zeroes its own gradient",
     .source = "https://github.com/pytorch/pytorch/issues/130515",
     .origin = RK_REPORTED,
+    .seen_as = "The backward of torch.distributed.nn.functional.broadcast gave gradients that were "
+               "all zero when it was used with a subgroup. There was no error.",
     .mechanism = "The backward of a broadcast sums the gradients onto the source, and gives every "
                  "other rank zeros. The source is named by its rank in the world, but the caller "
                  "had saved its own rank in the group. Where the two differ, the source does not "

@@ -39,7 +39,8 @@ static void log_plainly(rk_context *ctx, rk_tensor *labels) {
 }
 
 static void setup(rk_context *ctx, rk_scenario *scenario) {
-    rk_sparse_labels_setup(ctx, scenario, (rk_logger){log_in_float32, log_plainly});
+    rk_sparse_labels_setup(ctx, scenario,
+                           (rk_logger){.log = log_in_float32, .log_plainly = log_plainly});
 }
 
 static void log_in_inferred_dtype(rk_context *ctx, rk_group *group, rk_tensor *labels) {
@@ -60,6 +61,9 @@ RK_CASE({
     .summary = "A metric is reduced as float64 on some ranks and as float32 on others",
     .source = "https://github.com/modelscope/ms-swift/issues/9550",
     .origin = RK_REPORTED,
+    .seen_as = "Distributed training hung while it synchronized its metrics. Debug logs showed "
+               "that the ranks had made tensors of different dtypes, float32 and float64, just "
+               "before dist.all_reduce().",
     .mechanism =
         "A metric makes a tensor of its sum and count for the all-reduce, and names no dtype. "
         "Scoring a sequence turns the sum from a Python float into a NumPy one, which gives "

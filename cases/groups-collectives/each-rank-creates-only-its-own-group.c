@@ -59,9 +59,10 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->run = create_own_pair;
 }
 
-// With a single pair, a rank's own group is every group.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(rk_world_size(topology) > 2);
+    return rk_shows_unless(
+        rk_world_size(topology) <= 2,
+        "up to two ranks make a single group, so a rank's own group is every group");
 }
 
 RK_CASE({
@@ -70,6 +71,8 @@ RK_CASE({
     .summary = "Each rank calls new_group once, for the group that it belongs to",
     .source = "https://github.com/pytorch/pytorch/issues/25390",
     .origin = RK_REPORTED,
+    .seen_as = "A script that split four ranks into pairs with dist.new_group() kept failing with "
+               "errors like ConnectionRefused, or just got stuck.",
     .mechanism =
         "The members of a new group find each other under a name that counts the process's calls "
         "of new_group, so every rank has to make every call. The script splits the ranks into "

@@ -57,7 +57,8 @@ static void log_plainly(rk_context *ctx, rk_tensor *labels) {
 }
 
 static void setup(rk_context *ctx, rk_scenario *scenario) {
-    rk_sparse_labels_setup(ctx, scenario, (rk_logger){log_checked, log_plainly});
+    rk_sparse_labels_setup(ctx, scenario,
+                           (rk_logger){.log = log_checked, .log_plainly = log_plainly});
 }
 
 // Nothing compares the tables, so a rank with a shorter one calls one all-reduce fewer.
@@ -76,6 +77,9 @@ RK_CASE({
     .summary = "The logger reduces each metric in turn, and one rank has a metric fewer",
     .source = "https://github.com/open-mmlab/mmdetection/issues/6495",
     .origin = RK_REPORTED,
+    .seen_as = "Distributed training hung without any error message when log_vars had another "
+               "length on one GPU, which lacked an entry such as roi_acc. Since the fix, such a "
+               "job stops with \"AssertionError: loss log variables are different across GPUs!\".",
     .mechanism =
         "MMDetection logs whatever the model returned, with an all-reduce for each entry. A model "
         "may leave an entry out when its batch has nothing to compute it from. That rank finishes "

@@ -34,11 +34,13 @@ void rk_sparse_labels_setup(rk_context *ctx, rk_scenario *scenario, rk_logger lo
 }
 
 rk_prediction rk_sparse_labels_predict(const rk_topology *topology) {
+    if (topology->dp == 1)
+        return rk_hides("a single data-parallel rank has no peer to disagree with");
     for (int index = 0; index < topology->dp; index++) {
         rk_range shard = rk_cut((rk_range){.count = topology->batch}, topology->dp, index);
         int64_t rows_before_a_label = (LABEL_EVERY - shard.first % LABEL_EVERY) % LABEL_EVERY;
         if (shard.count <= rows_before_a_label)
             return rk_shows_if(true);
     }
-    return rk_shows_if(false);
+    return rk_hides("every rank has a labelled row, so all take the same path through the logger");
 }
