@@ -9,13 +9,18 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.pipeline.next_backward = take_newest;
 }
 
-// Under AFAB every stage reverses the whole order, so they still agree.
 static rk_prediction predict(const rk_topology *topology) {
-    bool shows = topology->pp > 1 && topology->accum > 1 && topology->schedule != RK_AFAB;
-    if (shows && topology->batch % (topology->dp * topology->accum) != 0)
+    if (topology->pp == 1)
+        return rk_hides("without a pipeline, each microbatch goes backward before the next begins");
+    if (topology->accum == 1)
+        return rk_hides("with one microbatch, the newest is also the oldest");
+    if (topology->schedule == RK_AFAB)
+        return rk_hides(
+            "under AFAB every stage reverses the whole order, so the stages still agree");
+    if (topology->batch % (topology->dp * topology->accum) != 0)
         return rk_cannot_tell("with unequal microbatches the swap can be a shape error instead; "
                               "choose a batch that dp times accum divides");
-    return rk_shows_if(shows);
+    return rk_shows_if(true);
 }
 
 RK_CASE({
@@ -25,6 +30,9 @@ RK_CASE({
     .source = "https://github.com/huggingface/nanotron/blob/2411b02/src/nanotron/parallel/"
               "pipeline_parallel/state.py",
     .origin = RK_GUARD,
+    .seen_as = "One would see no error, and the right loss in the first step. Under 1F1B the "
+               "earlier stages' gradients would be wrong, so the loss curve would part from that "
+               "of a run under AFAB.",
     .mechanism = "Under 1F1B the last stage sends gradients back oldest first, and they carry "
                  "no label. An earlier stage has several microbatches in flight. If it goes "
                  "backward through its newest, the shapes fit and the step's loss is right, "

@@ -36,7 +36,9 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->pp > 1);
+    return rk_shows_unless(
+        topology->pp == 1,
+        "both blocks are on one rank, so autograd reaches the first without an engine");
 }
 
 RK_CASE({
@@ -46,6 +48,9 @@ RK_CASE({
     .source = "https://github.com/huggingface/nanotron/blob/2411b02/src/nanotron/parallel/"
               "pipeline_parallel/block.py",
     .origin = RK_GUARD,
+    .seen_as = "One would see no error, and the right loss in the first step. The first stage's "
+               "parameters would have a grad of None and would never change, while the last stage "
+               "went on learning.",
     .mechanism =
         "Only an engine carries gradients from one rank to another, so a block refuses to pass "
         "a differentiable tensor between ranks without one. Take the refusal away, and an "

@@ -36,7 +36,9 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->pp > 1);
+    return rk_shows_unless(
+        topology->pp == 1,
+        "all blocks are on one rank, so the inputs keep their names and never become messages");
 }
 
 RK_CASE({
@@ -46,6 +48,9 @@ RK_CASE({
     .source = "https://github.com/huggingface/nanotron/blob/2411b02/src/nanotron/parallel/"
               "pipeline_parallel/block.py",
     .origin = RK_GUARD,
+    .seen_as =
+        "One would see no error as long as the two tensors had the same shape. The loss would be "
+        "wrong from the first step, and only when the model was split into pipeline stages.",
     .mechanism =
         "Messages between two ranks carry no names, and pair up by their order alone. So a "
         "block sorts its inputs before it sends or receives them. Without the sort, each rank "

@@ -39,7 +39,8 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 
 // Buffering cannot help: the send is never posted.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->pp > 1);
+    return rk_shows_unless(topology->pp == 1,
+                           "all blocks are on one rank, so nothing is queued or received");
 }
 
 RK_CASE({
@@ -49,6 +50,8 @@ RK_CASE({
     .source = "https://github.com/huggingface/nanotron/blob/2411b02/src/nanotron/parallel/"
               "pipeline_parallel/block.py",
     .origin = RK_GUARD,
+    .seen_as = "One would see a hang in the first forward pass, with two pipeline ranks each "
+               "waiting in a recv from the other, until the timeout.",
     .mechanism = "Under an engine, sending an activation only puts it in a queue, so a block "
                  "empties that queue before it receives. With blocks placed 0, 1, 0 and no such "
                  "drain, rank 0 waits for the middle block's output while that block's inputs are "

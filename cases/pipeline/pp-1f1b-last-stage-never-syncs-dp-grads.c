@@ -8,9 +8,15 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.ring.is_final = ends_the_cool_down;
 }
 
-// Under the other schedules the last rank has a cool-down too.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->dp > 1 && topology->pp > 1 && topology->schedule == RK_1F1B);
+    if (topology->dp == 1)
+        return rk_hides("a stage has no replicas, so there is nothing to average");
+    if (topology->pp == 1)
+        return rk_hides("without a pipeline there is no schedule, and the last microbatch starts "
+                        "the reduction");
+    return rk_shows_unless(
+        topology->schedule != RK_1F1B,
+        "under this schedule the last rank has a cool-down too, which turns its reduction on");
 }
 
 RK_CASE({
@@ -19,6 +25,8 @@ RK_CASE({
     .summary = "The last stage has no cool-down, so its replicas never average their gradients",
     .source = "https://github.com/huggingface/picotron/pull/5",
     .origin = RK_REPORTED,
+    .seen_as = "At DP=2 and PP=2 under 1F1B, training gave wrong results and no error, because the "
+               "last stage never synchronized its gradients. The AFAB schedule was not affected.",
     .mechanism = "Gradients accumulate locally until the cool-down's last backward turns their "
                  "reduction on. A cool-down is as long as the warm-up, and under 1F1B the last "
                  "stage has neither. All its replicas skip the reduction alike, so nothing hangs: "

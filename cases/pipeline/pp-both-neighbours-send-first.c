@@ -43,12 +43,20 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 // The second microbatch's activation meets the first one's gradient. If the transport buffers both
 // the headers and the smaller of those two, one of the ranks gets on to its receive.
 static rk_prediction predict(const rk_topology *topology) {
-    if (topology->pp == 1 || topology->accum == 1 || topology->schedule == RK_AFAB)
-        return rk_shows_if(false);
+    if (topology->pp == 1)
+        return rk_hides("without a pipeline, nothing is sent");
+    if (topology->accum == 1)
+        return rk_hides("a single microbatch travels one way at a time, so no two sends meet");
+    if (topology->schedule == RK_AFAB)
+        return rk_hides("under AFAB all activations have arrived before the first gradient leaves, "
+                        "so no two sends meet");
     rk_range shard = rk_cut((rk_range){.count = topology->batch}, topology->dp, 0);
     int64_t rows = rk_cut(shard, topology->accum, 1).count;
     int64_t bytes = rows * RK_RING_WIDTH * (int64_t)sizeof(float);
-    return rk_shows_if(topology->eager < (int64_t)sizeof(rk_header) || topology->eager < bytes);
+    bool is_buffered = topology->eager >= (int64_t)sizeof(rk_header) && topology->eager >= bytes;
+    return rk_shows_unless(
+        is_buffered,
+        "the transport buffers messages this small, so a send ends before it is received");
 }
 
 RK_CASE({
@@ -57,6 +65,9 @@ RK_CASE({
     .summary = "Two stages send to each other, each with the matching receive queued behind",
     .source = "https://github.com/pytorch/pytorch/issues/172668",
     .origin = RK_REPORTED,
+    .seen_as =
+        "A pipeline of two ranks and four stages ran well on one node, and got stuck on two. Its "
+        "log ended with each rank in a SEND, and the matching RECV next in the schedule.",
     .mechanism = "A pending receive held up other work, so a trial patch moved each receive down "
                  "to the computation that uses it. Sends still leave as soon as they can. Once "
                  "messages flow both ways, two neighbours each have a send at the head of their "

@@ -35,10 +35,14 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.pipeline.chunks_fit = each_divides_the_total;
 }
 
-// Two ranks have five layers each, and build two chunks of two. Five ranks have one whole chunk
-// each, and any other number is still refused.
+// Two ranks have five layers each, and build two chunks of two.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->pp == 2 && topology->schedule == RK_INTERLEAVED);
+    if (topology->pp == 1 || topology->schedule != RK_INTERLEAVED)
+        return rk_hides("only an interleaved pipeline cuts the model into chunks");
+    if (topology->pp == LAYERS / CHUNK_LAYERS)
+        return rk_hides("five ranks have one whole chunk each, so no layer is left over");
+    return rk_shows_unless(topology->pp != 2, "even the weaker check refuses 10 layers on this "
+                                              "many ranks, so the trainer cuts them unequally");
 }
 
 RK_CASE({
@@ -47,10 +51,12 @@ RK_CASE({
     .summary = "Layers that don't fill a chunk are never built, and a smaller model trains",
     .source = "https://github.com/NVIDIA/Megatron-LM/issues/468",
     .origin = RK_REPORTED,
+    .seen_as =
+        "A model of 80 layers on 16 pipeline ranks, with the interleaved schedule, passed every "
+        "check of its arguments and trained without an error. It really had 64 layers.",
     .mechanism = "The layer count is checked against the number of ranks and against the length "
                  "of a chunk, but not against their product. Two integer divisions then turn a "
-                 "rank's share into chunks, and lose the remainder. Here 8 layers of 10 train; "
-                 "upstream it was 64 of 80.",
+                 "rank's share into chunks, and lose the remainder. Here 8 layers of 10 train.",
     .fix = "Refuse a layer count unless the ranks times the length of a chunk divide it.",
     .finding = RK_REFERENCE_DIVERGENCE,
     .mentions = "loss",

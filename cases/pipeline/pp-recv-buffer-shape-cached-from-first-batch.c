@@ -10,7 +10,8 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 
 // The second microbatch has another length, whether it comes in this step or the next.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->pp > 1);
+    return rk_shows_unless(topology->pp == 1,
+                           "without a pipeline, no activation is received into a buffer");
 }
 
 RK_CASE({
@@ -19,10 +20,13 @@ RK_CASE({
     .summary = "A stage receives every activation into a buffer shaped like the first",
     .source = "https://github.com/deepspeedai/DeepSpeed/issues/3195",
     .origin = RK_REPORTED,
+    .seen_as = "With sequences of variable length, the tensor between two pipeline stages came out "
+               "cut to the shape of the first batch. Other users of DeepSpeed's pipeline reported "
+               "a loss function whose input and label differed in size.",
     .mechanism = "To save a message, a stage tells its neighbour a tensor's shape once, and after "
                  "that sends only the data. This holds while all sequences are padded alike. When "
-                 "the length changes, the send and its receive differ in size. Upstream, the "
-                 "transfer went ahead, and the activation came out with the old length.",
+                 "the length changes, the send and its receive differ in size. Upstream the "
+                 "transfer went ahead, and this runtime refuses it.",
     .fix = "Send the shape ahead of every tensor, and size the buffer by it.",
     .finding = RK_COLLECTIVE_MISMATCH,
     .symptom = RK_SYMPTOM_ERROR,

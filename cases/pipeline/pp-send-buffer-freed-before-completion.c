@@ -16,7 +16,8 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 // The ring engine overlaps its sends under every schedule. A quick or buffered transfer may get the
 // right numbers through, but nothing made it so, and it is a race all the same.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->pp > 1);
+    return rk_shows_unless(topology->pp == 1,
+                           "without a pipeline, no output is sent or freed early");
 }
 
 RK_CASE({
@@ -25,11 +26,14 @@ RK_CASE({
     .summary = "A stage frees its output while the send may still be reading it",
     .source = "https://github.com/NVIDIA/Megatron-LM/pull/4047",
     .origin = RK_REPORTED,
-    .mechanism = "Backward needs a stage's output only for its history, so the values are freed "
-                 "after the send. That was safe while sends blocked. An overlapped send returns "
-                 "before it has read anything, and the allocator can give the memory to the next "
-                 "computation, whose numbers the following stage then receives. Upstream it "
-                 "surfaced only at scale, as a gradient norm of NaN on 16 pipeline ranks.",
+    .seen_as = "The gradient norm became NaN in a deterministic run of LLaMA 3.1 405B, at PP=16 "
+               "and VPP=8 with overlap_p2p_comm=True. Its finder saw it only at that scale.",
+    .mechanism =
+        "Backward needs a stage's output only for its history, so the values are freed after the "
+        "send. That was safe while sends blocked. An overlapped send returns before it has read "
+        "anything, and the allocator can give the memory to the next computation, whose numbers "
+        "the following stage then receives. Upstream the overlap is an option of the interleaved "
+        "schedule, and here every schedule has it.",
     .fix = "Wait for the send before freeing its tensor.",
     .finding = RK_RACE,
     .mentions = "was freed",

@@ -43,9 +43,15 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    if (topology->zero > 1 && topology->pp > 1)
+    if (topology->pp == 1)
+        return rk_hides("one stage has both uses of the weight, so there is no sum across stages");
+    if (topology->zero > 1)
         return rk_cannot_tell("zero=2 and zero=3 keep no whole gradient for the stages to sum");
-    return rk_shows_if(topology->zero == 1 && topology->dp > 1 && topology->pp > 1);
+    if (topology->zero == 0)
+        return rk_hides("without ZeRO, an all-reduce gives every rank the whole averaged gradient");
+    return rk_shows_unless(
+        topology->dp == 1,
+        "a single data-parallel rank owns the whole buffer, so both stages have every element");
 }
 
 RK_CASE({
@@ -54,6 +60,10 @@ RK_CASE({
     .summary = "Two stages sum a tied gradient that each has reduced to a different rank",
     .source = "https://github.com/NVIDIA/Megatron-LM/issues/844",
     .origin = RK_REPORTED,
+    .seen_as =
+        "With use_distributed_optimizer and an embedding that was shared with the output layer, as "
+        "in GPT-2, the embedding's gradients were wrong on the first and the last pipeline stage. "
+        "There was no error, and the report works the values out from the code.",
     .mechanism = "A reduce-scatter leaves a stage's buffer averaged in one shard, and local "
                  "everywhere else. The embedding and the head lie at different places in their "
                  "stages' buffers, so one element falls to different data-parallel ranks. When "

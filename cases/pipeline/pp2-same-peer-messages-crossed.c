@@ -10,10 +10,18 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.ring.exchange.post = previous_then_next;
 }
 
-// A rank first sends both kinds at once when the third microbatch enters.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->pp == 2 && topology->schedule == RK_INTERLEAVED &&
-                       topology->accum > 2);
+    if (topology->pp == 1)
+        return rk_hides("without a pipeline, nothing is sent");
+    if (topology->schedule != RK_INTERLEAVED)
+        return rk_hides("unless the stages are interleaved, a rank sends each neighbour only one "
+                        "kind of tensor");
+    if (topology->pp > 2)
+        return rk_hides("a rank's two neighbours are different peers, so the order between them "
+                        "does not matter");
+    return rk_shows_unless(
+        topology->accum <= 2,
+        "a rank first sends an activation and a gradient at once when a third microbatch enters");
 }
 
 RK_CASE({
@@ -22,6 +30,9 @@ RK_CASE({
     .summary = "In a ring of two, an activation and a gradient arrive in each other's buffers",
     .source = "https://github.com/NVIDIA/Megatron-LM/issues/1450",
     .origin = RK_REPORTED,
+    .seen_as = "At PP=2 and VPP=2, with variable_seq_lengths and batch_p2p_comm, the p2p messages "
+               "came in the wrong order and the job got stuck. With overlap_p2p_comm in place of "
+               "batch_p2p_comm, it ran.",
     .mechanism = "An interleaved stage talks to both neighbours in one batch, and lists the "
                  "previous one first. With two ranks both neighbours are the same peer, whose "
                  "messages match by order alone: its gradient is taken for the activation, and "
