@@ -67,7 +67,7 @@ static rk_sequence_need need_of(const rk_module *layer) {
 }
 
 static void setup(rk_context *ctx, rk_scenario *scenario) {
-    packing_steps steps = {where_the_ids_restart};
+    packing_steps steps = {.find_bounds = where_the_ids_restart};
     scenario->state = RK_COPY_OF(ctx, steps);
     rk_module *layer = rk_module_new(ctx, "packed_conv", convolve_each_document, scenario->state);
     rk_add_parameter(ctx, layer, "weight", RK_SHAPE(RK_SEQUENCE_WIDTH), 0, 1);
@@ -91,10 +91,11 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     ((packing_steps *)scenario->state)->find_bounds = summed_from_the_ids;
 }
 
-// It hides where every piece begins with a document.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(rk_sequences_are_cut(topology) &&
-                       RK_SEQUENCE_LENGTH / topology->cp % DOCUMENT != 0);
+    if (!rk_sequences_are_cut(topology))
+        return RK_HIDES_ON_WHOLE_SEQUENCES(topology, "so its ids begin at zero");
+    return rk_shows_unless(RK_SEQUENCE_LENGTH / topology->cp % DOCUMENT == 0,
+                           "every piece begins with a document, so its ids begin at zero");
 }
 
 RK_CASE({
@@ -103,6 +104,9 @@ RK_CASE({
     .summary = "A piece that begins within a document gets bounds that lie beyond its end",
     .source = "https://github.com/PrimeIntellect-ai/prime-rl/pull/2392",
     .origin = RK_REPORTED,
+    .seen_as = "At cp=2, rank 1 had cu_seqlens of [1024, 3072] for 1024 tokens, and raised a "
+               "RuntimeError in Qwen3_5MoeGatedDeltaNet.forward. For an empty segment, PyTorch's "
+               "Conv1d says \"Only zero batch or zero channel inputs are supported\".",
     .mechanism = "A layer derives the bounds of packed documents from the position ids, and takes "
                  "the first id for the first offset. That holds while the ids begin at zero. A "
                  "later rank's piece may begin within a document: ids from 1024 to 2047 give the "

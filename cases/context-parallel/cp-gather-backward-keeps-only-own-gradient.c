@@ -54,7 +54,7 @@ static rk_tensor *sum_then_slice_in_backward(rk_context *ctx, rk_group *group,
 }
 
 static void setup(rk_context *ctx, rk_scenario *scenario) {
-    vision_steps steps = {sum_then_slice_in_backward};
+    vision_steps steps = {.gather = sum_then_slice_in_backward};
     scenario->state = RK_COPY_OF(ctx, steps);
     rk_module *vision = rk_module_new(ctx, "vision", merge_images_and_text, scenario->state);
     rk_add_child(ctx, vision, "encoder", rk_sequence_linear(ctx));
@@ -70,9 +70,12 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     ((vision_steps *)scenario->state)->gather = only_slice_in_backward;
 }
 
-// Three ranks have chunks of one image's length, so each uses just the image that it has encoded.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(rk_sequences_are_cut(topology) && topology->cp != IMAGES);
+    if (!rk_sequences_are_cut(topology))
+        return RK_HIDES_ON_WHOLE_SEQUENCES(topology, "so it encodes every image itself");
+    return rk_shows_unless(topology->cp == IMAGES,
+                           "three ranks have chunks of one image's length, so each uses just the "
+                           "image that it has encoded");
 }
 
 RK_CASE({
@@ -81,6 +84,9 @@ RK_CASE({
     .summary = "An image encoder gets no gradient for the embeddings that another rank has used",
     .source = "https://github.com/NVIDIA-NeMo/Megatron-Bridge/pull/4784",
     .origin = RK_REPORTED,
+    .seen_as =
+        "Qwen3-VL's vision encoder silently got only a part of its gradient under context "
+        "parallelism with vision_dp_when_cp. Evaluation scores improved once that was fixed.",
     .mechanism = "The context-parallel ranks share out the images to encode and all-gather the "
                  "embeddings. Each then keeps its piece of the merged sequence. The gather's "
                  "backward just slices the rank's own embeddings out of its own gradient. So where "

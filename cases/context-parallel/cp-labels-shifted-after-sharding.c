@@ -56,7 +56,9 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(rk_sequences_are_cut(topology));
+    if (!rk_sequences_are_cut(topology))
+        return RK_HIDES_ON_WHOLE_SEQUENCES(topology, "so the only last position is the true one");
+    return rk_shows_if(true);
 }
 
 RK_CASE({
@@ -65,6 +67,9 @@ RK_CASE({
     .summary = "Each rank shifts its own piece of the labels, and loses the target at its end",
     .source = "https://github.com/huggingface/transformers/pull/36607",
     .origin = RK_REPORTED,
+    .seen_as = "It was found while porting Ulysses sequence parallelism, and raises no error. The "
+               "labels [1 2 3 4] and [5 6 7 8] of two ranks were shifted to [2 3 4 -100] and [6 7 "
+               "8 -100], so the loss never saw label 5.",
     .mechanism = "The causal loss makes its targets by shifting the labels left by one, and gives "
                  "the last position none. When the sequence has been cut first, every piece has a "
                  "last position. Its target, the token that follows the piece, is never trained. "

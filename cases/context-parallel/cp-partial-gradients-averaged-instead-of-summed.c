@@ -47,7 +47,12 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 static rk_prediction predict(const rk_topology *topology) {
     if (topology->cp > 1 && !rk_sequences_are_cut(topology))
         return rk_skip("this reducer takes every rank to have a piece, so cp must divide 24");
-    return rk_shows_if(topology->cp > 1 && !topology->zero);
+    if (topology->zero)
+        return rk_cannot_tell(
+            "ZeRO has a reducer of its own, so the one with the mistake does not run");
+    return rk_shows_unless(
+        topology->cp == 1,
+        "without context parallelism, the whole group is just the data-parallel replicas");
 }
 
 RK_CASE({
@@ -56,6 +61,8 @@ RK_CASE({
     .summary = "The parts of one sequence's gradient are averaged, as those of different rows are",
     .source = "https://github.com/deepspeedai/DeepSpeed/pull/5555",
     .origin = RK_REPORTED,
+    .seen_as = "With Ulysses sequence parallelism on 4 ranks, the gradient norm under ZeRO's stage "
+               "0 was a quarter of that under stage 1: 3.956 against 15.825 in the first step.",
     .mechanism = "Ranks that share a sequence each have a part of the gradient of one loss. Those "
                  "parts must be added, while the gradients of different rows are averaged. The "
                  "reducer for ZeRO's stage 0 sums over both kinds of rank at once, and divides by "
@@ -66,7 +73,7 @@ RK_CASE({
     .mentions = ".grad",
     .predict = predict,
     .covers = RK_KEY_CP | RK_KEY_TP | RK_KEY_ZERO,
-    .topologies = {"cp=2", "dp=2,accum=2,cp=4", "pp=2,tp=2,cp=2", "cp=4,zero=1", "dp=2"},
+    .topologies = {"cp=2", "dp=2,accum=2,cp=4", "pp=2,tp=2,cp=2", "dp=2"},
     .batch = 4,
     .setup = setup,
     .mistake = mistake,

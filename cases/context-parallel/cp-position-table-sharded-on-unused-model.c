@@ -83,7 +83,10 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->pp > 1 && rk_sequences_are_cut(topology));
+    if (!rk_sequences_are_cut(topology))
+        return RK_HIDES_ON_WHOLE_SEQUENCES(topology, "so no table needs cutting");
+    return rk_shows_unless(topology->pp == 1,
+                           "without a pipeline, the original model is the one that runs");
 }
 
 RK_CASE({
@@ -92,6 +95,9 @@ RK_CASE({
     .summary = "The rotary table is cut on the original model, and the pipeline runs copies of it",
     .source = "https://github.com/pytorch/torchtitan/pull/792",
     .origin = RK_REPORTED,
+    .seen_as = "Its authors noticed it in the code, while they wrote a test of pipeline and "
+               "context parallelism together. With the freqs_cis buffer left whole, a user would "
+               "get a wrong loss and no error.",
     .mechanism =
         "Context parallelism must cut the table of rotary positions as it cuts the "
         "tokens. The loop hands it the original model's table, but pipeline stages are "

@@ -35,7 +35,9 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(rk_sequences_are_cut(topology));
+    if (!rk_sequences_are_cut(topology))
+        return RK_HIDES_ON_WHOLE_SEQUENCES(topology, "so the state runs through them unbroken");
+    return rk_shows_if(true);
 }
 
 RK_CASE({
@@ -44,6 +46,9 @@ RK_CASE({
     .summary = "A linear-attention layer starts its state from zero on every piece of a sequence",
     .source = "https://github.com/huggingface/accelerate/pull/4177",
     .origin = RK_REPORTED,
+    .seen_as = "A model with linear-attention layers ran under Ulysses without an error, and its "
+               "loss curve gave nothing away. Against an unsharded run in float32, even the first "
+               "shard had wrong gradients, though its output was right.",
     .mechanism = "Context parallelism is added by wrapping the attention function, on the "
                  "assumption that nothing else mixes positions. A hybrid model also has "
                  "linear-attention layers, which carry a state along the sequence and do not go "

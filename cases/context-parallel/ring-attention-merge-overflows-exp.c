@@ -20,9 +20,10 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.cp.merge = log_of_summed_exps;
 }
 
-// Attention over a whole sequence merges nothing.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(rk_sequences_are_cut(topology));
+    if (!rk_sequences_are_cut(topology))
+        return RK_HIDES_ON_WHOLE_SEQUENCES(topology, "so attention has no blocks to merge");
+    return rk_shows_if(true);
 }
 
 RK_CASE({
@@ -31,6 +32,9 @@ RK_CASE({
     .summary = "Ring attention merges its blocks through exponentials that overflow even float64",
     .source = "https://github.com/NVIDIA/TransformerEngine/pull/716",
     .origin = RK_REPORTED,
+    .seen_as = "Under context parallelism, the correction of softmax_lse gave NaN where its "
+               "exponential was beyond the range of a double. Attention's outputs and gradients "
+               "were wrong at those positions.",
     .mechanism = "Ring attention takes one block of keys at a time, and merges the blocks through "
                  "the log-sum-exp of their scores. The merge exponentiates both values, adds them "
                  "and takes the logarithm, and it relies on float64 for the range. Above about 709 "

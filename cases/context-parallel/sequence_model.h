@@ -15,3 +15,10 @@ rk_module *rk_sequence_linear(rk_context *ctx);
 
 // A length that does not divide stays whole.
 bool rk_sequences_are_cut(const rk_topology *topology);
+
+// The prediction where they are not cut. The string literal completes the reason.
+#define RK_HIDES_ON_WHOLE_SEQUENCES(topology, consequence)                                         \
+    rk_hides(                                                                                      \
+        (topology)->cp == 1                                                                        \
+            ? "without context parallelism a rank has whole sequences, " consequence               \
+            : "cp does not divide the 24 positions and each rank keeps them all, " consequence)

@@ -17,10 +17,15 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.cp.join_heads = swap_sender_and_piece;
 }
 
-// Ranks that do not divide the heads use the ring. An axis of one row can stand anywhere.
 static rk_prediction predict(const rk_topology *topology) {
-    bool exchanges = rk_sequences_are_cut(topology) && RK_SEQUENCE_HEADS % topology->cp == 0;
-    return rk_shows_if(exchanges && rk_largest_microbatch(topology) > topology->dev);
+    if (!rk_sequences_are_cut(topology))
+        return RK_HIDES_ON_WHOLE_SEQUENCES(topology, "so attention exchanges nothing");
+    if (RK_SEQUENCE_HEADS % topology->cp != 0)
+        return rk_hides(
+            "cp does not divide the 4 heads, so attention uses the ring and no all-to-all");
+    return rk_shows_unless(
+        rk_largest_microbatch(topology) <= topology->dev,
+        "attention gets one row at a time, and an axis of length one can stand anywhere");
 }
 
 RK_CASE({
@@ -29,6 +34,9 @@ RK_CASE({
     .summary = "After attention's second all-to-all, the rows of a batch get each other's heads",
     .source = "https://github.com/deepspeedai/DeepSpeed/pull/5664",
     .origin = RK_REPORTED,
+    .seen_as = "DeepSpeed's sequence-parallel all-to-all returned its values in the wrong order "
+               "for a batch size above 1, and raised no error. A first fix had been tried only on "
+               "a batch of 1, so the bug was reported again.",
     .mechanism = "The all-to-all that turns a cut by heads back into a cut by positions leaves its "
                  "result ordered by sender, position, row and head. The sender's axis must move "
                  "next to the heads before the two are merged, but it moves only past the "
