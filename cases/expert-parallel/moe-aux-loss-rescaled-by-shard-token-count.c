@@ -38,7 +38,13 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 
 static rk_prediction predict(const rk_topology *topology) {
     bool has_pieces = topology->cp > 1 && RK_ROUTED_LENGTH % topology->cp == 0;
-    return rk_shows_if(rk_cuts_routed_positions(topology) || has_pieces);
+    if (rk_cuts_routed_positions(topology) || has_pieces)
+        return rk_shows_if(true);
+    if (topology->cp > 1 || (topology->sp && topology->tp > 1))
+        return rk_hides("this many ranks do not divide the 4 positions, so a rank's own count "
+                        "covers whole sequences");
+    return rk_hides(
+        "without sequence or context parallelism, a rank's own count covers whole sequences");
 }
 
 RK_CASE({
@@ -48,6 +54,9 @@ RK_CASE({
                "is too weak",
     .source = "https://github.com/NVIDIA/Megatron-LM/pull/5047",
     .origin = RK_REPORTED,
+    .seen_as = "With --calculate-per-token-loss, runs that differed only in their tensor-parallel "
+               "size had different sequence losses. The gradients of aux_loss and z_loss depended "
+               "on the sizes of TP and CP.",
     .mechanism =
         "With a per-token loss, all gradients are divided at the end of the step by the global "
         "number of tokens. The balancing loss is already a mean, so the router multiplies it by a "

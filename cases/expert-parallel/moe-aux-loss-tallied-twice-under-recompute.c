@@ -37,8 +37,13 @@ static void setup(rk_context *ctx, rk_scenario *scenario) {
 
 // The runtime's own step records in every forward of training. That suits the runtime's own
 // recomputation, whose second run writes to a copy of the buffers.
+static rk_status record_in_every_forward(rk_context *ctx, const rk_mixture_call *call,
+                                         const rk_tensor *loss) {
+    return rk_default_expert_steps.record_loss(ctx, call, loss);
+}
+
 static void mistake(rk_context *ctx, rk_scenario *scenario) {
-    scenario->recipe.steps.experts.record_loss = rk_default_expert_steps.record_loss;
+    scenario->recipe.steps.experts.record_loss = record_in_every_forward;
 }
 
 static rk_prediction predict(const rk_topology *topology) {
@@ -51,6 +56,8 @@ RK_CASE({
     .summary = "A recomputed router adds its balancing loss to the log twice",
     .source = "https://github.com/NVIDIA/Megatron-LM/issues/1330",
     .origin = RK_REPORTED,
+    .seen_as = "With --moe-layer-recompute, the logged load_balancing_loss was about 2.2, where "
+               "the same run without it logged about 1.1. Training itself was the same.",
     .mechanism = "In training mode the router adds its load-balancing loss to a running tally each "
                  "time that its forward runs. A recomputed layer runs forward twice, once without "
                  "a graph and once inside backward, and both runs add to the tally. The logged "

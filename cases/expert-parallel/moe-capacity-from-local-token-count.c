@@ -14,13 +14,15 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 
 // Earlier ranks take the spare rows, so a group is uneven if its first and last ranks differ.
 static rk_prediction predict(const rk_topology *topology) {
-    bool is_uneven = false;
+    if (topology->ep == 1)
+        return rk_hides("without expert parallelism, no rank exchanges its buffer with another");
     for (int last = topology->ep - 1; last < topology->dp; last += topology->ep)
         for (int i = 0; i < topology->accum; i++)
-            is_uneven =
-                is_uneven || rk_microbatch_rows(topology, last, i).count !=
-                                 rk_microbatch_rows(topology, last + 1 - topology->ep, i).count;
-    return rk_shows_if(is_uneven);
+            if (rk_microbatch_rows(topology, last, i).count !=
+                rk_microbatch_rows(topology, last + 1 - topology->ep, i).count)
+                return rk_shows_if(true);
+    return rk_hides("the ranks of each expert-parallel group have equally many rows, so they work "
+                    "out the same capacity");
 }
 
 RK_CASE({
@@ -29,6 +31,8 @@ RK_CASE({
     .summary = "Ranks with unequal batches size the padded dispatch buffer differently",
     .source = "https://github.com/microsoft/Tutel/issues/173",
     .origin = RK_REPORTED,
+    .seen_as = "A job with Tutel's mixture of experts hung when two GPUs had different numbers of "
+               "tokens, as at the end of a data set. Its capacity_factor was above 0.",
     .mechanism =
         "Tokens are dispatched in a padded buffer of experts by capacity, through an all-to-all "
         "with equal splits. Each rank works out that capacity from a fixed factor and its own "

@@ -44,13 +44,16 @@ static bool is_partly_idle(const rk_topology *topology, int first, int microbatc
 static rk_prediction predict(const rk_topology *topology) {
     if (RK_ROUTED_EXPERTS % topology->ep != 0)
         return rk_skip("ep must divide the 4 experts");
+    if (topology->ep == 1)
+        return rk_hides("without expert parallelism, there is no exchange to leave out");
     bool shows = false;
     for (int first = 0; first < topology->dp; first += topology->ep)
         for (int microbatch = 0; microbatch < topology->accum; microbatch++)
             shows = shows || is_partly_idle(topology, first, microbatch);
     if (shows && topology->accum > 1)
         return rk_cannot_tell("the others' exchange may meet that of another microbatch");
-    return rk_shows_if(shows);
+    return rk_shows_unless(!shows, "whenever one rank of a group gets tokens, all of them do, so "
+                                   "they make the same exchanges");
 }
 
 RK_CASE({
@@ -59,6 +62,9 @@ RK_CASE({
     .summary = "A rank whose experts get no tokens leaves out an all-to-all of backward",
     .source = "https://github.com/PaddlePaddle/PaddleFormers/pull/3010",
     .origin = RK_REPORTED,
+    .seen_as =
+        "Training with expert parallelism hung and then timed out when a rank had been sent no "
+        "tokens. That rank finished its backward pass early, while the others waited in theirs.",
     .mechanism = "When the dispatch brings a rank no tokens, its expert function returns a newly "
                  "made empty tensor, which has no link to the dispatched input. Forward completes "
                  "everywhere. In backward that rank's graph ends at the new tensor, so it never "

@@ -63,6 +63,8 @@ RK_CASE({
     .summary = "The routing bias is rebound to a new tensor, and checkpoints keep saving the zeros",
     .source = "https://github.com/pytorch/torchtitan/pull/1226",
     .origin = RK_REPORTED,
+    .seen_as = "In training Llama 4, expert_bias changed from step to step when it was printed in "
+               "forward, but it was all zeros in every saved checkpoint.",
     .mechanism = "The checkpointer takes references to the model's tensors once, when it is built. "
                  "The balancing update computes the new routing bias as a new tensor, and rebinds "
                  "the module's attribute to it. Training uses the new tensor, but every checkpoint "

@@ -29,7 +29,14 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 static rk_prediction predict(const rk_topology *topology) {
     if (topology->batch >= 256)
         return rk_cannot_tell("such large counts may round in other ways");
-    return rk_shows_if(topology->batch * (LENGTH / 2.0) > 2 / rk_dtype_epsilon(topology->dtype));
+    if (topology->dtype == RK_F32)
+        return rk_hides("the counter is cast to float32, which holds every count up to 16 million");
+    bool are_exact = topology->batch * (LENGTH / 2.0) <= 2 / rk_dtype_epsilon(topology->dtype);
+    return rk_shows_unless(
+        are_exact,
+        topology->dtype == RK_F16
+            ? "f16 holds every count up to 2,048, and an even share of this batch is no more"
+            : "bf16 holds every count up to 256, and an even share of this batch is no more");
 }
 
 RK_CASE({
@@ -38,6 +45,9 @@ RK_CASE({
     .summary = "Token counts kept in bfloat16 lose the differences that move the routing bias",
     .source = "https://github.com/NVIDIA/Megatron-LM/pull/7081",
     .origin = RK_REPORTED,
+    .seen_as = "Two runs in bf16 on 64 ranks, with identical tokens_per_expert on each rank, moved "
+               "an expert's bias in opposite directions and then trained differently. The true "
+               "count was 40,840, and their all-reduces gave 41,216 and 40,704.",
     .mechanism =
         "The counter of each expert's tokens is a floating-point buffer, so casting the model to "
         "bfloat16 casts it too. Counts are then added up and all-reduced with 8 bits of precision. "

@@ -13,7 +13,9 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->ep > 1);
+    return rk_shows_unless(
+        topology->ep == 1,
+        "without expert parallelism, an expert's replicas are all the ranks that supply tokens");
 }
 
 RK_CASE({
@@ -23,6 +25,8 @@ RK_CASE({
         "An expert's gradient is averaged over its replicas, and comes out ep times too large",
     .source = "https://github.com/deepspeedai/DeepSpeed/pull/6546",
     .origin = RK_REPORTED,
+    .seen_as = "Under ZeRO's stages 1 and 2, the gradients of the experts' weights were ep_size "
+               "times too large. One user found them 4 times as large at ep=4 as at ep=1.",
     .mechanism =
         "After the reverse dispatch, an expert's gradient already sums the tokens of every rank in "
         "its expert-parallel group. The reducer sums it over the ranks that hold a copy of the "
@@ -34,8 +38,8 @@ RK_CASE({
     .mentions = "1.experts.",
     .predict = predict,
     .covers = RK_KEY_EP | RK_KEY_TP | RK_KEY_ZERO | RK_KEY_CP | RK_KEY_SHARD | RK_KEY_DTYPE,
-    .topologies = {"dp=2,zero=1,ep=2", "dp=4,zero=2,ep=2", "dp=4,ep=4", "dp=2,pp=2,tp=2,ep=2",
-                   "dp=2,zero=1", "dp=1"},
+    .topologies = {"dp=2,zero=1,ep=2", "dp=4,zero=2,ep=2", "dp=4,zero=1,ep=4",
+                   "dp=2,pp=2,tp=2,zero=1,ep=2", "dp=2,zero=1", "dp=1"},
     .batch = 8,
     .setup = setup,
     .mistake = mistake,

@@ -65,14 +65,19 @@ static bool some_rank_has_an_idle_expert(const rk_topology *topology, int microb
     return false;
 }
 
-// Without sharded gradients, the ranks reduce once and agree on what was unused. The first rank's
-// first microbatch runs both experts.
+// The first rank's first microbatch runs both experts.
 static rk_prediction predict(const rk_topology *topology) {
+    if (topology->dp == 1)
+        return rk_hides("a single data-parallel rank has no peer to wait for");
+    if (topology->zero < 2)
+        return rk_hides(
+            "without sharded gradients, the ranks reduce once and agree on what was unused");
     bool is_ever_idle = false;
     for (int microbatch = 0; microbatch < topology->accum; microbatch++)
         is_ever_idle = is_ever_idle || some_rank_has_an_idle_expert(topology, microbatch);
-    if (topology->zero < 2 || topology->dp == 1 || !is_ever_idle)
-        return rk_shows_if(false);
+    if (!is_ever_idle)
+        return rk_hides("every microbatch of every rank has a token for each expert, so all hooks "
+                        "fire everywhere");
     if (topology->zero == 2 || topology->pp > 1)
         return rk_cannot_tell("no gather follows the block's backward, so it may end in an error");
     if (!some_rank_has_an_idle_expert(topology, 0))
@@ -86,6 +91,8 @@ RK_CASE({
     .summary = "Under ZeRO-3, only the ranks that ran an expert reduce its gradient",
     .source = "https://github.com/deepspeedai/DeepSpeed/pull/5008",
     .origin = RK_REPORTED,
+    .seen_as = "Training Mixtral under ZeRO-3 hung, with only some of the ranks in a "
+               "reduce-scatter. One user got around it by running every expert on every token.",
     .mechanism =
         "With sharded parameters and no expert parallelism, every rank gathers the whole block, "
         "and runs the experts that its own tokens chose. A hook on each parameter starts the "

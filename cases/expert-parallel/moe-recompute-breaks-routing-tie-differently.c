@@ -73,10 +73,13 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    if (topology->batch > TIED_ROW && topology->ep == 1)
+    if (topology->batch <= TIED_ROW)
+        return rk_hides(
+            "this batch is too small to have the tied token, so top-k chooses alike both times");
+    if (topology->ep == 1)
         return rk_cannot_tell(
             "the tied experts share a rank, so the routing changes but no shape does");
-    return rk_shows_if(topology->batch > TIED_ROW);
+    return rk_shows_if(true);
 }
 
 RK_CASE({
@@ -86,6 +89,10 @@ RK_CASE({
         "A recomputed top-k sends a tied token to another rank, whose buffer is then one row off",
     .source = "https://github.com/NVIDIA-NeMo/Automodel/pull/3140",
     .origin = RK_REPORTED,
+    .seen_as = "Under full activation checkpointing and expert parallelism, backward raised "
+               "\"torch.utils.checkpoint.CheckpointError: Recomputed values for the following "
+               "tensors have different metadata than during the forward pass\". A buffer of routed "
+               "tokens was off by one row.",
     .mechanism = "Recomputation gets the router's scores again but also repeats the top-k "
                  "selection, which does not break exact ties the same way each time. A tied token "
                  "goes to another expert in the second run. The dispatch buffers have exactly as "

@@ -17,7 +17,11 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 static rk_prediction predict(const rk_topology *topology) {
     if (rk_cuts_routed_positions(topology))
         return rk_cannot_tell("sp sums the router's gradient, so its copies are wrong but equal");
-    return rk_shows_if(rk_cuts_routed_experts(topology));
+    if (topology->tp == 1)
+        return rk_hides("without tensor parallelism, the scores weigh an expert's whole output");
+    return rk_shows_unless(
+        !rk_cuts_routed_experts(topology),
+        "tp does not divide an expert's 4 hidden features, so each rank computes the whole output");
 }
 
 RK_CASE({
@@ -26,6 +30,8 @@ RK_CASE({
     .summary = "Each copy of the router learns from one rank's part of the experts' output",
     .source = "https://github.com/pytorch/torchtitan/pull/2416",
     .origin = RK_REPORTED,
+    .seen_as = "A user found that the weights of the router's gate, which is replicated, were "
+               "different on each tensor-parallel rank. There was no error.",
     .mechanism = "Each expert's weights are cut over the tensor-parallel ranks, so a rank has only "
                  "a partial sum of the expert's output. The routing scores multiply that partial "
                  "output before it is reduced, which makes their gradient partial too. Backward "
