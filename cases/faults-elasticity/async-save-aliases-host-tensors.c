@@ -33,7 +33,8 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->save == RK_ASYNC_SAVES);
+    return rk_shows_unless(topology->save != RK_ASYNC_SAVES,
+                           "a save that blocks is written before the next update changes anything");
 }
 
 RK_CASE({
@@ -42,6 +43,9 @@ RK_CASE({
     .summary = "A background save does not copy state that is on the host already",
     .source = "https://github.com/pytorch/pytorch/issues/144657",
     .origin = RK_REPORTED,
+    .seen_as = "With a model on the CPU, a checkpoint from torch.distributed.checkpoint.async_save "
+               "had the values of a later update. Moving the model to a GPU, or waiting for the "
+               "returned future, made that go away.",
     .mechanism = "An asynchronous save takes its snapshot by moving each tensor to the host. For a "
                  "tensor that is there already, the move copies nothing. The next update changes "
                  "it in place before the writer reads it, so the checkpoint mixes two steps. The "

@@ -22,12 +22,17 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.recovery.write = plan_and_write;
 }
 
-// A topology's own fault takes the delay's place, and without one all ranks keep the same order.
 static rk_prediction predict(const rk_topology *topology) {
-    bool has_two_writers = topology->save == RK_ASYNC_SAVES && rk_world_size(topology) > 1;
-    if (has_two_writers && topology->fault == RK_DELAY)
+    if (topology->save != RK_ASYNC_SAVES)
+        return rk_hides(
+            "a save that blocks has one thread, so the plan always comes before the barrier");
+    if (rk_world_size(topology) == 1)
+        return rk_hides("a single rank has no peer whose threads could go in another order");
+    if (topology->fault == RK_DELAY)
         return rk_cannot_tell("it depends on whether the delay comes while a save is pending");
-    return rk_shows_if(has_two_writers && topology->fault == RK_NO_FAULT);
+    return rk_shows_unless(
+        topology->fault != RK_NO_FAULT,
+        "this fault takes the place of the delay, so the main thread goes first on every rank");
 }
 
 RK_CASE({
@@ -36,6 +41,9 @@ RK_CASE({
     .summary = "A background save and the main thread post collectives on the same group",
     .source = "https://github.com/KempnerInstitute/KempnerForge/issues/104",
     .origin = RK_REPORTED,
+    .seen_as = "A job on two nodes deadlocked when asynchronous saves came close together. On both "
+               "ranks, py-spy showed MainThread in dist.barrier, and AsyncCheckpointExecutor_0 in "
+               "a collective of _save_state_dict.",
     .mechanism = "The thread of an asynchronous save agrees on its plan through collectives on the "
                  "default group. The main thread ends the save's call with a barrier on that "
                  "group. Nothing orders the two threads. If the writer goes first on one rank and "

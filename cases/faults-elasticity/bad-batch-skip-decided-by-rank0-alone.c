@@ -67,7 +67,7 @@ static rk_status train_on_one_rank(rk_context *ctx, const rk_scenario *scenario)
 
 static void setup(rk_context *ctx, rk_scenario *scenario) {
     rk_set_up_mlp(ctx, scenario);
-    loop_steps steps = {if_any_rank_has_a_spike};
+    loop_steps steps = {.agree_to_skip = if_any_rank_has_a_spike};
     scenario->state = RK_COPY_OF(ctx, steps);
     scenario->make_batch = with_one_bad_row;
     scenario->run = train;
@@ -83,11 +83,11 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     ((loop_steps *)scenario->state)->agree_to_skip = if_rank_0_has_a_spike;
 }
 
-// Wherever the last row is not rank 0's.
 static rk_prediction predict(const rk_topology *topology) {
     if (topology->pp > 1)
         return rk_cannot_tell("in a pipeline, rank 0 has no loss to decide by");
-    return rk_shows_if(topology->dp > 1 && topology->batch > 1);
+    return rk_shows_unless(topology->dp == 1 || topology->batch == 1,
+                           "rank 0 has the whole batch, so it sees the bad row itself");
 }
 
 RK_CASE({
@@ -96,6 +96,9 @@ RK_CASE({
     .summary = "Rank 0 decides from its own loss whether all ranks skip a bad batch",
     .source = "https://github.com/ecmwf/WeatherGenerator/issues/2724",
     .origin = RK_REPORTED,
+    .seen_as = "The report describes it from the code. A loss spike or a NaN on any rank but 0 was "
+               "neither skipped nor logged, and its gradients went into every rank's update. Only "
+               "the GradScaler stopped a NaN, and it did so silently.",
     .mechanism = "To keep the ranks in step, rank 0 decides whether the loss has a spike, and "
                  "broadcasts its verdict. But each rank has the loss of its own rows only. A bad "
                  "sample on any other rank is not skipped, and its gradient is averaged into every "

@@ -17,6 +17,13 @@ static rk_label memory_of(const rk_sampler *sampler) {
     return rk_label_of("worker-%d", sampler->group->index);
 }
 
+// The last worker's memory dies with it, even if a new worker takes its place. A topology's own
+// fault replaces that kill.
+static bool keeps_its_memory(const rk_recovery *recovery) {
+    const rk_group *workers = recovery->sampler->group;
+    return recovery->trainer->topology->fault != RK_NO_FAULT || workers->index < workers->size - 1;
+}
+
 // A set has a flag for each place in the epoch's order.
 static rk_checkpoint *commit_own_set(rk_context *ctx, rk_recovery *recovery) {
     const rk_sampler *sampler = recovery->sampler;
@@ -28,8 +35,9 @@ static rk_checkpoint *commit_own_set(rk_context *ctx, rk_recovery *recovery) {
         for (int64_t place = own.first; place < own.first + own.count; place++)
             processed[place] = true;
     }
-    rk_storage_write(ctx, recovery->storage, memory_of(sampler).text, processed,
-                     samples * sizeof *processed);
+    if (keeps_its_memory(recovery))
+        rk_storage_write(ctx, recovery->storage, memory_of(sampler).text, processed,
+                         samples * sizeof *processed);
     return rk_default_recovery_steps.stage(ctx, recovery);
 }
 
@@ -66,10 +74,19 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.recovery.load = share_out_the_rest;
 }
 
-// Wherever a worker that had rows is gone.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->restart > 0 && topology->restart < topology->dp &&
-                       topology->restart < topology->batch);
+    if (topology->fault == RK_DELAY)
+        return rk_hides("a delay restarts nothing, so the sets are never united");
+    bool shrinks = topology->restart > 0 && topology->restart < topology->dp;
+    if (topology->fault == RK_SIGNAL && !shrinks)
+        return rk_hides("no worker dies or leaves, so all their sets are united");
+    if (topology->fault != RK_NO_FAULT)
+        return rk_cannot_tell("it depends on which worker is lost, and when");
+    if (topology->dp == 1)
+        return rk_cannot_tell("an elastic job does not outlive its only worker");
+    int survivors = shrinks ? topology->restart : topology->dp - 1;
+    return rk_shows_unless(topology->batch <= survivors,
+                           "the batch is so small that no lost worker had any samples");
 }
 
 RK_CASE({
@@ -78,6 +95,9 @@ RK_CASE({
     .summary = "After a worker is lost, the samples that it had trained on are trained on again",
     .source = "https://github.com/horovod/horovod/issues/3143",
     .origin = RK_REPORTED,
+    .seen_as = "When nodes dropped out of an elastic Horovod job, the ElasticSampler lost some of "
+               "its processed_indices. Samples that had been trained on came again in the same "
+               "epoch, and there was no error.",
     .mechanism = "Each worker keeps the set of samples that it has processed in this epoch. When "
                  "the world changes, the workers unite their sets and share out what is left. A "
                  "worker that has died takes no part in that, so all that it trained on counts as "
@@ -88,8 +108,9 @@ RK_CASE({
     .finding = RK_REFERENCE_DIVERGENCE,
     .mentions = "the job repeated",
     .predict = predict,
-    .covers = RK_KEY_RESTART | RK_KEY_ZERO,
-    .topologies = {"dp=3,restart=2", "dp=2,zero=1,restart=1", "dp=2,restart=3", "dp=2"},
+    .covers = RK_KEY_RESTART | RK_KEY_FAULT | RK_KEY_ZERO,
+    .topologies = {"dp=3,restart=2", "dp=2,zero=1,restart=1", "dp=2", "dp=2,fault=signal,restart=3",
+                   "dp=3,batch=2,restart=2"},
     .batch = 12,
     .setup = setup,
     .mistake = mistake,

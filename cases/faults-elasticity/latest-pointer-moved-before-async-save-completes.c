@@ -17,12 +17,16 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.recovery.dispatch = publish_once_dispatched;
 }
 
-// A topology's own fault takes the kill's place. A job that is signalled waits for its writer.
+// A topology's own fault takes the kill's place.
 static rk_prediction predict(const rk_topology *topology) {
-    bool is_async = topology->save == RK_ASYNC_SAVES;
-    if (is_async && topology->fault == RK_KILL)
+    if (topology->save != RK_ASYNC_SAVES)
+        return rk_hides("a save that blocks is complete by the time that the link moves");
+    if (topology->fault == RK_KILL)
         return rk_cannot_tell("it depends on whether the kill comes while a save is being written");
-    return rk_shows_if(is_async && topology->fault == RK_NO_FAULT);
+    if (topology->fault == RK_SIGNAL)
+        return rk_hides("a job that is signalled waits for its writer before it stops");
+    return rk_shows_unless(topology->fault == RK_DELAY,
+                           "a delay ends no job, so nothing follows the link too early");
 }
 
 RK_CASE({
@@ -31,6 +35,9 @@ RK_CASE({
     .summary = "The link to the latest checkpoint moves before a background save has written it",
     .source = "https://github.com/KempnerInstitute/KempnerForge/issues/102",
     .origin = RK_REPORTED,
+    .seen_as = "After a job died during an asynchronous save, resuming from `latest` failed with "
+               "\"AssertionError: metadata is None\". For a model of 7B parameters, the link "
+               "pointed at a folder without its .metadata for about a minute after each save.",
     .mechanism = "As soon as the save has been dispatched, the manager points `latest` at the new "
                  "folder and removes the older checkpoint. That is right for a save that blocks. "
                  "In the background, the data and the index have yet to be written. If the job "

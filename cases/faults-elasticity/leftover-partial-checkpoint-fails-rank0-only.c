@@ -19,11 +19,15 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.recovery.make_folder = refuse_to_overwrite;
 }
 
-// A topology's own fault takes the kill's place. A job that is signalled completes its save.
+// A topology's own fault takes the kill's place.
 static rk_prediction predict(const rk_topology *topology) {
     if (topology->fault == RK_KILL)
         return rk_cannot_tell("it depends on whether the kill comes during a save");
-    return rk_shows_if(topology->fault == RK_NO_FAULT);
+    if (topology->fault == RK_SIGNAL)
+        return rk_hides(
+            "a job that is signalled completes its save, and the restart begins after that step");
+    return rk_shows_unless(topology->fault == RK_DELAY,
+                           "a delay interrupts no save, so no folder is left over");
 }
 
 RK_CASE({
@@ -32,6 +36,9 @@ RK_CASE({
     .summary = "The folder of an interrupted save stops rank 0, and the others wait for it",
     .source = "https://github.com/NVIDIA-NeMo/Automodel/pull/3261",
     .origin = RK_REPORTED,
+    .seen_as = "A save ran past Slurm's time limit, and the job resumed from the checkpoint before "
+               "it. At the same step, rank 0 raised \"FileExistsError: Checkpoint directory "
+               ".../epoch_X_step_N already exists\", and the other ranks hung in NCCL.",
     .mechanism = "A job that is killed during a save leaves a partial folder, named after the "
                  "step. The restart rightly resumes from the checkpoint before it, and comes to "
                  "that step again. Rank 0 alone checks that the folder does not exist, and raises. "

@@ -31,7 +31,12 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->dp > 1 && topology->batch > 1);
+    if (topology->dp == 1)
+        return rk_hides(
+            "a single data-parallel rank has the only stream, which is the one that is saved");
+    return rk_shows_unless(
+        topology->batch == 1,
+        "only the first rank has a row, so the others never draw from the state that they got");
 }
 
 RK_CASE({
@@ -40,11 +45,14 @@ RK_CASE({
     .summary = "A checkpoint keeps one rank's random state, and gives it to all ranks",
     .source = "https://github.com/NVIDIA/Megatron-LM/pull/6858",
     .origin = RK_REPORTED,
+    .seen_as = "After a mixture of experts with 120B parameters was resumed, the state of "
+               "expert-parallel-rng differed from the saved one on 252 of 256 ranks. Only those "
+               "with an expert-parallel rank of 0 were right.",
     .mechanism = "Some random streams are seeded differently on each rank, as that of the experts' "
                  "dropout is. The checkpoint declares the generators' state to be replicated over "
                  "the data-parallel ranks, so it writes one copy and all of them load it. After a "
-                 "restart they draw the first rank's numbers. In the reported job, 252 of 256 "
-                 "ranks got a state that was not theirs.",
+                 "restart they draw the first rank's numbers. Upstream the streams differed by "
+                 "expert-parallel rank, and here each data-parallel rank has its own.",
     .fix = "Save the generators' state as an item of each rank's own, and restore each rank's.",
     .finding = RK_REFERENCE_DIVERGENCE,
     .mentions = "restarted at step 1",

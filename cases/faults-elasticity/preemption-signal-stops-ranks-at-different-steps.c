@@ -14,11 +14,13 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.recovery.should_stop = if_this_rank_is_signalled;
 }
 
-// A topology's own fault takes the signal's place.
 static rk_prediction predict(const rk_topology *topology) {
     if (topology->fault == RK_SIGNAL)
         return rk_cannot_tell("it depends on the point at which the signal arrives");
-    return rk_shows_if(topology->fault == RK_NO_FAULT && rk_world_size(topology) > 1);
+    if (topology->fault != RK_NO_FAULT)
+        return rk_hides("this fault takes the place of the signal, so no rank's flag is ever set");
+    return rk_shows_unless(rk_world_size(topology) == 1,
+                           "a single rank leaves nobody waiting when it stops");
 }
 
 RK_CASE({
@@ -27,6 +29,9 @@ RK_CASE({
     .summary = "One rank stops for a preemption signal while the others begin the next step",
     .source = "https://github.com/Lightning-AI/pytorch-lightning/issues/20806",
     .origin = RK_REPORTED,
+    .seen_as =
+        "On SIGTERM, Lightning raised SIGTERMException on only some ranks of a DDP job. The others "
+        "began the next step and deadlocked, so a checkpoint on preemption could not be relied on.",
     .mechanism = "The handler of SIGTERM sets a flag, which each rank tests at the end of a step. "
                  "The signal does not reach all ranks at once. One rank sees its flag and leaves "
                  "the loop to save a checkpoint. The others have just passed the test, and wait "
