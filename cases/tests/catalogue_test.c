@@ -87,6 +87,12 @@ static digests pass_with_digests(rk_test_cell cell) {
     return sums;
 }
 
+// These observe only what all correct seedings of dropout have in common, so no seed changes it.
+static bool observes_an_invariant(const rk_case *subject) {
+    return strcmp(subject->name, "identical-dropout-masks-on-all-ranks") == 0 ||
+           strcmp(subject->name, "tp-dropout-rng-advanced-by-loader-on-rank0") == 0;
+}
+
 static void each_listed_cell_passes_and_replays_exactly(void **state) {
     (void)state;
     rk_case_list cases = select_cases("*");
@@ -100,7 +106,10 @@ static void each_listed_cell_passes_and_replays_exactly(void **state) {
                 digests second = pass_with_digests(cell);
                 assert_memory_equal(&first, &second, sizeof first);
                 cell.seed++;
-                assert_true(variant == RK_FAULTY || pass_with_digests(cell).bits != first.bits);
+                if (variant == RK_FIXED && !observes_an_invariant(*subject) &&
+                    pass_with_digests(cell).bits == first.bits)
+                    fail_msg("%s on %s observes the same under another seed", (*subject)->name,
+                             (*subject)->topologies[i]);
             }
     free(cases.items);
 }
