@@ -63,8 +63,7 @@ RK_CASE({
     .source = "https://github.com/bigscience-workshop/Megatron-DeepSpeed/pull/276",
     .origin = RK_REPORTED,
     .seen_as = "BigScience found that torch_rng_state on tensor-parallel rank 0 was out of sync "
-               "with ranks 1, 2 and 3, while it was working to keep their layer norms in sync. "
-               "Nothing raised an error.",
+               "with ranks 1, 2 and 3, while it was working to keep their layer norms in sync.",
     .mechanism = "Dropout of a replicated activation needs one mask on all tensor-parallel ranks, "
                  "so they seed their default generators alike. But only the first has a data "
                  "loader, and PyTorch's takes its workers' seed from that generator. The first "
