@@ -2,6 +2,7 @@
 # make run    installs what is missing, builds, and replays every case into rankle.db, and writes report.html
 # make test   installs what is missing, builds, and runs the tests
 # make soak   runs every case on 100 seeds, and on 56 random topologies
+# make mutants  puts each bug of ci/mutants/, or the patches in MUTANTS, into a copy, and runs the matrix
 # make test-gpu  runs the GPU tests on this machine's GPUs; `make test` runs them on stand-ins
 # make test-torch  sets up PyTorch in build/torch, and runs the tests that need it
 # make test-torch-versions  tries the probe on each PyTorch of TORCH_VERSIONS, in build/torch-VERSION
@@ -58,7 +59,7 @@ objects = $(patsubst %,$(BUILD)/objects/%.o,$(basename $(1)))
 TORCH_TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(filter %_torch_test.c,$(TESTS)))
 TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(filter-out %_torch_test.c,$(TESTS)))
 
-.PHONY: all run test soak test-torch test-torch-versions test-frameworks test-upstream bench-torch \
+.PHONY: all run test soak mutants test-torch test-torch-versions test-frameworks test-upstream bench-torch \
 	test-programs lint format catalogue check-catalogue bench bench-tools clean check-packages FORCE
 .SECONDARY:
 
@@ -134,14 +135,19 @@ soak:
 		status=$$?; tail -n 1 $(BUILD)/soak.log; exit $$status
 	@RANKLE_TEST_EFFORT=7 ci/run-tests $(BUILD) $(BUILD)/cases/tests/predictions_test
 
+MUTANTS ?= $(wildcard ci/mutants/*.patch)
+mutants:
+	@ci/packages install build patch
+	@ci/try-mutants build/mutants $(MUTANTS)
+
 test-programs: $(BUILD)/rankle $(PLUGINS) $(BUILD)/rankle-with-test-cases $(BUILD)/write-catalogue \
 	stand-ins released-cases $(TEST_PROGRAMS)
 
 lint:
-	@ci/packages install build mpi test lint
+	@ci/packages install build mpi test lint patch
 	@clang-format --dry-run --Werror $(FILES)
 	@$(MAKE) $(JOBS) $(patsubst %,$(BUILD)/tidy/%.ok,$(basename $(SOURCES)))
-	shellcheck .ci/run $(filter-out %.yaml %.yml %.c %.py %.pyc,$(shell find ci -type f)) harness/launch/mpi/tests/two-hosts releases/record \
+	shellcheck .ci/run $(filter-out %.yaml %.yml %.patch %.c %.py %.pyc,$(shell find ci -type f)) harness/launch/mpi/tests/two-hosts releases/record \
 		$(PACKAGING_SCRIPTS)
 	@ci/python-env lint build/lint
 	build/lint/bin/ruff check
@@ -149,6 +155,8 @@ lint:
 	build/lint/bin/mypy
 	ci/check-workflow
 	ci/check-layers
+	@for mutant in $(MUTANTS); do patch -p1 --forward --fuzz=0 --silent --dry-run <$$mutant || \
+		{ echo "$$mutant no longer applies" >&2; exit 1; }; done
 	@$(MAKE) $(JOBS) check-catalogue
 
 catalogue: $(BUILD)/catalogue.md
@@ -234,6 +242,9 @@ $(BUILD)/probe: FORCE
 	$(call record,$(PROBE))
 $(call objects,harness/pytorch/exec/probe_files.c): $(PROBE) $(BUILD)/probe
 $(call objects,harness/pytorch/exec/probe_files.c): OWN_FLAGS := $(PROBE_FLAGS)
+
+# A conformance case may have a workload built in.
+$(call objects,$(wildcard cases/conformance/conformance-pytorch-*.c)): $(wildcard workloads/*/*)
 
 # A step's mistake is often that it ignores an argument.
 $(call objects,$(CASES)) $(patsubst %.c,$(BUILD)/tidy/%.ok,$(CASES)): WARNINGS += -Wno-unused-parameter

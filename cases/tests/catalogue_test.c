@@ -1,17 +1,9 @@
-// Every case, on the topologies that are written down for it.
+// Every case of a bug, on the topologies that are written down for it.
 #include <stdlib.h>
 #include <string.h>
 
 #include "harness/plan/matrix.h"
 #include "harness/tests/cells.h"
-
-static rk_case_list select_cases(const char *pattern) {
-    rk_case_list cases;
-    rk_error error;
-    if (rk_select_cases(&(rk_catalogue){0}, &pattern, 1, &cases, &error) != RK_OK)
-        fail_msg("%s", error.message);
-    return cases;
-}
 
 // A bug that shows on one rank, and along each axis that it can take, is taken to have no topology
 // that hides it.
@@ -28,7 +20,7 @@ static bool shows_everywhere(const rk_case *subject) {
 
 static void each_case_lies_in_its_file_and_lists_both_outcomes(void **state) {
     (void)state;
-    rk_case_list cases = select_cases("*");
+    rk_case_list cases = rk_test_bugs("*");
     RK_EACH(entry, cases) {
         const rk_case *subject = *entry;
         assert_string_equal(rk_case_file(subject),
@@ -95,7 +87,7 @@ static bool observes_an_invariant(const rk_case *subject) {
 
 static void each_listed_cell_passes_and_replays_exactly(void **state) {
     (void)state;
-    rk_case_list cases = select_cases("*");
+    rk_case_list cases = rk_test_bugs("*");
     RK_EACH(subject, cases)
         for (int i = 0; i < RK_MAX_CASE_TOPOLOGIES && (*subject)->topologies[i]; i++)
             for (rk_variant variant = RK_FAULTY; variant <= RK_FIXED; variant++) {
@@ -145,7 +137,7 @@ static void the_founding_bugs_show_and_hide_where_they_did_upstream(void **state
          {"dp=2", "dp=4", "dp=4,bn=1"}},
     };
     for (int i = 0; i < RK_LENGTH(table); i++) {
-        rk_case_list cases = select_cases(table[i].name);
+        rk_case_list cases = rk_test_bugs(table[i].name);
         for (const char *const *topology = table[i].shown; *topology; topology++) {
             assert_int_equal(finding_on(cases.items[0], *topology, RK_FAULTY), table[i].kind);
             assert_int_equal(finding_on(cases.items[0], *topology, RK_FIXED), RK_NO_FINDING);

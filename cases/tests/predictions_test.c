@@ -60,17 +60,9 @@ static void try_topologies(const rk_case *subject, rk_topology (*draw)(const rk_
     }
 }
 
-static rk_case_list select_cases(const char *pattern) {
-    rk_case_list cases;
-    rk_error error;
-    assert_int_equal(rk_select_cases(&(rk_catalogue){0}, &pattern, pattern != NULL, &cases, &error),
-                     RK_OK);
-    assert_true(cases.count > 0);
-    return cases;
-}
-
 static rk_case_list all_cases(void) {
-    return select_cases(getenv("RANKLE_TEST_CASES"));
+    const char *pattern = getenv("RANKLE_TEST_CASES");
+    return rk_test_bugs(pattern ? pattern : "*");
 }
 
 static void predictions_hold_on_random_topologies(void **state) {
@@ -101,30 +93,6 @@ static void fixed_variants_survive_a_signal(void **state) {
     free(cases.items);
 }
 
-// Upstream runs other code there, so a clean cell would say nothing about the mistake.
-static void a_mistake_is_skipped_where_its_code_is_not_used(void **state) {
-    (void)state;
-    static const struct {
-        const char *name, *topology;
-    } table[] = {
-        {"overlap-grads-read-before-reduce-scatter-done", "dp=2,zero=3"},
-        {"zero2-accumulator-reset-on-every-backward", "dp=2,accum=2,zero=3"},
-        {"bf16-last-microbatch-added-after-allreduce", "dp=2,accum=2,zero=2,dtype=bf16"},
-        {"bf16-last-microbatch-added-after-allreduce", "dp=2,accum=2,zero=1"},
-        {"resume-broadcast-omits-optimizer-options", "dp=2,zero=1"},
-        {"zero-resume-repartitions-with-different-padding", "dp=2"},
-        {"muon-orthogonalises-partly-reduced-gradient", "dp=2"},
-    };
-    for (int i = 0; i < RK_LENGTH(table); i++) {
-        rk_case_list cases = select_cases(table[i].name);
-        rk_test_cell cell = {cases.items[0], table[i].topology, RK_FAULTY, .seed = 0};
-        assert_false(rk_test_passes_unless_skipped(cell));
-        cell.variant = RK_FIXED;
-        assert_true(rk_test_passes_unless_skipped(cell));
-        free(cases.items);
-    }
-}
-
 static rk_prediction only_on_one_rank(const rk_topology *topology) {
     return rk_world_size(topology) == 1 && topology->dev == 1 && topology->accum == 1
                ? rk_shows_if(false)
@@ -151,7 +119,6 @@ int main(void) {
         cmocka_unit_test(predictions_hold_on_random_topologies),
         cmocka_unit_test(predictions_hold_on_random_memory_budgets),
         cmocka_unit_test(fixed_variants_survive_a_signal),
-        cmocka_unit_test(a_mistake_is_skipped_where_its_code_is_not_used),
         cmocka_unit_test(a_case_may_take_only_one_rank),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

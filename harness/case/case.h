@@ -75,6 +75,13 @@ struct rk_scenario {
     // Given to `run`. They are NULL before it, and in the reference.
     rk_injector *injector;
     rk_storage *storage;
+
+    // The harness's own, for the family `conformance`.
+    struct {
+        int tokens;           // if above 0, the random inputs are indices below it
+        bool ignores_targets; // whether the first class is drawn as RK_IGNORED_INDEX
+        bool observes_groups; // whether every group's running statistics are observed
+    } conformance;
 };
 
 // Where the bug shows.

@@ -22,7 +22,7 @@ const char *rk_origin_name(rk_origin origin) {
 }
 
 bool rk_has_faulty_variant(const rk_case *subject) {
-    return !subject->command || subject->command->faulty;
+    return subject->command ? subject->command->faulty != NULL : subject->mistake != NULL;
 }
 
 const char *rk_symptom_name(rk_symptom symptom) {
@@ -217,18 +217,27 @@ void rk_catalogue_close(rk_catalogue *catalogue) {
     free(catalogue->compiled.items);
 }
 
+// A case of Rankle's family `conformance` tells of no bug, and needs no field that describes one.
 static const char *first_missing_field(const rk_case *subject) {
+    bool has_no_bug =
+        !subject->compiled && subject->family && strcmp(subject->family, "conformance") == 0;
     const struct {
         const char *name;
         bool present;
     } fields[] = {
-        {"name", subject->name},       {"family", subject->family},
-        {"summary", subject->summary}, {"source", subject->source},
-        {"origin", subject->origin},   {"mechanism", subject->mechanism},
-        {"fix", subject->fix},         {"finding", subject->finding},
-        {"predict", subject->predict}, {"topologies", subject->topologies[0]},
-        {"batch", subject->batch > 0}, {"setup", subject->setup},
-        {"mistake", subject->mistake},
+        {"name", subject->name},
+        {"family", subject->family},
+        {"summary", subject->summary},
+        {"source", subject->source},
+        {"origin", subject->origin || has_no_bug},
+        {"mechanism", subject->mechanism || has_no_bug},
+        {"fix", subject->fix || has_no_bug},
+        {"finding", subject->finding || has_no_bug},
+        {"predict", subject->predict},
+        {"topologies", subject->topologies[0]},
+        {"batch", subject->batch > 0},
+        {"setup", subject->setup},
+        {"mistake", subject->mistake || has_no_bug},
     };
     for (int i = 0; i < RK_LENGTH(fields); i++)
         if (!fields[i].present)

@@ -48,7 +48,7 @@ const char *rk_case_replay(const rk_case *subject);
 
 const char *rk_origin_name(rk_origin origin);
 
-// A command that is a plain regression test has none.
+// A conformance case has none, and neither has a command that is a plain regression test.
 bool rk_has_faulty_variant(const rk_case *subject);
 
 // The case's own, or else the one that follows from its finding. 0 without a faulty variant.

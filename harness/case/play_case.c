@@ -1,6 +1,7 @@
 #include "harness/case/play_case.h"
 
 #include "harness/case/autocast.h"
+#include "harness/case/group_statistics.h"
 #include "harness/case/random_data.h"
 #include "runtime/nn/state.h"
 #include "runtime/train/failures/keys.h"
@@ -150,18 +151,6 @@ rk_status rk_observe_step(rk_context *ctx, rk_module *model, const rk_tensor *lo
     return with_buffers ? rk_observe_state(ctx, model, RK_BUFFER) : rk_status_of(ctx);
 }
 
-// The ranks that share statistics with the first replica must have arrived at its running ones.
-static void observe_shared_statistics(rk_context *ctx, const rk_trainer *trainer) {
-    int index = trainer->grid.dp->index;
-    rk_module_list modules = rk_modules(ctx, trainer->recipe.model);
-    RK_EACH(module, modules) {
-        const rk_batchnorm_options *options = rk_batchnorm_options_of(*module);
-        if (options && options->synchronized && index > 0 &&
-            rk_bn_leader(trainer->topology, index) == 0)
-            rk_observe_state(ctx, *module, RK_BUFFER);
-    }
-}
-
 rk_status rk_observe_trainer(rk_context *ctx, const rk_trainer *trainer) {
     rk_scope scope = rk_scope_open(ctx);
     observe_loss(ctx, trainer->loss);
@@ -173,7 +162,7 @@ rk_status rk_observe_trainer(rk_context *ctx, const rk_trainer *trainer) {
     rk_observe_wholes(ctx, trainer, RK_PARAMETER, true);
     // Other replicas' buffers differ by right, and the next step overwrites them.
     rk_observe_wholes(ctx, trainer, RK_BUFFER, trainer->grid.dp->index == 0);
-    observe_shared_statistics(ctx, trainer);
+    rk_observe_first_group(ctx, trainer);
     return rk_scope_close(ctx, scope);
 }
 
@@ -207,16 +196,26 @@ static training begin_again(rk_context *ctx, const rk_scenario *before) {
     return begin(ctx, scenario, scenario->seed + scenario->resume.weights_only);
 }
 
-// Only the checkpoint passes from one run to the other.
-static training resume(rk_context *ctx, training before) {
-    const rk_checkpoint *checkpoint = rk_save(ctx, before.trainer, before.sampler);
-    training after = begin_again(ctx, before.scenario);
+// Only the checkpoint passes from one run to the other. So it moves to `kept`, which is older than
+// the first run's scope, and that run gives all its device memory back.
+static training resume(rk_context *ctx, training before, rk_scope first_run, rk_checkpoint *kept) {
+    rk_checkpoint *saved = rk_save(ctx, before.trainer, before.sampler);
+    rk_slot_list slots = rk_slots(ctx, model_of(before.scenario));
     if (rk_failed(ctx))
         return before;
+    *kept = *saved;
+    *saved = (rk_checkpoint){0};
+    RK_EACH(slot, slots)
+        rk_hold(&(*slot)->tensor, NULL);
+    rk_scope_close(ctx, first_run);
+
+    training after = begin_again(ctx, before.scenario);
+    if (rk_failed(ctx))
+        return after;
     if (after.scenario->resume.weights_only)
-        rk_load_weights(ctx, after.trainer, checkpoint);
+        rk_load_weights(ctx, after.trainer, kept);
     else
-        after.scenario->resume.load(ctx, after.trainer, after.sampler, checkpoint);
+        after.scenario->resume.load(ctx, after.trainer, after.sampler, kept);
     return after;
 }
 
@@ -239,6 +238,8 @@ static void take_step(rk_context *ctx, training run, int step) {
     int64_t rows = run.sampler ? run.sampler->state.drawn - drawn : scenario->topology->batch;
     rk_trainer_step_window(ctx, run.trainer, shard, rk_window_length(scenario->topology, rows));
     rk_observe_trainer(ctx, run.trainer);
+    if (scenario->conformance.observes_groups)
+        rk_observe_other_groups(ctx, run.trainer);
     if (scenario->after_step && !rk_failed(ctx))
         scenario->after_step(ctx, scenario, run.trainer, shard);
     rk_scope_close(ctx, scope);
@@ -260,6 +261,8 @@ static rk_recovery *recovery_of(rk_context *ctx, training run) {
 rk_status rk_train_scenario(rk_context *ctx, const rk_scenario *scenario) {
     bool is_past_resume = scenario->resume.after > 0 && scenario->storage &&
                           rk_latest_step(scenario->storage) >= scenario->resume.after;
+    rk_checkpoint *checkpoint = scenario->resume.after > 0 ? rk_checkpoint_new(ctx) : NULL;
+    rk_scope first_run = rk_scope_open(ctx);
     training run =
         is_past_resume ? begin_again(ctx, scenario) : begin(ctx, scenario, scenario->seed);
     rk_recovery *recovery = recovery_of(ctx, run);
@@ -268,7 +271,7 @@ rk_status rk_train_scenario(rk_context *ctx, const rk_scenario *scenario) {
         take_step(ctx, run, step);
         if (step + 1 == scenario->resume.after) {
             rk_finish_save(ctx, recovery);
-            run = resume(ctx, run);
+            run = resume(ctx, run, first_run, checkpoint);
             recovery = recovery_of(ctx, run);
         }
         if (recovery && !rk_between_steps(ctx, recovery))

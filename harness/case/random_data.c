@@ -2,6 +2,22 @@
 
 #include "runtime/comm/queue.h"
 
+// Indices below `classes`, or without any, numbers between -1 and 1.
+static rk_tensor *draw(rk_context *ctx, rk_shape shape, int classes, rk_rng *rng) {
+    return classes > 0 ? rk_uniform(ctx, ctx->host, RK_I64, shape, rng, 0, classes)
+                       : rk_uniform(ctx, ctx->host, RK_F32, shape, rng, -1, 1);
+}
+
+static void ignore_first_class(rk_context *ctx, rk_tensor *targets) {
+    int64_t *classes = RK_NEW(ctx, int64_t, rk_count(targets));
+    if (rk_read(ctx, targets, classes) != RK_OK)
+        return;
+    for (int64_t i = 0; i < rk_count(targets); i++)
+        if (classes[i] == 0)
+            classes[i] = RK_IGNORED_INDEX;
+    rk_write(ctx, targets, classes);
+}
+
 // Some rows of a random data set of `samples` rows. The set draws all its inputs and then all its
 // targets from one counter-based generator, so any rows can be drawn alone.
 static rk_batch rows_of_set(rk_context *ctx, const rk_scenario *scenario, const char *purpose,
@@ -10,12 +26,12 @@ static rk_batch rows_of_set(rk_context *ctx, const rk_scenario *scenario, const 
     uint64_t row_inputs = rk_shape_count(scenario->input);
     rk_shape targets = rk_shape_of_rows(rows.count, scenario->target);
     rng.counter = rows.first * row_inputs;
-    rk_batch batch = {.x = rk_uniform(ctx, ctx->host, RK_F32,
-                                      rk_shape_of_rows(rows.count, scenario->input), &rng, -1, 1)};
+    rk_batch batch = {.x = draw(ctx, rk_shape_of_rows(rows.count, scenario->input),
+                                scenario->conformance.tokens, &rng)};
     rng.counter = samples * row_inputs + rows.first * (uint64_t)rk_shape_count(scenario->target);
-    batch.y = scenario->classes > 0
-                  ? rk_uniform(ctx, ctx->host, RK_I64, targets, &rng, 0, scenario->classes)
-                  : rk_uniform(ctx, ctx->host, RK_F32, targets, &rng, -1, 1);
+    batch.y = draw(ctx, targets, scenario->classes, &rng);
+    if (scenario->conformance.ignores_targets)
+        ignore_first_class(ctx, batch.y);
     return batch;
 }
 

@@ -4,6 +4,7 @@
 // statistics, and whether a step can overflow.
 #include <math.h>
 
+#include "harness/case/group_statistics.h"
 #include "harness/case/play_case.h"
 #include "harness/case/random_data.h"
 #include "harness/case/reference_mixture.h"
@@ -11,13 +12,13 @@
 typedef struct {
     rk_batchnorm_options options; // first, where the plain layer looks for them
     const rk_topology *topology;
-    bool keeps_tail; // the scenario's
+    bool keeps_tail, observes_groups; // the scenario's
 } partitioned_batchnorm;
 
 // Rows that share their statistics.
 typedef struct {
-    int64_t end;           // in the order of the partition
-    bool keeps_statistics; // whether they are the first replica's
+    int64_t first, end; // in the order of the partition
+    int leader, device; // the lowest data-parallel index that has some of them, and its device
 } row_set;
 
 // A batch's rows, set after set.
@@ -36,22 +37,57 @@ static rk_range rows_of(const rk_topology *topology, int64_t rows, int rank, int
     return rk_cut(rk_cut(shard, microbatches, microbatch), topology->dev, device);
 }
 
-// The plain layer, leaving the running statistics as they were unless `keeps_statistics`.
-static rk_tensor *normalize(rk_context *ctx, rk_module *self, rk_tensor *x, bool keeps_statistics) {
-    rk_slot_list buffers =
-        keeps_statistics ? (rk_slot_list){0} : rk_held_slots(ctx, self, RK_BUFFER);
-    rk_tensor **before = RK_NEW(ctx, rk_tensor *, buffers.count);
-    if (!before)
-        return NULL;
-    for (int i = 0; i < buffers.count; i++)
-        before[i] = rk_copy_to(ctx, buffers.items[i]->tensor, ctx->host);
-    rk_tensor *y = rk_batchnorm_forward(ctx, self, x);
+// Copies of the layer's running statistics, on the host.
+typedef struct {
+    rk_slot_list buffers;
+    rk_tensor **values;
+} saved_statistics;
+
+static saved_statistics save_statistics(rk_context *ctx, rk_module *self) {
+    saved_statistics saved = {.buffers = rk_held_slots(ctx, self, RK_BUFFER)};
+    saved.values = RK_NEW(ctx, rk_tensor *, saved.buffers.count);
+    for (int i = 0; saved.values && i < saved.buffers.count; i++)
+        saved.values[i] = rk_copy_to(ctx, saved.buffers.items[i]->tensor, ctx->host);
+    return saved;
+}
+
+static void restore_statistics(rk_context *ctx, saved_statistics saved) {
     rk_scope scope = rk_scope_open(ctx);
-    for (int i = 0; i < buffers.count; i++) {
-        rk_preserve_version(ctx, buffers.items[i]->tensor);
-        rk_copy_into(ctx, buffers.items[i]->tensor, before[i]);
+    for (int i = 0; saved.values && i < saved.buffers.count; i++) {
+        rk_preserve_version(ctx, saved.buffers.items[i]->tensor);
+        rk_copy_into(ctx, saved.buffers.items[i]->tensor, saved.values[i]);
     }
-    return rk_scope_return(ctx, scope, y);
+    rk_scope_close(ctx, scope);
+}
+
+// The plain layer. Only the first replica's rows move the running statistics.
+static rk_tensor *normalize(rk_context *ctx, rk_module *self, rk_tensor *x, const row_set *set) {
+    if (set->leader == 0 && set->device == 0)
+        return rk_batchnorm_forward(ctx, self, x);
+    saved_statistics before = save_statistics(ctx, self);
+    rk_tensor *y = rk_batchnorm_forward(ctx, self, x);
+    restore_statistics(ctx, before);
+    return rk_failed(ctx) ? NULL : y;
+}
+
+// A step begins with the first replica's running statistics on every rank. Each other group then
+// moves them by its own rows of x, which is in the order of the partition.
+static void observe_other_groups(rk_context *ctx, rk_module *self, rk_tensor *x,
+                                 const partition *parts) {
+    const partitioned_batchnorm *layer = self->state;
+    for (int leader = 1; leader < layer->topology->dp; leader++) {
+        if (rk_statistics_leader(&layer->options, layer->topology, leader) != leader)
+            continue;
+        rk_scope scope = rk_scope_open(ctx);
+        saved_statistics before = save_statistics(ctx, self);
+        for (const row_set *set = parts->sets; set < parts->sets + parts->set_count; set++)
+            if (set->leader == leader && set->device == 0)
+                rk_batchnorm_forward(ctx, self,
+                                     rk_slice(ctx, x, 0, set->first, set->end - set->first));
+        rk_observe_group_statistics(ctx, self, leader);
+        restore_statistics(ctx, before);
+        rk_scope_close(ctx, scope);
+    }
 }
 
 // The rows of one microbatch and device, on `leader` and the ranks that share statistics with it.
@@ -59,7 +95,7 @@ static void add_set(partition *parts, const partitioned_batchnorm *layer, int64_
                     int microbatch, int device) {
     const rk_topology *topology = layer->topology;
     bool shares = layer->options.synchronized;
-    if (shares && rk_bn_leader(topology, leader) != leader)
+    if (rk_statistics_leader(&layer->options, topology, leader) != leader)
         return;
     int64_t first = parts->rows;
     for (int rank = leader, left = shares ? rk_bn_size(topology, leader) : 1; left > 0; rank++) {
@@ -74,21 +110,22 @@ static void add_set(partition *parts, const partitioned_batchnorm *layer, int64_
         }
     }
     if (parts->rows > first)
-        parts->sets[parts->set_count++] = (row_set){parts->rows, leader == 0 && device == 0};
+        parts->sets[parts->set_count++] = (row_set){first, parts->rows, leader, device};
 }
 
-// x has the rows of `count` sets, from row `first` of the partition on. It goes by halves, since
-// the gradient of every slice is as large as what it was cut from.
-static rk_tensor *normalize_sets(rk_context *ctx, rk_module *self, rk_tensor *x, int64_t first,
+// x has the rows of `count` sets. It goes by halves, since the gradient of every slice is as large
+// as what it was cut from.
+static rk_tensor *normalize_sets(rk_context *ctx, rk_module *self, rk_tensor *x,
                                  const row_set *sets, int count) {
     if (count == 1)
-        return normalize(ctx, self, x, sets->keeps_statistics);
+        return normalize(ctx, self, x, sets);
     int half = count / 2;
-    int64_t middle = sets[half - 1].end;
+    int64_t first = sets->first;
+    int64_t middle = sets[half].first;
     rk_tensor *earlier = rk_slice(ctx, x, 0, 0, middle - first);
     rk_tensor *later = rk_slice(ctx, x, 0, middle - first, sets[count - 1].end - middle);
-    earlier = normalize_sets(ctx, self, earlier, first, sets, half);
-    later = normalize_sets(ctx, self, later, middle, sets + half, count - half);
+    earlier = normalize_sets(ctx, self, earlier, sets, half);
+    later = normalize_sets(ctx, self, later, sets + half, count - half);
     return rk_concat(ctx, (rk_tensor *[]){earlier, later}, 2, 0);
 }
 
@@ -122,7 +159,9 @@ static rk_tensor *partitioned_forward(rk_context *ctx, rk_module *self, rk_tenso
                 add_set(&parts, layer, batch, leader, microbatch, device);
     if (!parts.is_in_order)
         x = reorder(ctx, x, parts.order);
-    rk_tensor *y = normalize_sets(ctx, self, x, 0, parts.sets, parts.set_count);
+    if (layer->observes_groups)
+        observe_other_groups(ctx, self, rk_detach(ctx, x), &parts);
+    rk_tensor *y = normalize_sets(ctx, self, x, parts.sets, parts.set_count);
     return parts.is_in_order ? y : reorder(ctx, y, parts.place);
 }
 
@@ -135,7 +174,8 @@ static void partition_statistics(rk_context *ctx, rk_module *model, const rk_sce
                                     "batch statistics depend on the count that accum=auto arrives "
                                     "at, which the reference cannot know"))
             continue;
-        partitioned_batchnorm layer = {*options, topology, scenario->keeps_tail};
+        partitioned_batchnorm layer = {*options, topology, scenario->keeps_tail,
+                                       scenario->conformance.observes_groups};
         (*module)->state = RK_COPY_OF(ctx, layer);
         (*module)->forward = partitioned_forward;
     }
@@ -154,6 +194,8 @@ static rk_module *build_model(rk_context *ctx, const rk_scenario *scenario) {
     } else {
         rk_materialize(ctx, model, scenario->seed);
     }
+    if (recipe->initial_state)
+        rk_load_state(ctx, model, recipe->initial_state);
     partition_statistics(ctx, model, scenario);
     return model;
 }

@@ -110,8 +110,7 @@ static rk_status add_seeds(builder *self) {
 
 static rk_status add_topology(builder *self, const char *text) {
     rk_status status = rk_parse_topology(text, &self->cell.topology, self->error);
-    const rk_case_command *command = self->cell.subject->command;
-    rk_variant first = command && !command->faulty ? RK_FIXED : RK_FAULTY;
+    rk_variant first = rk_has_faulty_variant(self->cell.subject) ? RK_FAULTY : RK_FIXED;
     rk_variant last = rk_is_on_installed(self->cell.subject) ? RK_FAULTY : RK_FIXED;
     for (rk_variant variant = first; status == RK_OK && variant <= last; variant++) {
         self->cell.variant = variant;

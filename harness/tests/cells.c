@@ -80,6 +80,20 @@ bool rk_test_passes_unless_skipped(rk_test_cell cell) {
     return outcome.verdict == RK_VERDICT_PASS;
 }
 
+rk_case_list rk_test_bugs(const char *pattern) {
+    rk_case_list cases;
+    rk_error error;
+    if (rk_select_cases(&(rk_catalogue){0}, &pattern, 1, &cases, &error) != RK_OK)
+        fail_msg("%s", error.message);
+    int kept = 0;
+    RK_EACH(subject, cases)
+        if (rk_has_faulty_variant(*subject))
+            cases.items[kept++] = *subject;
+    cases.count = kept;
+    assert_true(kept > 0);
+    return cases;
+}
+
 rk_prediction rk_test_always_shows(const rk_topology *topology) {
     (void)topology;
     return rk_shows_if(true);

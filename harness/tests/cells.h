@@ -1,6 +1,7 @@
 // Playing one cell, through a journal, as `run` does.
 #pragma once
 
+#include "harness/case/catalogue.h"
 #include "harness/launch/runtime_runner.h"
 #include "harness/run/verdict.h"
 #include "reports/tests/support.h"
@@ -23,6 +24,9 @@ const void *rk_test_settings(const rk_scenario *scenario);
 
 // The test fails, naming the cell, unless it passes. False if it was skipped.
 bool rk_test_passes_unless_skipped(rk_test_cell cell);
+
+// The linked cases that match, and have a faulty variant. There must be some. Free `items`.
+rk_case_list rk_test_bugs(const char *pattern);
 
 // Predictions.
 rk_prediction rk_test_always_shows(const rk_topology *topology);

@@ -15,7 +15,7 @@ double rk_test_distance(const rk_stored_tensor *a, const rk_stored_tensor *b);
 // that doing nothing cannot pass.
 double rk_test_worst_error(const char *folder, const char *expected_name, const char *path);
 
-enum { RK_TEST_WORKLOAD_PAIRS = 66 };
+enum { RK_TEST_WORKLOAD_PAIRS = 68 };
 
 // Trains the workloads on their topologies, into `out`: one in `parts` of those pairs, as
 // rk_test_share has it. Returns how many pairs there are.

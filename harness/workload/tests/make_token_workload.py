@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Write the tensors and the expected result of the workload with mixture layers.
+"""Write the tensors and the expected result of a workload whose inputs are tokens.
 
-    make_mixture.py FOLDER
+    make_token_workload.py FOLDER
 
 The folder has its workload.yaml already. A seed on which routing is too close to call is left out.
 """

@@ -1,0 +1,21 @@
+// Layers that bring about what an ordinary model meets only by chance: an unused parameter, an
+// overflow, and running out of memory. Each takes [rows, ..., dim] and keeps that shape.
+#pragma once
+
+#include "harness/case/case.h"
+
+// Adds a linear layer's output to one sample in `period`, and leaves that layer out of a call that
+// has none of them. A second linear layer is never called.
+rk_module *rk_rare_branch(rk_context *ctx, int64_t dim, int period);
+
+enum { RK_OVERFLOWING_STEP = 1 };
+
+// The identity, with a weight whose gradient is infinite in that step. It works position
+// by position.
+rk_module *rk_overflowing_layer(rk_context *ctx, int64_t dim);
+bool rk_is_overflowing_layer(const rk_module *layer);
+
+enum { RK_WORKSPACE_PER_ROW = 1 << 20 };
+
+// The identity. In training it takes that many bytes for each row, and frees them again.
+rk_module *rk_workspace_layer(rk_context *ctx);
