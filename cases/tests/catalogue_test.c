@@ -3,7 +3,18 @@
 #include <string.h>
 
 #include "harness/plan/matrix.h"
+#include "harness/plan/topology_text.h"
 #include "harness/tests/cells.h"
+
+// The case on the topologies that it lists. The caller closes it.
+static rk_matrix listed_matrix(const rk_case *subject) {
+    rk_matrix matrix = {0};
+    rk_selection own = {.patterns = {(const char *[]){subject->name}, 1, 0}};
+    rk_error error;
+    assert_int_equal(rk_matrix_add(&matrix, &(rk_catalogue){0}, &own, &(rk_cell_filter){0}, &error),
+                     RK_OK);
+    return matrix;
+}
 
 // A bug that shows on one rank, and along each axis that it can take, is taken to have no topology
 // that hides it.
@@ -26,11 +37,7 @@ static void each_case_lies_in_its_file_and_lists_both_outcomes(void **state) {
         assert_string_equal(rk_case_file(subject),
                             rk_label_of("cases/%s/%s.c", subject->family, subject->name).text);
         assert_int_equal(strncmp(subject->source, "https://", strlen("https://")), 0);
-        rk_matrix matrix = {0};
-        rk_selection own = {.patterns = {(const char *[]){subject->name}, 1, 0}};
-        rk_error error;
-        assert_int_equal(
-            rk_matrix_add(&matrix, &(rk_catalogue){0}, &own, &(rk_cell_filter){0}, &error), RK_OK);
+        rk_matrix matrix = listed_matrix(subject);
         rk_plan plan = matrix.plans.items[0];
         bool hides = false;
         RK_EACH(pairing, plan.pairings)
@@ -38,6 +45,28 @@ static void each_case_lies_in_its_file_and_lists_both_outcomes(void **state) {
         if (!plan.pairings.items[0].prediction.shows || !(hides || shows_everywhere(subject)))
             fail_msg("%s must list first a topology that shows, and also one that hides",
                      subject->name);
+        rk_matrix_close(&matrix);
+    }
+    free(cases.items);
+}
+
+// `repro` prints "It stays hidden here because REASON."
+static bool is_a_clause(const char *reason) {
+    return reason && reason[0] && reason[strlen(reason) - 1] != '.';
+}
+
+static void each_bug_says_how_it_was_seen_and_why_it_hides(void **state) {
+    (void)state;
+    rk_case_list cases = rk_test_bugs("*");
+    RK_EACH(entry, cases) {
+        const rk_case *subject = *entry;
+        if (!subject->seen_as || !subject->seen_as[0])
+            fail_msg("%s must say in `seen_as` what the bug's victims saw", subject->name);
+        rk_matrix matrix = listed_matrix(subject);
+        RK_EACH(pairing, matrix.plans.items[0].pairings)
+            if (!pairing->prediction.shows && !is_a_clause(pairing->prediction.why_hidden))
+                fail_msg("%s must say why %s hides it, in a clause without a full stop",
+                         subject->name, rk_format_topology(&pairing->topology).text);
         rk_matrix_close(&matrix);
     }
     free(cases.items);
@@ -79,12 +108,6 @@ static digests pass_with_digests(rk_test_cell cell) {
     return sums;
 }
 
-// These observe only what all correct seedings of dropout have in common, so no seed changes it.
-static bool observes_an_invariant(const rk_case *subject) {
-    return strcmp(subject->name, "identical-dropout-masks-on-all-ranks") == 0 ||
-           strcmp(subject->name, "tp-dropout-rng-advanced-by-loader-on-rank0") == 0;
-}
-
 static void each_listed_cell_passes_and_replays_exactly(void **state) {
     (void)state;
     rk_case_list cases = rk_test_bugs("*");
@@ -98,8 +121,7 @@ static void each_listed_cell_passes_and_replays_exactly(void **state) {
                 digests second = pass_with_digests(cell);
                 assert_memory_equal(&first, &second, sizeof first);
                 cell.seed++;
-                if (variant == RK_FIXED && !observes_an_invariant(*subject) &&
-                    pass_with_digests(cell).bits == first.bits)
+                if (variant == RK_FIXED && pass_with_digests(cell).bits == first.bits)
                     fail_msg("%s on %s observes the same under another seed", (*subject)->name,
                              (*subject)->topologies[i]);
             }
@@ -151,6 +173,7 @@ static void the_founding_bugs_show_and_hide_where_they_did_upstream(void **state
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_case_lies_in_its_file_and_lists_both_outcomes),
+        cmocka_unit_test(each_bug_says_how_it_was_seen_and_why_it_hides),
         cmocka_unit_test(each_listed_cell_passes_and_replays_exactly),
         cmocka_unit_test(the_founding_bugs_show_and_hide_where_they_did_upstream),
     };
