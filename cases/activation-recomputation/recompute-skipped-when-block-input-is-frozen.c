@@ -31,10 +31,11 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.recompute.needs_backward = input_needs_it;
 }
 
-// What a stage receives always needs a gradient. So the block must share the embedding's stage.
 static rk_prediction predict(const rk_topology *topology) {
     int chunks = topology->pp * (topology->schedule == RK_INTERLEAVED ? 2 : 1);
-    return rk_shows_if(topology->pp == 1 || chunks < LAYERS);
+    return rk_shows_unless(topology->pp > 1 && chunks >= LAYERS,
+                           "the block is on a later stage than the frozen embedding, and what a "
+                           "stage receives always needs a gradient");
 }
 
 RK_CASE({
@@ -43,6 +44,9 @@ RK_CASE({
     .summary = "A recomputed block behind a frozen embedding gets no gradients",
     .source = "https://github.com/NVIDIA-NeMo/Megatron-Bridge/pull/5586",
     .origin = RK_REPORTED,
+    .seen_as =
+        "LoRA fine-tuning with full activation recompute and PP=1 returned a finite loss, but the "
+        "grad norm was 0.0 and the adapters never changed. The same run without recompute learned.",
     .mechanism = "The wrapper decides from its arguments alone whether the block joins the graph, "
                  "and the block's weights are not among them. A frozen embedding's output needs no "
                  "gradient, so backward stops short of the block. The loss looks healthy, and the "

@@ -53,6 +53,8 @@ RK_CASE({
     .summary = "A recomputed BatchNorm moves its running statistics twice for each batch",
     .source = "https://github.com/pytorch/pytorch/issues/96136",
     .origin = RK_REPORTED,
+    .seen_as = "Runs with and without torch.utils.checkpoint did not reproduce each other, because "
+               "BatchNorm's running_mean and running_var were updated twice in every step.",
     .mechanism = "In training, BatchNorm's forward also updates the running statistics and the "
                  "count of batches. torch.utils.checkpoint calls the same module again during "
                  "backward, so each batch counts twice, and a momentum of 0.1 acts as one of "

@@ -29,9 +29,13 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.checkpoint.join = join_as_one_block;
 }
 
-// A layer that cannot be cut evenly stays whole.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->tp > 1 && HIDDEN % topology->tp == 0);
+    if (topology->tp == 1)
+        return rk_hides("without tensor parallelism the weight is saved from one part, which has "
+                        "its rows in order");
+    return rk_shows_unless(
+        HIDDEN % topology->tp != 0,
+        "the ranks do not divide the hidden width evenly, so the layer stays whole on each");
 }
 
 RK_CASE({
@@ -40,6 +44,10 @@ RK_CASE({
     .summary = "A gated MLP that was saved under tensor parallelism loads with gate and up mixed",
     .source = "https://github.com/NVIDIA/Megatron-LM/pull/520",
     .origin = RK_REPORTED,
+    .seen_as =
+        "The fix reports no symptom. It says that with SwiGLU, a distributed checkpoint must split "
+        "dense_h_to_4h (linear_fc1) in two before it shards it. A model loaded with another "
+        "tensor-parallel size would give wrong outputs and a higher loss, with no error.",
     .mechanism = "One weight holds both projections, and a rank has its share of the gate's rows "
                  "above its share of the others. Stacking the ranks' parts therefore alternates "
                  "between the two. The same tp would cut that stack back into what each rank had. "

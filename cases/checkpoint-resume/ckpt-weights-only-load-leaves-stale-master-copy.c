@@ -18,11 +18,12 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.checkpoint.load_weights = load_into_the_model;
 }
 
-// Otherwise the optimizer updates the model's own tensors.
 static rk_prediction predict(const rk_topology *topology) {
     if (topology->zero == 3)
         return rk_cannot_tell("under zero=3 the model has no weights of its own to load into");
-    return rk_shows_if(topology->zero || topology->dtype != RK_F32);
+    return rk_shows_unless(!topology->zero && topology->dtype == RK_F32,
+                           "in float32 and without ZeRO there are no master copies, and the "
+                           "optimizer updates the model's own tensors");
 }
 
 RK_CASE({
@@ -31,6 +32,9 @@ RK_CASE({
     .summary = "The first update after loading weights puts the random ones back",
     .source = "https://github.com/deepspeedai/DeepSpeed/pull/762",
     .origin = RK_REPORTED,
+    .seen_as = "After load_checkpoint without the ZeRO optimizer states, the fp16 weights were "
+               "right but the fp32 master weights were still random. It spoiled the reporter's "
+               "fine-tuning for over a month.",
     .mechanism = "The optimizer takes its float32 masters from the model as it is built, before "
                  "anything has been loaded. A checkpoint for fine-tuning comes without optimizer "
                  "files, so loading it reaches only the weights that forward uses. The first loss "

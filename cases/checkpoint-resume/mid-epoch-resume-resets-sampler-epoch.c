@@ -22,12 +22,16 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.checkpoint.place_sampler = skip_with_a_new_loader;
 }
 
-// Part of the way through an epoch other than the first.
 static rk_prediction predict(const rk_topology *topology) {
     int batches = SAMPLES / topology->batch;
     if (batches == 0)
         return rk_skip("the batch is larger than the data set");
-    return rk_shows_if(SAVED_AFTER > batches && SAVED_AFTER % batches != 0);
+    if (SAVED_AFTER % batches == 0)
+        return rk_hides("at this batch size the checkpoint falls between two epochs, so no batches "
+                        "are skipped and no new loader is made");
+    return rk_shows_unless(SAVED_AFTER < batches,
+                           "at this batch size the checkpoint falls in the first epoch, so the new "
+                           "loader's count of 0 is right");
 }
 
 RK_CASE({
@@ -36,6 +40,9 @@ RK_CASE({
     .summary = "A resume in the middle of an epoch finishes it in the first epoch's order",
     .source = "https://github.com/huggingface/accelerate/pull/4071",
     .origin = RK_REPORTED,
+    .seen_as = "A run that resumed from a checkpoint at step 200, in the middle of its second "
+               "epoch, had another loss at step 201 than the unbroken run. Resuming at an epoch "
+               "boundary, where skip_first_batches has nothing to skip, reproduced the loss.",
     .mechanism = "A loader counts its passes, and seeds the shuffle with that count as each "
                  "begins. The loader that skips the batches already trained on is a new one, whose "
                  "count is 0 whatever epoch the loop has just set. So the right number of batches "

@@ -37,7 +37,11 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->dp > 1 && !topology->zero);
+    if (topology->zero)
+        return rk_cannot_tell(
+            "under ZeRO every rank reads the checkpoint, so the faulty broadcast is not used");
+    return rk_shows_unless(topology->dp == 1,
+                           "the only replica reads the checkpoint itself, learning rate included");
 }
 
 RK_CASE({
@@ -46,6 +50,9 @@ RK_CASE({
     .summary = "After a resume, only the first rank has the decayed learning rate",
     .source = "https://github.com/horovod/horovod/issues/526",
     .origin = RK_REPORTED,
+    .seen_as =
+        "After loading a checkpoint and calling hvd.broadcast_optimizer_state, only rank 0 had the "
+        "checkpoint's decayed learning rate. The other GPUs still printed the initial \"lr: 0.1\".",
     .mechanism = "One rank reads the checkpoint and sends the others its weights and momentum. The "
                  "learning rate is an option of the optimizer and belongs to no parameter, so it "
                  "stays behind, and the others keep the rate that training starts with. All apply "
@@ -54,7 +61,7 @@ RK_CASE({
     .finding = RK_REPLICA_DIVERGENCE,
     .predict = predict,
     .covers = RK_KEY_ZERO,
-    .topologies = {"dp=2", "dp=3,accum=2", "dp=2,pp=2", "dp=1", "dp=2,zero=1"},
+    .topologies = {"dp=2", "dp=3,accum=2", "dp=2,pp=2", "dp=1"},
     .batch = 12,
     .setup = setup,
     .mistake = mistake,

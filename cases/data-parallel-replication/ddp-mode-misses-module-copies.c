@@ -18,9 +18,12 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.replicas.set_training = set_mode_of_module_only;
 }
 
-// A copy runs only if the rank has a second row to give it. Evaluation takes a shard whole.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->dev > 1 && topology->batch > topology->dp);
+    if (topology->dev == 1)
+        return rk_hides(
+            "a process with one device has no copies, however many processes there are");
+    return rk_shows_unless(topology->batch <= topology->dp,
+                           "no rank has a second row to evaluate, so only the module itself runs");
 }
 
 RK_CASE({
@@ -29,6 +32,9 @@ RK_CASE({
     .summary = "Switching to evaluation leaves the copies on other devices training",
     .source = "https://github.com/pytorch/pytorch/pull/58595",
     .origin = RK_GUARD,
+    .seen_as = "After model.eval(), the rows that run on a process's second and later devices "
+               "would still go through dropout. Evaluation would give other outputs each time, and "
+               "be right only for the first device's rows.",
     .mechanism = "A process that drives several devices keeps a copy of the module on each, in "
                  "a plain list outside the module's tree. Forward refreshes their tensors but "
                  "not their mode, so DDP's train() looped over them. Without the loop, their "

@@ -25,9 +25,13 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.weigh_loss = mean_over_replicas;
 }
 
-// A microbatch of one row runs on one replica.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->dev > 1 && rk_largest_microbatch(topology) > 1);
+    if (topology->dev == 1)
+        return rk_hides(
+            "with one device per process there is a single loss, and nothing to average");
+    return rk_shows_unless(
+        rk_largest_microbatch(topology) <= 1,
+        "a microbatch of one row runs on one replica, and the mean of one loss is its sum");
 }
 
 RK_CASE({
@@ -36,6 +40,8 @@ RK_CASE({
     .summary = "The replicas' shares of the loss are averaged, where they should be added",
     .source = "https://github.com/huggingface/transformers/issues/37474",
     .origin = RK_REPORTED,
+    .seen_as = "With n_gpu > 1 under DataParallel, the Trainer's training loss was the true loss "
+               "divided by the number of GPUs. On one GPU it was right.",
     .mechanism = "The trainer counts the tokens of the whole batch, and every replica of "
                  "DataParallel divides its summed loss by that count. What the replicas return are "
                  "thus shares of one mean. The trainer still averages them, as it did when each "

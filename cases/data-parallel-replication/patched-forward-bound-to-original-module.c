@@ -35,9 +35,13 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     rk_child(ctx, scenario->recipe.model, "0")->forward = call_bound_module;
 }
 
-// The first replica is on the original's device. It takes a second row to start a second one.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->dev > 1 && rk_largest_microbatch(topology) > 1);
+    if (topology->dev == 1)
+        return rk_hides("with one device per process nothing is replicated, so the original is the "
+                        "module that runs");
+    return rk_shows_unless(
+        rk_largest_microbatch(topology) <= 1,
+        "one row starts only the first replica, which is on the original's device");
 }
 
 RK_CASE({
@@ -46,6 +50,10 @@ RK_CASE({
     .summary = "A forward that was patched to cast its input runs the original on every replica",
     .source = "https://github.com/NVIDIA/apex/issues/659",
     .origin = RK_REPORTED,
+    .seen_as =
+        "Under DataParallel with Apex AMP at O2, forward failed on the second GPU. Other reports "
+        "of it have the message \"RuntimeError: Expected tensor for argument #1 'input' to have "
+        "the same device as tensor for argument #2 'weight'; but device 1 does not equal 0\".",
     .mechanism =
         "Apex's AMP sets a new forward on the model: a function that casts the input and calls the "
         "previous forward, a bound method. DataParallel gives each replica that very function, so "

@@ -23,9 +23,11 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     rk_child(ctx, scenario->recipe.model, "0")->forward = sum_registered_tables;
 }
 
-// Even a single row runs on a replica. Only a single device calls the module itself.
+// Even a single row runs on a replica.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->dev > 1);
+    return rk_shows_unless(
+        topology->dev == 1,
+        "with one device per process the module itself runs, and its parameters are registered");
 }
 
 RK_CASE({
@@ -34,6 +36,9 @@ RK_CASE({
     .summary = "A parameter list looks empty on every DataParallel replica",
     .source = "https://github.com/lucidrains/sinkhorn-transformer/issues/17",
     .origin = RK_REPORTED,
+    .seen_as = "Wrapping the model in torch.nn.DataParallel made its first forward fail in "
+               "AxialPositionalEncoding, which keeps its weights in a ParameterList: \"TypeError: "
+               "Caught TypeError in replica 0 on device 0.\"",
     .mechanism =
         "A replica's weights are derived from the original's, so they are set as plain "
         "attributes and its registry of parameters stays empty. The list container took its "

@@ -37,9 +37,13 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     layer->forward = read_tables_through_helper;
 }
 
-// The first replica is on the original's device. It takes a second row to start a second one.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->dev > 1 && rk_largest_microbatch(topology) > 1);
+    if (topology->dev == 1)
+        return rk_hides("with one device per process nothing is replicated, so the original is the "
+                        "module that runs");
+    return rk_shows_unless(
+        rk_largest_microbatch(topology) <= 1,
+        "one row starts only the first replica, which is on the original's device");
 }
 
 RK_CASE({
@@ -48,6 +52,9 @@ RK_CASE({
     .summary = "Replicas read the original's weights, on device 0, through a shared helper",
     .source = "https://github.com/lucidrains/sinkhorn-transformer/issues/17",
     .origin = RK_REPORTED,
+    .seen_as = "After a first fix for DataParallel, the example with a batch of 1 passed. A script "
+               "with a batch of 4 then failed in replica 1 on device 1 with a device mismatch, "
+               "because the positional embedding's weights were still on device 0.",
     .mechanism =
         "To get round an empty parameter list, the layer registers its tables itself and reads "
         "them through a plain helper that points at it. Replication copies modules and shares "

@@ -58,9 +58,11 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 // Even the first device runs a replica.
 static rk_prediction predict(const rk_topology *topology) {
     if (topology->dev > 1 && rk_microbatch_rows(topology, 0, topology->accum - 1).count == 0)
-        return rk_cannot_tell("an empty microbatch runs on the original, whose vector then moves "
-                              "and may catch up");
-    return rk_shows_if(topology->dev > 1);
+        return rk_cannot_tell(
+            "an empty microbatch runs on the original, whose vector then moves and may catch up");
+    return rk_shows_unless(
+        topology->dev == 1,
+        "with one device per process the module itself runs, so it keeps the new vector");
 }
 
 RK_CASE({
@@ -69,6 +71,8 @@ RK_CASE({
     .summary = "Spectral norm stores its new vector on a replica, which is thrown away",
     .source = "https://github.com/pytorch/pytorch/issues/11476",
     .origin = RK_REPORTED,
+    .seen_as = "A model with spectral_norm trained well on a single GPU, and did not converge "
+               "under DataParallel on several.",
     .mechanism =
         "Spectral norm refines a singular vector a little in each forward, and saved it by setting "
         "an attribute of the module. Under DataParallel that module is a copy made for the call, "

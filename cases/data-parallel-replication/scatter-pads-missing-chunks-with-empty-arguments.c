@@ -54,7 +54,10 @@ static rk_prediction predict(const rk_topology *topology) {
             if (rows > 0 && divide_up(rows, divide_up(rows, topology->dev)) < topology->dev)
                 return rk_shows_if(true);
         }
-    return rk_shows_if(false);
+    if (topology->dev == 1)
+        return rk_hides("with one device per process the arguments are not scattered");
+    return rk_hides(
+        "every microbatch's rows make a chunk for each device, so the two lists are equally long");
 }
 
 RK_CASE({
@@ -63,6 +66,9 @@ RK_CASE({
     .summary = "With a keyword argument, a device that gets no rows still runs a replica",
     .source = "https://github.com/pytorch/pytorch/issues/31460",
     .origin = RK_REPORTED,
+    .seen_as = "DataParallel failed when it got a keyword argument and too few rows for its GPUs, "
+               "as in an epoch's last batch. Another report of it has the message \"TypeError: "
+               "forward() missing 1 required positional argument\".",
     .mechanism =
         "DataParallel scatters positional and keyword arguments apart. A tensor gives as many "
         "chunks as its rows fill, and anything else is repeated for every device. The two lists "

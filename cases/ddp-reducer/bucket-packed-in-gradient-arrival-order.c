@@ -26,16 +26,21 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.ddp.locate = next_free_offset;
 }
 
-// Under accum=auto, gradients are packed after backward, in one order. On a rank that spreads its
-// last microbatch over devices, they arrive in the order of the copies, whatever forward did.
 static rk_prediction predict(const rk_topology *topology) {
+    if (topology->dp == 1)
+        return rk_hides("a single data-parallel rank has no peer that could pack in another order");
+    if (topology->auto_accum)
+        return rk_hides(
+            "under accum=auto all ranks pack their gradients after backward, in one order");
     bool swaps = false;
     for (int rank = 1; rank < topology->dp; rank += 2) {
         rk_range shard = rk_cut((rk_range){.count = topology->batch}, topology->dp, rank);
         rk_range last = rk_cut(shard, topology->accum, topology->accum - 1);
         swaps = swaps || topology->dev == 1 || last.count < 2;
     }
-    return rk_shows_if(swaps && !topology->auto_accum);
+    return rk_shows_unless(!swaps,
+                           "on a rank that spreads its rows over devices, gradients arrive in the "
+                           "order in which the weights were copied, whatever forward did");
 }
 
 RK_CASE({
@@ -44,6 +49,9 @@ RK_CASE({
     .summary = "Ranks pack gradients as they arrive, and add one parameter's to another's",
     .source = "https://github.com/deepspeedai/DeepSpeed/issues/2343",
     .origin = RK_REPORTED,
+    .seen_as =
+        "ZeRO stage 2 gave wrong gradients, with no error or warning, when the ranks ran the parts "
+        "of forward in different orders. Stage 1 gave the expected result on the same script.",
     .mechanism = "ZeRO stage 2 put each gradient at the next free offset of its bucket. Backward "
                  "retraces forward, so ranks that ran two independent branches in different "
                  "orders laid out their buckets differently. The sizes still matched, and the "

@@ -44,7 +44,11 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 static rk_prediction predict(const rk_topology *topology) {
     if (topology->pp > 1)
         return rk_skip("a pipeline gives each microbatch a backward of its own");
-    return rk_shows_if(topology->dp > 1 && topology->accum > 1);
+    if (topology->dp == 1)
+        return rk_hides("a single data-parallel rank trains without DDP, so nothing broadcasts "
+                        "between the forwards");
+    return rk_shows_unless(topology->accum == 1,
+                           "each backward has one forward, so no broadcast comes between them");
 }
 
 RK_CASE({
@@ -53,6 +57,10 @@ RK_CASE({
     .summary = "A second forward's buffer broadcast spoils what the first saved for backward",
     .source = "https://github.com/pytorch/pytorch/issues/175024",
     .origin = RK_REPORTED,
+    .seen_as = "Two forwards through a GAN's discriminator with BatchNorm, and then one backward, "
+               "worked without DDP and failed with it: \"RuntimeError: one of the variables needed "
+               "for gradient computation has been modified by an inplace operation: "
+               "[torch.cuda.FloatTensor [768]] is at version 3; expected version 2 instead.\"",
     .mechanism = "DDP overwrites the model's buffers with the first rank's before every forward, "
                  "and autograd counted that as a change in place. BatchNorm saves its running "
                  "statistics for backward, although in training its gradient does not depend on "

@@ -27,7 +27,9 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 static rk_prediction predict(const rk_topology *topology) {
     if (topology->dp > 1 && topology->auto_accum)
         return rk_cannot_tell("under accum=auto no hook launches a bucket, frozen or not");
-    return rk_shows_if(topology->dp > 1);
+    return rk_shows_unless(
+        topology->dp == 1,
+        "a single data-parallel rank has no gradients to average, so it misses no all-reduce");
 }
 
 RK_CASE({
@@ -36,6 +38,9 @@ RK_CASE({
     .summary = "A frozen parameter's bucket never fills, so no gradient is ever averaged",
     .source = "https://github.com/pytorch/pytorch/pull/14675",
     .origin = RK_REPORTED,
+    .seen_as = "DistributedDataParallel never started an all-reduce for a translation model, and "
+               "raised no error. The model's last parameter had requires_grad=False and a dtype "
+               "that no other had.",
     .mechanism = "DDP gave frozen parameters a place in its buckets, which hold one dtype each and "
                  "leave in order, last parameter first. A model ended with a frozen parameter of "
                  "a dtype of its own. No gradient hook ever ran for that first bucket, so it "

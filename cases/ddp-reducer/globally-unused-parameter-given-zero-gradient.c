@@ -23,9 +23,9 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.ddp.write_back = adopt_every_average;
 }
 
-// The trainer gives a lone replica no reducer.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->dp > 1);
+    return rk_shows_unless(topology->dp == 1, "a single data-parallel rank trains without DDP, so "
+                                              "an unused parameter's gradient stays absent");
 }
 
 RK_CASE({
@@ -34,6 +34,9 @@ RK_CASE({
     .summary = "A parameter that no rank used gets a zero gradient, and momentum moves it",
     .source = "https://github.com/pytorch/pytorch/issues/28294",
     .origin = RK_REPORTED,
+    .seen_as = "Under DDP, a parameter that no rank had used got a grad of zeros instead of None. "
+               "A maintainer pointed out that this could harm convergence under an optimizer with "
+               "momentum or weight decay.",
     .mechanism = "A rank packs zeros for a parameter that it did not use, since another rank may "
                  "have. DDP then made every average a gradient, even one of nothing but zeros. "
                  "An optimizer leaves a parameter alone only if its gradient is absent, so this "

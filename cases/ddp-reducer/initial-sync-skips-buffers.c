@@ -9,9 +9,12 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.ddp.broadcast_state = broadcast_only_parameters;
 }
 
-// A second rank must have a row to normalise.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->dp > 1 && topology->batch > 1);
+    if (topology->dp == 1)
+        return rk_hides("the only replica is the one that loaded the checkpoint");
+    return rk_shows_unless(
+        topology->batch == 1,
+        "only the first rank has a row to normalise, and its statistics are the right ones");
 }
 
 RK_CASE({
@@ -20,6 +23,10 @@ RK_CASE({
     .summary = "Turning off the buffers' broadcast in forward also turns off the first one",
     .source = "https://github.com/pytorch/pytorch/issues/111138",
     .origin = RK_REPORTED,
+    .seen_as =
+        "After an upgrade to PyTorch 2.1.0, DDP with broadcast_buffers=False left the buffers out "
+        "of sync across ranks, while the parameters were synchronized. It affected jobs that load "
+        "a checkpoint only on rank 0, or that seed each rank differently.",
     .mechanism = "broadcast_buffers=False is meant to save a broadcast before every forward. From "
                  "PyTorch 2.1 on, it also keeps the buffers out of the constructor's broadcast. A "
                  "job that loads its checkpoint on rank 0 alone then has that rank's weights "

@@ -89,7 +89,11 @@ static rk_prediction predict(const rk_topology *topology) {
         return rk_skip("join is for plain DDP, in float32");
     if (topology->pp > 1)
         return rk_skip("a joined rank shadows DDP, and not a pipeline's transfers");
-    return rk_shows_if(topology->dp > 1 && topology->accum > 1);
+    if (topology->dp == 1)
+        return rk_hides("a single rank has no peers to shadow once its data has run out");
+    return rk_shows_unless(
+        topology->accum == 1,
+        "without accumulation every pass reduces, just as the joined rank assumes");
 }
 
 RK_CASE({
@@ -98,6 +102,9 @@ RK_CASE({
     .summary = "A rank that is out of data shadows reductions that no-sync passes never make",
     .source = "https://github.com/pytorch/pytorch/issues/44425",
     .origin = RK_REPORTED,
+    .seen_as = "DDP's join() for uneven inputs did not work with model.no_sync(). Once a rank had "
+               "run out of data, its all-reduces no longer matched those of the ranks that were "
+               "still accumulating gradients.",
     .mechanism = "Under join(), a rank without data answers the others' collectives: a roll call "
                  "before each pass, the buffers, and then zeros for every bucket. It did so "
                  "whether or not the pass was under no_sync. Such a pass sends no buckets, so the "

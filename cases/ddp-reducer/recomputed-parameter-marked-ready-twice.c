@@ -64,9 +64,13 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.recompute.run = run_reentrantly;
 }
 
-// Under a pipeline or accum=auto, nothing is marked ready until all backward passes have ended.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->dp > 1 && topology->pp == 1 && !topology->auto_accum);
+    if (topology->dp == 1)
+        return rk_hides("a single data-parallel rank trains without DDP here, though PyTorch's "
+                        "wrapper fails on one rank too");
+    return rk_shows_unless(topology->pp > 1 || topology->auto_accum,
+                           "under a pipeline or accum=auto, nothing is marked ready until all "
+                           "backward passes have ended");
 }
 
 RK_CASE({
@@ -76,12 +80,15 @@ RK_CASE({
         "DDP takes a checkpointed block's weights for unused, and then their gradients arrive",
     .source = "https://github.com/pytorch/pytorch/issues/24005",
     .origin = RK_REPORTED,
+    .seen_as =
+        "With find_unused_parameters=True and torch.utils.checkpoint, backward failed: "
+        "\"RuntimeError: Expected to mark a variable ready only once. This error is caused by use "
+        "of a module parameter outside the `forward` function.\" Without the checkpoint it worked.",
     .mechanism = "A re-entrant checkpoint leaves one node in the graph for a whole block, with no "
                  "edge to the block's weights. The search for unused parameters therefore misses "
                  "them, and the reducer packs them without waiting. When backward gets to the "
                  "node, it rebuilds the block's graph and runs a backward inside the backward, "
-                 "which calls the hooks of weights that are already packed. PyTorch shows it on "
-                 "one rank too, where Rankle builds no reducer.",
+                 "which calls the hooks of weights that are already packed.",
     .fix = "Keep the block's graph and drop only what it saves, as use_reentrant=False does.",
     .finding = RK_ERROR,
     .mentions = "marked ready twice",

@@ -33,11 +33,15 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.ddp.on_gradient = ignore_no_sync_passes;
 }
 
-// The batch's first row is in a last microbatch only if that is the only one.
 static rk_prediction predict(const rk_topology *topology) {
     if (topology->dp > 1 && (topology->pp > 1 || topology->auto_accum))
         return rk_cannot_tell("the trainer reduces after backward here, so every pass is no-sync");
-    return rk_shows_if(topology->dp > 1 && topology->accum > 1);
+    if (topology->dp == 1)
+        return rk_hides(
+            "a single data-parallel rank takes no vote, and its own gradient is the average");
+    return rk_shows_unless(
+        topology->accum == 1,
+        "without accumulation no pass is under no_sync, so the vote covers every use");
 }
 
 RK_CASE({
@@ -46,6 +50,9 @@ RK_CASE({
     .summary = "A parameter used only in no-sync microbatches is never averaged",
     .source = "https://github.com/pytorch/pytorch/issues/69031",
     .origin = RK_REPORTED,
+    .seen_as = "With gradient accumulation under no_sync and find_unused_parameters=True, DDP "
+               "synchronized only the parameters that the last microbatch had used. The model "
+               "disabled parts of itself at random, and their gradients differed across ranks.",
     .mechanism = "To find unused parameters, the ranks vote on which ones their backward passes "
                  "reached. Under no_sync, the gradient hook left before it had noted anything, so "
                  "the vote covered the last microbatch alone. A branch that only earlier ones took "

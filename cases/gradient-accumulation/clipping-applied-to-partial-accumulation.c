@@ -26,7 +26,8 @@ static rk_prediction predict(const rk_topology *topology) {
     if (topology->accum > 1 && topology->batch <= topology->dp)
         return rk_cannot_tell("only the first microbatch has rows, and clipping its gradient "
                               "again changes it by about a rounding error");
-    return rk_shows_if(topology->accum > 1);
+    return rk_shows_unless(topology->accum == 1,
+                           "a step has only one backward, so clipping after each is clipping once");
 }
 
 RK_CASE({
@@ -35,6 +36,9 @@ RK_CASE({
     .summary = "The gradient is clipped after every backward, so early microbatches count for less",
     .source = "https://github.com/huggingface/transformers/issues/1563",
     .origin = RK_REPORTED,
+    .seen_as = "The report names no symptom, only the code: the example scripts called "
+               "clip_grad_norm_ after each backward, and not before optimizer.step(). With "
+               "gradient accumulation, training would differ from the same batch in one piece.",
     .mechanism = "The call that clips the norm stands beside backward, not beside the optimizer's "
                  "step. Under accumulation it shrinks the sum so far again and again, and the last "
                  "microbatch only once. The final norm is at the limit as it should be, but the "

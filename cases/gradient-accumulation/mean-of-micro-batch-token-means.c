@@ -37,7 +37,6 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.weigh_loss = own_mean_over_microbatches;
 }
 
-// It hides where all microbatches of all ranks have as many tokens.
 static rk_prediction predict(const rk_topology *topology) {
     int first_count = 0;
     for (int piece = 0; piece < topology->dp * topology->accum; piece++) {
@@ -49,7 +48,10 @@ static rk_prediction predict(const rk_topology *topology) {
             return rk_shows_if(true);
         first_count = count;
     }
-    return rk_shows_if(false);
+    if (topology->dp * topology->accum == 1)
+        return rk_hides("the batch is a single microbatch, whose own mean is the right one");
+    return rk_hides("all microbatches of all ranks have as many tokens, so the mean of their means "
+                    "is the mean");
 }
 
 RK_CASE({
@@ -58,6 +60,9 @@ RK_CASE({
     .summary = "Each microbatch is averaged over its own tokens, so few tokens weigh as many",
     .source = "https://github.com/meta-pytorch/torchtune/pull/1875",
     .origin = RK_REPORTED,
+    .seen_as =
+        "The loss curve with gradient accumulation did not match the curve without it, at the same "
+        "effective batch size, when the sequences had different numbers of padding tokens.",
     .mechanism = "The loss of a microbatch is the mean over its tokens that are not padding, and "
                  "the step's loss is the mean of those means. Where microbatches or ranks have "
                  "different numbers of tokens, that is not the mean over all tokens. The same "

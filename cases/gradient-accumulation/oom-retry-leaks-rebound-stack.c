@@ -28,12 +28,14 @@ RK_CASE({
     .summary = "Rebinding the skip stack silences the assertion and leaks its activations",
     .source = "https://github.com/mosaicml/composer/issues/1329",
     .origin = RK_REPORTED,
+    .seen_as = "The thread does not report the leak, which was found by reading the reporter's "
+               "workaround. GPU memory would stay allocated after each retry of "
+               "grad_accum=\"auto\", and the job would run out of memory sooner.",
     .mechanism =
         "A retry after running out of memory finds stale entries on the model's skip stack. The "
         "reporter's workaround binds the model's attribute to a new list at the start of forward. "
         "But the layers still hold the old list, and push and pop above the stale entries. The "
-        "results are right, and the failed attempt's activations stay on the device for good. The "
-        "thread reports the retry; the leak is inferred from the workaround's code.",
+        "results are right, and the failed attempt's activations stay on the device for good.",
     .fix = "Empty the stack in place, so that every holder sees it.",
     .finding = RK_LEAK,
     .mentions = "outlived the step",

@@ -31,11 +31,13 @@ RK_CASE({
     .summary = "A retry after running out of memory finds the last attempt's skips",
     .source = "https://github.com/mosaicml/composer/issues/1329",
     .origin = RK_REPORTED,
+    .seen_as = "With grad_accum=\"auto\", the model's own prints showed \"start forward\" twice "
+               "with no \"end forward\" between them, and then it crashed. The reporter asked "
+               "whether the model was being called in parallel.",
     .mechanism = "Automatic accumulation catches an out-of-memory failure and starts the batch "
                  "again in smaller pieces. The model's layers share a stack of skip connections, "
                  "and a failure between a push and its pop leaves entries on it. The retry enters "
-                 "forward again, and the model crashes: going by its code, on its own assertion. "
-                 "To the reporter it looked like two calls running in parallel.",
+                 "forward again, and the model crashes: going by its code, on its own assertion.",
     .fix = "Empty the stack when forward fails, or make it local to each call.",
     .finding = RK_ERROR,
     .mentions = "not empty on entry",

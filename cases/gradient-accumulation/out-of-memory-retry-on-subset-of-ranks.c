@@ -35,7 +35,8 @@ static rk_prediction predict(const rk_topology *topology) {
     if (topology->pp > 1)
         return rk_skip("a pipeline cannot be retried");
     if (!budget)
-        return rk_shows_if(false);
+        return rk_hides(
+            "without a memory budget no attempt fails, so every rank reduces before it votes");
     if (!topology->auto_accum || topology->dev > 1 || budget < most_bytes(1))
         return rk_skip("a budget needs accum=auto, one device a rank, and room for a row");
     int largest_shard = (topology->batch + topology->dp - 1) / topology->dp;
@@ -43,7 +44,10 @@ static rk_prediction predict(const rk_topology *topology) {
         int most = (largest_shard + pieces - 1) / pieces;
         int fewest = (topology->batch / topology->dp + pieces - 1) / pieces;
         if (budget >= most_bytes(most))
-            return rk_shows_if(false);
+            return rk_hides(
+                topology->dp == 1
+                    ? "a single rank has no peer to leave waiting"
+                    : "each attempt fits on all ranks or on none, so they reach the vote together");
         if (budget < least_bytes(most) && budget >= most_bytes(fewest))
             return rk_shows_if(true);
         if (budget >= least_bytes(fewest))
@@ -58,6 +62,8 @@ RK_CASE({
         "One rank runs out of memory and goes to the vote, while the others reduce gradients",
     .source = "https://github.com/mosaicml/composer/pull/2117",
     .origin = RK_REPORTED,
+    .seen_as = "With automatic microbatching, the job deadlocked when only a subset of the ranks "
+               "ran out of GPU memory (OOM). The others were stuck in the gradients' all-reduce.",
     .mechanism = "After each attempt at a batch, the ranks vote on whether any ran out of memory. "
                  "But an attempt ends in the gradients' all-reduce. A rank that fails skips it and "
                  "posts its vote, which meets the others' gradients. Here the rank with one row "

@@ -18,7 +18,8 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->dp > 1);
+    return rk_shows_unless(topology->dp == 1,
+                           "with one data-parallel rank, once for each rank is once");
 }
 
 RK_CASE({
@@ -27,6 +28,8 @@ RK_CASE({
     .summary = "The learning rate's schedule runs as many times too fast as there are ranks",
     .source = "https://github.com/huggingface/transformers/pull/24088",
     .origin = RK_REPORTED,
+    .seen_as = "On several GPUs, the Trainer's learning rate scheduler went through its steps "
+               "num_processes times too fast, so the rate decayed long before training ended.",
     .mechanism = "Accelerate wraps a scheduler so that each update advances it once for each rank, "
                  "which suits a length taken from the unsharded data. The Trainer had already "
                  "divided the length by the ranks. On two ranks a linear decay reaches zero "

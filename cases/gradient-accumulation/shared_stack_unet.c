@@ -72,7 +72,8 @@ rk_prediction rk_unet_predict(const rk_topology *topology) {
     if (budget && topology->dev > 1)
         return rk_skip("the case predicts memory for one device a rank");
     if (!budget || budget >= MOST_RESIDENT_BYTES + rows * BACKWARD_BYTES)
-        return rk_shows_if(false);
+        return rk_hides(
+            "memory never runs out, so no forward is cut short with skips on the stack");
     if (!topology->auto_accum)
         return rk_skip("the batch may not fit the budget, and only accum=auto retries");
 
@@ -84,5 +85,6 @@ rk_prediction rk_unet_predict(const rk_topology *topology) {
     if (budget < MOST_RESIDENT_BYTES + rows * FORWARD_BYTES)
         return rk_cannot_tell(
             "the budget is too near forward's peak to say on which side it falls");
-    return rk_shows_if(false); // memory runs out in backward, if at all, and the stack is empty
+    return rk_hides(
+        "forward fits, so memory can run out only in backward, when the stack is empty again");
 }

@@ -35,7 +35,13 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 
 static rk_prediction predict(const rk_topology *topology) {
     int last_rows = SAMPLES % topology->batch;
-    return rk_shows_if(last_rows > 0 && rk_window_length(topology, last_rows) < topology->accum);
+    if (topology->accum == 1)
+        return rk_hides("without accumulation every window has one microbatch, as configured");
+    if (last_rows == 0)
+        return rk_hides("the batch size divides the epoch, so its last window is full");
+    return rk_shows_unless(
+        rk_window_length(topology, last_rows) >= topology->accum,
+        "the epoch's last batch is short, but still makes as many microbatches as any other");
 }
 
 RK_CASE({
@@ -44,6 +50,9 @@ RK_CASE({
     .summary = "An epoch's last step has fewer microbatches, but is divided by the usual number",
     .source = "https://github.com/huggingface/transformers/pull/39659",
     .origin = RK_REPORTED,
+    .seen_as = "With gradient accumulation, the logged loss and grad_norm dropped on the last step "
+               "of the epoch. At a learning rate of 0, the loss read 0.9984, 0.9984, 0.4992, and "
+               "then 0.9984 again.",
     .mechanism = "Each microbatch's loss is divided by the configured number of accumulation "
                  "steps. When an epoch runs out in the middle of a window, the optimizer steps "
                  "all the same, on a gradient and a loss that are too small. Here an epoch has 10 "

@@ -12,8 +12,13 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 static rk_prediction predict(const rk_topology *topology) {
     if (topology->pp > 1)
         return rk_skip("a pipeline's engine decides by itself when to reduce");
-    bool later_microbatch_has_rows = topology->accum > 1 && topology->batch > topology->dp;
-    return rk_shows_if(topology->dp > 1 && later_microbatch_has_rows);
+    if (topology->dp == 1)
+        return rk_hides("a single data-parallel rank has nothing to average, whenever it reduces");
+    if (topology->accum == 1)
+        return rk_hides("without accumulation the first microbatch is also the last");
+    return rk_shows_unless(
+        topology->batch <= topology->dp,
+        "only the first microbatch has rows, so nothing is added after the reduction");
 }
 
 RK_CASE({
@@ -22,6 +27,9 @@ RK_CASE({
     .summary = "An off-by-one reduces the first microbatch's gradient, and none of the later ones",
     .source = "https://github.com/modelscope/FunASR/pull/3472",
     .origin = RK_REPORTED,
+    .seen_as = "Under DDP with no_sync and gradient accumulation, the ranks reached the optimizer "
+               "step with different gradients. In the review's reproduction, two ranks had 4.0 and "
+               "7.0 where both should have had 5.5.",
     .mechanism = "The loop counts batches from zero, and has one condition for leaving no_sync "
                  "and another for stepping the optimizer. They are one apart, so the ranks average "
                  "a step's first microbatch and then each adds its own later ones. All post the "

@@ -21,10 +21,15 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.hybrid.broadcast_state = sync_twice_with_one_mark;
 }
 
-// A second replica must have a row to normalise. Its first rank is number `shard`.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->zero && topology->shard && topology->dp > topology->shard &&
-                       topology->batch > topology->shard);
+    if (!topology->zero || !topology->shard)
+        return rk_hides("without hybrid sharding one broadcast reaches all ranks, and there is no "
+                        "second to skip the buffers");
+    if (topology->dp <= topology->shard)
+        return rk_hides("there is only one replica, which the first broadcast covers");
+    return rk_shows_unless(
+        topology->batch <= topology->shard,
+        "only the first replica has rows to normalise, and its statistics are the right ones");
 }
 
 RK_CASE({
@@ -33,6 +38,9 @@ RK_CASE({
     .summary = "Rank 0's buffers reach its own group of shards, and no other replica",
     .source = "https://github.com/pytorch/pytorch/pull/178569",
     .origin = RK_REPORTED,
+    .seen_as = "With HYBRID_SHARD, sync_module_states=True and initialization on the meta device, "
+               "buffers stayed uninitialized on the other nodes, while the parameters were right. "
+               "In the fix's test, BatchNorm's running_mean and running_var were all zeros there.",
     .mechanism = "sync_module_states spreads rank 0's model in two broadcasts, one within each "
                  "group of shards and one across the replicas. The first marks every buffer as "
                  "synchronised, and the second skips marked buffers. Parameters have no mark, and "

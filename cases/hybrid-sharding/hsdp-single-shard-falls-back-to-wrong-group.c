@@ -13,7 +13,13 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->zero && topology->shard == 1 && topology->dp > 1);
+    if (!topology->zero || !topology->shard)
+        return rk_hides("without hybrid sharding the main group has all the ranks, and there is no "
+                        "second axis to lose");
+    if (topology->shard > 1)
+        return rk_hides(
+            "with more than one shard the wrapper stays hybrid, and reduces over the replicas");
+    return rk_shows_unless(topology->dp == 1, "a single replica has no gradients to exchange");
 }
 
 RK_CASE({
@@ -22,6 +28,9 @@ RK_CASE({
     .summary = "With one shard per replica, gradients are reduced over a group of one rank",
     .source = "https://github.com/pytorch/pytorch/issues/154888",
     .origin = RK_REPORTED,
+    .seen_as = "On a device mesh of shape (n, 1), the parameters diverged between GPUs after one "
+               "step. The only sign was \"UserWarning: FSDP is switching to use `NO_SHARD` instead "
+               "of ShardingStrategy.HYBRID_SHARD since the world size is 1.\"",
     .mechanism = "On a mesh of n replicas of one shard, FSDP warns that it is switching from "
                  "HYBRID_SHARD to NO_SHARD, which should be DDP. But only the hybrid mode reduces "
                  "over the replicas. NO_SHARD reduces over the wrapper's main group, which is "

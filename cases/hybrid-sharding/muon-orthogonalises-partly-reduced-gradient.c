@@ -68,8 +68,6 @@ static void keep_local_gradients(rk_context *ctx, rk_zero_bucket **leaving, int 
 // The reduce-scatter has replaced only the rank's own part of that with the average.
 static rk_tensor *as_it_lies_on_this_rank(rk_context *ctx, const rk_trainer *trainer,
                                           rk_slot *slot) {
-    if (!trainer->zero)
-        return slot->tensor->grad;
     rk_tensor *local = rk_tensor_of(ctx, slot->module, "local_grad");
     rk_tensor *matrix = rk_copy_to(ctx, local, ctx->device);
     rk_copy_into(ctx, rk_part_of(ctx, trainer, slot, matrix),
@@ -91,16 +89,20 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->after_step = step_like_any_optimizer;
 }
 
-// It hides where every shard is made of whole matrices. No stage of a pipeline has all three.
 static rk_prediction predict(const rk_topology *topology) {
-    if (topology->zero == 3)
+    if (topology->zero != 1 && topology->zero != 2)
         return rk_cannot_tell(
-            "the mistake is in the code of stages 1 and 2, which keeps whole gradients");
-    int shards = !topology->zero ? 1 : topology->shard ? topology->shard : topology->dp;
-    bool splits_a_matrix = shards > 1 && (shards != MATRICES || topology->pp > 1);
-    if (splits_a_matrix && shards < topology->dp)
+            "the mistake is in the code of ZeRO's stages 1 and 2, which keeps whole gradients");
+    int shards = topology->shard ? topology->shard : topology->dp;
+    if (shards == 1)
+        return rk_hides(
+            "a single shard holds every matrix whole, so all of each has been averaged");
+    if (shards == MATRICES && topology->pp == 1) // no stage of a pipeline has all three
+        return rk_hides(
+            "each of the three shards is exactly one matrix, so none crosses a boundary");
+    if (shards < topology->dp)
         return rk_cannot_tell("each replica goes wrong in its own way, which is another finding");
-    return rk_shows_if(splits_a_matrix);
+    return rk_shows_if(true);
 }
 
 RK_CASE({
@@ -109,6 +111,9 @@ RK_CASE({
     .summary = "Muon orthogonalises a matrix of which only the rank's own shard has been averaged",
     .source = "https://github.com/deepspeedai/DeepSpeed/pull/8141",
     .origin = RK_REPORTED,
+    .seen_as = "With the Muon optimizer under ZeRO-1 or ZeRO-2 and reduce_scatter=true, parameters "
+               "that crossed a partition boundary silently got incorrect updates. Those that lay "
+               "within one partition were right.",
     .mechanism = "ZeRO cuts a flat buffer into equal shards, and a reduce-scatter gives each rank "
                  "the average of its own shard alone. That is enough for Adam, which treats each "
                  "element by itself. Muon orthogonalises a whole matrix before the rank takes its "
@@ -121,7 +126,7 @@ RK_CASE({
     .predict = predict,
     .covers = RK_KEY_ZERO | RK_KEY_SHARD,
     .topologies = {"dp=2,zero=1", "dp=4,accum=2,zero=2", "dp=3,pp=2,zero=1", "dp=3,zero=1",
-                   "dp=2,zero=1,shard=1", "dp=2"},
+                   "dp=2,zero=1,shard=1"},
     .batch = 12,
     .setup = setup,
     .mistake = mistake,

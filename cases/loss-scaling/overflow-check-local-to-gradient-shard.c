@@ -11,7 +11,7 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 
 static rk_prediction predict(const rk_topology *topology) {
     if (topology->dtype != RK_F16)
-        return rk_shows_if(false);
+        return rk_hides("only float16 scales the loss, so nothing checks for an overflow");
     if (topology->batch > RK_MOST_ROWS_WITH_OUTLIER)
         return rk_skip("among so many rows, the outlier might not overflow");
     bool is_sharded = topology->zero && topology->dp > 1;
@@ -19,7 +19,9 @@ static rk_prediction predict(const rk_topology *topology) {
     if (!update_gathers && (is_sharded || topology->pp > 1))
         return rk_cannot_tell("the ranks decide differently, but nothing in the update waits for "
                               "the one that skips it");
-    return rk_shows_if(update_gathers);
+    return rk_shows_unless(
+        !is_sharded,
+        "every rank checks the whole averaged gradient, so none can reach another verdict");
 }
 
 RK_CASE({
@@ -28,6 +30,8 @@ RK_CASE({
     .summary = "One rank finds an overflow in its shard and skips an update that the others take",
     .source = "https://github.com/facebookresearch/fairscale/issues/180",
     .origin = RK_REPORTED,
+    .seen_as = "Training with torch AMP's GradScaler and the sharded optimizer OSS deadlocked. One "
+               "GPU found an inf and skipped optimizer.step(), while the other called it and hung.",
     .mechanism = "The loss scaler inspects the gradients that the optimizer owns. Under DDP those "
                  "are the same everywhere, but a sharded optimizer owns a slice, and an infinity "
                  "may lie in just one. Its owner goes on without updating. The others update, and "

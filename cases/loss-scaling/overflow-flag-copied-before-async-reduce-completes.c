@@ -16,7 +16,11 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 static rk_prediction predict(const rk_topology *topology) {
     if (topology->dtype == RK_F16 && topology->batch > RK_MOST_ROWS_WITH_OUTLIER)
         return rk_skip("among so many rows, the outlier might not overflow");
-    return rk_shows_if(topology->dtype == RK_F16 && rk_world_size(topology) > 1);
+    if (topology->dtype != RK_F16)
+        return rk_hides("only float16 scales the loss, so nothing checks for an overflow");
+    return rk_shows_unless(
+        rk_world_size(topology) == 1,
+        "on a single rank the all-reduce has nothing to do, so the flag is never in flight");
 }
 
 RK_CASE({
@@ -25,6 +29,9 @@ RK_CASE({
     .summary = "The overflow flag is copied to the host while its all-reduce is in flight",
     .source = "https://github.com/pytorch/pytorch/pull/115710",
     .origin = RK_REPORTED,
+    .seen_as = "With FSDP's ShardedGradScaler and CPU offload, found_inf was copied to the CPU "
+               "before its asynchronous all_reduce had finished. The ranks would then sometimes "
+               "disagree about skipping a step, and about the loss scale.",
     .mechanism =
         "The sharded scaler starts an all-reduce of each overflow flag, and waits for "
         "them together at the end. A flag that lives on the host is reduced in a copy on "

@@ -25,8 +25,12 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 static rk_prediction predict(const rk_topology *topology) {
     int64_t rows = rk_cut((rk_range){.count = topology->batch}, topology->dp, 0).count;
     int64_t microbatches = rows < topology->accum ? rows : topology->accum;
-    if (topology->dtype == RK_F32 || microbatches * topology->dev <= 4)
-        return rk_shows_if(false);
+    if (topology->dtype == RK_F32)
+        return rk_hides(
+            "the weights are in float32, which is the dtype that the total should have");
+    if (microbatches * topology->dev <= 4)
+        return rk_hides(
+            "a sum of at most four gradients loses no more than half precision's usual rounding");
     if (topology->dtype == RK_BF16 && microbatches >= 640)
         return rk_shows_if(true);
     return rk_cannot_tell("the sum loses digits but need not stall, so the seed decides whether "
@@ -39,6 +43,9 @@ RK_CASE({
     .summary = "Microbatch gradients are added up in bf16, until the sum stops growing",
     .source = "https://github.com/deepspeedai/DeepSpeed/issues/1800",
     .origin = RK_REPORTED,
+    .seen_as = "The reporter found that ZeRO accumulated bf16 gradients in bf16, and expected the "
+               "error to grow with the number of gradient accumulation steps. A later report says "
+               "that training in bf16 with ZeRO occasionally diverged.",
     .mechanism =
         "A gradient has its weight's dtype, and each backward adds to it in place. With bf16 "
         "weights, the total keeps eight binary digits. The larger it gets, the less of the next "

@@ -17,10 +17,13 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 
 // Only the stage that holds the model's head overflows.
 static rk_prediction predict(const rk_topology *topology) {
-    bool scales_loss = topology->dtype == RK_F16;
-    if (scales_loss && topology->batch > RK_MOST_ROWS_WITH_OUTLIER)
+    if (topology->dtype == RK_F16 && topology->batch > RK_MOST_ROWS_WITH_OUTLIER)
         return rk_skip("the mean over so large a batch might fit float16");
-    return rk_shows_if(scales_loss && topology->pp > 1);
+    if (topology->dtype != RK_F16)
+        return rk_hides("only float16 scales the loss, so nothing checks for an overflow");
+    return rk_shows_unless(
+        topology->pp == 1,
+        "without a pipeline every rank has the same gradient, so all skip the step together");
 }
 
 RK_CASE({
@@ -30,6 +33,8 @@ RK_CASE({
         "The stage that overflows leaves the step before the all-reduce of the gradient norm",
     .source = "https://github.com/hpcaitech/ColossalAI/pull/1175",
     .origin = RK_REPORTED,
+    .seen_as = "Pipeline-parallel training in fp16 hung when the stages had different overflow "
+               "status. Communication was stuck in the all-reduce of gradient clipping.",
     .mechanism = "The float16 optimizer returns early when it finds an infinite gradient, and the "
                  "stages of a pipeline do not share that verdict. Clipping comes after the early "
                  "return, and sums the squared norm over the stages. When only one stage "

@@ -8,10 +8,16 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.zero.before_refill = trust_the_other_buffer_to_take_longer;
 }
 
-// The model fills three buckets, and no pipeline stage has more than two of them. Stage 3 waits
-// between layers to gather weights, and so for the reductions that were queued before.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->zero == 2 && topology->pp == 1);
+    if (topology->zero < 2)
+        return rk_hides("below ZeRO stage 2 each bucket has a buffer of its own, and no staging "
+                        "buffer is refilled");
+    if (topology->zero == 3)
+        return rk_hides("stage 3 waits between layers to gather weights, and so for the reductions "
+                        "that were queued before");
+    return rk_shows_unless(topology->pp > 1,
+                           "no pipeline stage has more than two of the model's three buckets, so "
+                           "each keeps a staging buffer to itself");
 }
 
 RK_CASE({
@@ -20,6 +26,9 @@ RK_CASE({
     .summary = "Backward returns to a staging buffer whose reduction may still be reading it",
     .source = "https://github.com/deepspeedai/DeepSpeed/issues/5545",
     .origin = RK_REPORTED,
+    .seen_as = "The report shows a data race under DeepSpeed's overlap_comm. In related reports of "
+               "ZeRO-2 with that option, identical runs had different grad_norm and loss, and "
+               "overlap_comm=false made the gradients right.",
     .mechanism = "ZeRO-2 overlaps reduction with backward by alternating between two buffers. "
                  "Communication is made to wait until a buffer is full, but nothing holds backward "
                  "until one is free again. The third bucket goes where the first was, and on a "

@@ -17,7 +17,11 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(HELD_OUT % topology->dp != 0);
+    if (topology->dp == 1)
+        return rk_hides(
+            "a single data-parallel rank takes the whole data set, which needs no padding");
+    return rk_shows_unless(HELD_OUT % topology->dp == 0,
+                           "the ranks divide the 9 samples evenly, so the sampler repeats none");
 }
 
 RK_CASE({
@@ -26,6 +30,9 @@ RK_CASE({
     .summary = "The samples that pad the last batch are scored twice",
     .source = "https://github.com/mosaicml/composer/pull/2218",
     .origin = RK_REPORTED,
+    .seen_as = "Evaluation metrics were not exact, because DistributedSampler pads with duplicate "
+               "samples. Others who met it got a validation result that depended on the number of "
+               "processes.",
     .mechanism = "So that every rank has as many samples, the sharding sampler repeats the first "
                  "few at the end. Evaluation scores whatever it is given. One model then has "
                  "different scores on different numbers of ranks, unless they divide the data "

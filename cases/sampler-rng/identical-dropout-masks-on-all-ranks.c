@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "cases/sampler-rng/unobserved_training.h"
+#include "cases/sampler-rng/any_masks.h"
 
 enum { UNITS = 60 }; // so many that no two rows get the same mask by chance
 
@@ -48,7 +48,7 @@ static rk_status seed_each_rank_apart(rk_context *ctx, const rk_scenario *scenar
     rk_rng *generator = scenario->state;
     int rank = rk_dp_index(scenario->topology, ctx->rank);
     *generator = rk_rng_for(scenario->seed + rank, "dropout");
-    return rk_train_unobserved(ctx, scenario);
+    return rk_train_with_any_masks(ctx, scenario);
 }
 
 static void setup(rk_context *ctx, rk_scenario *scenario) {
@@ -61,7 +61,7 @@ static void setup(rk_context *ctx, rk_scenario *scenario) {
     scenario->input = RK_SHAPE(6);
     scenario->target = RK_SHAPE(3);
     scenario->run = seed_each_rank_apart;
-    scenario->reference = rk_train_plainly_unobserved;
+    scenario->reference = rk_train_plainly_with_any_masks;
     scenario->after_step = observe_distinct_masks;
 }
 
@@ -69,7 +69,7 @@ static void setup(rk_context *ctx, rk_scenario *scenario) {
 static rk_status seed_all_ranks_alike(rk_context *ctx, const rk_scenario *scenario) {
     rk_rng *generator = scenario->state;
     *generator = rk_rng_for(scenario->seed, "dropout");
-    return rk_train_unobserved(ctx, scenario);
+    return rk_train_with_any_masks(ctx, scenario);
 }
 
 static void mistake(rk_context *ctx, rk_scenario *scenario) {
@@ -93,8 +93,8 @@ RK_CASE({
     .mechanism = "The ranks need one seed to shuffle alike, and the Trainer seeds dropout with it "
                  "too. Ranks that draw in step then drop the same units at the same places of "
                  "their batches, so averaging their gradients takes none of that noise out. No "
-                 "mask is wrong in itself, so the case compares only how many different masks a "
-                 "global batch gets. On one rank, every row has its own.",
+                 "mask is wrong in itself, so the case compares how many different masks a global "
+                 "batch gets, and not the losses. On one rank, every row has its own.",
     .fix = "Share the sampler's seed, and add the rank to dropout's.",
     .finding = RK_REFERENCE_DIVERGENCE,
     .mentions = "distinct_masks",

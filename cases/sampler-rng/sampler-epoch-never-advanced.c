@@ -25,6 +25,8 @@ RK_CASE({
     .summary = "Without set_epoch, every epoch has the first one's batches",
     .source = "https://github.com/pytorch/pytorch/issues/31771",
     .origin = RK_REPORTED,
+    .seen_as = "DistributedSampler with shuffle=True did not seem to shuffle: every epoch printed "
+               "the same batches in the same order.",
     .mechanism = "All ranks must shuffle alike, so the sharding sampler takes its order from the "
                  "epoch's number, which only the training loop can tell it. A loop that doesn't "
                  "repeats one order for ever, and never trains on the samples in its dropped "

@@ -18,9 +18,12 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.sampler.begin_pass = begin_with_the_ranks_seed;
 }
 
-// The first rank's seed is the job's, so a second rank must get a row.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->dp > 1 && topology->batch > 1);
+    if (topology->dp == 1)
+        return rk_hides(
+            "a single data-parallel rank has the only order, and takes every place in it");
+    return rk_shows_unless(topology->batch == 1,
+                           "only the first rank draws a row, and its seed is the job's");
 }
 
 RK_CASE({
@@ -30,6 +33,9 @@ RK_CASE({
         "Each rank shuffles in its own way, so an epoch repeats some samples and omits others",
     .source = "https://github.com/open-mmlab/mmpose/pull/1257",
     .origin = RK_REPORTED,
+    .seen_as = "The fix calls it a potential bug of different random seeds on different ranks, and "
+               "reports no run. DistributedSampler would give the ranks overlapping samples and "
+               "skip others, with no error.",
     .mechanism =
         "An option gives each rank a seed of its own, for its augmentations, and that seed "
         "also reaches the sharding sampler. Every rank shuffles the whole data set and "

@@ -1,10 +1,10 @@
-#include "cases/sampler-rng/unobserved_training.h"
+#include "cases/sampler-rng/any_masks.h"
 
 // Only the first rank of a tensor-parallel group has a loader, which draws a seed for its workers.
 static rk_status load_and_train(rk_context *ctx, const rk_scenario *scenario, rk_rng *generator) {
     if (ctx->rank % scenario->topology->tp == 0)
         rk_rng_below(generator, INT32_MAX);
-    return rk_train_unobserved(ctx, scenario);
+    return rk_train_with_any_masks(ctx, scenario);
 }
 
 static rk_status load_with_own_generator(rk_context *ctx, const rk_scenario *scenario) {
@@ -37,7 +37,7 @@ static void setup(rk_context *ctx, rk_scenario *scenario) {
     scenario->input = RK_SHAPE(6);
     scenario->target = RK_SHAPE(1);
     scenario->run = load_with_own_generator;
-    scenario->reference = rk_train_plainly_unobserved;
+    scenario->reference = rk_train_plainly_with_any_masks;
     scenario->after_step = observe_drift;
 }
 
@@ -63,14 +63,13 @@ RK_CASE({
     .source = "https://github.com/bigscience-workshop/Megatron-DeepSpeed/pull/276",
     .origin = RK_REPORTED,
     .seen_as = "BigScience found that torch_rng_state on tensor-parallel rank 0 was out of sync "
-               "with ranks 1, 2 and 3, while it was working to keep their layer norms in sync. "
-               "Nothing raised an error.",
+               "with ranks 1, 2 and 3, while it was working to keep their layer norms in sync.",
     .mechanism = "Dropout of a replicated activation needs one mask on all tensor-parallel ranks, "
                  "so they seed their default generators alike. But only the first has a data "
                  "loader, and PyTorch's takes its workers' seed from that generator. The first "
                  "rank is then a draw ahead for good. It drops other units than its peers do, and "
                  "their copies of the replicated weights drift apart. Any masks will do if the "
-                 "peers share them, so the case compares only that drift.",
+                 "peers share them, so the case compares that drift, and not the losses.",
     .fix = "Hand the loader a generator of its own.",
     .finding = RK_REPLICA_DIVERGENCE,
     .mentions = "4.weight.drift",

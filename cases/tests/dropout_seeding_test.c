@@ -1,7 +1,7 @@
 // The cases about the seeding of dropout must object to their bugs, and to no correct seeding.
 #include <stdlib.h>
 
-#include "cases/sampler-rng/unobserved_training.h"
+#include "cases/sampler-rng/any_masks.h"
 #include "harness/tests/cells.h"
 
 typedef rk_rng (*seeding)(const rk_scenario *scenario, int rank);
@@ -27,7 +27,7 @@ static rk_rng a_seed_for_each_rank(const rk_scenario *scenario, int rank) {
 static rk_status seed_and_train(rk_context *ctx, const rk_scenario *scenario) {
     const seeding *seed = rk_test_settings(scenario);
     *(rk_rng *)scenario->state = (*seed)(scenario, ctx->rank);
-    return rk_train_unobserved(ctx, scenario);
+    return rk_train_with_any_masks(ctx, scenario);
 }
 
 static void use_the_tests_seeding(rk_context *ctx, rk_scenario *scenario) {

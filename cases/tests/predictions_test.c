@@ -1,6 +1,7 @@
 // Every case's prediction, on topologies that nobody chose. RANKLE_TEST_EFFORT=100 tries more, and
 // RANKLE_TEST_CASES=GLOB only some cases.
 #include <stdlib.h>
+#include <string.h>
 
 #include "harness/plan/topology_text.h"
 #include "harness/tests/cells.h"
@@ -82,6 +83,35 @@ static void predictions_hold_on_random_memory_budgets(void **state) {
     free(cases.items);
 }
 
+// `repro` prints "It stays hidden here because REASON."
+static void require_a_reason_if_hidden(const rk_case *subject, rk_topology topology) {
+    if (topology.batch == 0)
+        topology.batch = subject->batch;
+    rk_prediction prediction = subject->predict(&topology);
+    if (prediction.shows || prediction.skip)
+        return;
+    const char *reason = prediction.why_hidden;
+    if (!reason || !reason[0] || reason[strlen(reason) - 1] == '.')
+        fail_msg("%s hides on %s, and must say why in a clause without a full stop", subject->name,
+                 rk_format_topology(&topology).text);
+}
+
+// No cell runs, so this can try many more topologies.
+static void a_prediction_that_hides_says_why(void **state) {
+    (void)state;
+    rk_case_list cases = all_cases();
+    RK_EACH(entry, cases) {
+        const rk_case *subject = *entry;
+        rk_rng rng = rk_rng_for(0, subject->name);
+        for (int i = 0; i < rk_test_rounds(1000); i++) {
+            require_a_reason_if_hidden(subject, rk_test_random_topology(&rng, subject->covers));
+            if (subject->covers & RK_KEY_MEM)
+                require_a_reason_if_hidden(subject, random_budget(subject, &rng));
+        }
+    }
+    free(cases.items);
+}
+
 // A signal makes a job save at a step that its case did not choose.
 static void fixed_variants_survive_a_signal(void **state) {
     (void)state;
@@ -91,6 +121,30 @@ static void fixed_variants_survive_a_signal(void **state) {
             rk_test_passes_unless_skipped(
                 (rk_test_cell){*subject, "dp=2,fault=signal", RK_FIXED, .seed = 0});
     free(cases.items);
+}
+
+// Upstream runs other code there, so a clean cell would say nothing about the mistake.
+static void a_mistake_is_skipped_where_its_code_is_not_used(void **state) {
+    (void)state;
+    static const struct {
+        const char *name, *topology;
+    } table[] = {
+        {"overlap-grads-read-before-reduce-scatter-done", "dp=2,zero=3"},
+        {"zero2-accumulator-reset-on-every-backward", "dp=2,accum=2,zero=3"},
+        {"bf16-last-microbatch-added-after-allreduce", "dp=2,accum=2,zero=2,dtype=bf16"},
+        {"bf16-last-microbatch-added-after-allreduce", "dp=2,accum=2,zero=1"},
+        {"resume-broadcast-omits-optimizer-options", "dp=2,zero=1"},
+        {"zero-resume-repartitions-with-different-padding", "dp=2"},
+        {"muon-orthogonalises-partly-reduced-gradient", "dp=2"},
+    };
+    for (int i = 0; i < RK_LENGTH(table); i++) {
+        rk_case_list cases = rk_test_bugs(table[i].name);
+        rk_test_cell cell = {cases.items[0], table[i].topology, RK_FAULTY, .seed = 0};
+        assert_false(rk_test_passes_unless_skipped(cell));
+        cell.variant = RK_FIXED;
+        assert_true(rk_test_passes_unless_skipped(cell));
+        free(cases.items);
+    }
 }
 
 static rk_prediction only_on_one_rank(const rk_topology *topology) {
@@ -118,7 +172,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(predictions_hold_on_random_topologies),
         cmocka_unit_test(predictions_hold_on_random_memory_budgets),
+        cmocka_unit_test(a_prediction_that_hides_says_why),
         cmocka_unit_test(fixed_variants_survive_a_signal),
+        cmocka_unit_test(a_mistake_is_skipped_where_its_code_is_not_used),
         cmocka_unit_test(a_case_may_take_only_one_rank),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -32,11 +32,19 @@ static bool shards_differ_in_length(int ranks) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    bool reorders =
-        topology->zero == 3 && topology->dp > 1 && a_rank_has_two_linear_layers(topology);
-    if (reorders && !shards_differ_in_length(topology->dp))
+    if (!topology->zero)
+        return rk_hides("without sharding, no gradient waits in the set");
+    if (topology->zero < 3)
+        return rk_hides("ZeRO's stages 1 and 2 put this model in one bucket, and a set of one has "
+                        "only one order");
+    if (topology->dp == 1)
+        return rk_hides("a single data-parallel rank has no peer whose order could differ");
+    if (!a_rank_has_two_linear_layers(topology))
+        return rk_hides(
+            "no rank holds two layers with weights, and a set of one has only one order");
+    if (!shards_differ_in_length(topology->dp))
         return rk_cannot_tell("padding makes two buckets equally long, and those mix silently");
-    return rk_shows_if(reorders);
+    return rk_shows_if(true);
 }
 
 RK_CASE({
@@ -45,6 +53,8 @@ RK_CASE({
     .summary = "Waiting gradients sit in a hash set, so each rank reduces them in its own order",
     .source = "https://github.com/NVIDIA/Megatron-LM/pull/2218",
     .origin = RK_REPORTED,
+    .seen_as = "Megatron-FSDP hung in a reduce-scatter, rarely and only with some model "
+               "configurations. The fix advises TORCH_DISTRIBUTED_DEBUG=DETAIL to identify it.",
     .mechanism = "The gradients that are ready are collected in a set, and reduced by iterating "
                  "over it. That order follows the objects' addresses, which no two processes "
                  "share. A collective has no name to match by, so one rank's reduce-scatter of one "

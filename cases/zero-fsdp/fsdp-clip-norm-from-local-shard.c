@@ -17,7 +17,10 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 
 // A pipeline stage has only a part of the gradient too.
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if((topology->zero && topology->dp > 1) || topology->pp > 1);
+    bool is_sharded = topology->zero && topology->dp > 1;
+    return rk_shows_unless(
+        !is_sharded && topology->pp == 1,
+        "every rank holds the whole gradient, so its own norm is the global one");
 }
 
 RK_CASE({
@@ -26,6 +29,9 @@ RK_CASE({
     .summary = "Each rank clips its gradient shard by the norm of that shard alone",
     .source = "https://github.com/pytorch/pytorch/issues/72548",
     .origin = RK_GUARD,
+    .seen_as = "Under FSDP, torch.nn.utils.clip_grad_norm_ would return another, too small, norm "
+               "on each rank. The gradient would be clipped too little, and the loss would part "
+               "from DDP's with no error.",
     .mechanism = "The usual clipping function measures whatever parameters it is given, and under "
                  "sharding those are one rank's slices. Every shard is brought to the limit on its "
                  "own, so the whole gradient is longer than the limit and points elsewhere. The "

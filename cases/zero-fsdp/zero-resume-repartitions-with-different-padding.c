@@ -17,8 +17,6 @@ static int64_t unaligned_shard_length(int64_t length, int ranks) {
 
 static rk_tensor *cut_without_alignment(rk_context *ctx, const rk_trainer *trainer, rk_slot *slot,
                                         rk_tensor *whole) {
-    if (!trainer->zero)
-        return rk_part_of(ctx, trainer, slot, whole);
     const rk_zero_entry *entry = rk_zero_entry_of(trainer->zero, slot);
     rk_range taken = rk_zero_own_range(
         entry, unaligned_shard_length(entry->bucket->length, trainer->grid.dp->size));
@@ -33,8 +31,12 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->zero && unaligned_shard_length(ELEMENTS, topology->dp) !=
-                                             rk_zero_shard_length(ELEMENTS, topology->dp));
+    if (!topology->zero)
+        return rk_cannot_tell("the mistake is in the loader of ZeRO's shards, and there are none");
+    return rk_shows_unless(
+        unaligned_shard_length(ELEMENTS, topology->dp) ==
+            rk_zero_shard_length(ELEMENTS, topology->dp),
+        "on this many ranks a shard's length is even anyway, so both ways of cutting agree");
 }
 
 RK_CASE({
@@ -43,6 +45,9 @@ RK_CASE({
     .summary = "A resume cuts Adam's moments at other places than training cuts the weights",
     .source = "https://github.com/deepspeedai/DeepSpeed/pull/5105",
     .origin = RK_REPORTED,
+    .seen_as =
+        "After loading an elastic checkpoint under ZeRO stage 1 or 2, the optimizer states were "
+        "not those that had been saved. Loading raised no error, and the existing test passed.",
     .mechanism = "Training gives each rank an even number of a bucket's elements, for NCCL's sake: "
                  "42 on two ranks are 22 and 20. The loader divides the joined state without that "
                  "rule, into 21 and 21. Each weight on the second rank then has its neighbour's "
@@ -54,7 +59,7 @@ RK_CASE({
     .predict = predict,
     .covers = RK_KEY_ZERO,
     .topologies = {"dp=2,zero=1", "dp=4,accum=2,zero=2", "dp=2,pp=2,zero=3", "dp=3,zero=1",
-                   "zero=1", "dp=2"},
+                   "zero=1"},
     .batch = 12,
     .setup = setup,
     .mistake = mistake,

@@ -12,12 +12,12 @@ static void setup(rk_context *ctx, rk_scenario *scenario) {
     scenario->resume.after = 1;
 }
 
-// Under stage 3 the module holds only empty placeholders, so what is saved is the optimizer's
-// shards. A frozen parameter is in no optimizer.
+// The module's values are saved, and the optimizer's shards. A frozen parameter is in no optimizer,
+// and once it has been sharded, the module holds only an empty placeholder.
 static rk_tensor *from_the_module_or_the_optimizer(rk_context *ctx, const rk_trainer *trainer,
                                                    rk_slot *slot, const rk_tensor *part) {
-    bool module_has_values = trainer->topology->zero < 3;
-    return module_has_values || !slot->frozen ? rk_whole_of(ctx, trainer, slot, part) : NULL;
+    bool is_sharded = trainer->zero && rk_zero_entry_of(trainer->zero, slot);
+    return is_sharded && slot->frozen ? NULL : rk_whole_of(ctx, trainer, slot, part);
 }
 
 // The loader takes what was saved, and does not miss the rest.
@@ -39,7 +39,9 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    return rk_shows_if(topology->zero == 3);
+    return rk_shows_unless(topology->zero < 3,
+                           "only ZeRO stage 3 shards frozen parameters, so here the module still "
+                           "holds their values and saves them");
 }
 
 RK_CASE({
@@ -48,6 +50,8 @@ RK_CASE({
     .summary = "Frozen weights are not in a ZeRO-3 checkpoint, and are random after a resume",
     .source = "https://github.com/deepspeedai/DeepSpeed/issues/3090",
     .origin = RK_REPORTED,
+    .seen_as = "After a resume under ZeRO-3, the weights were not those that had been saved: the "
+               "frozen ones were still random. With everything unfrozen, the resume worked.",
     .mechanism = "Stage 3 shards every parameter, and leaves an empty placeholder in the module. "
                  "The weights therefore reach a checkpoint only as the optimizer's shards. Frozen "
                  "parameters are sharded too, but belong to no optimizer, so nothing writes them. "
