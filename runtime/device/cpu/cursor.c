@@ -15,14 +15,14 @@ typedef struct {
 } block;
 
 // Takes up to `wanted` elements: whole rows of the innermost axis if it can, or else part of one.
-RK_INLINED block next_block(rk_cursor *cursor, int wanted) {
+RK_INLINED block next_block(rk_cursor *cursor, int64_t wanted) {
     const rk_walk *walk = &cursor->walk;
     int64_t *index = cursor->index;
     block taken = {cursor->position, 1, walk->extent[0] - index[0]};
     if (taken.columns > wanted)
         taken.columns = wanted;
     if (walk->axes > 1 && index[0] == 0 && wanted >= 2 * walk->extent[0]) {
-        taken.rows = wanted / (int)walk->extent[0];
+        taken.rows = wanted / walk->extent[0];
         if (taken.rows > walk->extent[1] - index[1])
             taken.rows = walk->extent[1] - index[1];
         index[1] += taken.rows - 1;
@@ -122,27 +122,12 @@ void rk_cursor_load_i64(rk_cursor *cursor, int64_t *values, int count) {
     FOR_EACH_ELEMENT(int64_t, *value = *element)
 }
 
-void rk_cursor_store_i64(rk_cursor *cursor, const int64_t *values,
-                         int count){FOR_EACH_ELEMENT(int64_t, *element = *value)}
-
-RK_VECTORIZED static void load_f32(rk_cursor *cursor, float *values,
-                                   int count){FOR_EACH_QUICKLY(float, *value = *element)}
-
-RK_VECTORIZED static void store_f32(rk_cursor *cursor, const float *values, int count) {
-    FOR_EACH_QUICKLY(float, *element = *value)
+void rk_cursor_store_i64(rk_cursor *cursor, const int64_t *values, int count) {
+    FOR_EACH_ELEMENT(int64_t, *element = *value)
 }
 
-void rk_cursor_load_f32(rk_cursor *cursor, float *values, int count) {
-    load_f32(cursor, values, count);
-}
-
-void rk_cursor_store_f32(rk_cursor *cursor, const float *values, int count) {
-    store_f32(cursor, values, count);
-}
-
-float *rk_cursor_borrow_f32(rk_cursor *cursor, int count) {
-    const rk_walk *walk = &cursor->walk;
-    if (walk->dtype != RK_F32 || walk->stride[0] != 1 || count > walk->extent[0] - cursor->index[0])
+float *rk_cursor_borrow_f32(rk_cursor *cursor, int64_t count) {
+    if (count > rk_cursor_adjacent_f32(cursor))
         return NULL;
-    return (float *)walk->data + next_block(cursor, count).start;
+    return (float *)cursor->walk.data + next_block(cursor, count).start;
 }

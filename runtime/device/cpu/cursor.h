@@ -22,12 +22,14 @@ void rk_cursor_store(rk_cursor *cursor, const double *values, int count);
 void rk_cursor_load_i64(rk_cursor *cursor, int64_t *values, int count);
 void rk_cursor_store_i64(rk_cursor *cursor, const int64_t *values, int count);
 
-// And for an f32 view, which is quicker so.
-void rk_cursor_load_f32(rk_cursor *cursor, float *values, int count);
-void rk_cursor_store_f32(rk_cursor *cursor, const float *values, int count);
+// How many of the next elements are f32 and lie side by side.
+static inline int64_t rk_cursor_adjacent_f32(const rk_cursor *cursor) {
+    const rk_walk *walk = &cursor->walk;
+    return walk->dtype == RK_F32 && walk->stride[0] == 1 ? walk->extent[0] - cursor->index[0] : 0;
+}
 
-// If the next elements are f32 and lie side by side, moves past them and returns them. Else NULL.
-float *rk_cursor_borrow_f32(rk_cursor *cursor, int count);
+// If `count` are, moves past them and returns them. Else NULL.
+float *rk_cursor_borrow_f32(rk_cursor *cursor, int64_t count);
 
 static inline int rk_chunk_of(int64_t remaining) {
     return remaining < RK_CHUNK ? (int)remaining : RK_CHUNK;

@@ -43,25 +43,30 @@ RK_INLINED void reduce_short_runs(rk_reduction how, rk_cursor *out, rk_cursor *i
     }
 }
 
-// Each lane takes every sixteenth element of the run.
+// Lane i takes elements i, i + 16 and so on. `count` is a multiple of 16.
+#define ADD_TO_LANES(values, count)                                                                \
+    for (int64_t first = 0; first < (count); first += LANES)                                       \
+        RK_FOR_UNROLLED(half, LANES, LANES / 2)                                                    \
+            RK_FOR_LANES(i, LANES / 2)                                                             \
+                lanes[half + i] =                                                                  \
+                    rk_reduction_step(how, lanes[half + i], (values)[first + half + i]);
+
 RK_INLINED double reduce_long_run(rk_reduction how, rk_cursor *in, int64_t run) {
     double lanes[LANES];
     double values[RK_CHUNK + LANES];
     start(how, lanes, LANES);
-    for (int64_t left = run; left > 0; left -= RK_CHUNK) {
-        const int count = rk_chunk_of(left);
-        const float *own = count % LANES == 0 ? rk_cursor_borrow_f32(in, count) : NULL;
-        if (own) {
-            for (int first = 0; first < count; first += LANES)
-                RK_FOR_LANES(i, LANES)
-                    lanes[i] = rk_reduction_step(how, lanes[i], own[first + i]);
-            continue;
+    for (int64_t left = run, count; left > 0; left -= count) {
+        const int64_t adjacent = rk_cursor_adjacent_f32(in);
+        count = (adjacent < left ? adjacent : left) / LANES * LANES;
+        if (count > 0) {
+            const float *own = rk_cursor_borrow_f32(in, count);
+            ADD_TO_LANES(own, count)
+        } else {
+            count = rk_chunk_of(left);
+            rk_cursor_load(in, values, (int)count);
+            start(how, values + count, LANES);
+            ADD_TO_LANES(values, count)
         }
-        rk_cursor_load(in, values, count);
-        start(how, values + count, LANES);
-        for (int first = 0; first < count; first += LANES)
-            RK_FOR_LANES(i, LANES)
-                lanes[i] = rk_reduction_step(how, lanes[i], values[first + i]);
     }
     const rk_reduction merge = how == RK_SUM_OF_SQUARES ? RK_SUM : how;
     for (int half = LANES / 2; half > 0; half /= 2)

@@ -3,18 +3,17 @@
 #include "runtime/device/cpu/sgemm.h"
 
 #include "runtime/device/cpu/cpu.h"
+#include "runtime/device/cpu/vector.h"
 
 #ifdef __x86_64__
 
 #include <immintrin.h>
 
 #define WITH_FMA __attribute__((target("avx2,fma")))
-#define FOR_UNROLLED(i, count, step)                                                               \
-    _Pragma("GCC unroll 8") for (int64_t i = 0; i < (count); i += (step))
 
 enum { LANES = 8, CACHE_LINE = 64 };
 enum { TILE_ROWS = 6, TILE_COLUMNS = 2 * LANES };
-enum { BLOCK_ROWS = 8 * TILE_ROWS, BLOCK_COLUMNS = 256, BLOCK_DEPTH = 256 };
+enum { STRIPS = 8, BLOCK_ROWS = STRIPS * TILE_ROWS, BLOCK_COLUMNS = 256, BLOCK_DEPTH = 256 };
 
 typedef struct {
     const float *values;
@@ -61,16 +60,16 @@ WITH_FMA static inline void store_some(float *values, int64_t count, __m256 all)
 WITH_FMA static inline void transpose(__m256 rows[LANES]) {
     __m256 pairs[LANES];
     __m256 fours[LANES];
-    FOR_UNROLLED(i, LANES, 2) {
+    RK_FOR_UNROLLED(i, LANES, 2) {
         pairs[i] = _mm256_unpacklo_ps(rows[i], rows[i + 1]);
         pairs[i + 1] = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
     }
-    FOR_UNROLLED(i, LANES, 2) {
+    RK_FOR_UNROLLED(i, LANES, 2) {
         const int64_t first = i / 4 * 4 + i / 2 % 2;
         fours[i] = _mm256_shuffle_ps(pairs[first], pairs[first + 2], _MM_SHUFFLE(1, 0, 1, 0));
         fours[i + 1] = _mm256_shuffle_ps(pairs[first], pairs[first + 2], _MM_SHUFFLE(3, 2, 3, 2));
     }
-    FOR_UNROLLED(i, LANES / 2, 1) {
+    RK_FOR_UNROLLED(i, LANES / 2, 1) {
         rows[i] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x20);
         rows[i + 4] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x31);
     }
@@ -89,34 +88,36 @@ static int64_t place_in_panels(int64_t depth, int64_t row, int64_t column) {
 
 WITH_FMA static void pack_rows(float *panels, matrix b, int64_t depth, int64_t columns) {
     for (int64_t first = 0; first < depth; first += LANES)
-        for (int64_t column = 0; column < round_up(columns, TILE_COLUMNS); column += LANES)
+        for (int64_t column = 0; column < columns; column += TILE_COLUMNS) {
+            float *panel = panels + place_in_panels(depth, 0, column);
             for (int64_t row = first; row < least(first + LANES, depth); row++)
-                _mm256_store_ps(panels + place_in_panels(depth, row, column),
-                                load_some(b.values, row * b.row_stride + column, columns - column));
+                RK_FOR_UNROLLED(i, TILE_COLUMNS, LANES)
+                    _mm256_store_ps(
+                        panel + row * TILE_COLUMNS + i,
+                        load_some(b.values, row * b.row_stride + column + i, columns - column - i));
+        }
 }
 
 WITH_FMA static void pack_columns(float *panels, matrix b, int64_t depth, int64_t columns) {
     for (int64_t column = 0; column < round_up(columns, TILE_COLUMNS); column += LANES)
         for (int64_t row = 0; row < depth; row += LANES) {
             __m256 square[LANES];
-            FOR_UNROLLED(i, LANES, 1)
+            RK_FOR_UNROLLED(i, LANES, 1)
                 square[i] = load_some(b.values, (column + i) * b.column_stride + row,
                                       column + i < columns ? depth - row : 0);
             transpose(square);
-            FOR_UNROLLED(i, LANES, 1)
+            RK_FOR_UNROLLED(i, LANES, 1)
                 _mm256_store_ps(panels + place_in_panels(depth, row + i, column), square[i]);
         }
 }
 
 // The columns of a transposed a lie far apart, and would keep evicting each other from the cache.
-WITH_FMA static matrix close_up(float *room, matrix a, int64_t rows, int64_t depth) {
-    if (a.column_stride <= BLOCK_ROWS)
-        return a;
+// So each tile's rows are copied to a strip, [column][row], which is padded to eight rows.
+WITH_FMA static void pack_strips(float *strips, matrix a, int64_t rows, int64_t depth) {
     for (int64_t column = 0; column < depth; column++)
-        for (int64_t row = 0; row < rows; row += LANES)
-            _mm256_store_ps(room + column * BLOCK_ROWS + row,
+        for (int64_t row = 0, strip = 0; row < rows; row += TILE_ROWS, strip++)
+            _mm256_store_ps(strips + (strip * depth + column) * LANES,
                             load_some(a.values, column * a.column_stride + row, rows - row));
-    return (matrix){room, 1, BLOCK_ROWS};
 }
 
 // A part of the result, and the terms that it is to get.
@@ -126,51 +127,63 @@ typedef struct {
     bool adds; // to what earlier terms have left
 } target;
 
-WITH_FMA static inline void multiply_tile(target tile, matrix a, const float *panel) {
+// A row of tiles. `height` is a constant, and the target has that many rows, or one less.
+WITH_FMA RK_INLINED void multiply_tiles(int height, target part, matrix a, const float *panels) {
     const float *rows[TILE_ROWS];
-    __m256 sums[TILE_ROWS][2];
-    FOR_UNROLLED(row, TILE_ROWS, 1) {
-        rows[row] =
-            a.values + least(row, tile.rows - 1) * a.row_stride; // spare ones repeat the last
-        sums[row][0] = sums[row][1] = _mm256_setzero_ps();
-        __builtin_prefetch(tile.out + least(row, tile.rows - 1) * tile.row_stride +
-                           least(tile.columns, TILE_COLUMNS) - 1);
-    }
-    FOR_UNROLLED(i, tile.depth, 1) {
-        const __m256 left = _mm256_load_ps(panel + i * TILE_COLUMNS);
-        const __m256 right = _mm256_load_ps(panel + i * TILE_COLUMNS + LANES);
-        FOR_UNROLLED(row, TILE_ROWS, 1) {
-            const __m256 factor = _mm256_set1_ps(rows[row][i * a.column_stride]);
-            sums[row][0] = _mm256_fmadd_ps(factor, left, sums[row][0]);
-            sums[row][1] = _mm256_fmadd_ps(factor, right, sums[row][1]);
+    RK_FOR_UNROLLED(row, height, 1) // a spare one repeats the last
+        rows[row] = a.values + (row < height - 1 ? row : part.rows - 1) * a.row_stride;
+    for (int64_t column = 0; column < part.columns; column += TILE_COLUMNS) {
+        const float *panel = panels + place_in_panels(part.depth, 0, column);
+        __m256 sums[TILE_ROWS][2];
+        RK_FOR_UNROLLED(row, height, 1) {
+            sums[row][0] = sums[row][1] = _mm256_setzero_ps();
+            __builtin_prefetch(part.out +
+                               (row < height - 1 ? row : part.rows - 1) * part.row_stride +
+                               least(column + TILE_COLUMNS, part.columns) - 1);
+        }
+        RK_FOR_UNROLLED(i, part.depth, 1) {
+            const __m256 left = _mm256_load_ps(panel + i * TILE_COLUMNS);
+            const __m256 right = _mm256_load_ps(panel + i * TILE_COLUMNS + LANES);
+            RK_FOR_UNROLLED(row, height, 1) {
+                const __m256 factor = _mm256_set1_ps(rows[row][i * a.column_stride]);
+                sums[row][0] = _mm256_fmadd_ps(factor, left, sums[row][0]);
+                sums[row][1] = _mm256_fmadd_ps(factor, right, sums[row][1]);
+            }
+        }
+        RK_FOR_UNROLLED(half, 2, 1) {
+            const int64_t first = column + half * LANES;
+            RK_FOR_UNROLLED(row, height, 1) {
+                if (first >= part.columns || (row == height - 1 && row == part.rows))
+                    break;
+                float *out = part.out + row * part.row_stride + first;
+                if (part.adds)
+                    sums[row][half] += load_some(out, 0, part.columns - first);
+                store_some(out, part.columns - first, sums[row][half]);
+            }
         }
     }
-    FOR_UNROLLED(row, TILE_ROWS, 1)
-        FOR_UNROLLED(half, 2, 1) {
-            const int64_t count = tile.columns - half * LANES;
-            if (row >= tile.rows || count <= 0)
-                continue;
-            float *out = tile.out + row * tile.row_stride + half * LANES;
-            if (tile.adds)
-                sums[row][half] += load_some(out, 0, count);
-            store_some(out, count, sums[row][half]);
-        }
 }
 
-WITH_FMA static void multiply_block(target block, matrix a, const float *panels) {
-    for (int64_t row = 0; row < block.rows; row += TILE_ROWS)
-        for (int64_t column = 0; column < block.columns; column += TILE_COLUMNS) {
-            target tile = block;
-            tile.out += row * block.row_stride + column;
-            tile.rows -= row;
-            tile.columns -= column;
-            multiply_tile(tile, part_of(a, row, 0),
-                          panels + place_in_panels(block.depth, 0, column));
-        }
+WITH_FMA static void multiply_block(target block, matrix a, const float *panels, float *strips) {
+    const bool in_strips = a.column_stride > BLOCK_ROWS;
+    if (in_strips)
+        pack_strips(strips, a, block.rows, block.depth);
+    for (int64_t row = 0; row < block.rows; row += TILE_ROWS, strips += block.depth * LANES) {
+        const matrix factors = in_strips ? (matrix){strips, 1, LANES} : part_of(a, row, 0);
+        target part = block;
+        part.out += row * block.row_stride;
+        part.rows = least(block.rows - row, TILE_ROWS);
+        if (part.rows > 4)
+            multiply_tiles(TILE_ROWS, part, factors, panels);
+        else if (part.rows > 2)
+            multiply_tiles(4, part, factors, panels);
+        else
+            multiply_tiles(2, part, factors, panels);
+    }
 }
 
 WITH_FMA static void multiply(float *out, matrix a, matrix b, const rk_product *product,
-                              float *panels, float *room) {
+                              float *panels, float *strips) {
     for (int64_t column = 0; column < product->n; column += BLOCK_COLUMNS)
         for (int64_t first = 0; first < product->k; first += BLOCK_DEPTH) {
             target block = {.row_stride = product->n,
@@ -182,8 +195,7 @@ WITH_FMA static void multiply(float *out, matrix a, matrix b, const rk_product *
             for (int64_t row = 0; row < product->m; row += BLOCK_ROWS) {
                 block.out = out + row * product->n + column;
                 block.rows = least(product->m - row, BLOCK_ROWS);
-                multiply_block(
-                    block, close_up(room, part_of(a, row, first), block.rows, block.depth), panels);
+                multiply_block(block, part_of(a, row, first), panels, strips);
             }
         }
 }
@@ -204,7 +216,7 @@ rk_status rk_sgemm(rk_device *device, float *out, const float *a, const float *b
     const int64_t depth = round_up(least(k, BLOCK_DEPTH), LANES);
     const int64_t columns = round_up(least(n, BLOCK_COLUMNS), TILE_COLUMNS);
     char *workspace =
-        rk_heap_take(device->heap, depth * (columns + BLOCK_ROWS) * sizeof(float) + CACHE_LINE);
+        rk_heap_take(device->heap, depth * (columns + STRIPS * LANES) * sizeof(float) + CACHE_LINE);
     if (!workspace)
         return rk_error_no_memory(&device->error);
     float *panels = (float *)(workspace + -(uintptr_t)workspace % CACHE_LINE);

@@ -18,3 +18,7 @@
 #pragma clang diagnostic ignored "-Wpass-failed"
 #endif
 #define RK_FOR_LANES(i, count) _Pragma("omp simd") for (int64_t i = 0; i < (count); i++)
+
+// A loop that is written out, so that the arrays which it indexes can stay in registers.
+#define RK_FOR_UNROLLED(i, count, step)                                                            \
+    _Pragma("GCC unroll 8") for (int64_t i = 0; i < (count); i += (step))
