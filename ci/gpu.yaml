@@ -7,16 +7,6 @@ devices: cuda
 seeds: 3
 repeat: 4
 
-# nccl needs dp * pp * tp * dev GPUs, and these need more than four. The other backends run them on shared GPUs.
+# Under nccl every device of every rank is a GPU of its own. The other backends share GPUs.
 exclude:
-  - {backends: nccl, axes: {dp: [5, 6, 7, 8]}}
-  - {backends: nccl, axes: {pp: [5, 6, 7, 8]}}
-  - {backends: nccl, axes: {dev: [5, 6, 7, 8]}}
-  - {backends: nccl, axes: {dp: [2, 3, 4], pp: [3, 4]}}
-  - {backends: nccl, axes: {dp: [2, 3, 4], dev: [3, 4]}}
-  - {backends: nccl, axes: {dp: [3, 4], pp: 2}}
-  - {backends: nccl, axes: {dp: [3, 4], dev: 2}}
-  - {backends: nccl, axes: {dp: 2, pp: 2, dev: 2}}
-  - {backends: nccl, axes: {tp: [5, 6, 7, 8]}}
-  - {backends: nccl, axes: {dp: [2, 3, 4], tp: [3, 4]}}
-  - {backends: nccl, axes: {pp: [2, 3, 4], tp: [3, 4]}}
+  - {backends: nccl, gpus_over: 4}

@@ -6,6 +6,7 @@
 
 #include "harness/plan/topology_text.h"
 #include "runtime/base/random.h"
+#include "runtime/train/failures/keys.h"
 
 void rk_matrix_close(rk_matrix *matrix) {
     RK_EACH(plan, matrix->plans)
@@ -66,7 +67,8 @@ static bool is_filtered_out(const rk_cell_filter *filter, const candidate *cell)
         const rk_selection *rule = &filter->exclusions[i];
         if (allows(rule->backends, cell->backend) && allows(rule->devices, cell->device) &&
             allows(rule->variants, variant) && allows_case(rule->patterns, cell->subject) &&
-            allows_topology(rule, cell))
+            allows_topology(rule, cell) &&
+            (int64_t)rk_most_ranks(&cell->topology) * cell->topology.dev > rule->gpus_over)
             return true;
     }
     if (filter->is_on_installed && !rk_is_on_installed(cell->subject))

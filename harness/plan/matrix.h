@@ -17,6 +17,7 @@ typedef struct {
     rk_words topologies;
     rk_words partial_topologies; // to exclude, these match on the keys that they name alone
     RK_ARRAY(rk_seeds) seeds;    // never to exclude
+    int64_t gpus_over;           // to exclude: only cells whose ranks have more devices than this
 } rk_selection;
 
 // Zeroed, it is empty.

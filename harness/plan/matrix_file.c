@@ -249,6 +249,8 @@ static rk_selection read_entry(rk_matrix_file *file, const yaml_node_t *mapping,
                &selection.backends);
     read_words(file, rk_yaml_optional(yaml, mapping, "devices"), read_device, &selection.devices);
     read_seeds(file, rk_yaml_optional(yaml, mapping, "seeds"), &selection);
+    selection.gpus_over =
+        rk_yaml_integer(yaml, rk_yaml_optional(yaml, mapping, "gpus_over"), 1, INT_MAX, 0);
     RK_EACH(backend, selection.backends)
         if (strcmp(*backend, "nccl") == 0 && selection.devices.count == 1 &&
             strcmp(selection.devices.items[0], "cpu") == 0)
@@ -260,7 +262,7 @@ static rk_selection read_entry(rk_matrix_file *file, const yaml_node_t *mapping,
 static void read_entries(rk_matrix_file *file, rk_yaml_field list, rk_selection inherited,
                          bool excludes) {
     static const char *const include_keys[] = {PLATFORM_AND_CASE_KEYS, "seeds", NULL};
-    static const char *const exclude_keys[] = {PLATFORM_AND_CASE_KEYS, NULL};
+    static const char *const exclude_keys[] = {PLATFORM_AND_CASE_KEYS, "gpus_over", NULL};
     rk_yaml *yaml = &file->yaml;
     for (int i = 0; i < (rk_yaml_is_list(list) ? rk_yaml_length(yaml, list) : list.node != NULL);
          i++) {

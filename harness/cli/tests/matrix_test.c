@@ -44,6 +44,17 @@ static void axes_multiply_includes_inherit_and_excludes_take_from_both(void **st
     assert_mentions(process.err, "no cell ran");
 }
 
+static void an_exclusion_can_go_by_the_devices_of_all_ranks(void **state) {
+    rk_test_process process;
+    write_matrix(state,
+                 "cases: chatters\n"
+                 "variants: fixed\n"
+                 "topologies: [dp=2, dp=3, 'dp=2,dev=2', 'dp=2,cp=2', 'fault=kill,restart=3']\n"
+                 "exclude: {gpus_over: 2}\n");
+    TROUBLES_IN_FOLDER(0, "run", "--matrix=m.yaml");
+    assert_rows(FOLDERS_DATABASE, "SELECT topology " LAST_RUN, "dp=2");
+}
+
 static void a_bad_matrix_is_refused_with_its_line_and_nothing_is_stored(void **state) {
     static const struct {
         const char *text, *place, *cause;
@@ -52,6 +63,7 @@ static void a_bad_matrix_is_refused_with_its_line_and_nothing_is_stored(void **s
         {"include:\n  - cases: chatters\n    repeat: 2\n", "m.yaml:3",
          "'repeat' is no key of an include"},
         {"exclude:\n  - seeds: 2\n", "m.yaml:2", "no key of an exclude"},
+        {"exclude:\n  - gpus_over: 0\n", "m.yaml:2", "gpus_over"},
         {"exclude:\n  - {}\n", "m.yaml:2", "is empty"},
         {"exclude:\n  - topologies: own\n", "m.yaml:2", "key=value"},
         {"exclude:\n  - axes: {dp: two}\n", "m.yaml:2", "dp must be"},
@@ -156,6 +168,7 @@ static void repeat_keeps_every_sample_and_tells_a_flaky_cell(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(axes_multiply_includes_inherit_and_excludes_take_from_both),
+        FOLDER_TEST(an_exclusion_can_go_by_the_devices_of_all_ranks),
         FOLDER_TEST(a_bad_matrix_is_refused_with_its_line_and_nothing_is_stored),
         FOLDER_TEST(values_may_have_any_usual_spelling),
         FOLDER_TEST(a_platform_that_is_lacking_is_skipped_unless_skips_must_fail),
