@@ -46,7 +46,7 @@ static void add_drawing_dropout(builder *self) {
     const rk_topology *topology = self->scenario->topology;
     rk_module *dropout = add_recomputed(self, draw_dropout(self));
     rk_rng stream = rk_rng_for(self->scenario->seed, "dropout");
-    if (dropout && topology->dp == 1 && topology->dev == 1 && topology->restart <= 1 &&
+    if (dropout && topology->dp == 1 && topology->dev == 1 && !topology->restart &&
         !(self->traits & RK_WITH_RESHARDING))
         dropout->generator = RK_COPY_OF(self->ctx, stream);
 }
