@@ -1,21 +1,16 @@
-// Observed tensors, held against their copies on other ranks and against the reference.
+#include "harness/check/tensor_divergence.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "harness/check/tolerance.h"
-
-typedef struct {
-    const rk_observation *first, *end;
-} observation_run;
 
 static int compare_tensors(const rk_observation *a, const rk_observation *b) {
     return a->step != b->step ? RK_COMPARE(a->step, b->step)
                               : strcmp(a->about->name, b->about->name);
 }
 
-static int by_tensor_row_and_rank(const void *left, const void *right) {
+int rk_by_tensor_row_and_rank(const void *left, const void *right) {
     const rk_observation *a = left;
     const rk_observation *b = right;
     int order = compare_tensors(a, b);
@@ -26,8 +21,7 @@ static int by_tensor_row_and_rank(const void *left, const void *right) {
     return order ? order : RK_COMPARE(a->order, b->order);
 }
 
-// All that the job observed of one tensor in one step.
-static observation_run observations_of(observation_run sorted, const rk_observation *like) {
+rk_observation_run rk_observations_of(rk_observation_run sorted, const rk_observation *like) {
     const rk_observation *low = sorted.first;
     for (const rk_observation *high = sorted.end; low < high;) {
         const rk_observation *middle = low + (high - low) / 2;
@@ -36,7 +30,7 @@ static observation_run observations_of(observation_run sorted, const rk_observat
         else
             high = middle;
     }
-    observation_run run = {low, low};
+    rk_observation_run run = {low, low};
     while (run.end < sorted.end && compare_tensors(run.end, like) == 0)
         run.end++;
     return run;
@@ -52,7 +46,7 @@ static rk_label form_of(const rk_tensor_event *about) {
     return label;
 }
 
-static bool have_one_form(const rk_tensor_event *a, const rk_tensor_event *b) {
+bool rk_have_one_form(const rk_tensor_event *a, const rk_tensor_event *b) {
     if (a->absent || b->absent)
         return a->absent == b->absent;
     return a->dtype == b->dtype && rk_shape_equal(a->shape, b->shape);
@@ -69,7 +63,7 @@ static bool claim(rk_finding *finding, rk_finding_kind kind, const rk_observatio
 // Copies go through the same arithmetic on the same numbers, so they must be exactly equal.
 static void compare_copies(const rk_observation *original, const rk_observation *copy,
                            rk_finding *finding) {
-    bool one_form = have_one_form(original->about, copy->about);
+    bool one_form = rk_have_one_form(original->about, copy->about);
     double distance = one_form && !copy->about->absent ? rk_distance_between(copy, original, 0) : 0;
     if ((one_form && distance == 0) || !claim(finding, RK_REPLICA_DIVERGENCE, copy))
         return;
@@ -86,14 +80,14 @@ static void compare_copies(const rk_observation *original, const rk_observation 
                        copy->rank);
 }
 
-static bool is_empty_part(const rk_tensor_event *about) {
+bool rk_is_empty_part(const rk_tensor_event *about) {
     return about->first_row != RK_WHOLE_TENSOR && about->shape.extent[0] == 0;
 }
 
-static void check_copies(observation_run run, rk_finding *finding) {
+static void check_copies(rk_observation_run run, rk_finding *finding) {
     const rk_observation *original = NULL;
     for (const rk_observation *seen = run.first; seen < run.end; seen++) {
-        if (is_empty_part(seen->about))
+        if (rk_is_empty_part(seen->about))
             continue;
         if (original && original->about->first_row == seen->about->first_row)
             compare_copies(original, seen, finding);
@@ -102,9 +96,7 @@ static void check_copies(observation_run run, rk_finding *finding) {
     }
 }
 
-// What is float32 in the reference may be in the dtype that the job computes in.
-static bool is_part_of(const rk_tensor_event *part, const rk_tensor_event *whole,
-                       rk_dtype job_dtype) {
+bool rk_is_part_of(const rk_tensor_event *part, const rk_tensor_event *whole, rk_dtype job_dtype) {
     if (part->absent || whole->absent)
         return part->absent == whole->absent;
     if (part->dtype != whole->dtype && (part->dtype != job_dtype || whole->dtype != RK_F32))
@@ -117,6 +109,18 @@ static bool is_part_of(const rk_tensor_event *part, const rk_tensor_event *whole
            part->first_row <= whole->shape.extent[0] - part->shape.extent[0];
 }
 
+double rk_limit_for(const rk_tensor_event *part, const rk_tensor_event *whole,
+                    rk_tolerance tolerance) {
+    bool was_rounded = part->dtype != whole->dtype; // to be stored
+    return tolerance.limit + (was_rounded ? tolerance.largest * rk_dtype_epsilon(part->dtype) : 0);
+}
+
+int64_t rk_first_element(const rk_tensor_event *part) {
+    return part->first_row == RK_WHOLE_TENSOR
+               ? 0
+               : part->first_row * rk_shape_count(rk_shape_of_row(part->shape));
+}
+
 static void compare_with_reference(const rk_observation *seen, const rk_observation *wanted,
                                    rk_dtype job_dtype, rk_tolerance tolerance,
                                    rk_examination *result) {
@@ -124,7 +128,7 @@ static void compare_with_reference(const rk_observation *seen, const rk_observat
     result->compared += !tolerance.too_wide;
     if (tolerance.too_wide && result->unchecked++ == 0)
         result->first_unchecked = rk_label_of("%s", wanted->about->name);
-    if (!is_part_of(seen->about, wanted->about, job_dtype)) {
+    if (!rk_is_part_of(seen->about, wanted->about, job_dtype)) {
         if (!claim(finding, RK_REFERENCE_DIVERGENCE, seen))
             return;
         rk_finding_add_rank(finding, seen->rank);
@@ -134,10 +138,8 @@ static void compare_with_reference(const rk_observation *seen, const rk_observat
     }
     if (seen->about->absent)
         return;
-    if (seen->about->dtype != wanted->about->dtype) // it was rounded to be stored
-        tolerance.limit += tolerance.largest * rk_dtype_epsilon(seen->about->dtype);
-    int64_t first_row = seen->about->first_row == RK_WHOLE_TENSOR ? 0 : seen->about->first_row;
-    int64_t first = first_row * rk_shape_count(rk_shape_of_row(seen->about->shape));
+    tolerance.limit = rk_limit_for(seen->about, wanted->about, tolerance);
+    int64_t first = rk_first_element(seen->about);
     double distance = rk_distance_between(seen, wanted, first);
     if (distance > 0)
         result->worst_ratio = fmax(result->worst_ratio, distance / tolerance.limit);
@@ -153,7 +155,7 @@ static void compare_with_reference(const rk_observation *seen, const rk_observat
         rk_dtype_load(wanted->about->dtype, wanted->values, first + element));
 }
 
-static bool covers(observation_run run, const rk_tensor_event *whole) {
+static bool covers(rk_observation_run run, const rk_tensor_event *whole) {
     int64_t reached = 0;
     for (const rk_observation *seen = run.first; seen < run.end; seen++) {
         if (seen->about->first_row == RK_WHOLE_TENSOR)
@@ -179,9 +181,14 @@ static bool must_observe(const rk_evidence *evidence, const rk_job_record *job, 
     return step >= job->first_step && all_ranks_got_past(job, step);
 }
 
+bool rk_is_left_out(const rk_evidence *evidence, const rk_job_record *job, rk_observation_run run,
+                    const rk_observation *wanted) {
+    return !covers(run, wanted->about) && must_observe(evidence, job, wanted->step);
+}
+
 // In the reference's order, so that within a step the first tensor to be computed is named.
 static rk_status check_against_reference(const rk_evidence *evidence, const rk_job_record *job,
-                                         observation_run sorted, bool *checked,
+                                         rk_observation_run sorted, bool *checked,
                                          rk_examination *result, rk_error *error) {
     for (int i = 0; i < evidence->reference.observations.count; i++) {
         const rk_observation *wanted = &evidence->reference.observations.items[i];
@@ -191,13 +198,13 @@ static rk_status check_against_reference(const rk_evidence *evidence, const rk_j
                                 wanted->about->name);
         if (rk_tolerance_of(evidence, i, &tolerance, error) != RK_OK)
             return error->status;
-        observation_run run = observations_of(sorted, wanted);
+        rk_observation_run run = rk_observations_of(sorted, wanted);
         check_copies(run, &result->finding);
         for (const rk_observation *seen = run.first; seen < run.end; seen++) {
             compare_with_reference(seen, wanted, evidence->dtype, tolerance, result);
             checked[seen - sorted.first] = true;
         }
-        if (!covers(run, wanted->about) && must_observe(evidence, job, wanted->step) &&
+        if (rk_is_left_out(evidence, job, run, wanted) &&
             claim(&result->finding, RK_REFERENCE_DIVERGENCE, wanted))
             rk_finding_say(&result->finding, "is in the reference, but the ranks have %s of it",
                            run.first < run.end ? "only a part" : "nothing");
@@ -205,10 +212,10 @@ static rk_status check_against_reference(const rk_evidence *evidence, const rk_j
     return RK_OK;
 }
 
-static void check_the_rest(const rk_evidence *evidence, observation_run sorted, const bool *checked,
-                           rk_finding *finding) {
-    for (observation_run run = {.end = sorted.first}; run.end < sorted.end;) {
-        run = observations_of(sorted, run.end);
+static void check_the_rest(const rk_evidence *evidence, rk_observation_run sorted,
+                           const bool *checked, rk_finding *finding) {
+    for (rk_observation_run run = {.end = sorted.first}; run.end < sorted.end;) {
+        run = rk_observations_of(sorted, run.end);
         if (checked[run.first - sorted.first])
             continue;
         check_copies(run, finding);
@@ -221,10 +228,10 @@ static void check_the_rest(const rk_evidence *evidence, observation_run sorted, 
 }
 
 // It would pass for a copy, and be reported as one that differs.
-static rk_status refuse_repeats(observation_run sorted, rk_error *error) {
+static rk_status refuse_repeats(rk_observation_run sorted, rk_error *error) {
     for (const rk_observation *seen = sorted.first; seen + 1 < sorted.end; seen++)
         if (compare_tensors(seen, seen + 1) == 0 && seen->rank == seen[1].rank &&
-            !is_empty_part(seen->about) && !is_empty_part(seen[1].about) &&
+            !rk_is_empty_part(seen->about) && !rk_is_empty_part(seen[1].about) &&
             seen->about->first_row == seen[1].about->first_row)
             return rk_error_set(
                 error, RK_INVALID,
@@ -243,8 +250,8 @@ rk_status rk_check_tensors(const rk_evidence *evidence, const rk_job_record *job
     if (observations && checked) {
         for (size_t i = 0; i < count; i++)
             observations[i] = job->observations.items[i];
-        qsort(observations, count, sizeof *observations, by_tensor_row_and_rank);
-        observation_run sorted = {observations, observations + count};
+        qsort(observations, count, sizeof *observations, rk_by_tensor_row_and_rank);
+        rk_observation_run sorted = {observations, observations + count};
         status = refuse_repeats(sorted, error);
         if (status == RK_OK)
             status = check_against_reference(evidence, job, sorted, checked, result, error);

@@ -1,19 +1,40 @@
 #include "harness/cli/case_background.h"
 
+#include <string.h>
+
 #include "harness/cli/case_lookup.h"
+#include "harness/plan/plan.h"
+#include "harness/plan/topology_text.h"
 #include "reports/escape.h"
 
 enum { LABEL_WIDTH = 11 };
 
-static void print_model(const rk_terminal *terminal, const rk_case *subject) {
+static void print_seen_as(const rk_terminal *terminal, const rk_case *subject) {
+    if (subject->seen_as && subject->seen_as[0])
+        rk_print_paragraph(terminal, "Seen as", LABEL_WIDTH, subject->seen_as);
+}
+
+static void print_bug(const rk_terminal *terminal, const rk_case *subject) {
     rk_print_paragraph(terminal, "Origin", LABEL_WIDTH,
                        subject->origin == RK_GUARD
                            ? "a guard: a rule of working code, which the faulty variant removes"
                            : "reported upstream");
-    rk_print_paragraph(terminal, "Runs on", LABEL_WIDTH,
-                       "Rankle's own runtime, as a model of the upstream code");
+    print_seen_as(terminal, subject);
     rk_print_paragraph(terminal, "Mechanism", LABEL_WIDTH, subject->mechanism);
     rk_print_paragraph(terminal, "Fix", LABEL_WIDTH, subject->fix);
+}
+
+static void print_runtime_case(const rk_terminal *terminal, const rk_case *subject,
+                               const char *model) {
+    bool has_bug = rk_has_faulty_variant(subject);
+    if (has_bug)
+        print_bug(terminal, subject);
+    rk_print_paragraph(
+        terminal, "Runs on", LABEL_WIDTH,
+        has_bug ? "Rankle's own runtime, as a model of the upstream code"
+                : "Rankle's own runtime. It has no mistake, and must match the reference.");
+    rk_print_paragraph(terminal, "Model", LABEL_WIDTH,
+                       model[0] ? model : "not known, since `setup` did not run to its end");
 }
 
 // On one line, so that it can be pasted.
@@ -70,17 +91,81 @@ static void print_commands(const rk_terminal *terminal, const rk_case_command *c
         print_pointer(terminal, "Model", command->model, "replays it on Rankle's runtime");
 }
 
+typedef struct {
+    const char *text;
+    rk_prediction prediction;
+    bool is_printed;
+} listed_topology;
+
+static bool is_alike(rk_prediction a, rk_prediction b) {
+    return a.shows == b.shows && (a.shows || strcmp(a.why_hidden ? a.why_hidden : "",
+                                                    b.why_hidden ? b.why_hidden : "") == 0);
+}
+
+// Those that show the bug on one line, and the others on a line for each reason.
+static void print_topologies(const rk_terminal *terminal, const rk_case *subject, bool shows) {
+    listed_topology listed[RK_MAX_CASE_TOPOLOGIES];
+    int count = 0;
+    for (int i = 0; i < RK_MAX_CASE_TOPOLOGIES && subject->topologies[i]; i++) {
+        rk_topology topology;
+        rk_error ignored;
+        if (rk_parse_topology(subject->topologies[i], &topology, &ignored) != RK_OK)
+            continue;
+        rk_prediction prediction = rk_predict(subject, &topology);
+        if (!prediction.skip && prediction.shows == shows)
+            listed[count++] = (listed_topology){subject->topologies[i], prediction, false};
+    }
+    for (int first = 0; first < count; first++) {
+        char line[2048] = "";
+        for (listed_topology *other = &listed[first]; other < listed + count; other++)
+            if (!other->is_printed && is_alike(listed[first].prediction, other->prediction)) {
+                rk_text_append(line, sizeof line, "%s%s",
+                               !line[0] ? ""
+                               : shows  ? "; "
+                                        : " or ",
+                               other->text);
+                other->is_printed = true;
+            }
+        if (!line[0])
+            continue;
+        const char *reason = listed[first].prediction.why_hidden;
+        if (!shows && reason)
+            rk_text_append(line, sizeof line, ", because %s", reason);
+        rk_print_paragraph(terminal,
+                           first > 0 ? ""
+                           : shows   ? "Shows on"
+                                     : "Hides on",
+                           LABEL_WIDTH, line);
+    }
+}
+
+static void print_where_it_shows(const rk_terminal *terminal, const rk_case *subject) {
+    print_topologies(terminal, subject, true);
+    if (!subject->command)
+        print_topologies(terminal, subject, false);
+    else if (subject->command->shows_from > 1)
+        rk_print_paragraph(
+            terminal, "Hides on", LABEL_WIDTH,
+            subject->command->shows_from == 2
+                ? "a single rank"
+                : rk_label_of("fewer than %d ranks", subject->command->shows_from).text);
+}
+
 void rk_print_background(const rk_terminal *terminal, const rk_catalogue *catalogue,
-                         const rk_case *subject) {
+                         const rk_case *subject, const char *model) {
     printf("%s%s%s\n", terminal->bold, subject->name, terminal->plain);
     rk_print_paragraph(terminal, "", 0, subject->summary);
     putchar('\n');
-    if (subject->source[0])
+    if (subject->source && subject->source[0])
         rk_print_paragraph(terminal, "Source", LABEL_WIDTH, subject->source);
-    if (subject->command)
+    if (subject->command) {
+        print_seen_as(terminal, subject);
         print_commands(terminal, subject->command);
-    else
-        print_model(terminal, subject);
+    } else {
+        print_runtime_case(terminal, subject, model);
+    }
+    if (rk_has_faulty_variant(subject))
+        print_where_it_shows(terminal, subject);
     RK_EACH(file, catalogue->files)
         if (rk_is_model_of(subject, &(*file)->subject))
             print_pointer(terminal, "Real bug", (*file)->subject.name,

@@ -4,5 +4,6 @@
 #include "harness/case/catalogue.h"
 #include "reports/terminal.h"
 
+// `model` says what a case in C trains, and is empty if that is not known.
 void rk_print_background(const rk_terminal *terminal, const rk_catalogue *catalogue,
-                         const rk_case *subject);
+                         const rk_case *subject, const char *model);

@@ -5,21 +5,25 @@
 #include "harness/cli/case_background.h"
 #include "harness/cli/case_lookup.h"
 #include "harness/cli/explain.h"
+#include "harness/cli/mistake_output.h"
+#include "harness/cli/reach_output.h"
 #include "harness/cli/run_settings.h"
+#include "harness/plan/topology_text.h"
 #include "reports/packages.h"
 
 typedef struct {
     rk_terminal terminal;
     rk_catalogue catalogue;
+    rk_model_summary model;
 } repro_state;
 
 static void print_headline(const rk_terminal *terminal, rk_cell cell, const rk_outcome *outcome) {
+    const rk_case_command *command = cell.pairing->subject->command;
     rk_label what = rk_has_faulty_variant(cell.pairing->subject)
                         ? rk_label_of("%s variant", rk_variant_name(cell.variant))
-                        : (rk_label){"command"};
+                        : rk_label_of("%s", command ? "command" : "case");
     const rk_finding *warning =
         rk_warning_of_kind(&outcome->warnings, rk_case_warning(cell.pairing->subject));
-    const rk_case_command *command = cell.pairing->subject->command;
     printf("\n%sThe %s on %s%s: ", terminal->bold, what.text, cell.pairing->topology_text,
            command && command->virtual_gpus.count ? " with virtual GPUs" : "");
     if (outcome->verdict == RK_VERDICT_SKIP)
@@ -60,11 +64,26 @@ static void tell_of_installed(const rk_terminal *terminal, rk_cell cell,
     rk_explain_command(terminal, outcome);
 }
 
+static void print_why_hidden(const rk_terminal *terminal, const rk_pairing *pairing) {
+    const rk_case_command *command = pairing->subject->command;
+    const char *reason = pairing->prediction.why_hidden;
+    char sentence[RK_MESSAGE_SIZE];
+    if (command)
+        snprintf(sentence, sizeof sentence, "It takes %d ranks or more to show.",
+                 command->shows_from);
+    else if (reason)
+        snprintf(sentence, sizeof sentence, "It stays hidden here because %s.", reason);
+    if (command || reason)
+        rk_print_paragraph(terminal, "", 2, sentence);
+}
+
 static void tell(void *user, rk_cell cell, const rk_evidence *evidence, const rk_outcome *outcome) {
     const repro_state *state = user;
     const rk_terminal *terminal = &state->terminal;
-    if (cell.variant == RK_FAULTY || !rk_has_faulty_variant(cell.pairing->subject))
-        rk_print_background(terminal, &state->catalogue, cell.pairing->subject);
+    if (cell.variant == RK_FAULTY || !rk_has_faulty_variant(cell.pairing->subject)) {
+        rk_print_background(terminal, &state->catalogue, cell.pairing->subject, state->model.text);
+        rk_print_mistake(terminal, cell.pairing->subject, &state->model);
+    }
     if (rk_is_on_installed(cell.pairing->subject)) {
         tell_of_installed(terminal, cell, evidence, outcome);
         return;
@@ -72,13 +91,18 @@ static void tell(void *user, rk_cell cell, const rk_evidence *evidence, const rk
     print_headline(terminal, cell, outcome);
     if (outcome->verdict != RK_VERDICT_PASS && !outcome->lacking)
         rk_print_paragraph(terminal, "", 2, outcome->reason);
+    if (outcome->verdict == RK_VERDICT_PASS && cell.variant == RK_FAULTY &&
+        !cell.pairing->prediction.shows)
+        print_why_hidden(terminal, cell.pairing);
     rk_label fault = rk_fault_label(evidence);
     if (fault.text[0] && !strstr(outcome->examination.finding.message, fault.text) &&
         !strstr(outcome->reason, fault.text))
         rk_print_paragraph(terminal, "", 2, fault.text);
-    if (outcome->verdict == RK_VERDICT_PASS || outcome->verdict == RK_VERDICT_FAIL)
+    if (outcome->verdict == RK_VERDICT_PASS || outcome->verdict == RK_VERDICT_FAIL) {
         rk_explain(terminal, rk_examined_job(evidence, &outcome->examination),
                    &outcome->examination);
+        rk_print_reach(terminal, evidence, &outcome->examination);
+    }
     rk_explain_command(terminal, outcome);
 }
 
@@ -103,6 +127,22 @@ static rk_status make_matrix(const rk_options *options, const rk_catalogue *cata
     return status;
 }
 
+// `setup` may assume a topology that its case can take, so on any other it gets the case's first.
+static rk_status summarize_model(const rk_options *options, const rk_pairing *pairing,
+                                 rk_model_summary *summary, rk_error *error) {
+    enum { MOST_SECONDS = 10 };
+    const rk_case *subject = pairing->subject;
+    rk_topology topology = pairing->topology;
+    if (rk_reason_to_skip((rk_cell){.pairing = pairing, .variant = RK_FAULTY}) &&
+        rk_parse_topology(subject->topologies[0], &topology, error) != RK_OK)
+        return RK_OK;
+    if (topology.batch == 0)
+        topology.batch = subject->batch;
+    bool is_sooner = options->timeout > 0 && options->timeout < MOST_SECONDS;
+    return rk_summarize_model(subject, &topology, options->seed,
+                              is_sooner ? options->timeout : MOST_SECONDS, summary, error);
+}
+
 static rk_status repro(const rk_options *options, rk_exit_code *code, rk_error *error) {
     bool json = options->given & RK_OPTION_JSON;
     repro_state state = {.terminal = rk_terminal_for(stdout)};
@@ -119,11 +159,13 @@ static rk_status repro(const rk_options *options, rk_exit_code *code, rk_error *
     rk_status status = rk_open_catalogue(&state.catalogue, options, error);
     if (status == RK_OK)
         status = make_matrix(options, &state.catalogue, &matrix, error);
+    const rk_plan *plan = matrix.plans.items;
+    const rk_pairing *pairing = status == RK_OK ? &plan->pairings.items[0] : NULL;
+    if (status == RK_OK && !json && !pairing->subject->command)
+        status = summarize_model(options, pairing, &state.model, error);
     if (status == RK_OK)
         status = rk_record_run(&recording, error);
     if (status == RK_OK && !json) {
-        const rk_plan *plan = &matrix.plans.items[0];
-        const rk_pairing *pairing = &plan->pairings.items[0];
         fputs("\nReplay it with:\n  ", stdout);
         rk_write_replay(stdout, rk_invocation_of(&recording.settings, plan), pairing->subject->name,
                         rk_case_replay(pairing->subject), pairing->topology_text, options->seed);
@@ -139,8 +181,10 @@ const rk_command rk_repro_command = {
     .name = "repro",
     .operands = "CASE",
     .summary = "Tell one bug's story, by running it",
-    .description = "Runs a case's faulty and fixed variants, and explains what the checks saw.\n"
-                   "Without --topology it takes one on which the bug shows.",
+    .description =
+        "Shows a case's faulty lines beside the right ones, runs both variants, and\n"
+        "explains what the checks saw. Without --topology it takes one on which the bug\n"
+        "shows. On one that hides the bug, it says why.",
     .examples = "  rankle repro pipeline-receive-before-drain\n"
                 "  rankle repro syncbn-gathers-on-default-group --topology dp=2\n",
     .options = RK_JOB_OPTIONS | RK_OPTION_TOPOLOGY | RK_OPTION_DB | RK_OPTION_CASES |

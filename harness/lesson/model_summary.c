@@ -42,8 +42,11 @@ static layer_text describe_module(const rk_module *module) {
     describe_sizes(&out, module);
     bool is_one_layer =
         rk_attention_heads(module) > 0 || rk_is_gated_mlp(module) || rk_is_axial_position(module);
-    if (module->children.count > 0 && !is_one_layer)
-        say(&out, "[%s]", describe_list(module->children).text);
+    rk_module_list inside = module->children;
+    if (inside.count == 1 && rk_is_sequential(inside.items[0]) && !inside.items[0]->recomputed)
+        inside = inside.items[0]->children;
+    if (inside.count > 0 && !is_one_layer)
+        say(&out, "[%s]", describe_list(inside).text);
     return out;
 }
 
@@ -105,7 +108,7 @@ static void describe(rk_model_summary *out, const rk_scenario *scenario) {
     const rk_module *model = model_of(scenario);
     bool has_own_loop = scenario->run != rk_train_scenario;
     if (!model) {
-        say(out, "none that `setup` builds: the ranks run the case's own code");
+        say(out, "`setup` builds none, and the ranks run the case's own code.");
         return;
     }
     if (scenario->recipe.graph)

@@ -73,6 +73,13 @@ static rk_prediction predict(const rk_case *subject, const rk_topology *topology
     return skip && !prediction.skip ? rk_cannot_tell(skip) : prediction;
 }
 
+rk_prediction rk_predict(const rk_case *subject, const rk_topology *topology) {
+    rk_topology with_batch = *topology;
+    if (with_batch.batch == 0)
+        with_batch.batch = subject->batch;
+    return predict(subject, &with_batch);
+}
+
 static rk_topology_text format_for(const rk_case *subject, rk_topology topology) {
     if (topology.batch == subject->batch)
         topology.batch = 0;

@@ -69,6 +69,9 @@ bool rk_plan_has_commands(const rk_plan *plan);
 // Whether the two are the same for this case, which has a batch of its own.
 bool rk_is_same_topology(const rk_case *subject, const rk_topology *a, const rk_topology *b);
 
+// What the case says of a topology, whose batch may be left out, given the keys that it covers.
+rk_prediction rk_predict(const rk_case *subject, const rk_topology *topology);
+
 // Why the case itself passes the cell over, or NULL.
 const char *rk_reason_to_skip(rk_cell cell);
 

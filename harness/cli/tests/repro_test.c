@@ -1,6 +1,12 @@
+#include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "harness/tests/program.h"
+#include "runtime/base/file.h"
+#include "runtime/base/path.h"
 
 static void a_hang_shows_each_ranks_call_and_the_cycle(void **state) {
     rk_test_process process;
@@ -21,7 +27,113 @@ static void a_silent_bug_shows_its_error_against_the_tolerance(void **state) {
     rk_test_process process;
     RANKLE(&process, 0, "repro", "pipeline-backward-takes-newest");
     assert_mentions(process.out, "reference-divergence in step 0", "step 0, 0.weight.grad, rank 0",
-                    "\n  error ", "times the tolerance", "\n  tolerance ", "clean");
+                    "\n  error ", "times the tolerance", "\n  tolerance ",
+                    "In step 0, against the reference", "differ     0.weight, ", "on rank 0\n",
+                    "match      loss", "clean");
+}
+
+#define GATHER "syncbn-gathers-on-default-group"
+
+static void a_case_is_taught_before_it_runs(void **state) {
+    rk_test_process process;
+    rk_test_run(&process, 0, (rk_test_command){WORDS("repro", GATHER), .folder = *state});
+    assert_mentions(process.out, "\nSeen as ", "\nModel      linear(4, 4), sync_batchnorm(3), tanh",
+                    "\nShows on   dp=3,bn=2; ", "\nHides on   dp=2", ", because ",
+                    "The mistake replaces `recipe.steps.sync_batchnorm.gather`:\n",
+                    "  faulty  cases/sync-batchnorm/" GATHER ".c:",
+                    " -     return rk_all_gather(ctx, ctx->world, ",
+                    "\n  fixed   runtime/parallel/sync_batchnorm.c:",
+                    " +     return rk_all_gather(ctx, group, ", "The faulty variant");
+    assert_null(strstr(process.out, "stays hidden"));
+}
+
+static void widen_the_window(void) {
+    ioctl(STDOUT_FILENO, TIOCSWINSZ, &(struct winsize){.ws_row = 50, .ws_col = 180});
+}
+
+static void a_wide_window_has_the_sides_in_two_columns(void **state) {
+    (void)state;
+    rk_test_process process;
+    rk_test_run(&process, 0,
+                (rk_test_command){WORDS("repro", GATHER), .on_terminal = true, .no_color = "1",
+                                  .prepare = widen_the_window});
+    char *heading = strstr(process.out, "  faulty  cases/");
+    assert_non_null(heading);
+    *strchr(heading, '\n') = '\0';
+    assert_mentions(heading, "  fixed   runtime/");
+    for (const char *line = strchr(heading, '\0') + 1; *line; line = strchr(line, '\n') + 1)
+        assert_true(strcspn(line, "\r\n") <= 180);
+}
+
+static void a_program_without_its_sources_says_so(void **state) {
+    rk_test_process process;
+    rk_label copy = rk_test_path(state, "rankle");
+    char *bytes = NULL;
+    size_t size = 0;
+    rk_path program = rk_path_of("%s/rankle", getenv("RANKLE_BUILD"));
+    assert_int_equal(rk_file_read(program.text, INT32_MAX, &bytes, &size, &(rk_error){0}), RK_OK);
+    rk_test_write_file(copy.text, bytes, size);
+    free(bytes);
+    assert_int_equal(chmod(copy.text, 0700), 0);
+    rk_test_run(&process, 0, (rk_test_command){WORDS("repro", GATHER), .program = copy.text});
+    assert_mentions(process.out, "Model      linear", "The faulty lines cannot be shown", "missing",
+                    "as documented");
+}
+
+static void write_text(void **state, const char *name, const char *text) {
+    rk_test_write_file(rk_test_path(state, name).text, text, strlen(text));
+}
+
+static void a_users_case_is_taught_even_if_its_setup_crashes(void **state) {
+    write_text(
+        state, "ours.c",
+        "#include <signal.h>\n"
+        "#include \"harness/case/case.h\"\n"
+        "static void stand_still(rk_trainer *trainer) {}\n"
+        "static void mistake(rk_context *ctx, rk_scenario *scenario) {\n"
+        "    scenario->recipe.steps.advance_rate = stand_still;\n"
+        "}\n"
+        "static void setup(rk_context *ctx, rk_scenario *scenario) {\n"
+        "    if (scenario->seed == 1) raise(SIGKILL);\n"
+        "    rk_set_up_mlp(ctx, scenario);\n"
+        "    scenario->recipe.optimizer = rk_adamw(0.01);\n"
+        "}\n"
+        "static rk_prediction predict(const rk_topology *topology) { return rk_shows_if(false); }\n"
+        "RK_CASE({.name = \"ours\", .family = \"ours\", .summary = \"S\", .source = \"U\",\n"
+        "  .origin = RK_GUARD, .mechanism = \"M\", .fix = \"F\", .finding = RK_ERROR, .batch = 4,\n"
+        "  .predict = predict, .topologies = {\"dp=2\"}, .setup = setup, .mistake = mistake});\n");
+    rk_test_process process;
+    rk_path cache = rk_path_of("XDG_CACHE_HOME=%s", rk_test_path(state, "cache").text);
+    rk_test_command command = {WORDS("repro", "ours", "--cases", "."), .folder = *state,
+                               .variables = WORDS(cache.text)};
+    rk_test_run(&process, 0, command);
+    assert_mentions(process.out, "linear(8, 3). 3 steps of 4 rows, with MSE and", "AdamW",
+                    "Hides on   dp=2\n", "faulty  ./ours.c:3\n    3 - static void stand_still(",
+                    "fixed   runtime/train/", "rk_trainer_advance_rate",
+                    "stays hidden, as documented\n  Checked");
+    assert_null(strstr(process.out, "Seen as"));
+    command.arguments = WORDS("repro", "ours", "--cases", ".", "--seed", "1");
+    rk_test_run(&process, 1, command);
+    assert_mentions(process.out, "Model      not known", "stand_still(", "could not be run");
+}
+
+static void a_command_shows_the_lines_that_its_flag_guards(void **state) {
+    write_text(state, "train.py",
+               "FIXED = '--fixed' in sys.argv\nUNFIXED = 1  # not FIXED\nfor step in steps:\n"
+               "    if FIXED:\n        right()\n\n    else:\n        wrong()\n    update()\n");
+    write_text(state, "late.yaml",
+               "summary: S\nsource: U\ncommand: [sh, -c, 'exit 0', train.py]\nfaulty: []\n"
+               "fixed: [--fixed]\nworlds: [2]\nshows_from: 2\nfinding: error\n");
+    rk_test_process process;
+    rk_test_run(&process, 0,
+                (rk_test_command){WORDS("repro", "late", "--cases", ".", "--topology", "dp=1"),
+                                  .folder = *state});
+    assert_mentions(process.out, "Shows on   dp=2\nHides on   a single rank\n",
+                    "Only the fixed command has `--fixed`, which the script reads here:\n"
+                    "  train.py:1\n    1   FIXED = '--fixed' in sys.argv\n  ...\n"
+                    "    4       if FIXED:\n    5           right()\n    7       else:\n"
+                    "    8           wrong()\n\n",
+                    "It takes 2 ranks or more to show.");
 }
 
 static void a_retry_shows_forward_entered_twice_and_left_once(void **state) {
@@ -36,7 +148,8 @@ static void a_bug_may_stay_hidden_or_be_skipped(void **state) {
     (void)state;
     rk_test_process process;
     RANKLE(&process, 0, "repro", "syncbn-gathers-on-default-group", "--topology", "dp=2");
-    assert_mentions(process.out, "the bug stays hidden, as documented", "against the reference");
+    assert_mentions(process.out, "the bug stays hidden, as documented",
+                    "It stays hidden here because ", "against the reference");
     RANKLE(&process, 3, "repro", "syncbn-gathers-on-default-group", "--topology", "dev=2");
     assert_mentions(process.out, "skipped", "one device a rank");
 }
@@ -96,6 +209,11 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(a_hang_shows_each_ranks_call_and_the_cycle),
         cmocka_unit_test(a_silent_bug_shows_its_error_against_the_tolerance),
+        FOLDER_TEST(a_case_is_taught_before_it_runs),
+        cmocka_unit_test(a_wide_window_has_the_sides_in_two_columns),
+        FOLDER_TEST(a_program_without_its_sources_says_so),
+        FOLDER_TEST(a_users_case_is_taught_even_if_its_setup_crashes),
+        FOLDER_TEST(a_command_shows_the_lines_that_its_flag_guards),
         cmocka_unit_test(a_retry_shows_forward_entered_twice_and_left_once),
         cmocka_unit_test(a_bug_may_stay_hidden_or_be_skipped),
         cmocka_unit_test(a_surprise_is_told_and_fails),

@@ -1,0 +1,211 @@
+#include "harness/lesson/mistake.h"
+
+#include <string.h>
+
+#include "harness/case/catalogue.h"
+
+enum { MOST_HELPERS = 32 };
+
+typedef struct {
+    const rk_definition *items[MOST_HELPERS];
+    int count;
+} function_set;
+
+typedef struct {
+    const rk_source_tree *tree;
+    const rk_c_file *file;
+    const rk_definition *setup, *mistake; // the first may be NULL
+    const rk_model_summary *summary;
+    // Of the swapped entries of `recipe.steps`, how many the text shows `setup` to set.
+    int surely_own_steps, perhaps_own_steps;
+    function_set shown; // the faulty functions of the swaps so far, with their helpers
+} reader;
+
+// The RK_CASE, or a macro around it, that names the case.
+static const rk_definition *find_descriptor(const rk_c_file *file, const char *name) {
+    rk_label quoted = rk_label_of("\"%s\"", name);
+    RK_EACH(definition, file->definitions)
+        for (const rk_token *at = definition->first; !definition->body && at <= definition->last;
+             at++)
+            if (rk_token_is(at, quoted.text) &&
+                (rk_token_is(at - 2, "name") || rk_token_is(at - 1, "(")))
+                return definition;
+    return NULL;
+}
+
+static const rk_definition *function_of(const rk_source_tree *tree, const rk_definition *descriptor,
+                                        const char *field) {
+    for (const rk_token *at = descriptor->first; at <= descriptor->last; at++)
+        if (rk_token_is(at, field) && rk_is_member(at) && rk_token_is(at + 1, "="))
+            return rk_function_named(tree, descriptor, at + 2);
+    return NULL;
+}
+
+static bool has(const function_set *set, const rk_definition *function) {
+    for (int i = 0; i < set->count; i++)
+        if (set->items[i] == function)
+            return true;
+    return false;
+}
+
+// Adds the function, and those in the case's file that it names, and so on.
+static void add_with_helpers(function_set *set, const rk_c_file *file,
+                             const rk_definition *function) {
+    if (!function || has(set, function) || set->count == MOST_HELPERS)
+        return;
+    set->items[set->count++] = function;
+    for (const rk_token *at = function->body; function->file == file && at < function->last; at++)
+        RK_EACH(helper, file->definitions)
+            if (helper->kind == RK_C_FUNCTION && rk_is_same_token(helper->name, at) &&
+                !rk_is_member(at))
+                add_with_helpers(set, file, helper);
+}
+
+// The function, and its helpers that are not `shared`, in the order of the file.
+static rk_excerpts excerpts_of(const reader *self, const rk_definition *function,
+                               const function_set *shared) {
+    function_set own = {0};
+    add_with_helpers(&own, self->file, function);
+    rk_excerpts excerpts = {0};
+    RK_EACH(definition, function->file->definitions)
+        if (definition == function || (has(&own, definition) && !has(shared, definition)))
+            rk_add_excerpt(&excerpts, rk_excerpt_of(definition));
+    return excerpts;
+}
+
+static bool is_in_one_folder(const rk_c_file *a, const rk_c_file *b) {
+    size_t length = basename(a->source.name) - a->source.name;
+    return strncmp(a->source.name, b->source.name, length) == 0 &&
+           !strchr(b->source.name + length, '/');
+}
+
+// A step of the runtime that only hands its work to a neighbour says little without that one.
+static void add_delegates(const reader *self, const rk_definition *step, rk_excerpts *excerpts) {
+    enum { MOST_LINES = 14 };
+    if (!rk_is_runtime_file(step->file) || rk_find_token(step, ";") != step->last - 1)
+        return;
+    for (const rk_token *at = step->body + 1; at < step->last; at = at->partner + 1) {
+        bool is_call = rk_is_name(at) && !rk_is_member(at) && rk_token_is(at + 1, "(");
+        const rk_definition *callee =
+            is_call ? rk_look_up(self->tree, step->file, at, RK_C_FUNCTION) : NULL;
+        if (callee && is_in_one_folder(step->file, callee->file) &&
+            callee->last->line - callee->first->line < MOST_LINES)
+            rk_add_excerpt(excerpts, rk_excerpt_of(callee));
+    }
+}
+
+static bool is_forward(const rk_field *field) {
+    return rk_token_is(field->names[field->count - 1], "forward") &&
+           !(field->is_of_scenario && rk_token_is(field->names[0], "state"));
+}
+
+static bool is_in_steps(const rk_field *field) {
+    return field->is_of_scenario && field->count > 2 && rk_token_is(field->names[0], "recipe") &&
+           rk_token_is(field->names[1], "steps");
+}
+
+static rk_field_value default_of(const reader *self, const rk_field *field,
+                                 const rk_definition *like) {
+    static const char name[] = "rk_set_up_scenario";
+    const rk_definition *defaults =
+        rk_look_up(self->tree, self->file, &(rk_token){.start = name, .length = sizeof name - 1},
+                   RK_C_FUNCTION);
+    bool has_default = field->is_of_scenario && !rk_token_is(field->names[0], "state");
+    if (!has_default || !defaults || !rk_find_c_file(self->tree, "runtime/train/recipe.c"))
+        return (rk_field_value){.state = RK_UNCLEAR};
+    return rk_value_of_field(self->tree, defaults, field, like);
+}
+
+static rk_field_value fixed_value_of(reader *self, const rk_field *field,
+                                     const rk_definition *like) {
+    if (!self->setup)
+        return (rk_field_value){.state = RK_UNCLEAR};
+    if (is_forward(field))
+        return rk_value_of_forward(self->tree, self->setup, field,
+                                   self->summary->changed_kind.text);
+    rk_field_value value = rk_value_of_field(self->tree, self->setup, field, like);
+    self->surely_own_steps += is_in_steps(field) && value.state == RK_SET;
+    self->perhaps_own_steps += is_in_steps(field) && value.state != RK_NEVER_SET;
+    return value.state == RK_NEVER_SET ? default_of(self, field, like) : value;
+}
+
+static rk_swap read_swap(reader *self, const rk_field *field, const rk_definition *faulty) {
+    rk_field_value value = fixed_value_of(self, field, faulty);
+    const rk_definition *fixed = value.state == RK_SET ? value.function : NULL;
+    function_set not_new = self->shown;
+    add_with_helpers(&not_new, self->file, fixed);
+    add_with_helpers(&not_new, self->file, self->setup);
+    add_with_helpers(&self->shown, self->file, faulty);
+    const char *kind = is_forward(field) ? self->summary->changed_kind.text : "";
+    rk_swap swap = {
+        .field = kind[0] ? rk_label_of("the forward of `%s`", kind)
+                         : rk_label_of("`%s`", rk_field_label(field).text),
+        .faulty = excerpts_of(self, faulty, &not_new),
+        .fixed = value.statements,
+        .fixed_is = value.state == RK_NEVER_SET ? RK_FIXED_UNSET : RK_FIXED_UNCLEAR,
+    };
+    if (fixed) {
+        swap.fixed = excerpts_of(self, fixed, &self->shown);
+        swap.fixed_is = RK_FIXED_FUNCTION;
+        add_delegates(self, fixed, &swap.fixed);
+    }
+    return swap;
+}
+
+// One that only names something for the next to use, as `rk_logger *logger = scenario->state;`.
+static bool declares_pointer(const rk_token *statement) {
+    return rk_token_is(statement + 1, "*") && rk_token_is(statement + 3, "=");
+}
+
+static void read_swaps(reader *self, rk_mistake *out) {
+    const rk_token *body = self->mistake->body;
+    int statements = 0;
+    bool is_conditional = false;
+    for (const rk_token *at = body + 1, *statement = at; at < body->partner; at++) {
+        is_conditional |=
+            rk_token_is(at, "if") && !rk_token_is(at + 3, ")"); // as `if (layer)` is not
+        if (rk_token_is(at, ";")) {
+            statements += !declares_pointer(statement);
+            statement = at + 1;
+        }
+        if (!rk_token_is(at - 1, "=") || out->swap_count == RK_MOST_SWAPS)
+            continue;
+        rk_field field = rk_field_set_to(self->tree, self->mistake, at);
+        const rk_definition *faulty = rk_function_named(self->tree, self->mistake, at);
+        if (field.count > 0 && faulty)
+            out->swaps[out->swap_count++] = read_swap(self, &field, faulty);
+    }
+    if (is_conditional || statements != out->swap_count || statements == 0) {
+        add_with_helpers(&self->shown, self->file, self->setup);
+        out->whole = excerpts_of(self, self->mistake, &self->shown);
+    }
+}
+
+// The text misleads where a macro sets a step, or where an #if leaves an assignment out. A
+// `mistake` that is shown whole may have swapped nothing on this topology.
+static bool is_belied_by_running(const reader *self, const rk_mistake *mistake) {
+    int own_steps = self->summary->replaced_own_steps;
+    return self->summary->has_run_mistake &&
+           (own_steps > self->perhaps_own_steps ||
+            (own_steps < self->surely_own_steps && mistake->whole.count == 0));
+}
+
+rk_status rk_read_mistake(const rk_source_tree *tree, const rk_case *subject,
+                          const rk_model_summary *summary, rk_mistake *mistake, rk_error *error) {
+    *mistake = (rk_mistake){0};
+    reader self = {tree, rk_find_c_file(tree, rk_case_file(subject)), .summary = summary};
+    if (!self.file)
+        return rk_error_set(error, RK_INVALID, "the source %s is missing", rk_case_file(subject));
+    const rk_definition *descriptor = find_descriptor(self.file, subject->name);
+    self.mistake = descriptor ? function_of(tree, descriptor, "mistake") : NULL;
+    if (!self.mistake)
+        return rk_error_set(error, RK_INVALID, "%s does not plainly name this case's `mistake`",
+                            rk_case_file(subject));
+    self.setup = function_of(tree, descriptor, "setup");
+    read_swaps(&self, mistake);
+    if (is_belied_by_running(&self, mistake))
+        for (int i = 0; i < mistake->swap_count; i++)
+            mistake->swaps[i] = (rk_swap){mistake->swaps[i].field, mistake->swaps[i].faulty,
+                                          .fixed_is = RK_FIXED_UNCLEAR};
+    return RK_OK;
+}
