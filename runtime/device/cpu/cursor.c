@@ -57,12 +57,10 @@ RK_INLINED block next_block(rk_cursor *cursor, int64_t wanted) {
 #define FOR_EACH_ELEMENT(type, statement)                                                          \
     FOR_EACH_AT_STRIDE(type, cursor->walk.stride[0], statement)
 
-// The same, with loops of their own for the commonest strides.
+// The same, with a loop of its own for elements that lie side by side.
 #define FOR_EACH_QUICKLY(type, statement)                                                          \
     if (cursor->walk.stride[0] == 1)                                                               \
         FOR_EACH_AT_STRIDE(type, 1, statement)                                                     \
-    else if (cursor->walk.stride[0] == 0)                                                          \
-        FOR_EACH_AT_STRIDE(type, 0, statement)                                                     \
     else                                                                                           \
         FOR_EACH_ELEMENT(type, statement)
 
@@ -75,10 +73,10 @@ RK_VECTORIZED static void load(rk_cursor *cursor, double *values, int count) {
         FOR_EACH_QUICKLY(double, *value = *element)
         break;
     case RK_BF16:
-        FOR_EACH_ELEMENT(uint16_t, *value = rk_half_value(RK_BF16_FRACTION, *element))
+        FOR_EACH_QUICKLY(uint16_t, *value = rk_half_value(RK_BF16_FRACTION, *element))
         break;
     case RK_F16:
-        FOR_EACH_ELEMENT(uint16_t, *value = rk_half_value(RK_F16_FRACTION, *element))
+        FOR_EACH_QUICKLY(uint16_t, *value = rk_half_value(RK_F16_FRACTION, *element))
         break;
     case RK_I32:
         FOR_EACH_ELEMENT(int32_t, *value = *element)
@@ -97,10 +95,10 @@ RK_VECTORIZED static void store(rk_cursor *cursor, const double *values, int cou
         FOR_EACH_QUICKLY(double, *element = *value)
         break;
     case RK_BF16:
-        FOR_EACH_ELEMENT(uint16_t, *element = rk_round_to_half(RK_BF16_FRACTION, *value))
+        FOR_EACH_QUICKLY(uint16_t, *element = rk_round_to_half(RK_BF16_FRACTION, *value))
         break;
     case RK_F16:
-        FOR_EACH_ELEMENT(uint16_t, *element = rk_round_to_half(RK_F16_FRACTION, *value))
+        FOR_EACH_QUICKLY(uint16_t, *element = rk_round_to_half(RK_F16_FRACTION, *value))
         break;
     case RK_I32:
         FOR_EACH_ELEMENT(int32_t, *element = rk_round_to_i32(*value))
