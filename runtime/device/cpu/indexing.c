@@ -44,20 +44,30 @@ RK_INLINED quad load_quad(const float *values, int step) {
     return (quad){low[0], low[2], high[1], high[3]};
 }
 
+RK_INLINED void store_quad(float *values, int step, quad four) {
+    if (step == 1)
+        *(quad *)values = four;
+    else
+        RK_FOR_UNROLLED(i, 4, 1)
+            values[i * step] = four[i];
+}
+
 // Rows are short, so a loop for their last few elements would take most of the time. Instead the
-// last four overlap those before them, and are worked out first.
-RK_INLINED void move_row(float *to, const float *from, int64_t count, int step, bool adds) {
+// last four overlap those before them. A sum works those out first.
+
+RK_INLINED void pick_row(float *picked, const float *source, int64_t count, int step) {
+    for (int64_t i = 0; i < count - 4; i += 4)
+        store_quad(picked + i, 1, load_quad(source + i * step, step));
+    store_quad(picked + count - 4, 1, load_quad(source + (count - 4) * step, step));
+}
+
+RK_INLINED void add_row(float *source, const float *picked, int64_t count, int step) {
     const int64_t last = count - 4;
-    quad ending = load_quad(from + last * step, step);
-    if (adds)
-        ending += load_quad(to + last, 1);
-    for (int64_t i = 0; i < last; i += 4) {
-        quad moved = load_quad(from + i * step, step);
-        if (adds)
-            moved += load_quad(to + i, 1);
-        *(quad *)(to + i) = moved;
-    }
-    *(quad *)(to + last) = ending;
+    const quad ending = load_quad(source + last * step, step) + load_quad(picked + last, 1);
+    for (int64_t i = 0; i < last; i += 4)
+        store_quad(source + i * step, step,
+                   load_quad(source + i * step, step) + load_quad(picked + i, 1));
+    store_quad(source + last * step, step, ending);
 }
 
 #define FOR_EACH_ROW(type, ...)                                                                    \
@@ -81,14 +91,16 @@ RK_INLINED void move(element_mover mover, rectangle area) {
     const bool backward = mover.backward;
     if (mover.dtype == RK_F64) {
         ONE_BY_ONE(double)
-    } else if (area.columns < 4 || area.source_column > (backward ? 1 : 2)) {
+    } else if (area.columns < 4 || area.source_column > 2) {
         ONE_BY_ONE(float)
+    } else if (backward && area.source_column == 1) {
+        FOR_EACH_ROW(float, add_row(source, picked, area.columns, 1))
     } else if (backward) {
-        FOR_EACH_ROW(float, move_row(source, picked, area.columns, 1, true))
-    } else if (area.source_column == 1) {
-        FOR_EACH_ROW(float, move_row(picked, source, area.columns, 1, false))
+        FOR_EACH_ROW(float, add_row(source, picked, area.columns, 2))
+    } else if (area.source_column == 2) {
+        FOR_EACH_ROW(float, pick_row(picked, source, area.columns, 2))
     } else {
-        FOR_EACH_ROW(float, move_row(picked, source, area.columns, 2, false))
+        FOR_EACH_ROW(float, pick_row(picked, source, area.columns, 1))
     }
 }
 

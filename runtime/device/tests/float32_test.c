@@ -95,32 +95,69 @@ RANK_TEST(broadcasts_and_reductions_cover_every_element) {
     }
 }
 
-// The batch is large enough to be cut into uneven pieces, and a single image is not.
-RANK_TEST(a_convolution_in_pieces_is_that_of_each_image) {
+RANK_TEST(any_operand_may_be_broadcast_along_any_axis) {
+    rk_rng rng = rk_rng_for(0, "operands");
+    for (int round = 0; round < 500; round++) {
+        rk_scope scope = rk_scope_open(ctx);
+        const rk_shape whole = RK_SHAPE(2, 3, 1 + round % 2, 2, 1 + rk_rng_below(&rng, 20));
+        rk_tensor *x[3];
+        for (int i = 0; i < 3; i++) {
+            rk_shape part = whole;
+            for (int axis = 0; axis < part.axes; axis++)
+                if (rk_rng_below(&rng, 3) == 0)
+                    part.extent[axis] = 1;
+            x[i] = whole_numbers(ctx, part, &rng);
+        }
+        expect_close(ctx, rk_mul_add(ctx, x[0], x[1], x[2]),
+                     rk_mul_add(ctx, in_f64(ctx, x[0]), in_f64(ctx, x[1]), in_f64(ctx, x[2])), 0);
+        rk_scope_close(ctx, scope);
+    }
+}
+
+// The batch is large enough to be cut into pieces. Each image alone, in float64, is not.
+static void check_pieces(rk_context *ctx, rk_shape images, bool has_bias, rk_window window) {
+    enum { FILTERS = 4 };
     rk_rng rng = rk_rng_for(0, "images");
-    const rk_window window = {{3, 5}, {1, 2}, {1, 2}};
-    const rk_shape shapes[] = {RK_SHAPE(11, 5, 40, 40), RK_SHAPE(4, 5, 3, 5), RK_SHAPE(4)};
-    rk_tensor *cut[3];
-    rk_tensor *single[3];
-    for (int i = 0; i < 3; i++) {
+    const int batch = (int)images.extent[0];
+    const rk_shape shapes[] = {
+        images, RK_SHAPE(FILTERS, images.extent[1], window.kernel[0], window.kernel[1]),
+        RK_SHAPE(FILTERS)};
+    rk_tensor *cut[3] = {0};
+    rk_tensor *single[3] = {0};
+    rk_tensor **each = RK_NEW(ctx, rk_tensor *, batch);
+    for (int i = 0; i < 2 + has_bias; i++) {
         cut[i] = whole_numbers(ctx, shapes[i], &rng);
-        single[i] = rk_detach(ctx, cut[i]);
+        single[i] = in_f64(ctx, cut[i]);
         if (rk_failed(ctx))
             return;
         cut[i]->requires_grad = single[i]->requires_grad = true;
     }
-    rk_tensor *each[11];
-    for (int i = 0; i < RK_LENGTH(each); i++)
+    for (int i = 0; i < batch; i++)
         each[i] = rk_convolve(ctx, rk_slice(ctx, single[0], 0, i, 1), single[1], single[2], window);
     rk_tensor *outputs[] = {rk_convolve(ctx, cut[0], cut[1], cut[2], window),
-                            rk_concat(ctx, each, RK_LENGTH(each), 0)};
-    rk_tensor *gradient = whole_numbers(ctx, RK_SHAPE(11, 4, 40, 20), &rng);
-    if (rk_backward_from(ctx, outputs, (rk_tensor *[]){gradient, gradient}, 2) != RK_OK)
+                            rk_concat(ctx, each, batch, 0)};
+    rk_tensor *gradient = outputs[0] ? whole_numbers(ctx, outputs[0]->shape, &rng) : NULL;
+    if (rk_backward_from(ctx, outputs, (rk_tensor *[]){gradient, in_f64(ctx, gradient)}, 2) !=
+        RK_OK)
         return;
     expect_true(ctx, strcmp(outputs[0]->node->name, "convolution") == 0);
     expect_close(ctx, outputs[0], outputs[1], 0);
-    for (int i = 0; i < 3; i++)
+    for (int i = 0; i < 2 + has_bias; i++)
         expect_close(ctx, cut[i]->grad, single[i]->grad, 0);
+}
+
+// A piece has one of the larger images, and three of the smaller ones, except for the last.
+RANK_TEST(a_convolution_in_pieces_is_that_of_each_image) {
+    check_pieces(ctx, RK_SHAPE(11, 5, 40, 40), true, (rk_window){{3, 5}, {1, 2}, {1, 2}});
+    check_pieces(ctx, RK_SHAPE(20, 32, 19, 11), false, (rk_window){{3, 3}, {2, 1}, {1, 1}});
+}
+
+RANK_TEST(a_convolution_in_pieces_refuses_a_bias_of_another_dtype) {
+    rk_convolve(ctx, rk_full(ctx, ctx->device, RK_F32, RK_SHAPE(16, 1, 64, 64), 1),
+                rk_full(ctx, ctx->device, RK_F32, RK_SHAPE(1, 1, 3, 3), 1),
+                rk_full(ctx, ctx->device, RK_F64, RK_SHAPE(1), 1),
+                (rk_window){{3, 3}, {1, 1}, {1, 1}});
+    expect_failure(ctx, RK_BAD_SHAPE, "differ in dtype");
 }
 
 int main(void) {
@@ -128,7 +165,9 @@ int main(void) {
         cmocka_unit_test(functions_give_a_neighbour_of_the_exact_value),
         cmocka_unit_test(products_are_exact_at_every_edge_of_a_tile_and_a_block),
         cmocka_unit_test(broadcasts_and_reductions_cover_every_element),
+        cmocka_unit_test(any_operand_may_be_broadcast_along_any_axis),
         cmocka_unit_test(a_convolution_in_pieces_is_that_of_each_image),
+        cmocka_unit_test(a_convolution_in_pieces_refuses_a_bias_of_another_dtype),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
