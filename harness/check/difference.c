@@ -5,6 +5,9 @@
 // An error that is barely over the tolerance fits some factor near 1, whatever its cause.
 #define CLEAR_OF_TOLERANCE 4
 
+// A tolerance, as a share of the largest element.
+#define FINE 1e-3
+
 int64_t rk_row_count(const rk_tensor_event *about) {
     return about->shape.axes > 0 ? about->shape.extent[0] : 1;
 }
@@ -62,15 +65,16 @@ static sums sum_rows(const rk_tensor_pair *pair, bool only_differing, double fac
     return total;
 }
 
-// A few numbers can be in proportion by chance. So a factor must fit three, or else all that there
-// are.
+// A few numbers can be in proportion by chance. So a factor must fit three, or two to a fine
+// tolerance, or else all that there are.
 static bool fit_factor(const rk_tensor_pair *pair, bool only_differing, rk_difference *found) {
     sums total = sum_rows(pair, only_differing, 1);
     double limit = pair->tolerance.limit;
     int64_t count = rk_shape_count(pair->other->about->shape);
     bool is_telling = limit > 0 && !pair->tolerance.too_wide &&
                       total.error >= CLEAR_OF_TOLERANCE * limit &&
-                      (total.telling >= 3 || total.telling == count);
+                      (total.telling >= 3 || (total.telling == 2 && limit < FINE * total.other) ||
+                       total.telling == count);
     double factor = total.products / total.squares;
     if (!isfinite(factor) ||
         (count > 1 &&

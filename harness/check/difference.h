@@ -20,8 +20,8 @@ typedef enum {
 
 typedef struct {
     rk_difference_kind kind;
-    double share;   // the largest error over the other's largest element
     bool is_of_all; // whether a factor, or zero, holds for the rows that match too
+    double share;   // the largest error over the other's largest element
 
     // If scaled.
     double factor;

@@ -193,15 +193,38 @@ static void print_side(const rk_terminal *terminal, side *self) {
     }
 }
 
-// The columns that it takes with no line broken, or with only the longest lines of code.
-static int width_of(const side *self, int most_code) {
+// The columns that its code takes, if lines of more than `most_code` are broken.
+static int code_width(const side *self, int most_code) {
     int width = 0;
+    for (const row *next = self->rows; next < self->rows + self->count; next++)
+        if (next->kind == CODE && next->line.length > width)
+            width = next->line.length;
+    return GUTTER + (width < most_code ? width : most_code);
+}
+
+// The same with its places, which cannot be broken.
+static int whole_width(const side *self, int most_code) {
+    int width = code_width(self, most_code);
     for (const row *next = self->rows; next < self->rows + self->count; next++) {
-        int code = next->line.length < most_code ? next->line.length : most_code;
-        int own = GUTTER + (next->kind == PLACE ? (int)strlen(next->file->name) + 8 : code);
+        int own =
+            next->kind == PLACE ? GUTTER + (int)(strlen(next->file->name) + strlen("  :1234")) : 0;
         width = own > width ? own : width;
     }
     return width;
+}
+
+// A place that is wider than the left column has a line to itself.
+static void print_columns(const rk_terminal *terminal, side *left, side *right, int width,
+                          int window) {
+    while (left->printed < left->count || right->printed < right->count) {
+        int taken = print_next(terminal, left, width);
+        if (right->printed < right->count) {
+            fprintf(terminal->stream, "%s%*s", taken > width ? "\n" : "",
+                    taken > width ? width : width - taken, "");
+            print_next(terminal, right, window - width);
+        }
+        fputc('\n', terminal->stream);
+    }
 }
 
 void rk_print_listing(const rk_terminal *terminal, const char *title, const rk_excerpts *excerpts) {
@@ -221,19 +244,14 @@ void rk_print_faulty_and_fixed(const rk_terminal *terminal, const rk_excerpts *f
     shorten(&left);
     shorten(&right);
     int window = window_width(terminal);
-    int least_left = width_of(&left, NARROW_COLUMN);
-    int spare = window - least_left - width_of(&right, NARROW_COLUMN);
+    int least_left = code_width(&left, NARROW_COLUMN);
+    int spare = window - least_left - whole_width(&right, NARROW_COLUMN);
     if (window == INT_MAX || spare < 0) {
         print_side(terminal, &left);
         print_side(terminal, &right);
         return;
     }
-    int width = width_of(&left, least_left + spare / 2 - GUTTER);
-    while (left.printed < left.count || right.printed < right.count) {
-        int taken = print_next(terminal, &left, width);
-        if (right.printed < right.count)
-            fprintf(terminal->stream, "%*s", width - taken, "");
-        print_next(terminal, &right, window - width);
-        fputc('\n', terminal->stream);
-    }
+    int most = least_left + spare / 2;
+    int width = whole_width(&left, most - GUTTER);
+    print_columns(terminal, &left, &right, width < most ? width : most, window);
 }

@@ -128,9 +128,13 @@ static rk_status make_matrix(const rk_options *options, const rk_catalogue *cata
 }
 
 // `setup` may assume a topology that its case can take, so on any other it gets the case's first.
-static rk_status summarize_model(const rk_options *options, const rk_pairing *pairing,
+static rk_status summarize_model(const rk_options *options, const rk_matrix *matrix,
                                  rk_model_summary *summary, rk_error *error) {
     enum { MOST_SECONDS = 10 };
+    const rk_plan *plan = matrix->plans.items;
+    if (!plan || rk_plan_has_commands(plan))
+        return RK_OK;
+    const rk_pairing *pairing = &plan->pairings.items[0];
     const rk_case *subject = pairing->subject;
     rk_topology topology = pairing->topology;
     if (rk_reason_to_skip((rk_cell){.pairing = pairing, .variant = RK_FAULTY}) &&
@@ -159,13 +163,13 @@ static rk_status repro(const rk_options *options, rk_exit_code *code, rk_error *
     rk_status status = rk_open_catalogue(&state.catalogue, options, error);
     if (status == RK_OK)
         status = make_matrix(options, &state.catalogue, &matrix, error);
-    const rk_plan *plan = matrix.plans.items;
-    const rk_pairing *pairing = status == RK_OK ? &plan->pairings.items[0] : NULL;
-    if (status == RK_OK && !json && !pairing->subject->command)
-        status = summarize_model(options, pairing, &state.model, error);
+    if (status == RK_OK && !json)
+        status = summarize_model(options, &matrix, &state.model, error);
     if (status == RK_OK)
         status = rk_record_run(&recording, error);
     if (status == RK_OK && !json) {
+        const rk_plan *plan = &matrix.plans.items[0];
+        const rk_pairing *pairing = &plan->pairings.items[0];
         fputs("\nReplay it with:\n  ", stdout);
         rk_write_replay(stdout, rk_invocation_of(&recording.settings, plan), pairing->subject->name,
                         rk_case_replay(pairing->subject), pairing->topology_text, options->seed);

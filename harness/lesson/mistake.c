@@ -81,7 +81,7 @@ static bool is_in_one_folder(const rk_c_file *a, const rk_c_file *b) {
 
 // A step of the runtime that only hands its work to a neighbour says little without that one.
 static void add_delegates(const reader *self, const rk_definition *step, rk_excerpts *excerpts) {
-    enum { MOST_LINES = 14 };
+    enum { MOST_LINES = 10 };
     if (!rk_is_runtime_file(step->file) || rk_find_token(step, ";") != step->last - 1)
         return;
     for (const rk_token *at = step->body + 1; at < step->last; at = at->partner + 1) {

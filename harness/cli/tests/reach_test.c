@@ -91,6 +91,17 @@ static void a_common_factor_is_one_line_on_a_thousand_ranks(void **state) {
                         "    match      every parameter, loss\n");
 }
 
+static void a_small_tensor_with_an_element_of_zero_has_its_factor(void **state) {
+    (void)state;
+    trial *self = begin(1);
+    tensor *both[] = {WANTED("bias"), SEEN(0, "bias", 2)};
+    for (int i = 0; i < 2; i++) {
+        both[i]->about.shape = RK_SHAPE(3);
+        both[i]->values[0] = 0;
+    }
+    assert_mentions(reach_of(self).text, "bias: 2 times the reference's\n");
+}
+
 static void each_way_to_differ_is_named(void **state) {
     (void)state;
     trial *self = begin(1);
@@ -170,6 +181,7 @@ static void factors_without_a_pattern_stay_short(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_common_factor_is_one_line_on_a_thousand_ranks),
+        cmocka_unit_test(a_small_tensor_with_an_element_of_zero_has_its_factor),
         cmocka_unit_test(each_way_to_differ_is_named),
         cmocka_unit_test(a_claim_about_some_rows_names_them),
         cmocka_unit_test(copies_that_differ_only_by_rounding_still_match_the_reference),

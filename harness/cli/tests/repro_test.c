@@ -40,8 +40,8 @@ static void a_case_is_taught_before_it_runs(void **state) {
     assert_mentions(process.out, "\nSeen as ", "\nModel      linear(4, 4), sync_batchnorm(3), tanh",
                     "\nShows on   dp=3,bn=2; ", "\nHides on   dp=2", ", because ",
                     "The mistake replaces `recipe.steps.sync_batchnorm.gather`:\n",
-                    "  faulty  cases/sync-batchnorm/" GATHER ".c:",
-                    " -     return rk_all_gather(ctx, ctx->world, ",
+                    "  faulty  cases/sync-batchnorm/", GATHER,
+                    ".c:", " -     return rk_all_gather(ctx, ctx->world, ",
                     "\n  fixed   runtime/parallel/sync_batchnorm.c:",
                     " +     return rk_all_gather(ctx, group, ", "The faulty variant");
     assert_null(strstr(process.out, "stays hidden"));
