@@ -48,7 +48,7 @@ static bool has(const function_set *set, const rk_definition *function) {
     return false;
 }
 
-// Adds the function, and those in the case's file that it names, and so on.
+// Adds the function, and those in the case's file that it calls or hands on, and so on.
 static void add_with_helpers(function_set *set, const rk_c_file *file,
                              const rk_definition *function) {
     if (!function || has(set, function) || set->count == MOST_HELPERS)
@@ -57,7 +57,7 @@ static void add_with_helpers(function_set *set, const rk_c_file *file,
     for (const rk_token *at = function->body; function->file == file && at < function->last; at++)
         RK_EACH(helper, file->definitions)
             if (helper->kind == RK_C_FUNCTION && rk_is_same_token(helper->name, at) &&
-                !rk_is_member(at))
+                !rk_is_member(at) && !rk_token_is(at - 1, "==") && !rk_token_is(at - 1, "!="))
                 add_with_helpers(set, file, helper);
 }
 

@@ -157,11 +157,12 @@ static void a_mistake_that_does_more_is_shown_whole(void **state) {
 }
 
 static void each_side_has_the_helpers_that_are_its_own(void **state) {
-    assert_string_equal(READ("int both(void) {}\n\nint mine(void) { both(); }\n\n"
-                             "int wrong(void) { mine(); }\n\nint right(void) { both(); }\n" SETUP(
-                                 REDUCE " = right;") PLAIN_MISTAKE),
-                        "faulty:\nint mine(void) { both(); }\nint wrong(void) { mine(); }\n"
-                        "fixed:\nint right(void) { both(); }\n");
+    assert_string_equal(
+        READ("int layer(void) {}\n\nint both(void) {}\n\nint mine(void) { both(); }\n\n"
+             "int wrong(void) { mine(f == layer); }\n\nint right(void) { both(); }\n" SETUP(
+                 REDUCE " = right;") PLAIN_MISTAKE),
+        "faulty:\nint mine(void) { both(); }\nint wrong(void) { mine(f == layer); }\n"
+        "fixed:\nint right(void) { both(); }\n");
 }
 
 // Under the sanitizers, this is what shows that no text leads outside the tokens.
