@@ -3,7 +3,6 @@
 // over them can be vectorised.
 #pragma once
 
-#include <math.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -12,7 +11,6 @@
 typedef enum { RK_BF16_FRACTION = 7, RK_F16_FRACTION = 10 } rk_half_format;
 
 enum { RK_HALF_SIGN = 0x8000, RK_F64_FRACTION = 52, RK_F64_BIAS = 1023 };
-enum { RK_F32_FRACTION = 23, RK_F32_BIAS = 127 };
 
 RK_ANYWHERE int rk_half_bias(rk_half_format fraction) {
     return (1 << (14 - fraction)) - 1;
@@ -34,42 +32,42 @@ RK_ANYWHERE double rk_f64_of_bits(uint64_t bits) {
     return value;
 }
 
-RK_ANYWHERE double rk_power_of_two(int exponent) {
-    return rk_f64_of_bits((uint64_t)(RK_F64_BIAS + exponent) << RK_F64_FRACTION);
-}
-
 // To the nearest, and from a tie to the even one. Going by way of float would round twice.
 RK_ANYWHERE uint16_t rk_round_to_half(rk_half_format fraction, double value) {
-    const int dropped = RK_F64_FRACTION - (int)fraction;
-    const double lowest = rk_power_of_two(1 - rk_half_bias(fraction)); // of the normal values
-    const double infinity = rk_power_of_two(1 + rk_half_bias(fraction));
-    // A NaN goes on as infinity and a half, whose bits are those of a quiet NaN.
-    const double finite = fabs(value) < infinity ? fabs(value) : infinity;
-    const double magnitude = isnan(value) ? 1.5 * infinity : finite;
-    const uint64_t binade = rk_bits_of_f64(magnitude > lowest ? magnitude : lowest) >>
-                            RK_F64_FRACTION << RK_F64_FRACTION;
+    // These are the bits of doubles, which compare as their values do.
+    const int64_t exponent = INT64_C(1) << RK_F64_FRACTION;
+    const int64_t lowest_normal = (RK_F64_BIAS + 1 - rk_half_bias(fraction)) * exponent;
+    const int64_t infinity = (RK_F64_BIAS + 1 + rk_half_bias(fraction)) * exponent;
+    const int64_t exact = (int64_t)(rk_bits_of_f64(value) & INT64_MAX);
+    const int64_t quiet_nan = (0x7ff * exponent - exact) >> 63 & exponent / 2;
+    const int64_t magnitude = (exact < infinity ? exact : infinity) + quiet_nan;
+    const int64_t binade = (magnitude > lowest_normal ? magnitude : lowest_normal) & -exponent;
 
     // The last bit of this sum is worth one unit of the result, so the addition does the rounding.
-    const double shift = rk_f64_of_bits(binade) * rk_power_of_two(dropped);
-    const uint64_t digits = rk_bits_of_f64(magnitude + shift) - rk_bits_of_f64(shift);
+    const int dropped = RK_F64_FRACTION - (int)fraction;
+    const int64_t shift = binade + dropped * exponent;
+    const uint64_t digits =
+        rk_bits_of_f64(rk_f64_of_bits(magnitude) + rk_f64_of_bits(shift)) - shift;
     // The leading one, and any carry out of the rounding, go into the exponent.
-    const uint64_t sign = rk_bits_of_f64(value) >> 48 & RK_HALF_SIGN;
-    return (uint16_t)(sign + ((binade - rk_bits_of_f64(lowest)) >> dropped) + digits);
+    const uint64_t rounded = ((uint64_t)(binade - lowest_normal) >> dropped) + digits;
+    const uint64_t sign = rk_bits_of_f64(value) - exact;
+    return (uint16_t)((sign + (rounded << 48)) >> 48);
 }
 
 // By way of float, which holds every value of both formats.
 RK_ANYWHERE double rk_half_value(rk_half_format fraction, uint16_t half) {
-    const uint32_t magnitude = half & (RK_HALF_SIGN - 1);
-    uint32_t bits = magnitude << (RK_F32_FRACTION - (int)fraction);
-    if (fraction == RK_F16_FRACTION) { // bf16 has float's own exponents
-        const float subnormal = (float)(int32_t)magnitude * 0x1p-24F;
-        uint32_t subnormal_bits;
+    uint32_t bits = (uint32_t)half << 16;
+    if (fraction == RK_F16_FRACTION) { // bf16 is the upper half of a float as it is
+        const int32_t exponent = 1 << 23;
+        const int32_t rebias = (127 - rk_half_bias(fraction)) * exponent;
+        const int32_t magnitude = (int32_t)(bits & INT32_MAX) >> 3;
+        const float subnormal = (float)magnitude * 0x1p-37F;
+        int32_t subnormal_bits;
         memcpy(&subnormal_bits, &subnormal, sizeof subnormal_bits);
-        const uint32_t rebias = (RK_F32_BIAS - rk_half_bias(fraction)) << RK_F32_FRACTION;
-        bits += magnitude < rk_half_infinity(fraction) ? rebias : 2 * rebias;
-        bits = magnitude >> fraction ? bits : subnormal_bits;
+        const int32_t normal_bits = magnitude + rebias + (magnitude < 31 * exponent ? 0 : rebias);
+        bits =
+            (bits & ~(uint32_t)INT32_MAX) | (magnitude < exponent ? subnormal_bits : normal_bits);
     }
-    bits |= (uint32_t)(half & RK_HALF_SIGN) << 16;
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
