@@ -70,9 +70,18 @@ static bool has_cells(const rk_summary_row *row) {
 static void print_row(const rk_terminal *terminal, const rk_summary_row *row, int width) {
     char shown[64];
     snprintf(shown, sizeof shown, "shown: %s", row->expected ? row->expected : "");
-    fprintf(terminal->stream, "  %-*s  ", width, row->topology);
-    print_entry(terminal, &row->faulty, row->expected ? shown : "hidden",
-                row->expected ? terminal->green : terminal->dim, FAULTY_COLUMN);
+    int length = (int)strlen(row->topology);
+    bool has_faulty = rk_tally_total(&row->faulty) > 0;
+    // A long topology runs on into an empty column, or else has a line to itself.
+    if (length > width && length <= width + FAULTY_COLUMN && !has_faulty) {
+        fprintf(terminal->stream, "  %-*s  ", width + FAULTY_COLUMN, row->topology);
+    } else {
+        if (length > width)
+            fprintf(terminal->stream, "  %s\n", row->topology);
+        fprintf(terminal->stream, "  %-*s  ", width, length > width ? "" : row->topology);
+        print_entry(terminal, &row->faulty, row->expected ? shown : "hidden",
+                    row->expected ? terminal->green : terminal->dim, FAULTY_COLUMN);
+    }
     print_entry(terminal, &row->fixed, "clean", terminal->green, 0);
     fputc('\n', terminal->stream);
 }

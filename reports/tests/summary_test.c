@@ -38,6 +38,27 @@ static void a_row_says_shown_or_hidden(void **state) {
     assert_mentions(summary_of(results, 1).text, "dp=2", "hidden", "-\n", "1 cell: 1 pass");
 }
 
+static void a_long_topology_leaves_the_columns_in_line(void **state) {
+    (void)state;
+    const char *topology = "dp=2,pp=2,dev=2,accum=2,schedule=interleaved,zero=2";
+    const rk_result fixed = {.variant = "fixed", .verdict = "pass"};
+    rk_summary_row rows[] = {{.case_name = "a", .topology = "dp=2,pp=2,accum=2,zero=2"},
+                             {.case_name = "a", .topology = topology},
+                             {.case_name = "b", .topology = topology}};
+    for (int i = 0; i < 3; i++)
+        rk_summary_add(&rows[i], &fixed);
+    rk_summary_add(&rows[2], &(rk_result){.variant = "faulty", .verdict = "pass"});
+    page out;
+    rk_terminal terminal = terminal_over(&out);
+    rk_print_summary(&terminal, rows, 3, (rk_invocation){.program = "rankle"});
+    fclose(terminal.stream);
+    assert_mentions(out.text, "  dp=2,pp=2,accum=2,zero=2  -                             clean\n"
+                              "  dp=2,pp=2,dev=2,accum=2,schedule=interleaved,zero=2     clean\n"
+                              "b\n"
+                              "  dp=2,pp=2,dev=2,accum=2,schedule=interleaved,zero=2\n"
+                              "                            hidden                        clean\n");
+}
+
 static void a_pass_without_a_check_is_neither_clean_nor_hidden(void **state) {
     (void)state;
     rk_result results[] = {{.variant = "faulty", .verdict = "pass", .checked = ""},
@@ -96,6 +117,7 @@ static void json_takes_text_that_is_not_utf8(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_row_says_shown_or_hidden),
+        cmocka_unit_test(a_long_topology_leaves_the_columns_in_line),
         cmocka_unit_test(a_pass_without_a_check_is_neither_clean_nor_hidden),
         cmocka_unit_test(the_failure_told_is_the_same_in_any_order_of_arrival),
         cmocka_unit_test(a_paragraph_wraps_beside_its_label),
