@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "harness/cli/known_bug.h"
 #include "harness/run/result.h"
 #include "reports/escape.h"
 
@@ -141,6 +142,7 @@ void rk_print_diagnosis(const rk_snapshot *snapshot, const rk_diagnosis *diagnos
     print_who_only_waits(diagnosis);
     if (has_finding || diagnosis->waiting.count > 0)
         print_classes(diagnosis, has_suspects ? "The other ranks" : "The ranks", is_unexplained);
+    rk_print_known_bug(&diagnosis->finding, 0);
     print_sentences("Not seen", &diagnosis->unseen);
     print_sentences("To see more next time", &diagnosis->next_time);
 }

@@ -7,6 +7,7 @@
 
 #include "harness/case/command_case.h"
 #include "harness/cli/explain.h"
+#include "harness/cli/known_bug.h"
 #include "harness/cli/own_command.h"
 #include "harness/cli/run_settings.h"
 #include "harness/launch/worker_pool.h"
@@ -170,6 +171,8 @@ static void print_cell(const exec_state *self, rk_cell cell, const rk_evidence *
     if (rk_warning_bit(finding->kind))
         printf("\n  If that is meant, add --no-check %s.\n", rk_finding_kind_name(finding->kind));
     rk_explain_command(terminal, outcome);
+    bool has_one_warning = finding->kind == RK_NO_FINDING && outcome->warnings.count == 1;
+    rk_print_known_bug(has_one_warning ? outcome->warnings.items[0] : finding, 2);
     putchar('\n');
     fflush(stdout);
 }

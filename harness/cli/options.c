@@ -51,6 +51,8 @@ static const option_entry entries[] = {
     {RK_OPTION_INSTALL, "--install", .help = "let uv install the packages that a case pins, into a cache"},
     {RK_OPTION_INSTALLED, "--installed",
      .help = "ignore the pins, and tell which of the bugs your own versions have"},
+    {RK_OPTION_SEARCH, "--search", "TEXT", "the cases that best fit an error message or a few words",
+     TEXT(search)},
     {RK_OPTION_FAMILY, "--family", "F", "only the cases of this family", TEXT(family)},
     {RK_OPTION_SYMPTOM, "--symptom", "S", "only bugs whose victims saw this: hang, error or silent",
      TEXT(symptom)},
@@ -255,6 +257,12 @@ static rk_status read_value(rk_options *options, const option_entry *entry, cons
     }
 }
 
+// Otherwise it is the next option. A pasted log may start "-- Process 0 terminated".
+static bool may_be_value(const option_entry *entry, const char *argument) {
+    return strncmp(argument, "--", 2) != 0 || entry->option == RK_OPTION_MPIRUN_ARG ||
+           (entry->option == RK_OPTION_SEARCH && !isalpha((unsigned char)argument[2]));
+}
+
 // Moves `*next` past the option and its value.
 static rk_status read_option(rk_options *options, char ***next, rk_option allowed,
                              rk_error *error) {
@@ -269,8 +277,7 @@ static rk_status read_option(rk_options *options, char ***next, rk_option allowe
     options->given |= entry->option;
     if (!entry->value)
         return value ? rk_error_set(error, RK_INVALID, "%s takes no value", entry->name) : RK_OK;
-    if (!value && **next &&
-        (strncmp(**next, "--", 2) != 0 || entry->option == RK_OPTION_MPIRUN_ARG))
+    if (!value && **next && may_be_value(entry, **next))
         value = *(*next)++;
     if (!value || !*value)
         return rk_error_set(error, RK_INVALID, "%s needs a value: %s %s", entry->name, entry->name,

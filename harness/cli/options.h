@@ -61,6 +61,7 @@ typedef uint64_t rk_option;
 #define RK_OPTION_VIRTUAL_GPUS ((rk_option)1 << 50)
 #define RK_OPTION_GPU_MEMORY ((rk_option)1 << 51)
 #define RK_OPTION_PAGE_OUT ((rk_option)1 << 52)
+#define RK_OPTION_SEARCH ((rk_option)1 << 53)
 
 #define RK_VIRTUAL_OPTIONS (RK_OPTION_VIRTUAL_GPUS | RK_OPTION_GPU_MEMORY)
 #define RK_GPU_OPTIONS (RK_OPTION_GPUS | RK_OPTION_SHARE_GPUS)
@@ -80,7 +81,7 @@ typedef struct {
     rk_words operands, topologies, mpirun_arguments, case_folders;
     const char *variant, *out, *backend, *device, *gpus, *db, *hostfile;
     const char *trace, *matrix, *shard, *label, *baseline, *format, *logs, *world;
-    const char *family, *symptom, *finding, *checkpoint, *resume;
+    const char *family, *symptom, *finding, *search, *checkpoint, *resume;
     int64_t epochs, seed, seeds, jobs, repeat, run, stop_after, save_every;
     int64_t virtual_gpus, gpu_memory;
     double timeout;
