@@ -126,6 +126,13 @@ static rk_status require_free_name(const rk_catalogue *catalogue, const rk_case 
                         rk_case_file(namesake), namesake->name);
 }
 
+// A command and its model have the same victims.
+static void borrow_from_model(rk_case *subject) {
+    const rk_case *model = subject->command->model ? rk_find_case(subject->command->model) : NULL;
+    if (model && !subject->seen_as)
+        subject->seen_as = model->seen_as;
+}
+
 static rk_status add_command_file(rk_catalogue *catalogue, const char *folder, const char *name,
                                   rk_provenance provenance, rk_error *error) {
     rk_command_file *file = NULL;
@@ -134,7 +141,9 @@ static rk_status add_command_file(rk_catalogue *catalogue, const char *folder, c
         status = require_free_name(catalogue, &file->subject, error);
     if (status == RK_OK && !RK_PUSH(&catalogue->files, file))
         status = rk_error_no_memory(error);
-    if (status != RK_OK)
+    if (status == RK_OK)
+        borrow_from_model(&file->subject);
+    else
         rk_command_file_close(file);
     return status;
 }
