@@ -1,7 +1,9 @@
 #include "runtime/base/heap.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 typedef struct rk_block {
     struct rk_block **list; // where it waits once it is given back; NULL to be freed
@@ -10,6 +12,8 @@ typedef struct rk_block {
 } rk_block;
 
 #define LARGEST ((size_t)1 << 52)
+
+enum { LARGEST_IN_SLAB = 16 << 10, FIRST_SLAB = 64 << 10, HUGE_PAGE = 2 << 20 };
 
 // Sizes go up in steps of 16 bytes, and from 256 on in eight steps to each doubling. Rounds
 // `bytes` up to one, and returns its number.
@@ -20,23 +24,68 @@ static int round_to_size(size_t *bytes) {
     return (step_bits - 4) * 8 + (int)(last >> step_bits);
 }
 
+static void free_list(rk_block **list) {
+    while (*list) {
+        rk_block *block = *list;
+        *list = block->next;
+        free(block);
+    }
+}
+
+static void free_large_spares(rk_heap *heap) {
+    for (int size = round_to_size(&(size_t){LARGEST_IN_SLAB}) + 1; size < RK_HEAP_SIZES; size++)
+        free_list(&heap->spare[size]);
+}
+
+// Slabs double until they fill a huge page. The ranks of a large job take turns at random, and
+// with small pages nearly every turn would miss the TLB.
+static bool add_slab(rk_heap *heap) {
+    size_t size = !heap->slabs                  ? FIRST_SLAB
+                  : heap->slab_size < HUGE_PAGE ? 2 * heap->slab_size
+                                                : HUGE_PAGE;
+    rk_block *slab = size < HUGE_PAGE ? malloc(size) : aligned_alloc(HUGE_PAGE, size);
+    if (!slab)
+        return false;
+    if (size == HUGE_PAGE)
+        madvise(slab, size, MADV_HUGEPAGE);
+    slab->next = heap->slabs;
+    heap->slabs = slab;
+    heap->slab_size = size;
+    heap->slab_used = sizeof *slab;
+    return true;
+}
+
+static rk_block *new_block(rk_heap *heap, size_t bytes) {
+    size_t size = sizeof(rk_block) + bytes;
+    if (bytes > LARGEST_IN_SLAB)
+        return malloc(size);
+    if (size > heap->slab_size - heap->slab_used && !add_slab(heap))
+        return NULL;
+    heap->slab_used += size;
+    return (rk_block *)((char *)heap->slabs + heap->slab_used - size);
+}
+
+// Apart, so that the common path saves no registers.
+__attribute__((noinline)) static void *take_new(rk_heap *heap, rk_block **list, size_t bytes) {
+    rk_block *block = list ? new_block(heap, bytes) : malloc(sizeof *block + bytes);
+    if (!block && list) { // the spare blocks of other sizes may be what fills the memory
+        free_large_spares(heap);
+        block = new_block(heap, bytes);
+    }
+    if (!block)
+        return NULL;
+    block->list = list;
+    return block->memory;
+}
+
 void *rk_heap_take(rk_heap *heap, size_t bytes) {
     if (bytes > LARGEST)
         return NULL;
     rk_block **list = RK_HEAP_KEEPS_BLOCKS && heap ? &heap->spare[round_to_size(&bytes)] : NULL;
     rk_block *block = list ? *list : NULL;
-    if (block) {
-        *list = block->next;
-        return block->memory;
-    }
-    block = malloc(sizeof *block + bytes);
-    if (!block && list) { // the spare blocks of other sizes may be what fills the memory
-        rk_heap_close(heap);
-        block = malloc(sizeof *block + bytes);
-    }
     if (!block)
-        return NULL;
-    block->list = list;
+        return take_new(heap, list, bytes);
+    *list = block->next;
     return block->memory;
 }
 
@@ -51,10 +100,7 @@ void rk_heap_give(void *memory) {
 }
 
 void rk_heap_close(rk_heap *heap) {
-    for (int size = 0; size < RK_HEAP_SIZES; size++)
-        while (heap->spare[size]) {
-            rk_block *block = heap->spare[size];
-            heap->spare[size] = block->next;
-            free(block);
-        }
+    free_large_spares(heap);
+    free_list(&heap->slabs);
+    *heap = (rk_heap){0};
 }

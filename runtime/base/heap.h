@@ -1,5 +1,6 @@
 // Host memory that is used again. A block that is given back waits for the next request of about
-// its size, so a step that repeats the one before it never reaches malloc.
+// its size, so a step that repeats the one before it never reaches malloc. Small blocks are cut
+// from slabs.
 #pragma once
 
 #include <stddef.h>
@@ -18,6 +19,8 @@ enum { RK_HEAP_SIZES = 400 };
 // A zeroed one is empty. It must not move, and it serves one thread.
 typedef struct {
     struct rk_block *spare[RK_HEAP_SIZES];
+    struct rk_block *slabs;      // the newest first
+    size_t slab_size, slab_used; // of the newest, in bytes
 } rk_heap;
 
 // Uninitialised and aligned like malloc's, or NULL. Without a heap, the block is not used again.
@@ -26,5 +29,5 @@ void *rk_heap_take(rk_heap *heap, size_t bytes);
 // To the heap that it came from. Takes NULL.
 void rk_heap_give(void *memory);
 
-// Frees the blocks that have been given back, and leaves the heap empty.
+// Frees the blocks, which must all have been given back, and leaves the heap empty.
 void rk_heap_close(rk_heap *heap);

@@ -23,10 +23,25 @@ static void a_block_serves_again_and_has_room_for_its_request(void **state) {
     rk_heap_close(&heap);
 }
 
-static void spare_blocks_are_freed_before_a_request_is_refused(void **state) {
+static void blocks_of_many_slabs_are_aligned_and_apart(void **state) {
+    (void)state;
+    enum { BLOCKS = 2000, BYTES = 3000 };
+    rk_heap heap = {0};
+    unsigned char *blocks[BLOCKS];
+    for (int i = 0; i < BLOCKS; i++)
+        blocks[i] = memset(rk_heap_take(&heap, BYTES + i), i, BYTES + i);
+    for (int i = 0; i < BLOCKS; i++) {
+        assert_int_equal((uintptr_t)blocks[i] % _Alignof(max_align_t), 0);
+        assert_true(blocks[i][0] == i % 256 && blocks[i][BYTES + i - 1] == i % 256);
+        rk_heap_give(blocks[i]);
+    }
+    rk_heap_close(&heap);
+}
+
+static void large_spare_blocks_are_freed_before_a_request_is_refused(void **state) {
     (void)state;
     rk_heap heap = {0};
-    rk_heap_give(rk_heap_take(&heap, 100));
+    rk_heap_give(rk_heap_take(&heap, 100000));
     assert_null(rk_heap_take(&heap, RK_HEAP_KEEPS_BLOCKS ? (size_t)1 << 51 : SIZE_MAX));
     for (int size = 0; size < RK_HEAP_SIZES; size++)
         assert_null(heap.spare[size]);
@@ -35,7 +50,8 @@ static void spare_blocks_are_freed_before_a_request_is_refused(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_block_serves_again_and_has_room_for_its_request),
-        cmocka_unit_test(spare_blocks_are_freed_before_a_request_is_refused),
+        cmocka_unit_test(blocks_of_many_slabs_are_aligned_and_apart),
+        cmocka_unit_test(large_spare_blocks_are_freed_before_a_request_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
