@@ -7,12 +7,18 @@
 #include <sys/mman.h>
 
 #include "runtime/base/clock.h"
+#include "runtime/base/random.h"
 
 typedef struct {
     int pass, kind, rank, step;
     double time;
     size_t body_size, tail_size; // the body and the tail follow, each padded
 } frame;
+
+// A frame of this `body_size` has the body and the tail of the frame at offset `tail_size`.
+#define REPEAT SIZE_MAX
+
+enum { SMALLEST_REPEAT = 64, RECENT_BITS = 11 };
 
 typedef struct {
     atomic_size_t used; // set after a frame is whole, so that a kill never leaves half of one
@@ -27,10 +33,16 @@ typedef struct {
     _Alignas(frame) char frames[];
 } shared_page;
 
-// These two stay private, out of reach of a worker that writes wild.
+// Each process has its own, out of reach of a worker that writes wild.
 struct rk_journal {
     shared_page *shared;
     size_t capacity;
+
+    // The writer's, for the pass under way.
+    size_t pass_start; // the offset of its first frame
+    double time;       // of its latest event
+    bool folds_repeats;
+    const frame *recent[1 << RECENT_BITS]; // by the hash of their steps and bodies
 };
 
 static size_t padded(size_t size) {
@@ -78,6 +90,26 @@ static void publish(rk_journal *journal, size_t size) {
                           memory_order_release);
 }
 
+static const char *tail_of(const frame *head) {
+    return (const char *)(head + 1) + padded(head->body_size);
+}
+
+static const frame **recent_frame_like(rk_journal *journal, const rk_event *event) {
+    uint64_t hash = event->step;
+    for (size_t at = 0; at + sizeof hash <= event->body_size; at += sizeof hash) {
+        uint64_t word;
+        memcpy(&word, (const char *)event->body + at, sizeof word);
+        hash = 31 * hash + word;
+    }
+    return &journal->recent[rk_random_bits(hash, 0) >> (64 - RECENT_BITS)];
+}
+
+static bool holds(const frame *head, const rk_event *event) {
+    return head && head->body_size == event->body_size && head->tail_size == event->tail_size &&
+           memcmp(head + 1, event->body, event->body_size) == 0 &&
+           (!event->tail_size || memcmp(tail_of(head), event->tail, event->tail_size) == 0);
+}
+
 static void append(void *self, const rk_event *event) {
     rk_journal *journal = self;
     shared_page *shared = journal->shared;
@@ -85,16 +117,30 @@ static void append(void *self, const rk_event *event) {
         shared->running_rank = event->rank;
     if (event->kind == RK_EVENT_RUNNING || !(shared->kinds & RK_EVENT_BIT(event->kind)))
         return;
-    size_t size = sizeof(frame) + padded(event->body_size) + padded(event->tail_size);
+    const frame **recent = journal->folds_repeats && event->body_size >= SMALLEST_REPEAT
+                               ? recent_frame_like(journal, event)
+                               : NULL;
+    bool repeats = recent && holds(*recent, event);
+    size_t size =
+        sizeof(frame) + (repeats ? 0 : padded(event->body_size) + padded(event->tail_size));
     frame *head = make_room(journal, size);
     if (!head)
         return;
-    *head = (frame){shared->pass, event->kind,      event->rank,     event->step,
-                    rk_now(),     event->body_size, event->tail_size};
-    if (event->body_size)
-        memcpy(head + 1, event->body, event->body_size);
-    if (event->tail_size)
-        memcpy((char *)(head + 1) + padded(event->body_size), event->tail, event->tail_size);
+    if (event->kind != RK_EVENT_TENSOR) // most events are these, and no timeline shows them
+        journal->time = rk_now();
+    *head = (frame){shared->pass,  event->kind,      event->rank,     event->step,
+                    journal->time, event->body_size, event->tail_size};
+    if (repeats) {
+        head->body_size = REPEAT;
+        head->tail_size = (const char *)*recent - shared->frames;
+    } else {
+        if (event->body_size)
+            memcpy(head + 1, event->body, event->body_size);
+        if (event->tail_size)
+            memcpy((char *)tail_of(head), event->tail, event->tail_size);
+        if (recent)
+            *recent = head;
+    }
     publish(journal, size);
 }
 
@@ -102,7 +148,15 @@ rk_recorder rk_journal_begin(rk_journal *journal, int pass, unsigned kinds) {
     journal->shared->pass = pass;
     journal->shared->running_rank = 0;
     journal->shared->kinds = kinds;
+    journal->pass_start = journal->shared->used;
+    journal->time = rk_now();
+    journal->folds_repeats = false;
     return (rk_recorder){append, journal};
+}
+
+void rk_journal_fold_repeats(rk_journal *journal) {
+    journal->folds_repeats = true;
+    memset(journal->recent, 0, sizeof journal->recent);
 }
 
 void rk_journal_abandon(rk_journal *journal, const rk_error *error, rk_severity severity) {
@@ -131,10 +185,23 @@ rk_status rk_journal_check_run(const rk_journal *journal, rk_error *error) {
 static size_t frame_size(const shared_page *shared, size_t offset) {
     const frame *head = (const frame *)(shared->frames + offset);
     size_t room = shared->used - offset;
+    if (room >= sizeof *head && head->body_size == REPEAT)
+        return sizeof *head;
     if (room < sizeof *head || head->body_size > room || head->tail_size > room)
         return 0;
     size_t size = sizeof *head + padded(head->body_size) + padded(head->tail_size);
     return size <= room ? size : 0;
+}
+
+// The frame that has the body and the tail of the sound one at this offset. NULL if it is damaged.
+static const frame *original_of(const shared_page *shared, size_t offset) {
+    const frame *head = (const frame *)(shared->frames + offset);
+    if (head->body_size != REPEAT)
+        return head;
+    if (head->tail_size >= offset || head->tail_size % _Alignof(frame) != 0 ||
+        frame_size(shared, head->tail_size) <= sizeof *head)
+        return NULL;
+    return (const frame *)(shared->frames + head->tail_size);
 }
 
 // `records` are those of the passes from `first_pass` on. Earlier passes are passed over.
@@ -143,11 +210,11 @@ static rk_status read_frames(const shared_page *shared, rk_job_record *const *re
     for (size_t at = 0, size = 0; at < shared->used; at += size) {
         const frame *head = (const frame *)(shared->frames + at);
         size = frame_size(shared, at);
-        if (size == 0 || head->pass < 0 || head->pass >= passes)
+        const frame *original = size ? original_of(shared, at) : NULL;
+        if (!original || head->pass < 0 || head->pass >= passes)
             return damaged(error);
-        const char *tail = (const char *)(head + 1) + padded(head->body_size);
-        rk_event event = {head->kind, head->rank,      head->step,     head + 1,
-                          tail,       head->body_size, head->tail_size};
+        rk_event event = {head->kind,        head->rank,          head->step,         original + 1,
+                          tail_of(original), original->body_size, original->tail_size};
         if (head->pass >= first_pass &&
             rk_record_add(records[head->pass - first_pass], &event, head->time, error) != RK_OK)
             return error->status;
@@ -192,7 +259,8 @@ bool rk_journal_ended_with(const rk_journal *journal, rk_event_kind kind) {
     if (shared->abandoned[0] || shared->overflowed || shared->used > journal->capacity ||
         shared->interruption.how != RK_RAN_TO_THE_END)
         return false;
-    for (size_t at = 0, size = 0; at < shared->used && (size = frame_size(shared, at)); at += size)
+    for (size_t at = journal->pass_start, size = 0;
+         at < shared->used && (size = frame_size(shared, at)); at += size)
         if (((const frame *)(shared->frames + at))->kind == (int)kind)
             return true;
     return false;

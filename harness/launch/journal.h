@@ -19,6 +19,10 @@ void rk_journal_clear(rk_journal *journal);
 // Starts a pass that keeps the events of these kinds.
 rk_recorder rk_journal_begin(rk_journal *journal, int pass, unsigned kinds);
 
+// For the rest of the pass, an event that says what a recent one said takes no room for that. So
+// the equal tensors and ledger entries of many ranks are kept once. Such frames cannot be moved.
+void rk_journal_fold_repeats(rk_journal *journal);
+
 // Notes why the pass could not be carried out, and whether any later one could.
 typedef enum { RK_ENDS_THE_TASK, RK_ENDS_THE_WORKER, RK_ENDS_THE_RUN } rk_severity;
 void rk_journal_abandon(rk_journal *journal, const rk_error *error, rk_severity severity);
@@ -37,7 +41,8 @@ rk_status rk_journal_read(const rk_journal *journal, rk_job_record *const *recor
 // The last pass that was begun.
 int rk_journal_pass(const rk_journal *journal);
 
-// Whether the journal is whole, its last pass ran its course, and it has an event of this kind.
+// For the writer: whether the journal is whole, and its last pass ran its course and has an event
+// of this kind.
 bool rk_journal_ended_with(const rk_journal *journal, rk_event_kind kind);
 
 // For a pass whose ranks are other processes, each with a journal of its own

@@ -162,6 +162,8 @@ bool rk_run_pass(rk_platform *platform, rk_job job, rk_journal *journal, int pas
         return true;
     }
     job.recorder = rk_journal_begin(journal, pass, event_kinds);
+    if (job.world_size > 1)
+        rk_journal_fold_repeats(journal);
     if (rk_platform_has_gpus(platform) && !platform->session.cuda && !start_gpus(platform, journal))
         return false;
     job.driver = platform->session.cuda ? rk_gpu_session_driver(&platform->session, job.devices)

@@ -45,6 +45,35 @@ static void a_full_journal_is_an_error_unless_the_job_never_ended(void **state) 
     assert_in_range(read.moments, 1, 99);
 }
 
+static void events_that_repeat_others_take_no_room_for_their_contents(void **state) {
+    (void)state;
+    enum { RANKS = 40, ODD_RANK = 17, VALUES = 100 };
+    rk_error error;
+    rk_journal *journal = NULL;
+    rk_job_record record;
+    assert_int_equal(rk_journal_open(&journal, 4096, &error), RK_OK);
+    assert_int_equal(rk_record_open(&record, RANKS, &error), RK_OK);
+    rk_recorder recorder = rk_journal_begin(journal, 0, RK_ALL_EVENTS);
+    rk_journal_fold_repeats(journal);
+    const rk_tensor_event about = {"x", .shape = RK_SHAPE(VALUES)};
+    for (int rank = 0; rank < RANKS; rank++) {
+        const float values[VALUES] = {[VALUES - 1] = rank == ODD_RANK};
+        recorder.record(recorder.self, &(rk_event){RK_EVENT_TENSOR, rank, 0, &about, values,
+                                                   sizeof about, sizeof values});
+    }
+    assert_int_equal(rk_journal_read(journal, (rk_job_record *[]){&record}, 1, uncut, &error),
+                     RK_OK);
+    assert_int_equal(record.observations.count, RANKS);
+    for (int rank = 0; rank < RANKS; rank++) {
+        const rk_observation *seen = &record.observations.items[rank];
+        assert_int_equal(seen->rank, rank);
+        assert_string_equal(seen->about->name, "x");
+        assert_true(((const float *)seen->values)[VALUES - 1] == (rank == ODD_RANK));
+    }
+    rk_record_close(&record);
+    rk_journal_close(journal);
+}
+
 #define BODY(type, ...) .body = &(type){__VA_ARGS__}, .body_size = sizeof(type)
 
 static void a_damaged_event_is_refused(void **state) {
@@ -69,6 +98,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_pass_keeps_only_the_kinds_that_it_asked_for),
         cmocka_unit_test(a_full_journal_is_an_error_unless_the_job_never_ended),
+        cmocka_unit_test(events_that_repeat_others_take_no_room_for_their_contents),
         cmocka_unit_test(a_damaged_event_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
