@@ -10,12 +10,12 @@
 
 // Within a group, entries are matched on a channel: the collectives, or one rank's messages to
 // another.
-static int channel_of(const rk_posted *posted) {
+static int64_t channel_of(const rk_posted *posted) {
     const rk_signature *signature = &posted->entry->signature;
     if (rk_is_collective(signature->op))
         return -1;
-    return signature->op == RK_SEND ? posted->rank * RK_MAX_RANKS + signature->peer
-                                    : signature->peer * RK_MAX_RANKS + posted->rank;
+    return signature->op == RK_SEND ? (int64_t)posted->rank * RK_MAX_RANKS + signature->peer
+                                    : (int64_t)signature->peer * RK_MAX_RANKS + posted->rank;
 }
 
 uint64_t rk_match_id_of(const rk_posted *posted) {

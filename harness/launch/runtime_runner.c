@@ -224,12 +224,18 @@ static int choose_workers(const rk_launch *launch) {
     return workers;
 }
 
+// In seconds, for a plan whose largest cell has this many ranks.
+static int default_timeout(int ranks) {
+    enum { SECONDS = 30, RANKS_IN_THAT_TIME = 8192 };
+    return SECONDS * (1 + (ranks - 1) / RANKS_IN_THAT_TIME);
+}
+
 static rk_status run_plan(void *state, const rk_launch *launch, rk_error *error) {
-    enum { DEFAULT_TIMEOUT = 30 };
     (void)state;
     rk_launch copy = *launch;
-    double timeout = launch->settings.timeout > 0 ? launch->settings.timeout : DEFAULT_TIMEOUT;
     int ranks = rk_plan_demand_of(launch->plan).ranks;
+    double timeout =
+        launch->settings.timeout > 0 ? launch->settings.timeout : default_timeout(ranks);
     size_t for_ranks = (size_t)ranks * RK_RANK_JOURNAL_BYTES;
     rk_platform_prepare(&copy.platform, ranks, timeout);
     rk_pool pool = {

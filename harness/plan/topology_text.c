@@ -147,10 +147,10 @@ static rk_status read_values(char *values[], rk_topology *topology, rk_error *er
     for (int i = 0; i < rk_topology_key_count; i++)
         if (values[i] && read_value(&rk_topology_keys[i], values[i], topology, error) != RK_OK)
             return error->status;
-    int64_t ranks = (int64_t)topology->dp * topology->pp * topology->tp * topology->cp;
+    double ranks = (double)topology->dp * topology->pp * topology->tp * topology->cp; // up to 2^68
     if (ranks > RK_MAX_RANKS)
         return rk_error_set(error, RK_INVALID,
-                            "dp times pp times tp%s is %" PRId64 " ranks, and the most is %d",
+                            "dp times pp times tp%s is %.0f ranks, and the most is %d",
                             topology->cp > 1 ? " times cp" : "", ranks, RK_MAX_RANKS);
     if (ranks / topology->dp * topology->restart > RK_MAX_RANKS)
         return rk_error_set(error, RK_INVALID, "restart=%d makes more than %d ranks",

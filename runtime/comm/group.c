@@ -7,7 +7,8 @@
 #include "runtime/comm/queue.h"
 
 static bool are_distinct_ranks(rk_context *ctx, const char *name, const int *members, int size) {
-    uint64_t listed[RK_MAX_RANKS / 64] = {0};
+    uint64_t listed[RK_MAX_RANKS / 64];
+    memset(listed, 0, (ctx->comm->world_size + 63) / 64 * sizeof *listed);
     for (int i = 0; i < size; i++) {
         int rank = members[i];
         if (!rk_require(ctx, rank >= 0 && rank < ctx->comm->world_size, RK_INVALID,

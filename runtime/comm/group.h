@@ -6,7 +6,7 @@
 #include "runtime/base/text.h"
 
 // A job whose ranks are processes has the lower limit.
-enum { RK_MAX_RANKS = 16384, RK_MAX_PROCESSES = 1024, RK_GROUP_NAME_SIZE = 32 };
+enum { RK_MAX_RANKS = 131072, RK_MAX_PROCESSES = 1024, RK_GROUP_NAME_SIZE = 32 };
 
 typedef struct {
     int peer; // an index into the group

@@ -61,13 +61,18 @@ static void report(rk_context *ctx, rk_event_kind kind, double start) {
 
 rk_status rk_run_rank(const rk_job *job, int rank, rk_transport transport, rk_heap *heap,
                       rk_error *error) {
-    rk_context context = {
-        .rank = rank, .records_gradients = true, .heap = heap, .recorder = job->recorder};
-    rk_comm comm = {.ctx = &context, .world_size = job->world_size, .transport = transport};
-    rk_context *ctx = &context;
-    ctx->comm = &comm;
+    rk_context *ctx = &transport.state->context;
+    rk_comm *comm = &transport.state->comm;
     rk_commons own = {0};
-    comm.commons = transport.commons ? transport.commons : &own;
+    *ctx = (rk_context){.rank = rank,
+                        .records_gradients = true,
+                        .comm = comm,
+                        .heap = heap,
+                        .recorder = job->recorder};
+    *comm = (rk_comm){.ctx = ctx,
+                      .world_size = job->world_size,
+                      .transport = transport,
+                      .commons = transport.commons ? transport.commons : &own};
 
     double start = rk_now();
     rk_scope life = rk_scope_open(ctx);
@@ -75,13 +80,13 @@ rk_status rk_run_rank(const rk_job *job, int rank, rk_transport transport, rk_he
     rk_scope work = rk_scope_open(ctx);
     if (!rk_failed(ctx))
         job->main(ctx, job->user);
-    rk_wait(ctx, comm.last_ticket);
+    rk_wait(ctx, comm->last_ticket);
     rk_verify_devices(ctx);
     rk_scope_close(ctx, work);
     // Leaving may have to wait for a peer, which may never come.
     if (rk_failed(ctx) && rk_status_of(ctx) != RK_ABORTED)
         report(ctx, RK_EVENT_FAILING, start);
-    rk_comm_close(&comm);
+    rk_comm_close(comm);
     report(ctx, RK_EVENT_EXIT, start);
 
     rk_reclaim_tensors(ctx);

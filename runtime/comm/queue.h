@@ -34,6 +34,8 @@ typedef struct {
     rk_commons *commons; // if the process has other ranks too; it outlives them
     // Optional: returns once no other rank can move.
     void (*stall)(void *self);
+    // Room for the rank's state. The backend provides it, since a rank's stack may be out of reach.
+    struct rk_rank_state *state;
 } rk_transport;
 
 typedef struct {
@@ -59,6 +61,11 @@ struct rk_comm {
     int ledger_length;
     rk_traffic traffic;
 };
+
+typedef struct rk_rank_state {
+    rk_context context;
+    rk_comm comm;
+} rk_rank_state;
 
 // For the backend to call on a transfer of `comm->current`, which moves on once all are done.
 void rk_transfer_complete(rk_comm *comm, rk_transfer *transfer);

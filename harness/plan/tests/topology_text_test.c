@@ -93,12 +93,13 @@ static void each_error_quotes_the_text_and_gives_the_cause(void **state) {
         {"ranks=2", "'ranks' is no key"},
         {"dp=2,dp=2", "dp is given twice"},
         {"dp=16384,pp=16384,tp=16384", "is 4398046511104 ranks"},
-        {"dp=0", "dp must be a whole number from 1 to 16384, not '0'"},
+        {"dp=0", "dp must be a whole number from 1 to 131072, not '0'"},
         {"dp=2000,bn=0+1/2", "bn can list the members of at most 1024 data-parallel ranks"},
         {"dp=1 2", "not '1 2'"},
         {"dp=4294967298", "dp must be"},
         {"pp=-1", "pp must be"},
-        {"dp=1024,pp=32", "32768 ranks"},
+        {"dp=8192,pp=32", "262144 ranks"},
+        {"dp=65536,pp=65536,tp=65536,cp=65536", "is 18446744073709551616 ranks"},
         {"dev=65", "dev must be"},
         {"accum=many", "accum must be auto or"},
         {"batch=1.5", "batch must be"},
@@ -120,7 +121,7 @@ static void each_error_quotes_the_text_and_gives_the_cause(void **state) {
 
 static void sharding_and_precision_have_their_ranges(void **state) {
     (void)state;
-    assert_refused("dp=512,tp=64", RK_INVALID, "32768 ranks");
+    assert_refused("dp=4096,tp=64", RK_INVALID, "262144 ranks");
     assert_refused("sp=2", RK_INVALID, "sp must be 0 or 1");
     assert_refused("dp=2,zero=4", RK_INVALID, "zero must be 0, 1, 2 or 3");
     assert_refused("dtype=f64", RK_INVALID, "dtype must be f32, bf16 or f16");

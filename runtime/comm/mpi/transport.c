@@ -223,8 +223,9 @@ static rk_status run(rk_mpi *mpi, const rk_job *job, const rk_device_transport *
                   .mailbox = &rank.mailbox,
                   .eager = job->eager},
     };
+    rk_rank_state state;
     rk_transport transport = {
-        .self = &rank, .progress = progress, .wait = wait_for, .leave = leave};
+        .self = &rank, .progress = progress, .wait = wait_for, .leave = leave, .state = &state};
     if (device_transport)
         device_transport->begin_job(
             device_transport->self,

@@ -14,7 +14,7 @@ typedef struct {
     int rank;
     rk_fiber *fiber;        // NULL for a job's only rank, which has nobody to take turns with
     const rk_work *awaited; // NULL while it can run
-    rk_error error;
+    rk_rank_state state;
 } simulated_rank;
 
 enum { MOST_LAG = 3 };
@@ -22,6 +22,7 @@ enum { MOST_LAG = 3 };
 typedef struct simulation {
     const rk_job *job;
     rk_network network;
+    rk_fiber_stack *stack;
     simulated_rank *ranks; // [world_size]
     int *ready;            // [world_size]: the ranks that can move, but for the one that does
     int ready_count;
@@ -36,11 +37,21 @@ static bool lags_now(simulation *sim) {
     return rk_rng_below(&sim->rng, MOST_LAG) < sim->lag;
 }
 
+// The rank could not pause, so it must unwind before any other can run.
+static void stop_for_lack_of_memory(simulation *sim, simulated_rank *rank) {
+    rank->awaited = NULL;
+    if (sim->stalled == rank)
+        sim->stalled = NULL;
+    sim->stopped = true;
+    rk_error_no_memory(&sim->network.error);
+}
+
 // Others may move now; and if `awaited` is given, until that has ended or nothing can.
 static void give_way(simulated_rank *rank, const rk_work *awaited) {
     if (rank->fiber) {
         rank->awaited = awaited;
-        rk_fiber_pause(rank->fiber);
+        if (!rk_fiber_pause(rank->fiber))
+            stop_for_lack_of_memory(rank->simulation, rank);
     } else if (awaited || !lags_now(rank->simulation)) {
         rk_network_progress(&rank->simulation->network);
     }
@@ -98,9 +109,10 @@ static void live(void *self) {
                               .wait = wait_for,
                               .leave = leave,
                               .commons = &rank->simulation->commons,
-                              .stall = stall};
+                              .stall = stall,
+                              .state = &rank->state};
     rk_run_rank(rank->simulation->job, rank->rank, transport, &rank->simulation->network.heap,
-                &rank->error);
+                &rank->state.context.error);
 }
 
 // Takes any rank that can move off the list; NULL if there is none.
@@ -131,7 +143,7 @@ static void run_while_possible(simulation *sim) {
 
 static rk_status first_cause(const simulation *sim, rk_error *error) {
     for (int i = 0; i < sim->job->world_size; i++) {
-        const rk_error *own = &sim->ranks[i].error;
+        const rk_error *own = &sim->ranks[i].state.context.error;
         bool outranks =
             error->status == RK_OK || (error->status == RK_ABORTED && own->status != RK_ABORTED);
         if (own->status != RK_OK && outranks) {
@@ -152,11 +164,12 @@ static rk_status run(simulation *sim, rk_error *error) {
         live(&sim->ranks[0]);
         return first_cause(sim, error);
     }
+    sim->stack = rk_fiber_stack_new(sim->job->driver.stack_bytes);
     for (int i = 0; i < sim->job->world_size; i++) {
         simulated_rank *rank = &sim->ranks[i];
-        *rank = (simulated_rank){.simulation = sim,
-                                 .rank = i,
-                                 .fiber = rk_fiber_new(live, rank, sim->job->driver.stack_bytes)};
+        rank->simulation = sim;
+        rank->rank = i;
+        rank->fiber = sim->stack ? rk_fiber_new(sim->stack, live, rank) : NULL;
         if (!rank->fiber)
             return rk_error_no_memory(error);
         sim->ready[sim->ready_count++] = i;
@@ -187,6 +200,7 @@ rk_status rk_sim_run(const rk_job *job, rk_error *error) {
     free(sim.ready);
     for (int i = 0; sim.ranks && i < job->world_size; i++)
         rk_fiber_free(sim.ranks[i].fiber);
+    rk_fiber_stack_free(sim.stack);
     free(sim.ranks);
     return error->status;
 }
