@@ -39,12 +39,6 @@ void *rk_own(rk_context *ctx, void *object, void (*release)(void *object)) {
     return NULL;
 }
 
-void *rk_allocated(rk_context *ctx, void *memory) {
-    if (!memory)
-        rk_fail(ctx, RK_SYSTEM, "the host is out of memory");
-    return memory;
-}
-
 void *rk_allocate(rk_context *ctx, int64_t count, size_t size, void (*release)(void *object)) {
     if (rk_failed(ctx))
         return NULL;

@@ -59,7 +59,7 @@ typedef struct rk_context {
 // Records a failure unless one is pending, and returns the pending status.
 #define rk_fail(ctx, status, ...) rk_fail_at(ctx, RK_HERE, status, __VA_ARGS__)
 rk_status rk_fail_at(rk_context *ctx, rk_location where, rk_status status, const char *format, ...)
-    RK_PRINTF(4, 5);
+    RK_PRINTF(4, 5) __attribute__((cold));
 
 // True if nothing has failed and the condition holds. The condition is evaluated only if nothing
 // has failed, so it may look into the results of earlier calls.
@@ -103,7 +103,11 @@ void *rk_allocate(rk_context *ctx, int64_t count, size_t size, void (*release)(v
 void *rk_duplicate(rk_context *ctx, const void *bytes, size_t size);
 
 // Passes on the result of a host allocation, failing if there was none.
-void *rk_allocated(rk_context *ctx, void *memory);
+static inline void *rk_allocated(rk_context *ctx, void *memory) {
+    if (!memory)
+        rk_fail(ctx, RK_SYSTEM, "the host is out of memory");
+    return memory;
+}
 
 // RK_PUSH that fails the context.
 #define RK_APPEND(ctx, array, ...) (RK_PUSH(array, __VA_ARGS__) || (rk_allocated(ctx, NULL), false))

@@ -1,6 +1,5 @@
 #include "runtime/comm/ledger.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "runtime/comm/splits.h"
@@ -130,8 +129,8 @@ void rk_ledger_add(rk_context *ctx, const rk_request *request, int64_t sequence,
         .signature = rk_signature_of(request),
     };
     if (request->where.file)
-        snprintf(entry.location, sizeof entry.location, "%s:%d", request->where.file,
-                 request->where.line);
+        rk_text_append(entry.location, sizeof entry.location, "%s:%d", request->where.file,
+                       request->where.line);
     rk_emit(ctx,
             (rk_event){.kind = RK_EVENT_POSTED,
                        .body = &entry,

@@ -14,7 +14,7 @@ rk_status rk_bad_index(rk_device *device, int64_t index, int64_t range) {
                         "index %" PRId64 " is not between 0 and %" PRId64, index, range - 1);
 }
 
-static rk_status out_of_memory(rk_device *device, int64_t bytes) {
+__attribute__((cold)) static rk_status out_of_memory(rk_device *device, int64_t bytes) {
     rk_label budget = {""};
     if (device->budget)
         budget = rk_label_of(" of %s", rk_bytes_label(device->budget).text);
@@ -59,10 +59,6 @@ rk_memory *rk_memory_allocate(rk_device *device, int64_t bytes) {
 rk_memory *rk_memory_retain(rk_memory *memory) {
     memory->references++;
     return memory;
-}
-
-rk_memory_status *rk_memory_status_of(rk_memory *memory) {
-    return &memory->status;
 }
 
 bool rk_memory_has_one_owner(const rk_memory *memory, int64_t bytes) {

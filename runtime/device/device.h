@@ -130,7 +130,9 @@ typedef struct {
     int lent_until;  // the ledger's length after the last operation that borrowed any of it
 } rk_memory_status;
 
-rk_memory_status *rk_memory_status_of(rk_memory *memory);
+static inline rk_memory_status *rk_memory_status_of(rk_memory *memory) {
+    return (rk_memory_status *)memory;
+}
 
 // Whether it has one reference, and this size.
 bool rk_memory_has_one_owner(const rk_memory *memory, int64_t bytes);

@@ -4,11 +4,11 @@
 #include "runtime/device/device.h"
 
 struct rk_memory {
+    rk_memory_status status; // first, where rk_memory_status_of finds it
     rk_device *device;
     void *data; // in the device's address space; NULL when empty
     int64_t bytes;
     int references;
-    rk_memory_status status;
 };
 
 static inline void *rk_view_address(const rk_view *view) {

@@ -8,20 +8,15 @@
 
 static const struct {
     const char *name;
-    size_t size;
     double epsilon;
 } dtypes[RK_DTYPES] = {
-    [RK_F32] = {"f32", sizeof(float), FLT_EPSILON},
-    [RK_F64] = {"f64", sizeof(double), DBL_EPSILON},
-    [RK_I32] = {"i32", sizeof(int32_t), 0},
-    [RK_I64] = {"i64", sizeof(int64_t), 0},
-    [RK_BF16] = {"bf16", sizeof(uint16_t), 1.0 / (1 << RK_BF16_FRACTION)},
-    [RK_F16] = {"f16", sizeof(uint16_t), 1.0 / (1 << RK_F16_FRACTION)},
+    [RK_F32] = {"f32", FLT_EPSILON},
+    [RK_F64] = {"f64", DBL_EPSILON},
+    [RK_I32] = {"i32", 0},
+    [RK_I64] = {"i64", 0},
+    [RK_BF16] = {"bf16", 1.0 / (1 << RK_BF16_FRACTION)},
+    [RK_F16] = {"f16", 1.0 / (1 << RK_F16_FRACTION)},
 };
-
-size_t rk_dtype_size(rk_dtype dtype) {
-    return dtypes[dtype].size;
-}
 
 const char *rk_dtype_name(rk_dtype dtype) {
     return dtypes[dtype].name;
@@ -29,14 +24,6 @@ const char *rk_dtype_name(rk_dtype dtype) {
 
 double rk_dtype_epsilon(rk_dtype dtype) {
     return dtypes[dtype].epsilon;
-}
-
-bool rk_dtype_is_floating(rk_dtype dtype) {
-    return dtypes[dtype].epsilon > 0;
-}
-
-bool rk_dtype_is_half(rk_dtype dtype) {
-    return dtype == RK_BF16 || dtype == RK_F16;
 }
 
 // Of a constant size, so that the copy is one instruction.
@@ -58,18 +45,6 @@ double rk_dtype_load(rk_dtype dtype, const void *values, int64_t index) {
     default:
         return (double)LOAD(int64_t);
     }
-}
-
-bool rk_shape_is_valid(rk_shape shape) {
-    if (shape.axes < 0 || shape.axes > RK_MAX_AXES)
-        return false;
-    int64_t count = 1;
-    for (int axis = 0; axis < shape.axes; axis++) {
-        int64_t extent = shape.extent[axis] ? shape.extent[axis] : 1;
-        if (extent < 0 || __builtin_mul_overflow(count, extent, &count))
-            return false;
-    }
-    return count <= RK_MAX_ELEMENTS;
 }
 
 rk_shape rk_shape_of_row(rk_shape shape) {

@@ -9,10 +9,19 @@
 
 typedef enum { RK_F32, RK_F64, RK_I32, RK_I64, RK_BF16, RK_F16, RK_DTYPES } rk_dtype;
 
-size_t rk_dtype_size(rk_dtype dtype);
 const char *rk_dtype_name(rk_dtype dtype);
-bool rk_dtype_is_floating(rk_dtype dtype);
-bool rk_dtype_is_half(rk_dtype dtype); // bf16 or f16
+
+static inline bool rk_dtype_is_floating(rk_dtype dtype) {
+    return dtype != RK_I32 && dtype != RK_I64;
+}
+
+static inline bool rk_dtype_is_half(rk_dtype dtype) {
+    return dtype == RK_BF16 || dtype == RK_F16;
+}
+
+static inline size_t rk_dtype_size(rk_dtype dtype) {
+    return dtype == RK_F64 || dtype == RK_I64 ? 8 : rk_dtype_is_half(dtype) ? 2 : 4;
+}
 
 // The spacing of the dtype's values just above 1; 0 for integers.
 double rk_dtype_epsilon(rk_dtype dtype);
@@ -34,7 +43,17 @@ typedef struct {
 #define RK_SCALAR ((rk_shape){0})
 
 // Whether the extents are not negative, and those above zero multiply to at most RK_MAX_ELEMENTS.
-bool rk_shape_is_valid(rk_shape shape);
+static inline bool rk_shape_is_valid(rk_shape shape) {
+    if (shape.axes < 0 || shape.axes > RK_MAX_AXES)
+        return false;
+    int64_t count = 1;
+    for (int axis = 0; axis < shape.axes; axis++) {
+        int64_t extent = shape.extent[axis] ? shape.extent[axis] : 1;
+        if (extent < 0 || __builtin_mul_overflow(count, extent, &count))
+            return false;
+    }
+    return count <= RK_MAX_ELEMENTS;
+}
 
 // The number of elements, over axes [first, end) or over all.
 static inline int64_t rk_shape_product(rk_shape shape, int first, int end) {

@@ -1,26 +1,28 @@
 // Walking a tree of modules.
-#include <string.h>
-
 #include "runtime/nn/module.h"
 
-static void append_name(rk_label *path, const char *name) {
-    size_t used = strlen(path->text);
-    if (used > 0 && used + 1 < sizeof path->text)
-        path->text[used++] = '.';
-    rk_text_copy(path->text + used, sizeof path->text - used, name);
+// Both return the path's new length, and leave it without its NUL.
+static size_t append_name(rk_label *path, size_t length, const char *name) {
+    if (length > 0 && length + 1 < sizeof path->text)
+        path->text[length++] = '.';
+    while (*name && length + 1 < sizeof path->text)
+        path->text[length++] = *name++;
+    return length;
+}
+
+static size_t write_path(rk_label *path, const rk_module *module) {
+    return module->parent ? append_name(path, write_path(path, module->parent), module->name) : 0;
 }
 
 rk_label rk_module_path(const rk_module *module) {
-    if (!module->parent)
-        return (rk_label){""};
-    rk_label path = rk_module_path(module->parent);
-    append_name(&path, module->name);
+    rk_label path;
+    path.text[write_path(&path, module)] = '\0';
     return path;
 }
 
 rk_label rk_slot_path(const rk_slot *slot) {
-    rk_label path = rk_module_path(slot->module);
-    append_name(&path, slot->name);
+    rk_label path;
+    path.text[append_name(&path, write_path(&path, slot->module), slot->name)] = '\0';
     return path;
 }
 
@@ -45,30 +47,48 @@ bool rk_contains(const rk_module *root, const rk_module *module) {
     return module != NULL;
 }
 
-static void collect(rk_context *ctx, rk_module *module, rk_module_list *list) {
-    if (RK_APPEND_ON_HEAP(ctx, list, module))
-        RK_EACH(child, module->children)
-            collect(ctx, *child, list);
+static int count_modules(const rk_module *root) {
+    int count = 1;
+    RK_EACH(child, root->children)
+        count += count_modules(*child);
+    return count;
+}
+
+static void list_modules(rk_module *root, rk_module_list *list) {
+    list->items[list->count++] = root;
+    RK_EACH(child, root->children)
+        list_modules(*child, list);
 }
 
 rk_module_list rk_modules(rk_context *ctx, rk_module *root) {
     rk_module_list list = {0};
     if (rk_require(ctx, root, RK_INVALID, "there is no module"))
-        collect(ctx, root, &list);
-    rk_own(ctx, list.items, rk_heap_give);
-    return rk_failed(ctx) ? (rk_module_list){0} : list;
+        list.items = RK_NEW(ctx, rk_module *, count_modules(root));
+    if (list.items)
+        list_modules(root, &list);
+    return list;
+}
+
+static int count_slots(const rk_module *root) {
+    int count = root->slots.count;
+    RK_EACH(child, root->children)
+        count += count_slots(*child);
+    return count;
+}
+
+static void list_slots(const rk_module *root, rk_slot_list *list) {
+    RK_EACH(slot, root->slots)
+        list->items[list->count++] = *slot;
+    RK_EACH(child, root->children)
+        list_slots(*child, list);
 }
 
 rk_slot_list rk_slots(rk_context *ctx, rk_module *root) {
-    rk_module_list modules = rk_modules(ctx, root);
-    int count = 0;
-    RK_EACH(module, modules)
-        count += (*module)->slots.count;
-    rk_slot_list list = {.items = RK_NEW(ctx, rk_slot *, count)};
+    rk_slot_list list = {0};
+    if (rk_require(ctx, root, RK_INVALID, "there is no module"))
+        list.items = RK_NEW(ctx, rk_slot *, count_slots(root));
     if (list.items)
-        RK_EACH(module, modules)
-            RK_EACH(slot, (*module)->slots)
-                list.items[list.count++] = *slot;
+        list_slots(root, &list);
     return list;
 }
 

@@ -24,8 +24,8 @@ static const rk_loan *conflicting_loan(const rk_context *ctx, rk_access access,
     return NULL;
 }
 
-static void report_race(rk_context *ctx, const rk_loan *loan, rk_access access,
-                        const rk_tensor *x) {
+__attribute__((cold)) static void report_race(rk_context *ctx, const rk_loan *loan,
+                                              rk_access access, const rk_tensor *x) {
     rk_race_event race = {.ledger_index = loan->ledger_index,
                           .access = access,
                           .operation = rk_label_of("%s", ctx->call.function),
@@ -36,10 +36,14 @@ static void report_race(rk_context *ctx, const rk_loan *loan, rk_access access,
     ctx->has_raced = true;
 }
 
+__attribute__((cold)) static void refuse_freed(rk_context *ctx, const rk_tensor *x) {
+    rk_fail_at(ctx, ctx->call.where, RK_INVALID, "%s: the storage of %s has been freed",
+               ctx->call.function, rk_tensor_label(x).text);
+}
+
 static bool has_values(rk_context *ctx, const rk_tensor *x) {
     if (rk_memory_status_of(x->memory)->freed)
-        rk_fail_at(ctx, ctx->call.where, RK_INVALID, "%s: the storage of %s has been freed",
-                   ctx->call.function, rk_tensor_label(x).text);
+        refuse_freed(ctx, x);
     return !rk_failed(ctx);
 }
 

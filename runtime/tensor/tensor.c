@@ -3,12 +3,6 @@
 #include "runtime/tensor/access.h"
 #include "runtime/tensor/autograd.h"
 
-rk_tensor *rk_retain(rk_tensor *x) {
-    if (x)
-        x->references++;
-    return x;
-}
-
 static void drop_history(rk_tensor *x) {
     struct rk_node *node = x->node;
     rk_tensor *grad = x->grad;
@@ -64,15 +58,25 @@ rk_tensor *rk_scope_return(rk_context *ctx, rk_scope scope, rk_tensor *result) {
     return rk_own(ctx, result, release_from_scope);
 }
 
-// Takes over the caller's reference to `description.memory`.
-static rk_tensor *create(rk_context *ctx, rk_tensor description) {
+// Takes over the caller's reference to `memory`. The fields are set one by one, because clearing
+// the whole first takes longer than all the rest.
+static rk_tensor *create(rk_context *ctx, rk_device *device, rk_dtype dtype, const rk_shape *shape,
+                         rk_memory *memory, int64_t offset) {
     rk_tensor *x = rk_allocated(ctx, rk_heap_take(ctx->heap, sizeof *x));
     if (!x) {
-        rk_memory_release(description.memory);
+        rk_memory_release(memory);
         return NULL;
     }
-    *x = description;
-    x->grad_dtype = x->dtype;
+    x->shape = *shape;
+    x->dtype = x->grad_dtype = dtype;
+    x->device = device;
+    x->requires_grad = false;
+    x->grad = NULL;
+    x->node = NULL;
+    x->memory = memory;
+    x->offset = offset;
+    x->hooks = NULL;
+    x->gradients_due = 0;
     x->references = 1;
     x->older = ctx->newest_tensor;
     x->link = &ctx->newest_tensor;
@@ -93,8 +97,7 @@ rk_tensor *rk_empty(rk_context *ctx, rk_device *device, rk_dtype dtype, rk_shape
         rk_kernel_done(ctx, device, device->error.status);
         return NULL;
     }
-    return create(ctx,
-                  (rk_tensor){.shape = shape, .dtype = dtype, .device = device, .memory = memory});
+    return create(ctx, device, dtype, &shape, memory, 0);
 }
 
 rk_tensor *rk_tensor_from(rk_context *ctx, rk_device *device, rk_dtype dtype, rk_shape shape,
@@ -110,15 +113,13 @@ rk_tensor *rk_alias(rk_context *ctx, const rk_tensor *x, int64_t first, rk_shape
                         first <= rk_count(x) - rk_shape_count(shape),
                     RK_BAD_SHAPE, "alias: the view reaches outside %s", rk_tensor_label(x).text))
         return NULL;
-    return create(ctx, (rk_tensor){.shape = shape,
-                                   .dtype = x->dtype,
-                                   .device = x->device,
-                                   .memory = rk_memory_retain(x->memory),
-                                   .offset = x->offset + first});
+    return create(ctx, x->device, x->dtype, &shape, rk_memory_retain(x->memory), x->offset + first);
 }
 
 rk_tensor *rk_detach(rk_context *ctx, const rk_tensor *x) {
-    return rk_given(ctx, x, "detach") ? rk_alias(ctx, x, 0, x->shape) : NULL;
+    if (!rk_given(ctx, x, "detach"))
+        return NULL;
+    return create(ctx, x->device, x->dtype, &x->shape, rk_memory_retain(x->memory), x->offset);
 }
 
 rk_status rk_set_storage(rk_context *ctx, rk_tensor *x, const rk_tensor *source) {
@@ -137,20 +138,6 @@ rk_status rk_set_storage(rk_context *ctx, rk_tensor *x, const rk_tensor *source)
         *lent_until = rk_memory_status_of(previous)->lent_until;
     rk_memory_release(previous);
     return RK_OK;
-}
-
-int64_t rk_count(const rk_tensor *x) {
-    return x ? rk_shape_count(x->shape) : 0;
-}
-
-int64_t rk_bytes(const rk_tensor *x) {
-    return x ? rk_count(x) * (int64_t)rk_dtype_size(x->dtype) : 0;
-}
-
-int64_t rk_extent(const rk_tensor *x, int axis) {
-    if (!x || axis >= x->shape.axes || axis < -x->shape.axes)
-        return 0;
-    return x->shape.extent[axis < 0 ? axis + x->shape.axes : axis];
 }
 
 rk_label rk_tensor_label(const rk_tensor *x) {
@@ -205,12 +192,6 @@ bool rk_together(rk_context *ctx, const rk_tensor *a, const rk_tensor *b, const 
 
 rk_view rk_view_of(const rk_tensor *x) {
     return rk_view_contiguous(x->memory, x->dtype, x->offset, x->shape);
-}
-
-rk_status rk_kernel_done(rk_context *ctx, const rk_device *device, rk_status status) {
-    if (status == RK_OK)
-        return RK_OK;
-    return rk_fail_at(ctx, (rk_location){0}, status, "%s", device->error.message);
 }
 
 rk_status rk_verify_devices(rk_context *ctx) {

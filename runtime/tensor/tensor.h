@@ -40,7 +40,12 @@ rk_status rk_set_storage(rk_context *ctx, rk_tensor *x, const rk_tensor *source)
 
 // Holding tensors. All of these take NULL.
 
-rk_tensor *rk_retain(rk_tensor *x);
+static inline rk_tensor *rk_retain(rk_tensor *x) {
+    if (x)
+        x->references++;
+    return x;
+}
+
 void rk_release(rk_tensor *x);
 
 // Points a long-lived holder at `x`, retaining it, and releases what it held.
@@ -57,10 +62,23 @@ void rk_reclaim_tensors(rk_context *ctx);
 
 // Looking at tensors. The first three give 0 for NULL.
 
-int64_t rk_count(const rk_tensor *x);
-int64_t rk_bytes(const rk_tensor *x);
-int64_t rk_extent(const rk_tensor *x,
-                  int axis); // from the end if negative; 0 if x has no such axis
+static inline int64_t rk_count(const rk_tensor *x) {
+    int64_t count = x != NULL;
+    for (int axis = 0; x && axis < x->shape.axes; axis++)
+        count *= x->shape.extent[axis];
+    return count;
+}
+
+static inline int64_t rk_bytes(const rk_tensor *x) {
+    return x ? rk_count(x) * (int64_t)rk_dtype_size(x->dtype) : 0;
+}
+
+// From the end if `axis` is negative; 0 if x has no such axis.
+static inline int64_t rk_extent(const rk_tensor *x, int axis) {
+    if (!x || axis >= x->shape.axes || axis < -x->shape.axes)
+        return 0;
+    return x->shape.extent[axis < 0 ? axis + x->shape.axes : axis];
+}
 
 // "f32[2,3]".
 rk_label rk_tensor_label(const rk_tensor *x);
@@ -83,7 +101,11 @@ bool rk_together(rk_context *ctx, const rk_tensor *a, const rk_tensor *b, const 
 rk_view rk_view_of(const rk_tensor *x);
 
 // Takes a kernel's status into the context, with the device's explanation.
-rk_status rk_kernel_done(rk_context *ctx, const rk_device *device, rk_status status);
+static inline rk_status rk_kernel_done(rk_context *ctx, const rk_device *device, rk_status status) {
+    if (status == RK_OK)
+        return RK_OK;
+    return rk_fail_at(ctx, (rk_location){0}, status, "%s", device->error.message);
+}
 
 // Takes in what the rank's devices have found wrong after a call returned. A read does this, and so
 // does the end of a step or of the rank.
