@@ -70,7 +70,7 @@ static void a_bad_matrix_is_refused_with_its_line_and_nothing_is_stored(void **s
         {"axes:\n  dp: [1]\n  acum: [2]\n", "m.yaml:3", "did you mean 'accum'?"},
         {"axes:\n  dp:\n    - 1\n    - 0\n", "m.yaml:4", "dp must be"},
         {"axes:\n  dp: 1, 2\n", "m.yaml:2", "a list is written [1, 2]"},
-        {"axes: {dp: 256, pp: 256}\n", "m.yaml:1", "65536 ranks"},
+        {"axes: {dp: 512, pp: 512}\n", "m.yaml:1", "262144 ranks"},
         {"axes: {}\n", "m.yaml:1", "is empty"},
         {"cases:\n  - chatters\n  - chaters\n", "m.yaml:3", "the nearest is 'chatters'"},
         {"cases: []\n", "m.yaml:1", "an empty list"},

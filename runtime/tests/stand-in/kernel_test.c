@@ -47,8 +47,9 @@ static void check_sums(void *unused) {
 SCENARIO(barriers_hold_on_any_stack) {
     check_sums(NULL);
     for (int i = 0; i < 2; i++) {
-        rk_fiber *fiber = rk_fiber_new(check_sums, NULL, 0);
-        CHECK(fiber && !rk_fiber_resume(fiber));
+        rk_fiber_stack *stack = rk_fiber_stack_new(0);
+        rk_fiber *fiber = rk_fiber_new(stack, check_sums, NULL);
+        CHECK(stack && fiber && !rk_fiber_resume(fiber));
     }
     check_sums(NULL);
 }
