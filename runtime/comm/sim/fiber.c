@@ -43,18 +43,18 @@ struct rk_fiber {
     jmp_buf registers;
 };
 
-static void depart(void **fake_stack, stack_bounds to) {
+// The variables of a function that changes stacks must not lie on the sanitizer's fake stack.
+#define UNINSTRUMENTED __attribute__((no_sanitize("address")))
+
+UNINSTRUMENTED static void depart(void **fake_stack, stack_bounds to) {
     if (__sanitizer_start_switch_fiber)
         __sanitizer_start_switch_fiber(fake_stack, to.bottom, to.size);
 }
 
-static void arrive(void *fake_stack, stack_bounds *from) {
+UNINSTRUMENTED static void arrive(void *fake_stack, stack_bounds *from) {
     if (__sanitizer_finish_switch_fiber)
         __sanitizer_finish_switch_fiber(fake_stack, &from->bottom, &from->size);
 }
-
-// The variables of a function that changes stacks must not lie on the sanitizer's fake stack.
-#define UNINSTRUMENTED __attribute__((no_sanitize("address")))
 
 // makecontext passes only ints, so the fiber's address comes in two halves.
 UNINSTRUMENTED static void start(int first_half, int second_half) {
