@@ -18,7 +18,7 @@ typedef struct {
 // A frame of this `body_size` has the body and the tail of the frame at offset `tail_size`.
 #define REPEAT SIZE_MAX
 
-enum { SMALLEST_REPEAT = 64, RECENT_BITS = 11 };
+enum { SMALLEST_REPEAT = 64, RECENT_BITS = 16 };
 
 typedef struct {
     atomic_size_t used; // set after a frame is whole, so that a kill never leaves half of one
@@ -33,6 +33,11 @@ typedef struct {
     _Alignas(frame) char frames[];
 } shared_page;
 
+typedef struct {
+    const frame *head;
+    uint64_t pass; // the writer's count of passes when it wrote the frame
+} recent_frame;
+
 // Each process has its own, out of reach of a worker that writes wild.
 struct rk_journal {
     shared_page *shared;
@@ -42,7 +47,8 @@ struct rk_journal {
     size_t pass_start; // the offset of its first frame
     double time;       // of its latest event
     bool folds_repeats;
-    const frame *recent[1 << RECENT_BITS]; // by the hash of their steps and bodies
+    uint64_t passes;                       // that it has begun, over all its tasks
+    recent_frame recent[1 << RECENT_BITS]; // by the hash of their steps and bodies
 };
 
 static size_t padded(size_t size) {
@@ -50,14 +56,12 @@ static size_t padded(size_t size) {
 }
 
 rk_status rk_journal_open(rk_journal **journal, size_t capacity, rk_error *error) {
-    *journal = malloc(sizeof **journal);
+    *journal = calloc(1, sizeof **journal);
     if (!*journal)
         return rk_error_no_memory(error);
-    **journal = (rk_journal){
-        .capacity = capacity,
-        .shared = mmap(NULL, sizeof(shared_page) + capacity, PROT_READ | PROT_WRITE,
-                       MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0),
-    };
+    (*journal)->capacity = capacity;
+    (*journal)->shared = mmap(NULL, sizeof(shared_page) + capacity, PROT_READ | PROT_WRITE,
+                              MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if ((*journal)->shared != MAP_FAILED)
         return RK_OK;
     rk_error_set(error, RK_SYSTEM, "cannot map %s for a worker's events: %s",
@@ -94,7 +98,7 @@ static const char *tail_of(const frame *head) {
     return (const char *)(head + 1) + padded(head->body_size);
 }
 
-static const frame **recent_frame_like(rk_journal *journal, const rk_event *event) {
+static recent_frame *recent_frame_like(rk_journal *journal, const rk_event *event) {
     uint64_t hash = event->step;
     for (size_t at = 0; at + sizeof hash <= event->body_size; at += sizeof hash) {
         uint64_t word;
@@ -105,7 +109,7 @@ static const frame **recent_frame_like(rk_journal *journal, const rk_event *even
 }
 
 static bool holds(const frame *head, const rk_event *event) {
-    return head && head->body_size == event->body_size && head->tail_size == event->tail_size &&
+    return head->body_size == event->body_size && head->tail_size == event->tail_size &&
            memcmp(head + 1, event->body, event->body_size) == 0 &&
            (!event->tail_size || memcmp(tail_of(head), event->tail, event->tail_size) == 0);
 }
@@ -117,10 +121,10 @@ static void append(void *self, const rk_event *event) {
         shared->running_rank = event->rank;
     if (event->kind == RK_EVENT_RUNNING || !(shared->kinds & RK_EVENT_BIT(event->kind)))
         return;
-    const frame **recent = journal->folds_repeats && event->body_size >= SMALLEST_REPEAT
+    recent_frame *recent = journal->folds_repeats && event->body_size >= SMALLEST_REPEAT
                                ? recent_frame_like(journal, event)
                                : NULL;
-    bool repeats = recent && holds(*recent, event);
+    bool repeats = recent && recent->pass == journal->passes && holds(recent->head, event);
     size_t size =
         sizeof(frame) + (repeats ? 0 : padded(event->body_size) + padded(event->tail_size));
     frame *head = make_room(journal, size);
@@ -132,14 +136,14 @@ static void append(void *self, const rk_event *event) {
                     journal->time, event->body_size, event->tail_size};
     if (repeats) {
         head->body_size = REPEAT;
-        head->tail_size = (const char *)*recent - shared->frames;
+        head->tail_size = (const char *)recent->head - shared->frames;
     } else {
         if (event->body_size)
             memcpy(head + 1, event->body, event->body_size);
         if (event->tail_size)
             memcpy((char *)tail_of(head), event->tail, event->tail_size);
         if (recent)
-            *recent = head;
+            *recent = (recent_frame){head, journal->passes};
     }
     publish(journal, size);
 }
@@ -151,12 +155,12 @@ rk_recorder rk_journal_begin(rk_journal *journal, int pass, unsigned kinds) {
     journal->pass_start = journal->shared->used;
     journal->time = rk_now();
     journal->folds_repeats = false;
+    journal->passes++;
     return (rk_recorder){append, journal};
 }
 
 void rk_journal_fold_repeats(rk_journal *journal) {
     journal->folds_repeats = true;
-    memset(journal->recent, 0, sizeof journal->recent);
 }
 
 void rk_journal_abandon(rk_journal *journal, const rk_error *error, rk_severity severity) {

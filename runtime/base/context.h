@@ -51,7 +51,8 @@ typedef struct rk_context {
     uint64_t nodes_created;
     struct rk_depot *depot; // the saved-tensor hooks; NULL if nodes hold what they save
     int forward_depth;
-    int ended_loans; // the first of `loans`, which are no longer in flight
+    int ended_loans;    // the first of `loans`, which are no longer in flight
+    int64_t live_nodes; // of the autograd graph
 } rk_context;
 
 // Failure

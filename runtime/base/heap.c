@@ -1,9 +1,7 @@
 #include "runtime/base/heap.h"
 
-#include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
 typedef struct rk_block {
     struct rk_block **list; // where it waits once it is given back; NULL to be freed
@@ -13,7 +11,7 @@ typedef struct rk_block {
 
 #define LARGEST ((size_t)1 << 52)
 
-enum { LARGEST_IN_SLAB = 16 << 10, FIRST_SLAB = 64 << 10, HUGE_PAGE = 2 << 20 };
+enum { SLAB_BYTES = 256 << 10, LARGEST_IN_SLAB = 16 << 10 };
 
 // Sizes go up in steps of 16 bytes, and from 256 on in eight steps to each doubling. Rounds
 // `bytes` up to one, and returns its number.
@@ -37,32 +35,21 @@ static void free_large_spares(rk_heap *heap) {
         free_list(&heap->spare[size]);
 }
 
-// Slabs double until they fill a huge page. The ranks of a large job take turns at random, and
-// with small pages nearly every turn would miss the TLB.
-static bool add_slab(rk_heap *heap) {
-    size_t size = !heap->slabs                  ? FIRST_SLAB
-                  : heap->slab_size < HUGE_PAGE ? 2 * heap->slab_size
-                                                : HUGE_PAGE;
-    rk_block *slab = size < HUGE_PAGE ? malloc(size) : aligned_alloc(HUGE_PAGE, size);
-    if (!slab)
-        return false;
-    if (size == HUGE_PAGE)
-        madvise(slab, size, MADV_HUGEPAGE);
-    slab->next = heap->slabs;
-    heap->slabs = slab;
-    heap->slab_size = size;
-    heap->slab_used = sizeof *slab;
-    return true;
-}
-
 static rk_block *new_block(rk_heap *heap, size_t bytes) {
     size_t size = sizeof(rk_block) + bytes;
     if (bytes > LARGEST_IN_SLAB)
         return malloc(size);
-    if (size > heap->slab_size - heap->slab_used && !add_slab(heap))
-        return NULL;
-    heap->slab_used += size;
-    return (rk_block *)((char *)heap->slabs + heap->slab_used - size);
+    if (size > heap->room) {
+        rk_block *slab = malloc(sizeof *slab + SLAB_BYTES);
+        if (!slab)
+            return NULL;
+        slab->next = heap->slabs;
+        heap->slabs = slab;
+        heap->room = SLAB_BYTES;
+    }
+    rk_block *block = (rk_block *)(heap->slabs->memory + SLAB_BYTES - heap->room);
+    heap->room -= size;
+    return block;
 }
 
 // Apart, so that the common path saves no registers.
@@ -86,6 +73,7 @@ void *rk_heap_take(rk_heap *heap, size_t bytes) {
     if (!block)
         return take_new(heap, list, bytes);
     *list = block->next;
+    __builtin_prefetch(block->next); // in a large job, it has long left the cache
     return block->memory;
 }
 

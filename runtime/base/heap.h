@@ -19,8 +19,8 @@ enum { RK_HEAP_SIZES = 400 };
 // A zeroed one is empty. It must not move, and it serves one thread.
 typedef struct {
     struct rk_block *spare[RK_HEAP_SIZES];
-    struct rk_block *slabs;      // the newest first
-    size_t slab_size, slab_used; // of the newest, in bytes
+    struct rk_block *slabs; // the newest first
+    size_t room;            // the bytes that are left in the newest
 } rk_heap;
 
 // Uninitialised and aligned like malloc's, or NULL. Without a heap, the block is not used again.

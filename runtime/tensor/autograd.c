@@ -49,7 +49,9 @@ rk_tensor *rk_record(rk_context *ctx, rk_tensor *result, rk_operation operation)
                       .derivative = operation.derivative,
                       .serial = ctx->nodes_created++,
                       .references = 1,
+                      .owner = ctx,
                       .input_count = operation.input_count};
+    ctx->live_nodes++;
     for (int i = 0; i < operation.input_count; i++)
         node->inputs[i] = edge_to(operation.inputs[i]);
     if (operation.settings)
@@ -84,6 +86,7 @@ void rk_node_release(rk_node *node) {
         for (int i = 0; i < RK_MAX_SAVED; i++)
             rk_release(node->saved[i]);
         rk_depot_release(node->depot);
+        node->owner->live_nodes--;
         rk_heap_give(node);
         node = next;
     }

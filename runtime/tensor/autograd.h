@@ -88,6 +88,7 @@ struct rk_node {
     bool scheduled, spent;
     rk_tensor *gradient; // the sum so far, during backward
     rk_node *next_to_run, *next_to_free;
+    rk_context *owner;
 
     int input_count;
     rk_edge inputs[];

@@ -58,7 +58,7 @@ rk_memory_event rk_memory_in_use(const rk_context *ctx) {
     for (int i = 0; i < ctx->device_count; i++)
         use.live_bytes += ctx->devices[i]->live_bytes;
     const rk_tensor *oldest = NULL;
-    for (const rk_tensor *x = ctx->newest_tensor; x; x = x->older)
+    for (const rk_tensor *x = ctx->newest_tensor; x && ctx->live_nodes > 0; x = x->older)
         if (x->node) {
             use.activations++;
             use.activation_bytes += rk_bytes(x);
