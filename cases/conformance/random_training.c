@@ -122,7 +122,7 @@ void rk_set_up_random_training(rk_context *ctx, rk_scenario *scenario, rk_traits
 
     scenario->steps = STEPS;
     scenario->evaluates = true;
-    scenario->conformance.observes_groups = true;
+    scenario->conformance.observes_all_buffers = true;
     if (traits & RK_WITH_SAMPLER) {
         scenario->samples = topology->batch + (topology->batch + 1) / 2;
         scenario->keeps_tail = !topology->auto_accum;

@@ -78,9 +78,10 @@ struct rk_scenario {
 
     // The harness's own, for the family `conformance`.
     struct {
-        int tokens;           // if above 0, the random inputs are indices below it
-        bool ignores_targets; // whether the first class is drawn as RK_IGNORED_INDEX
-        bool observes_groups; // whether every group's running statistics are observed
+        int tokens;                // if above 0, the random inputs are indices below it
+        bool ignores_targets;      // whether the first class is drawn as RK_IGNORED_INDEX
+        bool observes_all_buffers; // every group's running statistics, and all buffers after
+                                   // evaluation
     } conformance;
 };
 

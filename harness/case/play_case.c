@@ -31,6 +31,8 @@ static void evaluate(rk_context *ctx, const rk_scenario *scenario, rk_trainer *t
     rk_tensor *output = rk_trainer_evaluate(ctx, trainer, shard.x);
     if (output)
         rk_observe_rows(ctx, "output", output, first_row);
+    if (scenario->conformance.observes_all_buffers)
+        rk_observe_wholes(ctx, trainer, RK_BUFFER, true);
 }
 
 rk_scenario rk_set_up_scenario(rk_context *ctx, const rk_play *play) {
@@ -238,7 +240,7 @@ static void take_step(rk_context *ctx, training run, int step) {
     int64_t rows = run.sampler ? run.sampler->state.drawn - drawn : scenario->topology->batch;
     rk_trainer_step_window(ctx, run.trainer, shard, rk_window_length(scenario->topology, rows));
     rk_observe_trainer(ctx, run.trainer);
-    if (scenario->conformance.observes_groups)
+    if (scenario->conformance.observes_all_buffers)
         rk_observe_other_groups(ctx, run.trainer);
     if (scenario->after_step && !rk_failed(ctx))
         scenario->after_step(ctx, scenario, run.trainer, shard);

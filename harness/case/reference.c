@@ -12,7 +12,7 @@
 typedef struct {
     rk_batchnorm_options options; // first, where the plain layer looks for them
     const rk_topology *topology;
-    bool keeps_tail, observes_groups; // the scenario's
+    bool keeps_tail, observes_all_buffers; // the scenario's
 } partitioned_batchnorm;
 
 // Rows that share their statistics.
@@ -159,7 +159,7 @@ static rk_tensor *partitioned_forward(rk_context *ctx, rk_module *self, rk_tenso
                 add_set(&parts, layer, batch, leader, microbatch, device);
     if (!parts.is_in_order)
         x = reorder(ctx, x, parts.order);
-    if (layer->observes_groups)
+    if (layer->observes_all_buffers)
         observe_other_groups(ctx, self, rk_detach(ctx, x), &parts);
     rk_tensor *y = normalize_sets(ctx, self, x, parts.sets, parts.set_count);
     return parts.is_in_order ? y : reorder(ctx, y, parts.place);
@@ -175,7 +175,7 @@ static void partition_statistics(rk_context *ctx, rk_module *model, const rk_sce
                                     "at, which the reference cannot know"))
             continue;
         partitioned_batchnorm layer = {*options, topology, scenario->keeps_tail,
-                                       scenario->conformance.observes_groups};
+                                       scenario->conformance.observes_all_buffers};
         (*module)->state = RK_COPY_OF(ctx, layer);
         (*module)->forward = partitioned_forward;
     }
@@ -278,6 +278,8 @@ rk_status rk_train_plainly(rk_context *ctx, const rk_scenario *scenario) {
         rk_observe_score(ctx, score_of(ctx, recipe, rk_held_out_set(ctx, scenario)));
     if (!scenario->evaluates || rk_failed(ctx))
         return rk_status_of(ctx);
-    return rk_observe(ctx, "output",
-                      forward(ctx, recipe, scenario->make_batch(ctx, scenario, scenario->steps)));
+    rk_observe(ctx, "output",
+               forward(ctx, recipe, scenario->make_batch(ctx, scenario, scenario->steps)));
+    return scenario->conformance.observes_all_buffers ? rk_observe_state(ctx, model, RK_BUFFER)
+                                                      : rk_status_of(ctx);
 }
