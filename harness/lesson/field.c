@@ -51,7 +51,7 @@ static const rk_token *member_at(const rk_source_tree *tree, const rk_definition
                                  const rk_token *item) {
     const rk_token *brace = item->within;
     const rk_token *type = brace - (rk_token_is(brace - 1, "=") ? 3 : 2);
-    const rk_definition *layout = rk_look_up(tree, around->file, type, RK_C_STRUCT);
+    const rk_definition *layout = rk_find_definition(tree, around->file, type, RK_C_STRUCT);
     int index = 0;
     for (const rk_token *at = brace + 1; at < item; at = rk_expression_end(at) + 1, index++)
         if (rk_token_is(at, "."))

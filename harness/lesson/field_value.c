@@ -63,8 +63,9 @@ static const rk_definition *function_in(const rk_source_tree *tree, const frame 
         return argument && end == value + 1 ? function_in(tree, in->caller, argument) : NULL;
     }
     if (end == value + 1)
-        return rk_look_up(tree, in->definition->file, value, RK_C_FUNCTION);
-    const rk_definition *table = rk_look_up(tree, in->definition->file, value, RK_C_VARIABLE);
+        return rk_find_definition(tree, in->definition->file, value, RK_C_FUNCTION);
+    const rk_definition *table =
+        rk_find_definition(tree, in->definition->file, value, RK_C_VARIABLE);
     if (!table || end != value + 3 || !rk_token_is(value + 1, ".") || in->depth == DEEPEST_CALL)
         return NULL;
     search inner = {.tree = tree, .wanted = {.names = {value + 2}, .count = 1}};
@@ -107,7 +108,7 @@ static void read_structure(search *self, const frame *in, const rk_token *value,
     const rk_c_file *file = in->definition->file;
     bool is_call = rk_token_is(value + 1, "(");
     const rk_definition *maker =
-        rk_look_up(self->tree, file, value, is_call ? RK_C_FUNCTION : RK_C_VARIABLE);
+        rk_find_definition(self->tree, file, value, is_call ? RK_C_FUNCTION : RK_C_VARIABLE);
     if (!maker || in->depth == DEEPEST_CALL) {
         if (is_surely_its && !rk_token_is(value, "{") &&
             !rk_token_is(value, "(")) // those are read in place
@@ -148,7 +149,8 @@ static void read_call(search *self, const frame *in, const rk_token *name) {
         note(self, in, forward, function_in(self->tree, in, forward));
     if (rk_is_runtime_file(in->definition->file) || in->depth == DEEPEST_CALL)
         return;
-    const rk_definition *callee = rk_look_up(self->tree, in->definition->file, name, RK_C_FUNCTION);
+    const rk_definition *callee =
+        rk_find_definition(self->tree, in->definition->file, name, RK_C_FUNCTION);
     for (const frame *open = in; open; open = open->caller)
         if (open->definition == callee)
             return;

@@ -87,7 +87,7 @@ static void add_delegates(const reader *self, const rk_definition *step, rk_exce
     for (const rk_token *at = step->body + 1; at < step->last; at = at->partner + 1) {
         bool is_call = rk_is_name(at) && !rk_is_member(at) && rk_token_is(at + 1, "(");
         const rk_definition *callee =
-            is_call ? rk_look_up(self->tree, step->file, at, RK_C_FUNCTION) : NULL;
+            is_call ? rk_find_definition(self->tree, step->file, at, RK_C_FUNCTION) : NULL;
         if (callee && is_in_one_folder(step->file, callee->file) &&
             callee->last->line - callee->first->line < MOST_LINES)
             rk_add_excerpt(excerpts, rk_excerpt_of(callee));
@@ -108,8 +108,8 @@ static rk_field_value default_of(const reader *self, const rk_field *field,
                                  const rk_definition *like) {
     static const char name[] = "rk_set_up_scenario";
     const rk_definition *defaults =
-        rk_look_up(self->tree, self->file, &(rk_token){.start = name, .length = sizeof name - 1},
-                   RK_C_FUNCTION);
+        rk_find_definition(self->tree, self->file,
+                           &(rk_token){.start = name, .length = sizeof name - 1}, RK_C_FUNCTION);
     bool has_default = field->is_of_scenario && !rk_token_is(field->names[0], "state");
     if (!has_default || !defaults || !rk_find_c_file(self->tree, "runtime/train/recipe.c"))
         return (rk_field_value){.state = RK_UNCLEAR};

@@ -119,8 +119,8 @@ static bool is_visible_elsewhere(const rk_definition *definition) {
            (definition->kind != RK_C_STRUCT && !rk_token_is(definition->first, "static"));
 }
 
-const rk_definition *rk_look_up(const rk_source_tree *tree, const rk_c_file *file,
-                                const rk_token *name, rk_definition_kind kind) {
+const rk_definition *rk_find_definition(const rk_source_tree *tree, const rk_c_file *file,
+                                        const rk_token *name, rk_definition_kind kind) {
     const rk_definition *found = next_in(file, NULL, name, kind);
     for (int i = 0; !found && i < tree->files.count; i++) {
         found = next_in(tree->files.items[i], NULL, name, kind);

@@ -24,8 +24,8 @@ void rk_source_tree_close(rk_source_tree *tree);
 const rk_c_file *rk_find_c_file(const rk_source_tree *tree, const char *name);
 
 // What a name means in this file. NULL if that is not known, or if the file defines it twice.
-const rk_definition *rk_look_up(const rk_source_tree *tree, const rk_c_file *file,
-                                const rk_token *name, rk_definition_kind kind);
+const rk_definition *rk_find_definition(const rk_source_tree *tree, const rk_c_file *file,
+                                        const rk_token *name, rk_definition_kind kind);
 
 // Whether it is the runtime's or the harness's, and not a case's.
 bool rk_is_runtime_file(const rk_c_file *file);
