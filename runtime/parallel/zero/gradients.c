@@ -71,6 +71,7 @@ static void launch(rk_context *ctx, rk_zero *zero, rk_zero_bucket *bucket) {
 static void add_pending(rk_zero *zero, rk_zero_bucket *bucket) {
     bucket->is_pending = true;
     zero->pending[zero->pending_count++] = bucket;
+    zero->pending_bytes += bucket->length * (int64_t)sizeof(float);
 }
 
 static void launch_pending(rk_context *ctx, rk_zero *zero) {
@@ -78,6 +79,7 @@ static void launch_pending(rk_context *ctx, rk_zero *zero) {
     for (int i = 0; i < zero->pending_count; i++)
         launch(ctx, zero, zero->pending[i]);
     zero->pending_count = 0;
+    zero->pending_bytes = 0;
 }
 
 // A full bucket waits for those before it, because collectives match by order alone. Until it
@@ -100,10 +102,7 @@ static void on_gradient(rk_context *ctx, rk_tensor *parameter, void *user) {
         add_pending(zero, next);
         zero->next_bucket = (zero->next_bucket + 1) % zero->buckets.count;
     }
-    int64_t bytes = 0;
-    for (int i = 0; i < zero->pending_count; i++)
-        bytes += zero->pending[i]->length * (int64_t)sizeof(float);
-    if (bytes >= zero->options.ddp.bucket_bytes)
+    if (zero->pending_bytes >= zero->options.ddp.bucket_bytes)
         launch_pending(ctx, zero);
 }
 

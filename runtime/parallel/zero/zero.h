@@ -114,6 +114,7 @@ struct rk_zero {
     rk_tensor *votes; // i32 [entries], with find_unused
     rk_zero *frozen;  // stage 3: the frozen parameters, which have shards and no gradients
     const struct rk_zero_unit *running; // stage 3: the last layer to have had its turn, or NULL
+    int64_t pending_bytes;
 };
 
 // Gives every rank the first one's parameters and buffers, as DDP does. Then takes over the
