@@ -10,13 +10,15 @@
 #include "runtime/base/random.h"
 
 typedef struct {
-    int pass, kind, rank, step;
+    int16_t pass, kind;
+    int rank, step;
+    uint32_t body_size; // the body and the tail follow, each padded
+    size_t tail_size;
     double time;
-    size_t body_size, tail_size; // the body and the tail follow, each padded
 } frame;
 
 // A frame of this `body_size` has the body and the tail of the frame at offset `tail_size`.
-#define REPEAT SIZE_MAX
+#define REPEAT UINT32_MAX
 
 enum { SMALLEST_REPEAT = 64, RECENT_BITS = 16 };
 
@@ -132,8 +134,13 @@ static void append(void *self, const rk_event *event) {
         return;
     if (event->kind != RK_EVENT_TENSOR) // most events are these, and no timeline shows them
         journal->time = rk_now();
-    *head = (frame){shared->pass,  event->kind,      event->rank,     event->step,
-                    journal->time, event->body_size, event->tail_size};
+    *head = (frame){.pass = (int16_t)shared->pass,
+                    .kind = (int16_t)event->kind,
+                    .rank = event->rank,
+                    .step = event->step,
+                    .body_size = (uint32_t)event->body_size,
+                    .tail_size = event->tail_size,
+                    .time = journal->time};
     if (repeats) {
         head->body_size = REPEAT;
         head->tail_size = (const char *)recent->head - shared->frames;
@@ -265,7 +272,7 @@ bool rk_journal_ended_with(const rk_journal *journal, rk_event_kind kind) {
         return false;
     for (size_t at = journal->pass_start, size = 0;
          at < shared->used && (size = frame_size(shared, at)); at += size)
-        if (((const frame *)(shared->frames + at))->kind == (int)kind)
+        if (((const frame *)(shared->frames + at))->kind == (int16_t)kind)
             return true;
     return false;
 }

@@ -19,7 +19,7 @@ __attribute__((weak)) void __asan_unpoison_memory_region(const volatile void *st
 // NOLINTEND(bugprone-reserved-identifier)
 
 // Only the pages that get touched take memory. The guard turns an overflow into a crash.
-enum { STACK_BYTES = 8 << 20, GUARD_BYTES = 2 << 20, COPY_STEP = 512 };
+enum { STACK_BYTES = 8 << 20, GUARD_BYTES = 2 << 20, COPY_STEP = 256 };
 
 typedef struct {
     const void *bottom;
