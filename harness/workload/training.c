@@ -15,6 +15,7 @@
 
 enum { TRACE_BYTES = 1 << 30 }; // room for some three million operations
 enum { SAVES_BYTES = 1 << 30 }; // for all that the topology's `save` writes
+enum { EXIT_BYTES = 4 << 10 };  // for a rank's failure and exit, in both attempts
 
 typedef struct {
     const rk_training *training;
@@ -231,8 +232,8 @@ static rk_status collect(void *user, const rk_task_end *end, rk_error *error) {
 // more times in a checkpoint.
 static size_t journal_bytes_for(rk_workload *workload, int steps) {
     size_t largest = 0;
-    size_t total = (64 << 20) + 3 * sizeof(float) *
-                                    steps; // for the series, the exits and the events' own headers
+    size_t total =
+        (64 << 20) + 3 * sizeof(float) * steps; // for the series and the events' own headers
     RK_EACH(stored, workload->tensors.tensors) {
         size_t bytes = stored == workload->x || stored == workload->y
                            ? 0
@@ -348,6 +349,7 @@ static rk_status run_segments(training_task *task, rk_error *error) {
         .workers = 1,
         .timeout = training->timeout,
         .journal_bytes = journal_bytes_for(training->workload, task->summary->steps) +
+                         (size_t)rk_most_ranks(training->topology) * EXIT_BYTES +
                          (training->trace ? TRACE_BYTES : 0) +
                          (has_failure_keys(training->topology) ? SAVES_BYTES : 0),
         .work = work,
