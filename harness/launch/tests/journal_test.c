@@ -57,7 +57,7 @@ static void events_that_repeat_others_take_no_room_for_their_contents(void **sta
     rk_journal_fold_repeats(journal);
     const rk_tensor_event about = {"x", .shape = RK_SHAPE(VALUES)};
     for (int rank = 0; rank < RANKS; rank++) {
-        const float values[VALUES] = {[VALUES - 1] = rank == ODD_RANK};
+        const float values[VALUES] = {[VALUES - 1] = (float)(rank == ODD_RANK)};
         recorder.record(recorder.self, &(rk_event){RK_EVENT_TENSOR, rank, 0, &about, values,
                                                    sizeof about, sizeof values});
     }
