@@ -215,8 +215,8 @@ rk_status rk_sgemm(rk_device *device, float *out, const float *a, const float *b
     const int64_t k = product->k;
     const int64_t depth = round_up(least(k, BLOCK_DEPTH), LANES);
     const int64_t columns = round_up(least(n, BLOCK_COLUMNS), TILE_COLUMNS);
-    char *workspace =
-        rk_heap_take(device->heap, depth * (columns + STRIPS * LANES) * sizeof(float) + CACHE_LINE);
+    const int64_t floats = depth * columns + depth * LANES * STRIPS;
+    char *workspace = rk_heap_take(device->heap, floats * sizeof(float) + CACHE_LINE);
     if (!workspace)
         return rk_error_no_memory(&device->error);
     float *panels = (float *)(workspace + -(uintptr_t)workspace % CACHE_LINE);
