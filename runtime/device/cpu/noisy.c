@@ -1,11 +1,11 @@
 // The CPU device with rounding noise: the kernels that do arithmetic, each followed by a nudge.
 #include <float.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "runtime/device/cpu/cpu.h"
 #include "runtime/device/cpu/cursor.h"
 #include "runtime/device/cpu/kernels.h"
+#include "runtime/device/cpu/naive.h"
 #include "runtime/device/cpu/vector.h"
 #include "runtime/device/memory.h"
 
@@ -14,30 +14,26 @@ typedef struct {
     rk_rounding_noise *noise;
 } noisy_state;
 
-enum { DRAW_BITS = 64, LANES = 8 };
+enum { DRAW_BITS = 64, WORD_BITS = 32 };
+
+// The counter has a word's width, or the shifts would take lanes twice as wide as the values.
+RK_INLINED void shake_by_word(float *values, int count, uint32_t bits, float unit) {
+#pragma omp simd
+    for (int i = 0; i < count; i++)
+        values[i] *= bits >> i & 1 ? 1 - unit : 1 + unit;
+}
 
 // Each value takes one bit of a draw. Both factors are exact in float32, so the product is rounded
 // once, just as if it were computed in double.
 RK_VECTORIZED static void shake_f32(float *values, int64_t count, float unit, rk_rng *rng) {
-    static const uint32_t masks[32] = {
-#define FOUR(bit) 1U << (bit), 2U << (bit), 4U << (bit), 8U << (bit)
-        FOUR(0), FOUR(4), FOUR(8), FOUR(12), FOUR(16), FOUR(20), FOUR(24), FOUR(28)};
-#undef FOUR
-    const float down = 1 - unit;
-    const float up = 1 + unit;
-    uint64_t counter = rng->counter;
     for (; count >= DRAW_BITS; count -= DRAW_BITS, values += DRAW_BITS) {
-        const uint64_t bits = rk_random_bits(rng->key, counter++);
-        RK_FOR_LANES(i, 32) {
-            values[i] *= (uint32_t)bits & masks[i] ? down : up;
-            values[32 + i] *= (uint32_t)(bits >> 32) & masks[i] ? down : up;
-        }
+        const uint64_t bits = rk_random_bits(rng->key, rng->counter++);
+        shake_by_word(values, WORD_BITS, (uint32_t)bits, unit);
+        shake_by_word(values + WORD_BITS, WORD_BITS, (uint32_t)(bits >> WORD_BITS), unit);
     }
-    uint64_t bits = count > 0 ? rk_random_bits(rng->key, counter++) : 0;
-    for (; count > 0; count -= 32, values += 32, bits >>= 32)
-        RK_FOR_LANES(i, count < 32 ? count : 32)
-            values[i] *= (uint32_t)bits & masks[i] ? down : up;
-    rng->counter = counter;
+    uint64_t bits = count > 0 ? rk_random_bits(rng->key, rng->counter++) : 0;
+    for (; count > 0; count -= WORD_BITS, values += WORD_BITS, bits >>= WORD_BITS)
+        shake_by_word(values, count < WORD_BITS ? (int)count : WORD_BITS, (uint32_t)bits, unit);
 }
 
 // The same for any dtype and layout.
@@ -92,88 +88,19 @@ static bool sums_naively(const rk_device *device, const rk_view *out) {
     return ((const noisy_state *)device->state)->noise->sums_naively && out->dtype == RK_F32;
 }
 
-static void naive_sum(const rk_view *out, const rk_view *in) {
-    float *totals = rk_view_address(out);
-    int64_t outputs = rk_shape_count(out->shape);
-    int64_t run = rk_shape_count(in->shape) / outputs;
-    rk_cursor reader;
-    rk_cursor_open(&reader, in);
-    double terms[RK_CHUNK];
-    for (int64_t i = 0; i < outputs; i++) {
-        totals[i] = 0;
-        for (int64_t left = run; left > 0; left -= RK_CHUNK) {
-            rk_cursor_load(&reader, terms, rk_chunk_of(left));
-            for (int term = 0; term < rk_chunk_of(left); term++)
-                totals[i] += (float)terms[term];
-        }
-    }
-}
-
 static rk_status reduce(rk_device *device, rk_reduction how, const rk_view *out,
                         const rk_view *in) {
     if (how != RK_SUM || !sums_naively(device, out))
         return nudge(device, out, rk_cpu_kernels.reduce(device, how, out, in));
-    naive_sum(out, in);
+    rk_naive_sum(out, in);
     return nudge(device, out, RK_OK);
-}
-
-// Columns [first, first + LANES) of b, as [k, LANES], with zeros past its last.
-static void pack_panel(float *panel, const float *b, const rk_product *product, int64_t first) {
-    const int64_t n = product->n;
-    const int64_t k = product->k;
-    const int64_t step = product->transpose_b ? 1 : n;
-    if (n - first < LANES)
-        memset(panel, 0, k * LANES * sizeof *panel);
-    for (int64_t lane = 0; lane < LANES && first + lane < n; lane++) {
-        const float *column = b + (first + lane) * (product->transpose_b ? k : 1);
-        for (int64_t i = 0; i < k; i++)
-            panel[i * LANES + lane] = column[i * step];
-    }
-}
-
-// From the last term to the first. BLAS may go the other way just as naively, and then it would
-// make the same roundings whatever the nudges. Each addition has to wait for the one before, so the
-// sums of several rows and columns are kept going at once.
-RK_VECTORIZED static void naive_product(float *out, const float *a, const float *b,
-                                        const rk_product *product, float *panel) {
-    enum { ROWS = 4 };
-    const int64_t m = product->m;
-    const int64_t n = product->n;
-    const int64_t k = product->k;
-    const int64_t step = product->transpose_a ? m : 1;
-    for (int64_t column = 0; column < n; column += LANES) {
-        pack_panel(panel, b, product, column);
-        for (int64_t row = 0; row < m; row += ROWS) {
-            const float *factors[ROWS];
-            for (int r = 0; r < ROWS; r++) // past a's last row, that one again
-                factors[r] = a + (row + r < m ? row + r : m - 1) * (product->transpose_a ? 1 : k);
-            float sums[ROWS][LANES] = {0};
-            for (int64_t i = k - 1; i >= 0; i--)
-#pragma GCC unroll 4
-                for (int r = 0; r < ROWS; r++)
-                    RK_FOR_LANES(lane, LANES)
-                        sums[r][lane] += factors[r][i * step] * panel[i * LANES + lane];
-            for (int r = 0; r < ROWS && row + r < m; r++)
-                RK_FOR_LANES(lane, n - column < LANES ? n - column : LANES)
-                    out[(row + r) * n + column + lane] = sums[r][lane];
-        }
-    }
 }
 
 static rk_status matmul(rk_device *device, const rk_view *out, const rk_view *a, const rk_view *b,
                         const rk_product *product) {
     if (product->k == 0 || !sums_naively(device, out))
         return nudge(device, out, rk_cpu_kernels.matmul(device, out, a, b, product));
-    float *panel = rk_heap_take(device->heap, product->k * LANES * sizeof *panel);
-    if (!panel)
-        return rk_error_no_memory(&device->error);
-    for (int64_t batch = 0; batch < product->batches; batch++)
-        naive_product((float *)rk_view_address(out) + batch * product->m * product->n,
-                      (const float *)rk_view_address(a) + batch * product->m * product->k,
-                      (const float *)rk_view_address(b) + batch * product->k * product->n, product,
-                      panel);
-    rk_heap_give(panel);
-    return nudge(device, out, RK_OK);
+    return nudge(device, out, rk_naive_matmul(device, out, a, b, product));
 }
 
 static rk_status fold(rk_device *device, const rk_view *images, const rk_view *patches,

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "runtime/device/cpu/cpu.h"
+#include "runtime/device/cpu/naive.h"
 #include "runtime/tests/testing.h"
 
 RANK_TEST(an_operation_across_devices_is_refused, .devices = 2) {
@@ -84,12 +85,38 @@ static void noise_moves_results_by_one_unit_and_mirrors(void **state) {
     }
 }
 
+// The sizes fill no whole block of rows or columns.
+RANK_TEST(a_naive_product_adds_its_terms_from_the_last_to_the_first) {
+    enum { M = 7, N = 11, K = 13 };
+    rk_rng rng = rk_rng_for(0, "operands");
+    rk_tensor *left = rk_uniform(ctx, ctx->device, RK_F32, RK_SHAPE(M, K), &rng, -1, 1);
+    rk_tensor *right = rk_uniform(ctx, ctx->device, RK_F32, RK_SHAPE(K, N), &rng, -1, 1);
+    rk_tensor *result = rk_empty(ctx, ctx->device, RK_F32, RK_SHAPE(M, N));
+    const rk_view views[] = {rk_view_of(result), rk_view_of(left), rk_view_of(right)};
+    const float *out = rk_view_in_host_memory(&views[0]);
+    const float *a = rk_view_in_host_memory(&views[1]);
+    const float *b = rk_view_in_host_memory(&views[2]);
+    for (int form = 0; form < 4; form++) {
+        const rk_product product = {1, M, N, K, .transpose_a = form & 1, .transpose_b = form & 2};
+        rk_naive_matmul(ctx->device, &views[0], &views[1], &views[2], &product);
+        for (int row = 0; row < M; row++)
+            for (int column = 0; column < N; column++) {
+                float sum = 0;
+                for (int i = K - 1; i >= 0; i--)
+                    sum += a[product.transpose_a ? i * M + row : row * K + i] *
+                           b[product.transpose_b ? column * K + i : i * N + column];
+                expect_true(ctx, out[row * N + column] == sum);
+            }
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_operation_across_devices_is_refused),
         cmocka_unit_test(each_device_has_its_own_budget_of_live_bytes),
         cmocka_unit_test(conversion_to_integers_truncates_and_saturates),
         cmocka_unit_test(noise_moves_results_by_one_unit_and_mirrors),
+        cmocka_unit_test(a_naive_product_adds_its_terms_from_the_last_to_the_first),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
