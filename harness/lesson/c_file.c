@@ -44,6 +44,18 @@ const rk_token *rk_find_token(const rk_definition *definition, const char *text)
     return NULL;
 }
 
+bool rk_may_be_left_out(const rk_definition *definition, const rk_token *token) {
+    return token->conditions > definition->first->conditions;
+}
+
+bool rk_macro_mentions(const rk_c_file *file, const rk_token *name, const rk_token *word) {
+    RK_EACH(macro, file->macros)
+        if (rk_is_same_token(&macro->name, name) &&
+            memmem(macro->name.start, macro->end - macro->name.start, word->start, word->length))
+            return true;
+    return false;
+}
+
 rk_excerpt rk_excerpt_of(const rk_definition *definition) {
     const rk_source_file *source = &definition->file->source;
     int first = definition->first->line;
@@ -91,17 +103,35 @@ static bool add_margin(rk_c_file *file) {
     return true;
 }
 
+// The next token of a directive; an empty one at its end.
+static rk_token word_after(const char *at, const char *end) {
+    at += strspn(at, " ");
+    return (rk_token){.start = at, .length = at < end ? (int)(skip_token(at) - at) : 0};
+}
+
+// False if memory ran out.
+static bool read_directive(rk_c_file *file, const char *hash, const char *end, int *conditions) {
+    rk_token word = word_after(hash + 1, end);
+    *conditions += (strncmp(word.start, "if", 2) == 0) - rk_token_is(&word, "endif");
+    return !rk_token_is(&word, "define") ||
+           RK_PUSH(&file->macros, (rk_macro){word_after(word.start + word.length, end), end});
+}
+
 static bool add_tokens(rk_c_file *file) {
     const rk_source_file *source = &file->source;
     int line = 0;
+    int conditions = 0;
     for (const char *at = source->text, *end = NULL; *at; at = end) {
-        if ((end = skip_filler(at)) != at)
+        end = skip_filler(at);
+        if (*at == '#' && !read_directive(file, at, end, &conditions))
+            return false;
+        if (end != at)
             continue;
         end = skip_token(at);
         while (line < source->lines.count && source->lines.items[line] <= at)
             line++;
         if (!RK_PUSH(&file->tokens,
-                     (rk_token){.start = at, .length = (int)(end - at), .line = line}))
+                     (rk_token){at, (int)(end - at), line, .conditions = conditions}))
             return false;
     }
     return true;
@@ -161,4 +191,5 @@ void rk_c_file_close(rk_c_file *file) {
     rk_source_file_close(&file->source);
     free(file->tokens.items);
     free(file->definitions.items);
+    free(file->macros.items);
 }

@@ -7,6 +7,7 @@
 typedef struct rk_token {
     const char *start;
     int length, line;
+    int conditions;                 // how many #if, #ifdef and #ifndef are open around it
     const struct rk_token *partner; // of a bracket, the other one; of any other token, itself
     const struct rk_token *within;  // the bracket that is open around it, or NULL
 } rk_token;
@@ -21,12 +22,19 @@ typedef struct {
     const rk_token *body; // its opening brace; NULL in RK_C_OTHER
 } rk_definition;
 
+// A #define: its name, and the rest of its text.
+typedef struct {
+    rk_token name;
+    const char *end;
+} rk_macro;
+
 typedef struct rk_c_file {
     rk_source_file source;
     // Without comments and directives. Empty ones stand before and after them, so that it is safe
     // to look up to RK_TOKEN_MARGIN tokens to either side.
     RK_ARRAY(rk_token) tokens;
     RK_ARRAY(rk_definition) definitions;
+    RK_ARRAY(rk_macro) macros;
 } rk_c_file;
 
 enum { RK_TOKEN_MARGIN = 8 };
@@ -49,6 +57,12 @@ const rk_token *rk_list_item(const rk_token *bracket, int index);
 
 // Its first token with this text, or NULL.
 const rk_token *rk_find_token(const rk_definition *definition, const char *text);
+
+// Whether an #if inside the definition may leave the token out.
+bool rk_may_be_left_out(const rk_definition *definition, const rk_token *token);
+
+// Whether the file defines a macro of this name, whose text has the word.
+bool rk_macro_mentions(const rk_c_file *file, const rk_token *name, const rk_token *word);
 
 // With the comment right above it.
 rk_excerpt rk_excerpt_of(const rk_definition *definition);

@@ -28,8 +28,9 @@ static void read_chain(rk_field *field, const rk_definition *around, const rk_to
     if (!rk_is_name(at))
         return;
     const rk_token *declared = first_mention(around, at);
-    bool is_pointer = rk_token_is(declared - 1, "*");
-    field->is_of_scenario = rk_token_is(declared - 1 - is_pointer, "rk_scenario");
+    const rk_token *type_end = declared - 1 - rk_token_is(declared - 1, "const");
+    bool is_pointer = rk_token_is(type_end, "*");
+    field->is_of_scenario = rk_token_is(type_end - is_pointer, "rk_scenario");
     const rk_token *end = rk_expression_end(declared);
     if (!field->is_of_scenario && is_pointer && rk_token_is(declared + 1, "=") && end < at)
         read_chain(field, around, end - 1);

@@ -40,7 +40,7 @@ static bool is_conditional(const frame *in, const rk_token *token) {
     bool is_under_keyword = false;
     for (int i = 0; i < RK_LENGTH(keywords); i++)
         is_under_keyword |= rk_token_is(first, keywords[i]);
-    return in->is_conditional || is_under_keyword;
+    return in->is_conditional || is_under_keyword || rk_may_be_left_out(in->definition, token);
 }
 
 // Its index, or -1.
@@ -158,11 +158,22 @@ static void read_call(search *self, const frame *in, const rk_token *name) {
         read_body(self, &(frame){callee, in, name + 1, in->depth + 1, is_conditional(in, name)});
 }
 
+// Whether the token is a case's own macro that may set the field.
+static bool is_setting_macro(const search *self, const rk_token *name) {
+    RK_EACH(file, self->tree->files)
+        if (!rk_is_runtime_file(*file) &&
+            rk_macro_mentions(*file, name, self->wanted.names[self->wanted.count - 1]))
+            return true;
+    return false;
+}
+
 static void read_body(search *self, const frame *in) {
     const rk_token *body = in->definition->body;
     for (const rk_token *at = body + 1; at < body->partner; at++) {
         if (!self->quoted_kind.text[0])
             read_value(self, in, at);
+        if (!rk_is_runtime_file(in->definition->file) && is_setting_macro(self, at))
+            note(self, in, at, NULL);
         if (rk_is_name(at) && !rk_is_member(at) && rk_token_is(at + 1, "("))
             read_call(self, in, at);
     }

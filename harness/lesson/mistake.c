@@ -21,24 +21,34 @@ typedef struct {
     function_set shown; // the faulty functions of the swaps so far, with their helpers
 } reader;
 
-// The RK_CASE, or a macro around it, that names the case.
-static const rk_definition *find_descriptor(const rk_c_file *file, const char *name) {
+// The list of fields, in an RK_CASE or a macro around it, that names the case.
+typedef struct {
+    const rk_definition *around;
+    const rk_token *bracket; // NULL if there is none, or more than one
+} descriptor;
+
+static descriptor find_descriptor(const rk_c_file *file, const char *name) {
     rk_label quoted = rk_label_of("\"%s\"", name);
+    descriptor found = {0};
+    int count = 0;
     RK_EACH(definition, file->definitions)
-        for (const rk_token *at = definition->first; !definition->body && at <= definition->last;
-             at++)
+        for (const rk_token *at = definition->first;
+             at <= definition->last && at != definition->body; at++)
             if (rk_token_is(at, quoted.text) &&
                 (rk_token_is(at - 2, "name") || rk_token_is(at - 1, "(")))
-                return definition;
-    return NULL;
+                found = (descriptor){definition, count++ == 0 ? at->within : NULL};
+    return found;
 }
 
-static const rk_definition *function_of(const rk_source_tree *tree, const rk_definition *descriptor,
+// NULL unless the field is given once.
+static const rk_definition *function_of(const rk_source_tree *tree, descriptor fields,
                                         const char *field) {
-    for (const rk_token *at = descriptor->first; at <= descriptor->last; at++)
+    const rk_definition *found = NULL;
+    int count = 0;
+    for (const rk_token *at = fields.bracket; at && at < fields.bracket->partner; at++)
         if (rk_token_is(at, field) && rk_is_member(at) && rk_token_is(at + 1, "="))
-            return rk_function_named(tree, descriptor, at + 2);
-    return NULL;
+            found = count++ == 0 ? rk_function_named(tree, fields.around, at + 2) : NULL;
+    return found;
 }
 
 static bool has(const function_set *set, const rk_definition *function) {
@@ -157,31 +167,41 @@ static bool declares_pointer(const rk_token *statement) {
     return rk_token_is(statement + 1, "*") && rk_token_is(statement + 3, "=");
 }
 
+// Whether the token shows that its statement may do more, or less, than assign one function.
+static bool complicates(const rk_definition *mistake, const rk_token *at) {
+    bool is_condition = rk_token_is(at, "if") && !rk_token_is(at + 3, ")"); // `if (layer)` is none
+    bool separates_effects = rk_token_is(at, ",") && at->within && !rk_token_is(at->within, "(");
+    bool ends_macro = rk_token_is(at, ")") && rk_is_name(at->partner - 1) &&
+                      !rk_token_is(at->partner - 1, "if") &&
+                      (rk_is_name(at + 1) || rk_token_is(at + 1, "}"));
+    return is_condition || separates_effects || ends_macro || rk_may_be_left_out(mistake, at);
+}
+
 static void read_swaps(reader *self, rk_mistake *out) {
     const rk_token *body = self->mistake->body;
     int statements = 0;
-    bool is_conditional = false;
+    bool is_complicated = false;
     for (const rk_token *at = body + 1, *statement = at; at < body->partner; at++) {
-        is_conditional |=
-            rk_token_is(at, "if") && !rk_token_is(at + 3, ")"); // as `if (layer)` is not
+        is_complicated |= complicates(self->mistake, at);
         if (rk_token_is(at, ";")) {
             statements += !declares_pointer(statement);
             statement = at + 1;
         }
-        if (!rk_token_is(at - 1, "=") || out->swap_count == RK_MOST_SWAPS)
+        if (!rk_token_is(at - 1, "=") || out->swap_count == RK_MOST_SWAPS ||
+            rk_may_be_left_out(self->mistake, at))
             continue;
         rk_field field = rk_field_set_to(self->tree, self->mistake, at);
         const rk_definition *faulty = rk_function_named(self->tree, self->mistake, at);
         if (field.count > 0 && faulty)
             out->swaps[out->swap_count++] = read_swap(self, &field, faulty);
     }
-    if (is_conditional || statements != out->swap_count || statements == 0) {
+    if (is_complicated || statements != out->swap_count || statements == 0) {
         add_with_helpers(&self->shown, self->file, self->setup);
         out->whole = excerpts_of(self, self->mistake, &self->shown);
     }
 }
 
-// The text misleads where a macro sets a step, or where an #if leaves an assignment out. A
+// The text misleads where a step is set through a pointer, or a return passes an assignment by. A
 // `mistake` that is shown whole may have swapped nothing on this topology.
 static bool is_belied_by_running(const reader *self, const rk_mistake *mistake) {
     int own_steps = self->summary->replaced_own_steps;
@@ -196,12 +216,12 @@ rk_status rk_read_mistake(const rk_source_tree *tree, const rk_case *subject,
     reader self = {tree, rk_find_c_file(tree, rk_case_file(subject)), .summary = summary};
     if (!self.file)
         return rk_error_set(error, RK_INVALID, "the source %s is missing", rk_case_file(subject));
-    const rk_definition *descriptor = find_descriptor(self.file, subject->name);
-    self.mistake = descriptor ? function_of(tree, descriptor, "mistake") : NULL;
+    descriptor fields = find_descriptor(self.file, subject->name);
+    self.mistake = function_of(tree, fields, "mistake");
     if (!self.mistake)
         return rk_error_set(error, RK_INVALID, "%s does not plainly name this case's `mistake`",
                             rk_case_file(subject));
-    self.setup = function_of(tree, descriptor, "setup");
+    self.setup = function_of(tree, fields, "setup");
     read_swaps(&self, mistake);
     if (is_belied_by_running(&self, mistake))
         for (int i = 0; i < mistake->swap_count; i++)

@@ -6,7 +6,22 @@
 
 #include "runtime/base/file.h"
 
-enum { LARGEST_FILE = 4 << 20 };
+enum { LARGEST_FILE = 4 << 20, TAB_STOP = 8 };
+
+// Up to the first zero byte. NULL if memory ran out.
+static char *with_tabs_expanded(const char *bytes, size_t size) {
+    size_t tabs = 0;
+    for (size_t i = 0; i < size; i++)
+        tabs += bytes[i] == '\t';
+    char *text = calloc(size + tabs * TAB_STOP + 1, 1);
+    for (size_t i = 0, length = 0, line = 0; text && i < size && bytes[i]; i++) {
+        size_t width = bytes[i] == '\t' ? TAB_STOP - (length - line) % TAB_STOP : 1;
+        memset(text + length, bytes[i] == '\t' ? ' ' : bytes[i], width);
+        length += width;
+        line = bytes[i] == '\n' ? length : line;
+    }
+    return text;
+}
 
 rk_status rk_source_file_open(rk_source_file *file, const char *path, const char *name,
                               rk_error *error) {
@@ -15,7 +30,7 @@ rk_status rk_source_file_open(rk_source_file *file, const char *path, const char
     size_t size = 0;
     if (rk_file_read(path, LARGEST_FILE, &bytes, &size, error) != RK_OK)
         return error->status;
-    file->text = strndup(bytes, size);
+    file->text = with_tabs_expanded(bytes, size);
     free(bytes);
     if (!file->name || !file->text)
         return rk_error_no_memory(error);
@@ -40,7 +55,7 @@ rk_line rk_line_of(const rk_source_file *file, int number) {
     int length = (int)strcspn(start, "\n");
     while (length > 0 && isspace((unsigned char)start[length - 1]))
         length--;
-    return (rk_line){start, length, length ? (int)strspn(start, " \t") : 0};
+    return (rk_line){start, length, length ? (int)strspn(start, " ") : 0};
 }
 
 void rk_add_excerpt(rk_excerpts *excerpts, rk_excerpt excerpt) {

@@ -5,8 +5,8 @@
 #include "runtime/base/error.h"
 
 typedef struct {
-    char *name; // as it is shown
-    char *text;
+    char *name;                   // as it is shown
+    char *text;                   // with spaces for its tabs
     RK_ARRAY(const char *) lines; // where each starts in `text`
 } rk_source_file;
 

@@ -95,6 +95,7 @@ static void a_step_that_setup_leaves_is_the_runtimes(void **state) {
 static void setup_may_set_it_in_many_ways(void **state) {
     const char *const sources[] = {
         FUNCTIONS SETUP(REDUCE " = &right;") PLAIN_MISTAKE,
+        "#ifndef GUARD\n" FUNCTIONS SETUP(REDUCE " = right;") PLAIN_MISTAKE "#endif",
         FUNCTIONS SETUP("rk_steps *steps = &s->recipe.steps; steps->ddp.reduce = right;")
             PLAIN_MISTAKE,
         FUNCTIONS SETUP("s->recipe.steps.ddp = (rk_ddp_steps){.flush = other, .reduce = right};")
@@ -128,6 +129,12 @@ static void what_the_text_does_not_settle_is_not_guessed(void **state) {
                          .has_run_mistake = true),
                     "unclear:\n");
     assert_mentions(READ(FUNCTIONS PLAIN_MISTAKE), "unclear:\n");
+    assert_mentions(READ(FUNCTIONS "#define USE(f) " REDUCE
+                                   " = f\n" SETUP(REDUCE " = other;\nUSE(right);") PLAIN_MISTAKE),
+                    "unclear:\n", "USE(right);");
+    assert_mentions(READ(FUNCTIONS SETUP("#ifdef A\ns->after_step = right;\n#endif")
+                             MISTAKE("s->after_step = wrong;") CASE),
+                    "unclear:\ns->after_step = right;");
     assert_mentions(READ(FUNCTIONS SETUP("") CASE), "does not plainly name this case's `mistake`");
 }
 
@@ -154,6 +161,34 @@ static void a_mistake_that_does_more_is_shown_whole(void **state) {
                     "whole:\n// Why.\nstatic void mistake(", "clip_norm = 0;\n}\n");
     assert_mentions(READ(FUNCTIONS SETUP("") MISTAKE("if (s->seed > 1) " REDUCE " = wrong;") CASE),
                     "whole:\n", "if (s->seed > 1)", "faulty:\n", "fixed:\n");
+    const char *const sources[] = {
+        FUNCTIONS SETUP("") MISTAKE("s->steps = 1, " REDUCE " = wrong;") CASE,
+        FUNCTIONS SETUP("") MISTAKE("s->resume = (resume){.load = wrong, .after = 2};") CASE,
+        FUNCTIONS SETUP("") MISTAKE(REDUCE " = wrong; AND_MORE(s)") CASE,
+    };
+    for (int i = 0; i < RK_LENGTH(sources); i++)
+        assert_mentions(READ(sources[i]), "whole:\n", "faulty:\n");
+    assert_null(strstr(
+        READ(FUNCTIONS SETUP("") MISTAKE("#if OLD\n" REDUCE " = other;\n#endif") CASE), "faulty:"));
+}
+
+static void a_case_never_gets_the_mistake_of_another(void **state) {
+#define TWO_MISTAKES                                                                               \
+    FUNCTIONS SETUP(REDUCE " = right;") "void old(rk_scenario *s) { " REDUCE                       \
+                                        " = other; }\n" MISTAKE(REDUCE " = wrong;")
+    assert_string_equal(READ(TWO_MISTAKES
+                             "OURS(.name = \"first\", .mistake = old)\n"
+                             "OURS(.name = \"ours\", .setup = setup, .mistake = mistake)"),
+                        RIGHT_IS_SHOWN);
+    assert_mentions(
+        READ(TWO_MISTAKES "#if 0\nRK_CASE({.name = \"ours\", .mistake = old});\n#endif\n" CASE),
+        "does not plainly name");
+}
+
+static void tabs_and_constant_pointers_are_understood(void **state) {
+    assert_mentions(READ(FUNCTIONS SETUP("") "void mistake(rk_scenario *const s) {\r\n"
+                                             "\tf();\t// Why.\r\n" REDUCE " = wrong; }" CASE),
+                    "{\n        f();    // Why.\n", "fixed:\n", " average(");
 }
 
 static void each_side_has_the_helpers_that_are_its_own(void **state) {
@@ -189,6 +224,8 @@ int main(void) {
         cmocka_unit_test(what_the_text_does_not_settle_is_not_guessed),
         cmocka_unit_test(a_forward_is_that_of_the_module_which_changed),
         cmocka_unit_test(a_mistake_that_does_more_is_shown_whole),
+        cmocka_unit_test(a_case_never_gets_the_mistake_of_another),
+        cmocka_unit_test(tabs_and_constant_pointers_are_understood),
         cmocka_unit_test(each_side_has_the_helpers_that_are_its_own),
         cmocka_unit_test(a_damaged_source_does_no_harm),
     };
