@@ -175,7 +175,9 @@ static void say_ranks(sentence *out, const rk_reach *reach, const rk_reach_group
         (is_of_copies || group->holders_vary || ranks.count == reach->world_size);
     if (ranks.count == 0 || reach->world_size == 1 || needs_no_saying)
         return;
-    if (group->holders_vary)
+    if (group->holders_vary && ranks.count == reach->world_size)
+        say(out, ", on every rank that holds them");
+    else if (group->holders_vary)
         say(out, ", wherever they are held among %s", rk_rank_list_label(&ranks).text);
     else
         say(out, ", on %s",

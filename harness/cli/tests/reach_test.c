@@ -140,6 +140,20 @@ static void a_claim_about_some_rows_names_them(void **state) {
                     "match      output, on rank 0\n");
 }
 
+static void stages_that_differ_alike_share_a_line(void **state) {
+    (void)state;
+    const char *const endings[] = {"on every rank that holds them\n",
+                                   "wherever they are held among ranks 0,1\n"};
+    for (int idle = 0; idle < 2; idle++) {
+        trial *self = begin(2 + idle);
+        WANTED("a");
+        WANTED("b");
+        SEEN(0, "a", 2);
+        SEEN(1, "b", 2);
+        assert_mentions(reach_of(self).text, "a, b: 2 times the reference's, ", endings[idle]);
+    }
+}
+
 static void copies_that_differ_only_by_rounding_still_match_the_reference(void **state) {
     (void)state;
     trial *self = begin(3);
@@ -184,6 +198,7 @@ int main(void) {
         cmocka_unit_test(a_small_tensor_with_an_element_of_zero_has_its_factor),
         cmocka_unit_test(each_way_to_differ_is_named),
         cmocka_unit_test(a_claim_about_some_rows_names_them),
+        cmocka_unit_test(stages_that_differ_alike_share_a_line),
         cmocka_unit_test(copies_that_differ_only_by_rounding_still_match_the_reference),
         cmocka_unit_test(a_wide_tolerance_is_neither_a_match_nor_a_factor),
         cmocka_unit_test(factors_without_a_pattern_stay_short),
