@@ -1,8 +1,7 @@
-// What the reference shares with the trainer, and no workload has. The ranks observe what the
-// runtime computes, and the reference what the definitions say, in plain arithmetic.
+// What the reference shares with the trainer, and no workload has.
 #include <math.h>
 
-#include "harness/case/case.h"
+#include "cases/conformance/definitions.h"
 
 enum { WARM_UP = 2, UPDATES = 7, POSITIONS = UPDATES + 2, SAMPLES = 24, IN = 3, OUT = 2 };
 #define DROPPED 0.3
@@ -100,6 +99,53 @@ static void define_order(rk_context *ctx) {
     observe_count(ctx, "orders of two epochs", 2);
 }
 
+// A short last batch keeps the microbatches' usual size, and so takes the fewest that hold it.
+
+enum { BATCH = 12, MICROBATCH = 3 };
+
+static void compute_windows(rk_context *ctx) {
+    const rk_topology topology = {.batch = BATCH, .accum = BATCH / MICROBATCH};
+    float lengths[BATCH];
+    for (int i = 0; i < BATCH; i++)
+        lengths[i] = (float)rk_window_length(&topology, i + 1);
+    observe_reals(ctx, "microbatches of a short batch", lengths, BATCH);
+}
+
+static void define_windows(rk_context *ctx) {
+    float lengths[BATCH];
+    for (int i = 0; i < BATCH; i++)
+        lengths[i] = ceilf((float)(i + 1) / MICROBATCH);
+    observe_reals(ctx, "microbatches of a short batch", lengths, BATCH);
+}
+
+// A step is skipped if any gradient, which is summed in float32, would be no number in float16. The
+// random models overflow only with infinities.
+
+static const float gradients[][2] = {{65504, -65504}, {65519, 1}, {1, 65520},
+                                     {-65520, 1},     {1, NAN},   {-INFINITY, 1}};
+
+static void compute_skips(rk_context *ctx) {
+    rk_module *layer = rk_linear(ctx, 2, 1, false);
+    rk_materialize(ctx, layer, 0);
+    rk_tensor *weight = rk_tensor_of(ctx, layer, "weight");
+    float skips[RK_LENGTH(gradients)] = {0};
+    for (int i = 0; i < RK_LENGTH(gradients) && !rk_failed(ctx); i++) {
+        rk_hold(&weight->grad,
+                rk_tensor_from(ctx, ctx->device, RK_F32, weight->shape, gradients[i]));
+        skips[i] = (float)!rk_unscale(ctx, &(rk_scaler){.scale = 1}, rk_trainable_slots(ctx, layer),
+                                      ctx->world, (rk_scaling){0}, &rk_default_scaler_steps);
+    }
+    observe_reals(ctx, "skipped steps", skips, RK_LENGTH(skips));
+}
+
+static void define_skips(rk_context *ctx) {
+    const float halfway = (65504 + 65536) / 2.0F; // from the largest float16 to the next
+    float skips[RK_LENGTH(gradients)];
+    for (int i = 0; i < RK_LENGTH(gradients); i++)
+        skips[i] = (float)!(fabsf(gradients[i][0]) < halfway && fabsf(gradients[i][1]) < halfway);
+    observe_reals(ctx, "skipped steps", skips, RK_LENGTH(skips));
+}
+
 // Two layers with given tensors, on one row. All numbers are positive, so that nothing cancels.
 
 static const float row[IN] = {0.9F, 1.7F, 2.3F};
@@ -130,6 +176,8 @@ static void compute_layers(rk_context *ctx) {
     set(ctx, spectral, "bias", biases);
     set(ctx, spectral, "weight_u", guess);
     rk_observe(ctx, "spectral_linear", rk_reshape(ctx, rk_call(ctx, spectral, x), RK_SHAPE(OUT)));
+    rk_set_training(spectral, false); // which must leave the vector alone
+    rk_call(ctx, spectral, x);
     rk_observe(ctx, "weight_u", rk_tensor_of(ctx, spectral, "weight_u"));
 }
 
@@ -160,12 +208,31 @@ static void define_layers(rk_context *ctx) {
     observe_reals(ctx, "weight_u", u, OUT);
 }
 
+// Without running statistics, BatchNorm takes the batch's in evaluation too.
+
+static void compute_untracked(rk_context *ctx) {
+    rk_module *norm =
+        rk_batchnorm(ctx, (rk_batchnorm_options){.features = 1, .epsilon = 0.5, .untracked = true});
+    rk_materialize(ctx, norm, 0);
+    rk_set_training(norm, false);
+    rk_tensor *x = rk_tensor_from(ctx, ctx->device, RK_F32, RK_SHAPE(2, 1), (float[]){1, 5});
+    rk_observe(ctx, "untracked batchnorm", rk_reshape(ctx, rk_call(ctx, norm, x), RK_SHAPE(2)));
+}
+
+static void define_untracked(rk_context *ctx) {
+    float distance = 2 / sqrtf(2 * 2 + 0.5F);
+    observe_reals(ctx, "untracked batchnorm", (float[]){-distance, distance}, 2);
+}
+
 static rk_status compute(rk_context *ctx, const rk_scenario *scenario) {
     rk_scope scope = rk_scope_open(ctx);
     compute_rates(ctx);
     compute_dropout(ctx, scenario->seed);
     compute_order(ctx, scenario->seed);
+    compute_windows(ctx);
+    compute_skips(ctx);
     compute_layers(ctx);
+    compute_untracked(ctx);
     return rk_scope_close(ctx, scope);
 }
 
@@ -173,29 +240,13 @@ static rk_status define(rk_context *ctx, const rk_scenario *scenario) {
     define_rates(ctx);
     define_dropout(ctx);
     define_order(ctx);
+    define_windows(ctx);
+    define_skips(ctx);
     define_layers(ctx);
+    define_untracked(ctx);
     return rk_status_of(ctx);
 }
 
-static void setup(rk_context *ctx, rk_scenario *scenario) {
-    scenario->run = compute;
-    scenario->reference = define;
-}
-
-static rk_prediction predict(const rk_topology *topology) {
-    return rk_world_size(topology) > 1 || topology->dtype != RK_F32 ||
-                   topology->fault != RK_NO_FAULT
-               ? rk_skip("the formulas take one unbroken rank, in float32")
-               : rk_shows_if(false);
-}
-
-RK_CASE({
-    .name = "conformance-formulas",
-    .family = "conformance",
-    .summary = "Schedules, dropout, shuffling and two layers do what their definitions say",
-    .source = "",
-    .predict = predict,
-    .topologies = {"dp=1"},
-    .batch = 1,
-    .setup = setup,
-});
+RK_DEFINITIONS_CASE(
+    compute, define, .name = "conformance-formulas",
+    .summary = "Schedules, dropout, shuffling, overflow and two layers follow their definitions");

@@ -62,3 +62,16 @@ static rk_tensor *take_workspace(rk_context *ctx, rk_module *self, rk_tensor *x)
 rk_module *rk_workspace_layer(rk_context *ctx) {
     return rk_module_new(ctx, "workspace", take_workspace, NULL);
 }
+
+static rk_tensor *check_key(rk_context *ctx, rk_module *self, rk_tensor *x) {
+    bool is_own = self->generator->key == *(const uint64_t *)self->state;
+    return rk_require(ctx, is_own, RK_INVALID, "it has another rank's generator") ? x : NULL;
+}
+
+rk_module *rk_keyed_layer(rk_context *ctx, uint64_t key) {
+    rk_module *layer = rk_module_new(ctx, "keyed", check_key, RK_COPY_OF(ctx, key));
+    rk_rng generator = {.key = key};
+    if (layer)
+        layer->generator = RK_COPY_OF(ctx, generator);
+    return layer;
+}

@@ -1,5 +1,6 @@
 // Layers that bring about what an ordinary model meets only by chance: an unused parameter, an
-// overflow, and running out of memory. Each takes [rows, ..., dim] and keeps that shape.
+// overflow, running out of memory, and a generator of each rank's own. Each takes [rows, ..., dim]
+// and keeps that shape.
 #pragma once
 
 #include "harness/case/case.h"
@@ -19,3 +20,7 @@ enum { RK_WORKSPACE_PER_ROW = 1 << 20 };
 
 // The identity. In training it takes that many bytes for each row, and frees them again.
 rk_module *rk_workspace_layer(rk_context *ctx);
+
+// The identity, with a generator of this key. The reference cannot follow draws that differ by
+// rank, so it makes none, and only fails if a checkpoint has given it another rank's generator.
+rk_module *rk_keyed_layer(rk_context *ctx, uint64_t key);

@@ -180,8 +180,52 @@ static void add_convnet(builder *self) {
     self->scenario->conformance.ignores_targets = true;
 }
 
+// The irregular network
+
+static void hold_in_evaluation(builder *self, rk_module *layer) {
+    rk_set_training(add(self, layer), false);
+}
+
+static void add_irregular_network(builder *self) {
+    rk_context *ctx = self->ctx;
+    const rk_topology *topology = self->scenario->topology;
+    int64_t dim = flip(self) ? 6 : 12;
+
+    // Its input needs no gradient, and only its children have weights.
+    add_recomputed(self, RK_SEQUENTIAL(ctx, rk_linear(ctx, dim, dim, true), draw_dropout(self),
+                                       rk_tanh_layer(ctx)));
+    // Three layers take that block's output, and a pipeline has them on different stages.
+    add_skip(self, RK_PUSH_SKIP);
+    add_skip(self, RK_PUSH_SKIP);
+    rk_module *tied = add(self, rk_linear(ctx, dim, dim, true));
+    add_activation(self);
+    add_drawing_dropout(self);
+    add_skip(self, RK_ADD_SKIP);
+    add(self, rk_linear(ctx, dim, dim, false));
+    hold_in_evaluation(self, draw_dropout(self));
+    add_skip(self, RK_ADD_SKIP);
+    // The first layer that needs whole sequences lies within a skip.
+    add(self, rk_layernorm(ctx, dim, 1e-5));
+    add_skip(self, RK_PUSH_SKIP);
+    add(self, rk_linear(ctx, dim, dim, true));
+    add_batchnorm(self, LENGTH, true);
+    add_skip(self, RK_ADD_SKIP);
+    add(self, rk_keyed_layer(ctx, ctx->rank % (topology->dp * topology->tp)));
+    // In some steps the last stage has no gradient for this tie.
+    tie_weights(
+        ctx, rk_child(ctx, add(self, rk_rare_branch(ctx, dim, 2 * topology->batch)), "rare"), tied);
+    add_event_layers(self, dim);
+
+    self->scenario->input = self->scenario->target = RK_SHAPE(LENGTH, dim);
+}
+
 void rk_draw_model(rk_context *ctx, rk_scenario *scenario, rk_traits traits, rk_rng *rng) {
     builder self = {.ctx = ctx, .scenario = scenario, .traits = traits, .rng = rng};
-    (traits & RK_WITH_IMAGES ? add_convnet : add_transformer)(&self);
+    if (traits & RK_WITH_IRREGULARITIES)
+        add_irregular_network(&self);
+    else if (traits & RK_WITH_IMAGES)
+        add_convnet(&self);
+    else
+        add_transformer(&self);
     scenario->recipe.model = rk_sequential(ctx, self.layers, self.count);
 }

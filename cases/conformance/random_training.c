@@ -37,13 +37,21 @@ static rk_sequence_need need_of(const rk_module *layer) {
 // Overflows
 
 // The reference shares the rule for the scale, so it observes what must follow from one overflow.
-static void observe_loss_scale(rk_context *ctx, const rk_scenario *scenario, rk_trainer *trainer,
-                               rk_batch shard) {
+static void observe_loss_scale(rk_context *ctx, const rk_trainer *trainer) {
     int since = ctx->step - RK_OVERFLOWING_STEP;
     int expected = since < 0 ? INITIAL_SCALE : INITIAL_SCALE / 2 << since / GROWTH_INTERVAL;
     rk_observe(
         ctx, "loss scale",
         rk_full(ctx, ctx->host, RK_F32, RK_SCALAR, trainer ? trainer->scaler.scale : expected));
+}
+
+// An evaluation between two steps must leave no trace, so the reference has none.
+static void after_step(rk_context *ctx, const rk_scenario *scenario, rk_trainer *trainer,
+                       rk_batch shard) {
+    if (scenario->topology->dtype == RK_F16)
+        observe_loss_scale(ctx, trainer);
+    if (trainer && ctx->step == 0)
+        rk_trainer_evaluate(ctx, trainer, shard.x);
 }
 
 // Retries
@@ -121,6 +129,7 @@ void rk_set_up_random_training(rk_context *ctx, rk_scenario *scenario, rk_traits
         recipe->steps.run_passes = rk_run_on_ring;
 
     scenario->steps = STEPS;
+    scenario->after_step = after_step;
     scenario->evaluates = true;
     scenario->conformance.observes_all_buffers = true;
     if (traits & RK_WITH_SAMPLER) {
@@ -128,10 +137,8 @@ void rk_set_up_random_training(rk_context *ctx, rk_scenario *scenario, rk_traits
         scenario->keeps_tail = !topology->auto_accum;
         scenario->held_out = topology->batch + 2;
     }
-    if (topology->dtype == RK_F16) {
+    if (topology->dtype == RK_F16)
         recipe->scaling = (rk_scaling){INITIAL_SCALE, GROWTH_INTERVAL};
-        scenario->after_step = observe_loss_scale;
-    }
     if (topology->mem)
         scenario->reference = train_plainly_as_retried;
     if (traits & (RK_WITH_RESUME | RK_WITH_RESHARDING))

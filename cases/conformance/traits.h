@@ -23,4 +23,7 @@ typedef enum {
     RK_WITH_SAMPLER = 1 << 12,    // through two epochs, each with a short last batch
     RK_WITH_RESUME = 1 << 13,     // from a checkpoint, in a new trainer
     RK_WITH_RESHARDING = 1 << 14, // which resumes on another layout of the ranks
+
+    // A third kind of model, of real numbers, with what the other two are too regular to have.
+    RK_WITH_IRREGULARITIES = 1 << 15,
 } rk_traits;
