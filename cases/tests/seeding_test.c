@@ -1,4 +1,4 @@
-// The cases about the seeding of dropout must object to their bugs, and to no correct seeding.
+// The cases about seeding must object to their bugs, and to no correct seeding.
 #include <stdlib.h>
 
 #include "cases/sampler-rng/any_masks.h"
@@ -35,18 +35,24 @@ static void use_the_tests_seeding(rk_context *ctx, rk_scenario *scenario) {
     scenario->run = seed_and_train;
 }
 
-// The seeding takes the place of the case's mistake, so the reference knows nothing of it.
-static void expect(expectation wanted, const char *name, const char *topology, seeding seed) {
+// The test's own seeding takes the place of the case's mistake, so the reference knows nothing of
+// it.
+static void expect_with(expectation wanted, const char *name, const char *topology,
+                        void (*reseed)(rk_context *, rk_scenario *), const void *settings) {
     rk_case_list cases;
     rk_error error;
     assert_int_equal(rk_select_cases(&(rk_catalogue){0}, &name, 1, &cases, &error), RK_OK);
     rk_case subject = *cases.items[0];
     free(cases.items);
-    subject.mistake = use_the_tests_seeding;
+    subject.mistake = reseed;
     subject.predict = wanted == FLAGGED ? rk_test_always_shows : rk_test_never_shows;
     for (int i = 0; i < rk_test_rounds(3); i++)
         assert_true(rk_test_passes_unless_skipped(
-            (rk_test_cell){&subject, topology, RK_FAULTY, .seed = i, .settings = &seed}));
+            (rk_test_cell){&subject, topology, RK_FAULTY, .seed = i, .settings = settings}));
+}
+
+static void expect(expectation wanted, const char *name, const char *topology, seeding seed) {
+    expect_with(wanted, name, topology, use_the_tests_seeding, &seed);
 }
 
 static void replicas_may_have_any_masks_that_differ(void **state) {
@@ -75,10 +81,28 @@ static void tensor_parallel_peers_may_have_any_masks_that_agree(void **state) {
     expect(CLEAN, name, "dp=2", a_seed_for_each_rank);
 }
 
+static void begin_with_another_shared_seed(rk_sampler *sampler) {
+    sampler->sampling.seed = 1234;
+    rk_default_sampler_steps.begin_pass(sampler);
+}
+
+static void shuffle_in_another_order(rk_context *ctx, rk_scenario *scenario) {
+    (void)ctx;
+    scenario->recipe.steps.sampler.begin_pass = begin_with_another_shared_seed;
+}
+
+static void replicas_may_have_any_order_that_they_share(void **state) {
+    (void)state;
+    const char *name = "sampler-shuffled-with-rank-specific-seed";
+    expect_with(CLEAN, name, "dp=2", shuffle_in_another_order, NULL);
+    expect_with(CLEAN, name, "dp=3,pp=2,batch=5", shuffle_in_another_order, NULL);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(replicas_may_have_any_masks_that_differ),
         cmocka_unit_test(tensor_parallel_peers_may_have_any_masks_that_agree),
+        cmocka_unit_test(replicas_may_have_any_order_that_they_share),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
