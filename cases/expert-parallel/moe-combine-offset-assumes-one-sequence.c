@@ -53,8 +53,6 @@ static void mistake(rk_context *ctx, rk_scenario *scenario) {
 static rk_prediction predict(const rk_topology *topology) {
     if (!rk_cuts_routed_positions(topology))
         return rk_hides("each rank has all the positions, so its tokens need no offset");
-    if (topology->ep == 1)
-        return rk_cannot_tell("upstream combines in this way only under expert parallelism");
     return rk_shows_unless(
         rk_largest_microbatch(topology) <= 1,
         "each microbatch is one sequence, so a rank's tokens do lie together in the full buffer");
@@ -73,14 +71,16 @@ RK_CASE({
         "Under sequence parallelism a rank has its slice of every sequence in the batch, flattened "
         "to one list. The combine step writes the experts' outputs into a full-length buffer, at "
         "the local index plus the rank times the local number of tokens. That is right for one "
-        "sequence only: with several, a rank's tokens are not contiguous in the full buffer.",
+        "sequence only: with several, a rank's tokens are not contiguous in the full buffer. "
+        "Upstream takes this path only under expert parallelism, on which the mistake does not "
+        "depend.",
     .fix = "Split the local index into a sequence and a position, and add the rank's offset to the "
            "position.",
     .finding = RK_REFERENCE_DIVERGENCE,
     .predict = predict,
     .covers = RK_KEY_EP | RK_KEY_TP | RK_KEY_ZERO | RK_KEY_SHARD,
-    .topologies = {"dp=2,tp=2,sp=1,ep=2", "dp=2,tp=4,sp=1,accum=2,batch=8,ep=2",
-                   "dp=2,tp=2,sp=1,accum=2,ep=2", "dp=2,tp=2,ep=2", "dp=2,ep=2"},
+    .topologies = {"dp=2,tp=2,sp=1,ep=2", "pp=2,tp=4,sp=1,accum=2", "dp=2,tp=2,sp=1,accum=2,ep=2",
+                   "dp=2,tp=2,ep=2", "dp=2,ep=2"},
     .batch = 4,
     .setup = setup,
     .mistake = mistake,

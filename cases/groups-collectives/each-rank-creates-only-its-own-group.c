@@ -71,8 +71,8 @@ RK_CASE({
     .summary = "Each rank calls new_group once, for the group that it belongs to",
     .source = "https://github.com/pytorch/pytorch/issues/25390",
     .origin = RK_REPORTED,
-    .seen_as = "A script that split four ranks into pairs with dist.new_group() kept failing with "
-               "errors like ConnectionRefused, or just got stuck.",
+    .seen_as = "When a script split four ranks into pairs with dist.new_group(), it either hung or "
+               "failed with an error that the report gives as ConnectionRefused.",
     .mechanism =
         "The members of a new group find each other under a name that counts the process's calls "
         "of new_group, so every rank has to make every call. The script splits the ranks into "

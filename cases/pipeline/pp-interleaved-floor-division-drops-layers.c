@@ -41,6 +41,9 @@ static rk_prediction predict(const rk_topology *topology) {
         return rk_hides("only an interleaved pipeline cuts the model into chunks");
     if (topology->pp == LAYERS / CHUNK_LAYERS)
         return rk_hides("five ranks have one whole chunk each, so no layer is left over");
+    if (topology->pp > LAYERS / CHUNK_LAYERS)
+        return rk_hides("a rank's share is less than one chunk, which is always refused, so the "
+                        "trainer cuts the layers in its own way");
     return rk_shows_unless(topology->pp != 2, "even the weaker check refuses 10 layers on this "
                                               "many ranks, so the trainer cuts them unequally");
 }

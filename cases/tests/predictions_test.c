@@ -147,6 +147,17 @@ static void a_mistake_is_skipped_where_its_code_is_not_used(void **state) {
     }
 }
 
+// 10 layers on 10 ranks pass the weaker check, so that cannot be what hides the bug.
+static void a_share_of_less_than_a_chunk_has_a_reason_of_its_own(void **state) {
+    (void)state;
+    rk_case_list cases = rk_test_bugs("pp-interleaved-floor-division-drops-layers");
+    rk_topology topology = RK_ONE_RANK;
+    topology.pp = 10;
+    topology.schedule = RK_INTERLEAVED;
+    assert_non_null(strstr(cases.items[0]->predict(&topology).why_hidden, "less than one chunk"));
+    free(cases.items);
+}
+
 static rk_prediction only_on_one_rank(const rk_topology *topology) {
     return rk_world_size(topology) == 1 && topology->dev == 1 && topology->accum == 1
                ? rk_shows_if(false)
@@ -175,6 +186,7 @@ int main(void) {
         cmocka_unit_test(a_prediction_that_hides_says_why),
         cmocka_unit_test(fixed_variants_survive_a_signal),
         cmocka_unit_test(a_mistake_is_skipped_where_its_code_is_not_used),
+        cmocka_unit_test(a_share_of_less_than_a_chunk_has_a_reason_of_its_own),
         cmocka_unit_test(a_case_may_take_only_one_rank),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
