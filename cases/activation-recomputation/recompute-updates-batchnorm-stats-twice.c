@@ -7,7 +7,9 @@ static void setup(rk_context *ctx, rk_scenario *scenario) {
         RK_SEQUENTIAL(ctx, rk_batchnorm(ctx, RK_BATCHNORM_OPTIONS(3, false)), rk_tanh_layer(ctx));
     scenario->recipe.model = RK_SEQUENTIAL(ctx, rk_linear(ctx, 5, 4, true), rk_recomputed(block),
                                            rk_linear(ctx, 4, 2, true));
-    rk_freeze(ctx, block);
+    if (rk_freeze(ctx, block) != RK_OK)
+        return;
+    block->state = block; // a replica is gone by backward, and finds the original by this
     scenario->input = RK_SHAPE(3, 5);
     scenario->target = RK_SHAPE(3, 2);
     scenario->evaluates = true;
@@ -38,8 +40,6 @@ static rk_tensor *checkpoint(rk_context *ctx, rk_module *block, rk_tensor *x) {
 }
 
 static void mistake(rk_context *ctx, rk_scenario *scenario) {
-    rk_module *block = rk_child(ctx, scenario->recipe.model, "1");
-    block->state = block; // a replica is gone by backward, and finds the original by this
     scenario->recipe.steps.recompute.run = checkpoint;
 }
 

@@ -20,8 +20,8 @@ static rk_status load_and_share_state(rk_context *ctx, rk_trainer *trainer, rk_s
 
 static rk_status load_and_share_all(rk_context *ctx, rk_trainer *trainer, rk_sampler *sampler,
                                     const rk_checkpoint *checkpoint) {
-    rk_optimizer_options *options = &trainer->optimizer->options;
     load_and_share_state(ctx, trainer, sampler, checkpoint);
+    rk_optimizer_options *options = &trainer->optimizer->options;
     return rk_broadcast_bytes(ctx, trainer->grid.dp, options, sizeof *options, 0);
 }
 
@@ -32,8 +32,14 @@ static void setup(rk_context *ctx, rk_scenario *scenario) {
     scenario->resume.load = load_and_share_all;
 }
 
+// The learning rate is among the optimizer's options, which are no parameter's state.
+static rk_status leave_the_options_behind(rk_context *ctx, rk_trainer *trainer, rk_sampler *sampler,
+                                          const rk_checkpoint *checkpoint) {
+    return load_and_share_state(ctx, trainer, sampler, checkpoint);
+}
+
 static void mistake(rk_context *ctx, rk_scenario *scenario) {
-    scenario->resume.load = load_and_share_state;
+    scenario->resume.load = leave_the_options_behind;
 }
 
 static rk_prediction predict(const rk_topology *topology) {

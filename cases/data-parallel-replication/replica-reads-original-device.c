@@ -13,6 +13,8 @@ static rk_tensor *read_own_tables(rk_context *ctx, rk_module *self, rk_tensor *x
 // An axial position layer that avoids a parameter list by registering its tables directly.
 static rk_module *position_layer(rk_context *ctx) {
     rk_module *layer = rk_module_new(ctx, "position", read_own_tables, NULL);
+    if (layer)
+        layer->state = layer; // a plain helper that points at the layer
     rk_add_parameter(ctx, layer, "rows", RK_SHAPE(2, 1, 4), 0, 1);
     rk_add_parameter(ctx, layer, "columns", RK_SHAPE(1, 3, 4), 0, 1);
     return layer;
@@ -32,9 +34,7 @@ static rk_tensor *read_tables_through_helper(rk_context *ctx, rk_module *self, r
 }
 
 static void mistake(rk_context *ctx, rk_scenario *scenario) {
-    rk_module *layer = rk_child(ctx, scenario->recipe.model, "0");
-    layer->state = layer;
-    layer->forward = read_tables_through_helper;
+    rk_child(ctx, scenario->recipe.model, "0")->forward = read_tables_through_helper;
 }
 
 static rk_prediction predict(const rk_topology *topology) {

@@ -11,18 +11,34 @@ static rk_batch make_batch(rk_context *ctx, const rk_scenario *scenario, int ste
     return rk_routed_batch(ctx, scenario, step, in_turn_but_once);
 }
 
+static rk_status train_with_counts_in(rk_context *ctx, const rk_scenario *scenario,
+                                      rk_dtype dtype) {
+    rk_slot *counter = rk_find_slot(rk_child(ctx, scenario->recipe.model, "1"), "expert_tokens");
+    if (counter)
+        counter->dtype = dtype;
+    return rk_train_scenario(ctx, scenario);
+}
+
+// A cast of the model leaves a buffer of integers alone.
+static rk_status count_in_integers(rk_context *ctx, const rk_scenario *scenario) {
+    return train_with_counts_in(ctx, scenario, RK_I64);
+}
+
 static void setup(rk_context *ctx, rk_scenario *scenario) {
     rk_routed_setup(ctx, scenario, (rk_mixture_options){.experts = 2, .bias_rate = 0.001});
     scenario->input.extent[0] = scenario->target.extent[0] = LENGTH;
     scenario->make_batch = make_batch;
     scenario->steps = 1;
+    scenario->run = count_in_integers;
 }
 
 // The counter is a floating-point buffer, so it takes the dtype that the model is cast to.
+static rk_status count_in_the_models_dtype(rk_context *ctx, const rk_scenario *scenario) {
+    return train_with_counts_in(ctx, scenario, scenario->topology->dtype);
+}
+
 static void mistake(rk_context *ctx, rk_scenario *scenario) {
-    rk_slot *counter = rk_find_slot(rk_child(ctx, scenario->recipe.model, "1"), "expert_tokens");
-    if (counter)
-        counter->dtype = scenario->topology->dtype;
+    scenario->run = count_in_the_models_dtype;
 }
 
 // Once the mean is beyond the dtype's run of exact integers, both counts round to it.
@@ -33,10 +49,9 @@ static rk_prediction predict(const rk_topology *topology) {
         return rk_hides("the counter is cast to float32, which holds every count up to 16 million");
     bool are_exact = topology->batch * (LENGTH / 2.0) <= 2 / rk_dtype_epsilon(topology->dtype);
     return rk_shows_unless(
-        are_exact,
-        topology->dtype == RK_F16
-            ? "f16 holds every count up to 2,048, and an even share of this batch is no more"
-            : "bf16 holds every count up to 256, and an even share of this batch is no more");
+        are_exact, topology->dtype == RK_F16
+                       ? "f16 is exact up to 2,048, so the smaller count still lies below the mean"
+                       : "bf16 is exact up to 256, so the smaller count still lies below the mean");
 }
 
 RK_CASE({

@@ -50,10 +50,13 @@ static void setup(rk_context *ctx, rk_scenario *scenario) {
     scenario->make_batch = make_batch;
 }
 
+// A weight's hook fires only on the ranks that have run its expert.
+static rk_tensor *reduce_what_was_used(rk_context *ctx, rk_module *self, rk_tensor *x) {
+    return run_chosen_experts(ctx, self, x);
+}
+
 static void mistake(rk_context *ctx, rk_scenario *scenario) {
-    rk_module *block = rk_child(ctx, scenario->recipe.model, "1");
-    if (block)
-        block->forward = run_chosen_experts;
+    rk_child(ctx, scenario->recipe.model, "1")->forward = reduce_what_was_used;
 }
 
 static bool some_rank_has_an_idle_expert(const rk_topology *topology, int microbatch) {

@@ -2,16 +2,6 @@
 
 enum { STEPS = 4 };
 
-// One epoch, which commits after every step. The last rank dies halfway through it.
-static void setup(rk_context *ctx, rk_scenario *scenario) {
-    rk_set_up_mlp(ctx, scenario);
-    scenario->steps = STEPS;
-    scenario->samples = STEPS * scenario->topology->batch;
-    scenario->saving.every = 1;
-    scenario->fault = (rk_fault){RK_KILL, .rank = rk_world_size(scenario->topology) - 1,
-                                 .site = RK_AT_STEP, .count = STEPS / 2 + 1};
-}
-
 // A worker's file stands for its memory, which no other worker can read.
 static rk_label memory_of(const rk_sampler *sampler) {
     return rk_label_of("worker-%d", sampler->group->index);
@@ -41,24 +31,16 @@ static rk_checkpoint *commit_own_set(rk_context *ctx, rk_recovery *recovery) {
     return rk_default_recovery_steps.stage(ctx, recovery);
 }
 
-static const int32_t *unite_the_sets(rk_context *ctx, const rk_recovery *recovery, rk_shape shape) {
-    const void *own = rk_storage_read(recovery->storage, memory_of(recovery->sampler).text, NULL);
-    rk_tensor *set = own ? rk_tensor_from(ctx, ctx->device, RK_I32, shape, own)
-                         : rk_full(ctx, ctx->device, RK_I32, shape, 0); // a new worker
-    int32_t *processed = RK_NEW(ctx, int32_t, rk_shape_count(shape));
-    rk_all_reduce(ctx, recovery->trainer->grid.dp, set, RK_MAX);
-    return rk_read(ctx, set, processed) == RK_OK ? processed : NULL;
+static rk_tensor *empty_set(rk_context *ctx, const rk_sampler *sampler) {
+    return rk_full(ctx, ctx->device, RK_I32, RK_SHAPE(rk_extent(sampler->data.x, 0)), 0);
 }
 
-// The epoch goes on with every sample that is in no worker's set.
-static rk_status share_out_the_rest(rk_context *ctx, rk_recovery *recovery,
-                                    const rk_checkpoint *checkpoint) {
-    rk_sampler *sampler = recovery->sampler;
+// The epoch goes on with every sample that is not in the set.
+static rk_status share_out_the_rest(rk_context *ctx, rk_sampler *sampler, const rk_tensor *set) {
     int64_t samples = rk_extent(sampler->data.x, 0);
-    rk_default_recovery_steps.load(ctx, recovery, checkpoint);
     int64_t *order = RK_NEW(ctx, int64_t, samples);
-    const int32_t *processed = unite_the_sets(ctx, recovery, RK_SHAPE(samples));
-    if (!processed)
+    int32_t *processed = RK_NEW(ctx, int32_t, samples);
+    if (rk_read(ctx, set, processed) != RK_OK)
         return rk_status_of(ctx);
     sampler->state.position = samples;
     for (int64_t place = samples - 1; place >= 0; place--)
@@ -69,9 +51,41 @@ static rk_status share_out_the_rest(rk_context *ctx, rk_recovery *recovery,
     return RK_OK;
 }
 
-static void mistake(rk_context *ctx, rk_scenario *scenario) {
+// The checkpoint has one count of the samples that all workers have consumed.
+static rk_status resume_from_the_count(rk_context *ctx, rk_recovery *recovery,
+                                       const rk_checkpoint *checkpoint) {
+    rk_default_recovery_steps.load(ctx, recovery, checkpoint);
+    rk_tensor *processed = empty_set(ctx, recovery->sampler);
+    rk_fill(ctx, rk_alias(ctx, processed, 0, RK_SHAPE(recovery->sampler->state.position)), true);
+    return share_out_the_rest(ctx, recovery->sampler, processed);
+}
+
+// One epoch, which commits after every step. The last rank dies halfway through it.
+static void setup(rk_context *ctx, rk_scenario *scenario) {
+    rk_set_up_mlp(ctx, scenario);
+    scenario->steps = STEPS;
+    scenario->samples = STEPS * scenario->topology->batch;
+    scenario->saving.every = 1;
     scenario->recipe.steps.recovery.stage = commit_own_set;
-    scenario->recipe.steps.recovery.load = share_out_the_rest;
+    scenario->recipe.steps.recovery.load = resume_from_the_count;
+    scenario->fault = (rk_fault){RK_KILL, .rank = rk_world_size(scenario->topology) - 1,
+                                 .site = RK_AT_STEP, .count = STEPS / 2 + 1};
+}
+
+// The union lacks the set of every worker that is gone.
+static rk_status resume_from_the_survivors_sets(rk_context *ctx, rk_recovery *recovery,
+                                                const rk_checkpoint *checkpoint) {
+    rk_default_recovery_steps.load(ctx, recovery, checkpoint);
+    rk_tensor *processed = empty_set(ctx, recovery->sampler);
+    const void *own = rk_storage_read(recovery->storage, memory_of(recovery->sampler).text, NULL);
+    if (own) // a new worker has none
+        rk_write(ctx, processed, own);
+    rk_all_reduce(ctx, recovery->trainer->grid.dp, processed, RK_MAX);
+    return share_out_the_rest(ctx, recovery->sampler, processed);
+}
+
+static void mistake(rk_context *ctx, rk_scenario *scenario) {
+    scenario->recipe.steps.recovery.load = resume_from_the_survivors_sets;
 }
 
 static rk_prediction predict(const rk_topology *topology) {

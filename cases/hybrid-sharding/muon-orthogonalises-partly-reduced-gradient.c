@@ -16,28 +16,39 @@ static rk_tensor *muon_update(rk_context *ctx, rk_tensor *gradient) {
     return rk_scale(ctx, x, -learning_rate);
 }
 
-// The matrix that a rank orthogonalises for a parameter.
-typedef rk_tensor *(*gradient_source)(rk_context *ctx, const rk_trainer *trainer, rk_slot *slot);
+typedef struct {
+    // The matrix that a rank orthogonalises for a parameter.
+    rk_tensor *(*gradient_of)(rk_context *ctx, const rk_trainer *trainer, rk_slot *slot);
+} muon_steps;
 
-// Muon without momentum. A rank computes a matrix's whole update, and keeps the part that it owns.
-static void step_shards(rk_context *ctx, rk_trainer *trainer, gradient_source gradient_of) {
-    RK_EACH(slot, trainer->parameters) {
-        rk_tensor *update = muon_update(ctx, gradient_of(ctx, trainer, *slot));
-        rk_add_in_place(ctx, rk_master_of(trainer, *slot)->tensor,
-                        rk_part_of(ctx, trainer, *slot, update));
-    }
-    rk_publish_masters(ctx, trainer);
+// The sum of this rank's own gradients of a parameter in this step. Under tensor parallelism the
+// parameter is smaller than the room for it.
+static rk_tensor *local_gradient(rk_context *ctx, const rk_slot *slot) {
+    return rk_alias(ctx, rk_tensor_of(ctx, slot->module, "local_grad"), 0, slot->tensor->shape);
 }
 
-static rk_tensor *joined_from_its_owners(rk_context *ctx, const rk_trainer *trainer,
-                                         rk_slot *slot) {
-    return rk_whole_of(ctx, trainer, slot, rk_master_of(trainer, slot)->tensor->grad);
+// DeepSpeed keeps a parameter's whole gradient on each rank that owns a part of it.
+static void keep_local_gradients(rk_context *ctx, rk_zero_bucket **leaving, int count) {
+    for (int i = 0; i < count; i++)
+        RK_EACH(entry, leaving[i]->entries)
+            rk_add_in_place(ctx, local_gradient(ctx, entry->slot), entry->slot->tensor->grad);
+}
+
+// Muon without momentum. A rank computes a matrix's whole update, and keeps the part that it owns.
+static void step_shards(rk_context *ctx, rk_trainer *trainer, const muon_steps *steps) {
+    RK_EACH(slot, trainer->parameters) {
+        rk_tensor *update = muon_update(ctx, steps->gradient_of(ctx, trainer, *slot));
+        rk_add_in_place(ctx, rk_master_of(trainer, *slot)->tensor,
+                        rk_part_of(ctx, trainer, *slot, update));
+        rk_fill(ctx, local_gradient(ctx, *slot), 0);
+    }
+    rk_publish_masters(ctx, trainer);
 }
 
 static void step_muon(rk_context *ctx, const rk_scenario *scenario, rk_trainer *trainer,
                       rk_batch shard) {
     if (trainer) {
-        step_shards(ctx, trainer, joined_from_its_owners);
+        step_shards(ctx, trainer, scenario->state);
         return;
     }
     rk_slot_list matrices = rk_trainable_slots(ctx, scenario->recipe.model);
@@ -45,48 +56,46 @@ static void step_muon(rk_context *ctx, const rk_scenario *scenario, rk_trainer *
         rk_add_in_place(ctx, (*slot)->tensor, muon_update(ctx, (*slot)->tensor->grad));
 }
 
+// Each owner has the average of its own part.
+static rk_tensor *joined_from_its_owners(rk_context *ctx, const rk_trainer *trainer,
+                                         rk_slot *slot) {
+    rk_tensor *averaged = rk_master_of(trainer, slot)->tensor->grad;
+    return rk_whole_of(ctx, trainer, slot, averaged);
+}
+
+static rk_module *matrix_layer(rk_context *ctx) {
+    rk_module *linear = rk_linear(ctx, WIDTH, WIDTH, false);
+    rk_add_slot(ctx, linear, "local_grad",
+                (rk_slot){.role = RK_TALLY, .shape = RK_SHAPE(WIDTH, WIDTH)});
+    return RK_SEQUENTIAL(ctx, linear, rk_tanh_layer(ctx));
+}
+
 // All the matrices lie in one flat buffer. Muon takes the place of the trainer's optimizer.
 static void setup(rk_context *ctx, rk_scenario *scenario) {
     rk_module *layers[MATRICES];
     for (int i = 0; i < MATRICES; i++)
-        layers[i] = RK_SEQUENTIAL(ctx, rk_linear(ctx, WIDTH, WIDTH, false), rk_tanh_layer(ctx));
+        layers[i] = matrix_layer(ctx);
     scenario->recipe.model = rk_sequential(ctx, layers, MATRICES);
     scenario->recipe.ddp.bucket_bytes = 1 << 20;
     scenario->recipe.optimizer = rk_sgd(0, 0);
+    scenario->recipe.steps.zero.order = keep_local_gradients;
+    muon_steps steps = {.gradient_of = joined_from_its_owners};
+    scenario->state = RK_COPY_OF(ctx, steps);
     scenario->after_step = step_muon;
     scenario->input = scenario->target = RK_SHAPE(WIDTH);
 }
 
-// DeepSpeed keeps a parameter's whole gradient on each rank that owns a part of it.
-static void keep_local_gradients(rk_context *ctx, rk_zero_bucket **leaving, int count) {
-    for (int i = 0; i < count; i++)
-        RK_EACH(entry, leaving[i]->entries)
-            rk_add_in_place(ctx, rk_tensor_of(ctx, entry->slot->module, "local_grad"),
-                            entry->slot->tensor->grad);
-}
-
-// The reduce-scatter has replaced only the rank's own part of that with the average.
+// The reduce-scatter has put the average in this rank's part of its gradient, and nowhere else.
 static rk_tensor *as_it_lies_on_this_rank(rk_context *ctx, const rk_trainer *trainer,
                                           rk_slot *slot) {
-    rk_tensor *local = rk_tensor_of(ctx, slot->module, "local_grad");
-    rk_tensor *matrix = rk_copy_to(ctx, local, ctx->device);
-    rk_copy_into(ctx, rk_part_of(ctx, trainer, slot, matrix),
-                 rk_master_of(trainer, slot)->tensor->grad);
-    rk_fill(ctx, local, 0);
+    rk_tensor *averaged = rk_master_of(trainer, slot)->tensor->grad;
+    rk_tensor *matrix = local_gradient(ctx, slot);
+    rk_copy_into(ctx, rk_part_of(ctx, trainer, slot, matrix), averaged);
     return matrix;
 }
 
-static void step_like_any_optimizer(rk_context *ctx, const rk_scenario *scenario,
-                                    rk_trainer *trainer, rk_batch shard) {
-    step_shards(ctx, trainer, as_it_lies_on_this_rank);
-}
-
 static void mistake(rk_context *ctx, rk_scenario *scenario) {
-    RK_EACH(layer, scenario->recipe.model->children)
-        rk_add_slot(ctx, rk_child(ctx, *layer, "0"), "local_grad",
-                    (rk_slot){.role = RK_ATTRIBUTE, .shape = RK_SHAPE(WIDTH, WIDTH)});
-    scenario->recipe.steps.zero.order = keep_local_gradients;
-    scenario->after_step = step_like_any_optimizer;
+    ((muon_steps *)scenario->state)->gradient_of = as_it_lies_on_this_rank;
 }
 
 static rk_prediction predict(const rk_topology *topology) {

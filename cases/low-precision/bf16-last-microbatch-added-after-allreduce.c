@@ -13,11 +13,13 @@ static void swap_gradients(rk_context *ctx, rk_slot_list parameters, rk_tensor *
     }
 }
 
-static rk_status reduce_then_fold(rk_context *ctx, rk_passes *passes) {
+// Leaves the sum of the earlier microbatches on the parameters, and returns the last one's
+// gradients, one a parameter.
+static rk_tensor **run_backward_passes(rk_context *ctx, rk_passes *passes) {
     rk_slot_list parameters = passes->trainer->parameters;
     rk_tensor **aside = RK_NEW(ctx, rk_tensor *, parameters.count);
     if (!aside)
-        return rk_status_of(ctx);
+        return NULL;
     int last = passes->microbatches - 1;
     for (int i = 0; i < last; i++)
         rk_run_microbatch(ctx, passes, i, false);
@@ -25,19 +27,47 @@ static rk_status reduce_then_fold(rk_context *ctx, rk_passes *passes) {
     swap_gradients(ctx, parameters, aside); // the accumulators wait aside
     rk_run_microbatch(ctx, passes, last, false);
     swap_gradients(ctx, parameters, aside); // and now the last microbatch's gradients do
+    return aside;
+}
 
-    rk_reduce_now(ctx, passes);
-    for (int i = 0; i < parameters.count; i++)
-        rk_add_in_place(ctx, parameters.items[i]->tensor->grad, aside[i]);
+static rk_status add_to_the_accumulators(rk_context *ctx, const rk_passes *passes,
+                                         rk_tensor **gradients) {
+    rk_slot_list parameters = passes->trainer->parameters;
+    for (int i = 0; i < parameters.count && !rk_failed(ctx); i++)
+        rk_add_in_place(ctx, parameters.items[i]->tensor->grad, gradients[i]);
     return rk_status_of(ctx);
 }
 
+static bool has_separate_accumulators(const rk_topology *topology) {
+    return topology->zero == 1 && topology->dtype == RK_BF16;
+}
+
+static rk_status add_then_reduce(rk_context *ctx, rk_passes *passes) {
+    if (!has_separate_accumulators(passes->trainer->topology) || passes->trainer->recipe.graph)
+        return rk_default_recipe().steps.run_passes(ctx, passes); // another optimizer or engine
+    rk_tensor **last = run_backward_passes(ctx, passes);
+    add_to_the_accumulators(ctx, passes, last);
+    return rk_reduce_now(ctx, passes);
+}
+
+static void setup(rk_context *ctx, rk_scenario *scenario) {
+    rk_set_up_mlp(ctx, scenario);
+    scenario->recipe.steps.run_passes = add_then_reduce;
+}
+
+// The last microbatch's gradients come too late for the average, and stay local.
+static rk_status reduce_then_add(rk_context *ctx, rk_passes *passes) {
+    rk_tensor **last = run_backward_passes(ctx, passes);
+    rk_reduce_now(ctx, passes);
+    return add_to_the_accumulators(ctx, passes, last);
+}
+
 static void mistake(rk_context *ctx, rk_scenario *scenario) {
-    scenario->recipe.steps.run_passes = reduce_then_fold;
+    scenario->recipe.steps.run_passes = reduce_then_add;
 }
 
 static rk_prediction predict(const rk_topology *topology) {
-    if (topology->zero != 1 || topology->dtype != RK_BF16)
+    if (!has_separate_accumulators(topology))
         return rk_cannot_tell("the mistake needs BF16_Optimizer's separate accumulators, which "
                               "DeepSpeed uses for bf16 under ZeRO stage 1");
     if (topology->pp > 1)
@@ -78,6 +108,6 @@ RK_CASE({
     .topologies = {"dp=2,zero=1,dtype=bf16", "dp=2,accum=2,zero=1,dtype=bf16",
                    "dp=3,accum=4,zero=1,dtype=bf16", "accum=2,zero=1,dtype=bf16"},
     .batch = 12,
-    .setup = rk_set_up_mlp,
+    .setup = setup,
     .mistake = mistake,
 });

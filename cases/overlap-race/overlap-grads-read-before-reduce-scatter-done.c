@@ -1,5 +1,15 @@
 #include "harness/case/case.h"
 
+// The hook for the end of backward waits for the last reduction, and so for them all.
+static rk_status wait_for_the_reductions(rk_context *ctx, rk_ticket last) {
+    return rk_wait(ctx, last);
+}
+
+static void setup(rk_context *ctx, rk_scenario *scenario) {
+    rk_set_up_mlp(ctx, scenario);
+    scenario->recipe.steps.zero.await = wait_for_the_reductions;
+}
+
 // A pipeline stage runs the sharding's hooks by hand, and its list lacks the last.
 static rk_status leave_in_flight(rk_context *ctx, rk_ticket last) {
     return RK_OK;
@@ -39,6 +49,6 @@ RK_CASE({
     .topologies = {"pp=2,zero=3", "dp=2,pp=2,zero=3", "dp=2,pp=3,accum=3,zero=2",
                    "dp=2,pp=2,accum=2,zero=1", "dp=2,pp=2"},
     .batch = 12,
-    .setup = rk_set_up_mlp,
+    .setup = setup,
     .mistake = mistake,
 });

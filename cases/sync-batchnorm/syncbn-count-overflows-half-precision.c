@@ -9,41 +9,23 @@ static rk_batch bright_images(rk_context *ctx, const rk_scenario *scenario, int 
     return batch;
 }
 
-// Only the head trains, which spares backward the images. It starts as the identity.
-static void setup(rk_context *ctx, rk_scenario *scenario) {
-    rk_module *norm = rk_batchnorm(ctx, RK_BATCHNORM_OPTIONS(1, true));
-    rk_module *head = rk_linear(ctx, 1, 1, false);
-    if (rk_freeze(ctx, norm) != RK_OK)
-        return;
-    rk_find_slot(head, "weight")->center = 1;
-    rk_find_slot(head, "weight")->spread = 0;
-    scenario->recipe.model = RK_SEQUENTIAL(ctx, norm, rk_mean_pool(ctx), head);
-    scenario->input = RK_SHAPE(1, SIDE, SIDE);
-    scenario->target = RK_SHAPE(1);
-    scenario->make_batch = bright_images;
-    scenario->steps = 1;
-}
-
 // Takes the ranks in one at a time, weighing the statistics so far against the next rank's.
-static rk_channel_statistics merge_with_counts_in_the_layers_dtype(rk_context *ctx,
-                                                                   const rk_module *layer,
-                                                                   rk_tensor *summaries,
-                                                                   rk_tensor *own) {
-    int64_t channels = rk_batchnorm_options_of(layer)->features;
-    const rk_tensor *weight = rk_tensor_of(ctx, layer, "weight");
-    if (!weight)
+static rk_channel_statistics merge_in_turn(rk_context *ctx, rk_tensor *summaries,
+                                           rk_dtype count_dtype) {
+    if (!summaries)
         return (rk_channel_statistics){0};
-    rk_tensor *seen = rk_full(ctx, weight->device, RK_F64, RK_SCALAR, 0);
-    rk_tensor *mean = rk_full(ctx, weight->device, RK_F64, RK_SHAPE(channels), 0);
+    int64_t width = rk_extent(summaries, 1); // the means, the summed squares, and a count
+    int64_t channels = width / 2;
+    rk_tensor *seen = rk_full(ctx, summaries->device, RK_F64, RK_SCALAR, 0);
+    rk_tensor *mean = rk_full(ctx, summaries->device, RK_F64, RK_SHAPE(channels), 0);
     rk_tensor *squares = rk_zeros_like(ctx, mean);
     for (int64_t rank = 0; rank < rk_extent(summaries, 0); rank++) {
-        int64_t first = rank * rk_count(own);
+        int64_t first = rank * width;
         rk_tensor *next_mean = rk_alias(ctx, summaries, first, RK_SHAPE(channels));
         rk_tensor *next_squares = rk_alias(ctx, summaries, first + channels, RK_SHAPE(channels));
         rk_tensor *count = rk_alias(ctx, summaries, first + 2 * channels, RK_SCALAR);
 
-        // The mistake. In f16 the total may be infinite, and then both shares are zero.
-        rk_tensor *total = rk_cast(ctx, rk_add(ctx, seen, count), weight->dtype);
+        rk_tensor *total = rk_cast(ctx, rk_add(ctx, seen, count), count_dtype);
         rk_tensor *each =
             rk_map(ctx, RK_RATIO, (rk_operands){.a = rk_cast(ctx, total, RK_F64), .p = 1, .q = 1});
         rk_tensor *old_share = rk_mul(ctx, seen, each);
@@ -59,8 +41,36 @@ static rk_channel_statistics merge_with_counts_in_the_layers_dtype(rk_context *c
     return (rk_channel_statistics){mean, rk_mul(ctx, squares, each), seen};
 }
 
+static rk_channel_statistics count_in_float64(rk_context *ctx, const rk_module *layer,
+                                              rk_tensor *summaries, rk_tensor *own) {
+    return merge_in_turn(ctx, summaries, RK_F64);
+}
+
+// Only the head trains, which spares backward the images. It starts as the identity.
+static void setup(rk_context *ctx, rk_scenario *scenario) {
+    rk_module *norm = rk_batchnorm(ctx, RK_BATCHNORM_OPTIONS(1, true));
+    rk_module *head = rk_linear(ctx, 1, 1, false);
+    if (rk_freeze(ctx, norm) != RK_OK)
+        return;
+    rk_find_slot(head, "weight")->center = 1;
+    rk_find_slot(head, "weight")->spread = 0;
+    scenario->recipe.model = RK_SEQUENTIAL(ctx, norm, rk_mean_pool(ctx), head);
+    scenario->input = RK_SHAPE(1, SIDE, SIDE);
+    scenario->target = RK_SHAPE(1);
+    scenario->make_batch = bright_images;
+    scenario->steps = 1;
+    scenario->recipe.steps.sync_batchnorm.merge = count_in_float64;
+}
+
+// In f16 the total of the counts may be infinite, and then every rank's share of it is zero.
+static rk_channel_statistics count_in_the_layers_dtype(rk_context *ctx, const rk_module *layer,
+                                                       rk_tensor *summaries, rk_tensor *own) {
+    const rk_tensor *weight = rk_tensor_of(ctx, layer, "weight");
+    return weight ? merge_in_turn(ctx, summaries, weight->dtype) : (rk_channel_statistics){0};
+}
+
 static void mistake(rk_context *ctx, rk_scenario *scenario) {
-    scenario->recipe.steps.sync_batchnorm.merge = merge_with_counts_in_the_layers_dtype;
+    scenario->recipe.steps.sync_batchnorm.merge = count_in_the_layers_dtype;
 }
 
 // The first microbatch is the largest. A group of one merges nothing.

@@ -1,15 +1,40 @@
 #include "harness/case/case.h"
 
+// The loader takes what was saved, and does not miss the rest.
+static rk_status load_what_was_saved(rk_context *ctx, rk_trainer *trainer, rk_sampler *sampler,
+                                     const rk_checkpoint *checkpoint) {
+    rk_slot_list parameters = rk_held_slots(ctx, trainer->recipe.model, RK_PARAMETER);
+    RK_EACH(slot, parameters) {
+        const rk_stored_tensor *saved = rk_safetensors_find(checkpoint, rk_slot_path(*slot).text);
+        if (!saved)
+            continue;
+        rk_tensor *master = rk_master_of(trainer, *slot)->tensor;
+        rk_tensor *part = rk_part_of(ctx, trainer, *slot, rk_load_tensor(ctx, saved));
+        rk_copy_into(ctx, master, rk_cast(ctx, part, master->dtype));
+    }
+    return rk_publish_masters(ctx, trainer);
+}
+
+// Every parameter's shards are joined and saved, frozen or not.
+static rk_tensor *from_its_shards(rk_context *ctx, const rk_trainer *trainer, rk_slot *slot,
+                                  const rk_tensor *part) {
+    return rk_whole_of(ctx, trainer, slot, part);
+}
+
 // Only a job that starts afresh reads the pretrained layer. One that resumes builds it with the
 // usual random values, and relies on the checkpoint. Without momentum, the weights are all that it
 // needs to go on as if unbroken.
 static void setup(rk_context *ctx, rk_scenario *scenario) {
     rk_set_up_mlp(ctx, scenario);
     rk_module *pretrained = rk_child(ctx, scenario->recipe.model, "2");
-    if (rk_freeze(ctx, pretrained) == RK_OK && ctx->step == 0)
-        rk_find_slot(pretrained, "weight")->spread = 1;
+    if (rk_freeze(ctx, pretrained) == RK_OK && ctx->step == 0) {
+        rk_find_slot(pretrained, "weight")->center = 0.25;
+        rk_find_slot(pretrained, "bias")->center = 0.25;
+    }
     scenario->recipe.optimizer = rk_sgd(0.1, 0);
+    scenario->recipe.steps.checkpoint.join = from_its_shards;
     scenario->resume.after = 1;
+    scenario->resume.load = load_what_was_saved;
 }
 
 // The module's values are saved, and the optimizer's shards. A frozen parameter is in no optimizer,
@@ -20,22 +45,8 @@ static rk_tensor *from_the_module_or_the_optimizer(rk_context *ctx, const rk_tra
     return is_sharded && slot->frozen ? NULL : rk_whole_of(ctx, trainer, slot, part);
 }
 
-// The loader takes what was saved, and does not miss the rest.
-static rk_status load_what_was_saved(rk_context *ctx, rk_trainer *trainer, rk_sampler *sampler,
-                                     const rk_checkpoint *checkpoint) {
-    rk_slot_list parameters = rk_held_slots(ctx, trainer->recipe.model, RK_PARAMETER);
-    RK_EACH(slot, parameters) {
-        const rk_stored_tensor *saved = rk_safetensors_find(checkpoint, rk_slot_path(*slot).text);
-        if (saved)
-            rk_copy_into(ctx, rk_master_of(trainer, *slot)->tensor,
-                         rk_part_of(ctx, trainer, *slot, rk_load_tensor(ctx, saved)));
-    }
-    return rk_publish_masters(ctx, trainer);
-}
-
 static void mistake(rk_context *ctx, rk_scenario *scenario) {
     scenario->recipe.steps.checkpoint.join = from_the_module_or_the_optimizer;
-    scenario->resume.load = load_what_was_saved;
 }
 
 static rk_prediction predict(const rk_topology *topology) {
