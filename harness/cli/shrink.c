@@ -10,6 +10,7 @@ typedef struct {
     const rk_options *options;
     rk_terminal terminal;
     int steps;
+    const char *without_finding; // what such a topology is called
 
     // The cell that shows the bug on the smallest topology so far.
     json_t *smallest;
@@ -42,7 +43,7 @@ static void print_step(void *user, const rk_search_step *step) {
         printf("%snot run: ", terminal->yellow);
         rk_write_text(stdout, RK_FOR_TERMINAL, step->reason);
     } else if (step->kind == RK_NO_FINDING) {
-        printf("%shidden", terminal->green);
+        printf("%s%s", terminal->green, state->without_finding);
     } else {
         printf("%s%s%s on seed %" PRId64, step->shows ? terminal->red : terminal->yellow,
                step->shows ? "" : "another finding: ", rk_finding_kind_name(step->kind),
@@ -84,9 +85,7 @@ static rk_status refuse_start(const rk_options *options, const rk_case *subject,
 static rk_status shrink_case(const rk_case *subject, shrink_state *state, rk_error *error) {
     const rk_options *options = state->options;
     bool json = options->given & RK_OPTION_JSON;
-    if (!rk_has_faulty_variant(subject))
-        return rk_error_set(error, RK_INVALID, "nothing to shrink: %s has no faulty variant",
-                            subject->name);
+    state->without_finding = rk_has_faulty_variant(subject) ? "hidden" : "clean";
     rk_search search = {.settings = rk_run_settings_of(options),
                         .first_seed = options->seed,
                         .seeds = options->seeds,
@@ -135,7 +134,9 @@ const rk_command rk_shrink_command = {
     .summary = "Find the smallest topology that still shows a bug",
     .description =
         "Runs a case's faulty variant on a topology, and then on those below it, smallest first,\n"
-        "until one gives the same kind of finding. It ends with the command that replays that one.",
+        "until one gives the same kind of finding. It ends with the command that replays that "
+        "one.\n"
+        "A case without a faulty variant, such as a conformance case, runs as it is.",
     .examples =
         "  rankle shrink syncbn-gathers-on-default-group --topology dp=8,bn=4,accum=2\n"
         "  rankle shrink pipeline-backward-takes-newest --topology pp=4,accum=8 --seeds 5\n",

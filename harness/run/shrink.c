@@ -59,9 +59,10 @@ rk_status rk_try_topology(const rk_search *search, const rk_topology *topology,
     *step = (rk_search_step){0};
     const rk_platform_choice *platform = &search->settings.runner.platform;
     const rk_topology_text text = rk_format_topology(topology);
+    rk_variant variant = rk_has_faulty_variant(search->subject) ? RK_FAULTY : RK_FIXED;
     rk_selection selection = {
         .subject = search->subject,
-        .variants = {(const char *[]){rk_variant_name(RK_FAULTY)}, 1, 0},
+        .variants = {(const char *[]){rk_variant_name(variant)}, 1, 0},
         .backends = RK_WORDS_OF(platform->backend),
         .devices = RK_WORDS_OF(platform->device),
         .topologies = {(const char *[]){text.text}, 1, 0},

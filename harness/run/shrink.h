@@ -1,5 +1,5 @@
-// Finding the topologies that show a bug, and the smallest, by running the case's faulty variant.
-// Only the finding says whether it shows.
+// Finding the topologies that show a bug, and the smallest, by running the case's faulty variant,
+// or its only one. Only the finding says whether it shows.
 #pragma once
 
 #include "harness/run/run_matrix.h"

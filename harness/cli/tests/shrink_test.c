@@ -74,12 +74,21 @@ static void a_command_shrinks_to_a_world_size(void **state) {
     write_text(state, "late.yaml",
                "summary: It fails.\ncommand: [sh, -c]\nfaulty: ['test $WORLD_SIZE -lt 3']\n"
                "fixed: ['true']\nworlds: [5]\nfinding: error\n");
-    write_text(state, "plain.yaml", "summary: It runs.\ncommand: ['true']\nworlds: [2]\n");
     TROUBLES_IN_FOLDER(0, "shrink", "late", "--cases", ".");
     assert_mentions(process.out, "dp=2 ", "hidden");
     assert_ends_with(process.out, " repro late --topology dp=3 --cases .\n");
-    TROUBLES_IN_FOLDER(2, "shrink", "plain", "--cases", ".");
-    assert_mentions(process.err, "plain has no faulty variant");
+}
+
+static void a_case_without_a_faulty_variant_shrinks_if_it_fails(void **state) {
+    rk_test_process process;
+    write_text(
+        state, "plain.yaml",
+        "summary: It should run.\ncommand: [sh, -c, 'test $WORLD_SIZE -lt 2']\nworlds: [4]\n");
+    TROUBLES_IN_FOLDER(0, "shrink", "plain", "--cases", ".");
+    assert_mentions(process.out, "dp=1 ", "clean\n");
+    assert_ends_with(process.out, " repro plain --topology dp=2 --cases .\n");
+    RANKLE(&process, 2, "shrink", "conformance-formulas");
+    assert_mentions(process.err, "conformance-formulas gives no finding on dp=1");
 }
 
 int main(void) {
@@ -89,6 +98,7 @@ int main(void) {
         FOLDER_TEST(it_follows_the_finding_and_not_the_prediction),
         FOLDER_TEST(a_start_that_shows_nothing_is_refused),
         FOLDER_TEST(a_command_shrinks_to_a_world_size),
+        FOLDER_TEST(a_case_without_a_faulty_variant_shrinks_if_it_fails),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
