@@ -36,15 +36,15 @@ static void print_swap(const rk_terminal *terminal, const rk_swap *swap, bool is
     rk_print_listing(terminal, "", &swap->fixed);
 }
 
-// In a checkout, the sources can be edited. An installed tree has copies, which are the program's
-// own.
+// In a checkout, the sources can be edited. An installed tree, which has a folder `sources`, has
+// copies that are the program's own.
 static bool is_stale(const rk_source_tree *tree) {
     rk_path program;
     rk_path folder;
     rk_error ignored;
     struct stat facts;
     return rk_find_own_path(&program, &folder, &ignored) == RK_OK &&
-           stat(rk_path_of("%s/sources", folder.text).text, &facts) != 0 &&
+           stat(rk_path_of("%s/sources/.", folder.text).text, &facts) != 0 &&
            stat(program.text, &facts) == 0 && facts.st_mtime < tree->last_change;
 }
 

@@ -3,6 +3,7 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <utime.h>
 
 #include "harness/tests/program.h"
 #include "runtime/base/file.h"
@@ -65,7 +66,7 @@ static void a_wide_window_has_the_sides_in_two_columns(void **state) {
         assert_true(strcspn(line, "\r\n") <= 180);
 }
 
-static void a_program_without_its_sources_says_so(void **state) {
+static void missing_or_newer_sources_are_pointed_out(void **state) {
     rk_test_process process;
     rk_label copy = rk_test_path(state, "rankle");
     char *bytes = NULL;
@@ -78,6 +79,16 @@ static void a_program_without_its_sources_says_so(void **state) {
     rk_test_run(&process, 0, (rk_test_command){WORDS("repro", GATHER), .program = copy.text});
     assert_mentions(process.out, "Model      linear", "The faulty lines cannot be shown", "missing",
                     "as documented");
+
+    // As in a build folder, which has a file `sources`, once the sources have been edited.
+    char *include = realpath(rk_path_of("%s/include", getenv("RANKLE_BUILD")).text, NULL);
+    assert_int_equal(symlink(include, rk_test_path(state, "include").text), 0);
+    free(include);
+    rk_test_write_file(rk_test_path(state, "sources").text, "", 0);
+    assert_int_equal(utime(copy.text, &(struct utimbuf){0}), 0);
+    rk_test_run(&process, 0, (rk_test_command){WORDS("repro", GATHER), .program = copy.text});
+    assert_mentions(process.out, "sources have changed since it was built", "The mistake replaces");
+    assert_int_equal(unlink(rk_test_path(state, "include").text), 0);
 }
 
 static void write_text(void **state, const char *name, const char *text) {
@@ -211,7 +222,7 @@ int main(void) {
         cmocka_unit_test(a_silent_bug_shows_its_error_against_the_tolerance),
         FOLDER_TEST(a_case_is_taught_before_it_runs),
         cmocka_unit_test(a_wide_window_has_the_sides_in_two_columns),
-        FOLDER_TEST(a_program_without_its_sources_says_so),
+        FOLDER_TEST(missing_or_newer_sources_are_pointed_out),
         FOLDER_TEST(a_users_case_is_taught_even_if_its_setup_crashes),
         FOLDER_TEST(a_command_shows_the_lines_that_its_flag_guards),
         cmocka_unit_test(a_retry_shows_forward_entered_twice_and_left_once),
