@@ -1,7 +1,9 @@
 #include "runtime/base/heap.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 typedef struct rk_block {
     struct rk_block **list; // where it waits once it is given back; NULL to be freed
@@ -11,7 +13,7 @@ typedef struct rk_block {
 
 #define LARGEST ((size_t)1 << 52)
 
-enum { SLAB_BYTES = 256 << 10, LARGEST_IN_SLAB = 16 << 10 };
+enum { LARGEST_IN_SLAB = 16 << 10, SMALL_SLAB = 256 << 10, SMALL_SLABS = 32, HUGE_PAGE = 2 << 20 };
 
 // Sizes go up in steps of 16 bytes, and from 256 on in eight steps to each doubling. Rounds
 // `bytes` up to one, and returns its number.
@@ -35,21 +37,32 @@ static void free_large_spares(rk_heap *heap) {
         free_list(&heap->spare[size]);
 }
 
+// A large heap goes on in huge pages. The ranks of a large job take turns at random, and with small
+// pages nearly every turn would miss the TLB.
+static bool add_slab(rk_heap *heap) {
+    bool is_huge = heap->slab_count >= SMALL_SLABS;
+    rk_block *slab = is_huge ? aligned_alloc(HUGE_PAGE, HUGE_PAGE) : malloc(SMALL_SLAB);
+    if (!slab)
+        return false;
+    if (is_huge)
+        madvise(slab, HUGE_PAGE, MADV_HUGEPAGE);
+    slab->next = heap->slabs;
+    heap->slabs = slab;
+    heap->slab_count++;
+    heap->unused = slab->memory;
+    heap->room = (is_huge ? HUGE_PAGE : SMALL_SLAB) - sizeof *slab;
+    return true;
+}
+
 static rk_block *new_block(rk_heap *heap, size_t bytes) {
     size_t size = sizeof(rk_block) + bytes;
     if (bytes > LARGEST_IN_SLAB)
         return malloc(size);
-    if (size > heap->room) {
-        rk_block *slab = malloc(sizeof *slab + SLAB_BYTES);
-        if (!slab)
-            return NULL;
-        slab->next = heap->slabs;
-        heap->slabs = slab;
-        heap->room = SLAB_BYTES;
-    }
-    rk_block *block = (rk_block *)(heap->slabs->memory + SLAB_BYTES - heap->room);
+    if (size > heap->room && !add_slab(heap))
+        return NULL;
+    heap->unused += size;
     heap->room -= size;
-    return block;
+    return (rk_block *)(heap->unused - size);
 }
 
 // Apart, so that the common path saves no registers.

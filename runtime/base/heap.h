@@ -20,7 +20,9 @@ enum { RK_HEAP_SIZES = 400 };
 typedef struct {
     struct rk_block *spare[RK_HEAP_SIZES];
     struct rk_block *slabs; // the newest first
-    size_t room;            // the bytes that are left in the newest
+    int slab_count;
+    char *unused; // the last `room` bytes of the newest
+    size_t room;
 } rk_heap;
 
 // Uninitialised and aligned like malloc's, or NULL. Without a heap, the block is not used again.

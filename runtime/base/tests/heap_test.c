@@ -25,7 +25,7 @@ static void a_block_serves_again_and_has_room_for_its_request(void **state) {
 
 static void blocks_of_many_slabs_are_aligned_and_apart(void **state) {
     (void)state;
-    enum { BLOCKS = 2000, BYTES = 3000 };
+    enum { BLOCKS = 3000, BYTES = 3000 };
     rk_heap heap = {0};
     unsigned char *blocks[BLOCKS];
     for (int i = 0; i < BLOCKS; i++)
