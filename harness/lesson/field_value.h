@@ -18,7 +18,7 @@ const rk_definition *rk_function_named(const rk_source_tree *tree, const rk_defi
                                        const rk_token *value);
 
 // What `setter` leaves in the field, itself or through the functions of cases that it calls.
-// `like` is a function that the field can hold.
+// `like` is NULL, or a function that the field can hold.
 rk_field_value rk_value_of_field(const rk_source_tree *tree, const rk_definition *setter,
                                  const rk_field *field, const rk_definition *like);
 

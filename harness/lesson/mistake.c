@@ -114,8 +114,7 @@ static bool is_in_steps(const rk_field *field) {
            rk_token_is(field->names[1], "steps");
 }
 
-static rk_field_value default_of(const reader *self, const rk_field *field,
-                                 const rk_definition *like) {
+static rk_field_value default_of(const reader *self, const rk_field *field) {
     static const char name[] = "rk_set_up_scenario";
     const rk_definition *defaults =
         rk_find_definition(self->tree, self->file,
@@ -123,7 +122,7 @@ static rk_field_value default_of(const reader *self, const rk_field *field,
     bool has_default = field->is_of_scenario && !rk_token_is(field->names[0], "state");
     if (!has_default || !defaults || !rk_find_c_file(self->tree, "runtime/train/recipe.c"))
         return (rk_field_value){.state = RK_UNCLEAR};
-    return rk_value_of_field(self->tree, defaults, field, like);
+    return rk_value_of_field(self->tree, defaults, field, NULL);
 }
 
 static rk_field_value fixed_value_of(reader *self, const rk_field *field,
@@ -136,7 +135,7 @@ static rk_field_value fixed_value_of(reader *self, const rk_field *field,
     rk_field_value value = rk_value_of_field(self->tree, self->setup, field, like);
     self->surely_own_steps += is_in_steps(field) && value.state == RK_SET;
     self->perhaps_own_steps += is_in_steps(field) && value.state != RK_NEVER_SET;
-    return value.state == RK_NEVER_SET ? default_of(self, field, like) : value;
+    return value.state == RK_NEVER_SET ? default_of(self, field) : value;
 }
 
 static rk_swap read_swap(reader *self, const rk_field *field, const rk_definition *faulty) {

@@ -80,6 +80,7 @@ static account read_with(void **state, const char *source, size_t size, rk_model
 static void a_step_that_setup_leaves_is_the_runtimes(void **state) {
     assert_mentions(READ(FUNCTIONS SETUP("") PLAIN_MISTAKE), "faulty:\n" STEP("wrong") "fixed:\n",
                     " average(");
+    assert_mentions(READ("int wrong(rk_context *ctx) {}\n" SETUP("") PLAIN_MISTAKE), " average(");
     // Neither is the same field, although each ends in the same name.
     assert_mentions(READ(FUNCTIONS SETUP(
                         "s->run = right; s->steps = 2; // s->recipe.steps.recompute.run = other;")
