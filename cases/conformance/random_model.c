@@ -102,6 +102,9 @@ static void add_feed_forward(builder *self, int64_t dim) {
 static void add_gated_block(builder *self, int64_t dim) {
     enum { HIDDEN = 6 };
     bool option = flip(self);
+    // The routing bias moves by whole steps. Half precision may rightly route a token otherwise,
+    // and turn a step round.
+    bool is_half = rk_dtype_is_half(self->scenario->topology->dtype);
     rk_mixture_options mixture = {.dim = dim,
                                   .hidden = HIDDEN,
                                   .experts = EXPERTS,
@@ -109,7 +112,7 @@ static void add_gated_block(builder *self, int64_t dim) {
                                   .normalize = option,
                                   .capacity_factor = self->traits & RK_WITH_CAPACITY ? 0.8 : 0,
                                   .aux_loss_weight = 0.1,
-                                  .bias_rate = 0.01};
+                                  .bias_rate = is_half ? 0 : 0.01};
     add_skip(self, RK_PUSH_SKIP);
     add(self, rk_layernorm(self->ctx, dim, 1e-5));
     add_recomputed(self, self->traits & RK_WITH_MIXTURE
