@@ -1,5 +1,6 @@
 """A workload as PyTorch modules, for the layers that the benchmark's workloads have."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -55,8 +56,8 @@ def make_layer(spec: Spec) -> nn.Module:
 
 
 class Model(nn.ModuleList):
-    def __init__(self, layers: list[Spec]) -> None:
-        super().__init__(make_layer(layer) for layer in layers)
+    def __init__(self, layers: list[Spec], make: Callable[[Spec], nn.Module] = make_layer) -> None:
+        super().__init__(make(layer) for layer in layers)
         self.kinds = [layer["type"] for layer in layers]
         for module, layer in zip(self, layers, strict=True):
             if "tie" in layer:

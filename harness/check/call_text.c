@@ -6,7 +6,8 @@ bool rk_is_from_anyone(const rk_posted *posted) {
     return posted->notes && posted->notes->is_from_anyone;
 }
 
-rk_label rk_call_label(const rk_posted *posted) {
+// "all_reduce(sum) f32[4]", "receive f32[4] from any rank".
+static rk_label call_label(const rk_posted *posted) {
     rk_signature signature = posted->entry->signature;
     if (!rk_is_from_anyone(posted))
         return rk_signature_label(&signature);
@@ -25,7 +26,7 @@ rk_call_remark rk_remark_on(const rk_posted *posted) {
 }
 
 void rk_say_call(rk_finding *finding, const rk_posted *posted) {
-    rk_finding_say(finding, "%s%s at %s", rk_call_label(posted).text, rk_remark_on(posted).text,
+    rk_finding_say(finding, "%s%s at %s", call_label(posted).text, rk_remark_on(posted).text,
                    posted->entry->location);
 }
 

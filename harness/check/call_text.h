@@ -5,9 +5,6 @@
 
 bool rk_is_from_anyone(const rk_posted *posted);
 
-// "all_reduce(sum) f32[4]", "receive f32[4] from any rank".
-rk_label rk_call_label(const rk_posted *posted);
-
 typedef struct {
     char text[192];
 } rk_call_remark;

@@ -16,10 +16,6 @@ RK_ANYWHERE int rk_half_bias(rk_half_format fraction) {
     return (1 << (14 - fraction)) - 1;
 }
 
-RK_ANYWHERE unsigned rk_half_infinity(rk_half_format fraction) {
-    return RK_HALF_SIGN - (1U << fraction);
-}
-
 RK_ANYWHERE uint64_t rk_bits_of_f64(double value) {
     uint64_t bits;
     memcpy(&bits, &value, sizeof bits);

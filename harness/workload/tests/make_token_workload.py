@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 import yaml
-from pytorch_reference import IGNORED_TARGET, Model, train
+from pytorch_reference import IGNORED_TARGET, Model, make_layer, train
 from safetensors.torch import save_file
 
 STEPS, BATCH, LENGTH = 4, 10, 8
@@ -21,7 +21,9 @@ STEPS, BATCH, LENGTH = 4, 10, 8
 def write_tensors(folder: Path, seed: int) -> None:
     torch.manual_seed(seed)
     layers = yaml.safe_load((folder / "workload.yaml").read_text())["model"]
-    state = {name: tensor.clone() for name, tensor in Model(layers).state_dict().items()}
+    state = {
+        name: tensor.clone() for name, tensor in Model(layers, make_layer).state_dict().items()
+    }
     x, y = torch.randint(layers[0]["count"], (2, STEPS, BATCH, LENGTH))
     y[torch.rand(y.shape) < 0.2] = IGNORED_TARGET
     save_file({**state, "x": x.clone(), "y": y.clone()}, folder / "tensors.safetensors")
