@@ -26,18 +26,32 @@ rk_module *rk_module_new(rk_context *ctx, const char *kind, rk_forward forward, 
 }
 
 // A module's children form a digital search tree, whose root is the first of them: the bits of a
-// name's hash choose the branches. Returns the link to the child of this name, or the empty link
-// where it belongs.
-static rk_module **link_to_child(const rk_module *module, const char *name) {
-    rk_module **link = &module->children.items[0];
-    for (uint64_t hash = rk_rng_for(0, name).key; *link && strcmp((*link)->name, name) != 0;
-         hash >>= 1)
-        link = &(*link)->siblings[hash & 1];
-    return link;
+// name's hash choose the branches. Returns the child of this name, or else the one whose `*branch`
+// is free for it. There must be a child.
+static rk_module *search_children(const rk_module *module, const char *name, int *branch) {
+    uint64_t hash = rk_rng_for(0, name).key;
+    for (int position = 0;; hash >>= 1) {
+        rk_module *child = module->children.items[position];
+        *branch = (int)(hash & 1);
+        int next = child->branches[*branch];
+        if (strcmp(child->name, name) == 0 || next <= position || next >= module->children.count)
+            return child;
+        position = next;
+    }
 }
 
+static rk_module *find_indexed_child(const rk_module *module, const char *name) {
+    rk_module *child = module->children.count > 0 ? search_children(module, name, &(int){0}) : NULL;
+    return child && strcmp(child->name, name) == 0 ? child : NULL;
+}
+
+// The tree may miss a child once a case has edited `children` itself, as to swap a layer.
 static rk_module *find_child(const rk_module *module, const char *name) {
-    return module->children.count > 0 ? *link_to_child(module, name) : NULL;
+    rk_module *found = find_indexed_child(module, name);
+    for (int i = 0; !found && i < module->children.count; i++)
+        if (strcmp(module->children.items[i]->name, name) == 0)
+            found = module->children.items[i];
+    return found;
 }
 
 rk_slot *rk_find_slot(const rk_module *module, const char *name) {
@@ -52,8 +66,8 @@ static bool can_take_name(rk_context *ctx, const rk_module *module, const char *
     return rk_require(ctx, module, RK_INVALID, "there is no module to add '%s' to", name) &&
            rk_require(ctx, strlen(name) < RK_NAME_SIZE, RK_INVALID,
                       "the name '%s' is longer than %d letters", name, RK_NAME_SIZE - 1) &&
-           rk_require(ctx, !find_child(module, name) && !rk_find_slot(module, name), RK_INVALID,
-                      "%s already has something named '%s'", module->kind, name);
+           rk_require(ctx, !find_indexed_child(module, name) && !rk_find_slot(module, name),
+                      RK_INVALID, "%s already has something named '%s'", module->kind, name);
 }
 
 rk_module *rk_add_child(rk_context *ctx, rk_module *parent, const char *name, rk_module *child) {
@@ -66,8 +80,11 @@ rk_module *rk_add_child(rk_context *ctx, rk_module *parent, const char *name, rk
         return NULL;
     rk_text_copy(child->name, sizeof child->name, name);
     child->parent = parent;
-    child->siblings[0] = child->siblings[1] = NULL; // a copy of a module has the original's
-    *link_to_child(parent, name) = child;
+    child->branches[0] = child->branches[1] = 0; // a copy of a module has the original's
+    int branch;
+    rk_module *above = search_children(parent, name, &branch);
+    if (above != child)
+        above->branches[branch] = parent->children.count - 1;
     return child;
 }
 

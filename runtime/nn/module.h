@@ -74,7 +74,7 @@ struct rk_module {
 
     const rk_sequence_cut *sequence_cut; // of forward's input; borrowed from context parallelism
 
-    rk_module *siblings[2]; // the runtime's own: its branches in the parent's tree of names
+    int branches[2]; // the runtime's own: positions of later siblings, in a search tree of names
 };
 
 // Describing

@@ -164,10 +164,29 @@ RANK_TEST(each_of_many_children_is_found_by_its_name) {
     expect_failure(ctx, RK_INVALID, "no child");
 }
 
+RANK_TEST(children_are_found_after_their_list_was_edited) {
+    enum { CHILDREN = 20 };
+    rk_module *parent = rk_module_new(ctx, "list", NULL, NULL);
+    for (int i = 0; i < CHILDREN; i++)
+        rk_add_child(ctx, parent, rk_label_of("h%d", i).text, rk_tanh_layer(ctx));
+    for (int swapped = CHILDREN - 1; swapped >= 0 && !rk_failed(ctx); swapped--) {
+        rk_module *other = rk_tanh_layer(ctx);
+        rk_text_copy(other->name, sizeof other->name, parent->children.items[swapped]->name);
+        other->parent = parent;
+        parent->children.items[swapped] = other;
+        RK_EACH(child, parent->children)
+            expect_true(ctx, rk_child(ctx, parent, (*child)->name) == *child);
+    }
+    parent->children.count--;
+    rk_module *last = rk_add_child(ctx, parent, "h19", rk_tanh_layer(ctx));
+    expect_true(ctx, rk_child(ctx, parent, "h19") == last);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tensors_have_pytorchs_names),
         cmocka_unit_test(each_of_many_children_is_found_by_its_name),
+        cmocka_unit_test(children_are_found_after_their_list_was_edited),
         cmocka_unit_test(a_part_has_the_same_values_alone_as_in_the_whole),
         cmocka_unit_test(a_tree_has_unique_names_single_parents_and_no_cycles),
         cmocka_unit_test(a_frozen_layer_passes_gradients_and_keeps_none),
