@@ -116,6 +116,23 @@ static bool has_nothing_to_do(const rk_request *request) {
                                              (request->group->size == 1 && !request->all));
 }
 
+// The backend looks at these while the rank waits, when a local copy of one is another rank's.
+static bool stays_in_reach(rk_context *ctx, const rk_request *request) {
+    const rk_transport *transport = &ctx->comm->transport;
+    const void *used[] = {request->group, request->tensor, request->all};
+    for (int i = 0; i < RK_LENGTH(used); i++)
+        if (!require(ctx, request,
+                     (uintptr_t)used[i] - (uintptr_t)transport->shared_stack >=
+                         transport->shared_stack_bytes,
+                     RK_INVALID,
+                     "%s: the %s is a copy in a local variable, and simulated ranks share one "
+                     "stack; use %s",
+                     rk_comm_op_name(request->op), i == 0 ? "group" : "tensor",
+                     i == 0 ? "rk_group_of" : "rk_alias"))
+            return false;
+    return true;
+}
+
 // NULL if there is no memory for a new peer's.
 static rk_message_counts *message_counts(rk_context *ctx, const rk_request *request) {
     rk_group *group = request->group;
@@ -172,6 +189,9 @@ static rk_ticket enqueue(rk_context *ctx, const rk_request *requests, int count,
             return 0;
     if (count == 0 || has_nothing_to_do(&requests[0]))
         return 0;
+    for (int i = 0; i < count; i++)
+        if (!stays_in_reach(ctx, &requests[i]))
+            return 0;
     size_t size = sizeof(rk_work) + count * sizeof(rk_transfer) + rk_splits_size_for(requests);
     rk_work *work = rk_allocated(ctx, rk_heap_take(ctx->heap, size));
     if (!work || !borrow_buffers(ctx, requests, count)) {

@@ -36,6 +36,9 @@ typedef struct {
     void (*stall)(void *self);
     // Room for the rank's state. The backend provides it, since a rank's stack may be out of reach.
     struct rk_rank_state *state;
+    // The rank's stack, if other ranks use it while this one waits.
+    const void *shared_stack;
+    size_t shared_stack_bytes;
 } rk_transport;
 
 typedef struct {

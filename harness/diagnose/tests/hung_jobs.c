@@ -53,9 +53,12 @@ static void train(rk_context *ctx, void *user) {
     rk_test_fault fault = job->ranks[ctx->rank].fault;
     if (fault != RK_TEST_INNOCENT && fault != RK_TEST_STRAYS) {
         dying->network = ctx->comm->transport;
-        ctx->comm->transport = (rk_transport){
-            dying, progress_until_death, wait_unless_dead, leave, dying->network.commons,
-            NULL,  dying->network.state};
+        ctx->comm->transport = (rk_transport){.self = dying,
+                                              .progress = progress_until_death,
+                                              .wait = wait_unless_dead,
+                                              .leave = leave,
+                                              .commons = dying->network.commons,
+                                              .state = dying->network.state};
     }
     rk_recipe recipe = rk_default_recipe();
     recipe.model = RK_SEQUENTIAL(ctx, block(ctx), block(ctx), block(ctx), block(ctx));

@@ -161,3 +161,8 @@ void rk_fiber_stack_free(rk_fiber_stack *stack) {
         munmap(stack->mapping, stack->top - stack->mapping);
     free(stack);
 }
+
+const void *rk_fiber_stack_bottom(const rk_fiber_stack *stack, size_t *bytes) {
+    *bytes = stack->inside.size;
+    return stack->inside.bottom;
+}

@@ -14,6 +14,9 @@ typedef struct rk_fiber rk_fiber;
 rk_fiber_stack *rk_fiber_stack_new(size_t extra_bytes);
 void rk_fiber_stack_free(rk_fiber_stack *stack);
 
+// Its lowest address, and its size.
+const void *rk_fiber_stack_bottom(const rk_fiber_stack *stack, size_t *bytes);
+
 // NULL if there is no memory. The function starts at the first resume.
 rk_fiber *rk_fiber_new(rk_fiber_stack *stack, void (*function)(void *argument), void *argument);
 void rk_fiber_free(rk_fiber *fiber);

@@ -111,6 +111,9 @@ static void live(void *self) {
                               .commons = &rank->simulation->commons,
                               .stall = stall,
                               .state = &rank->state};
+    if (rank->simulation->job->world_size > 1)
+        transport.shared_stack =
+            rk_fiber_stack_bottom(rank->simulation->stack, &transport.shared_stack_bytes);
     rk_run_rank(rank->simulation->job, rank->rank, transport, &rank->simulation->network.heap,
                 &rank->state.context.error);
 }

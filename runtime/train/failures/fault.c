@@ -140,7 +140,12 @@ rk_injector *rk_injector_new(rk_context *ctx, rk_injection injection) {
     injector->has_process = injection.has_process;
     injector->comm = ctx->comm;
     injector->backend = ctx->comm->transport;
-    ctx->comm->transport = (rk_transport){.self = injector, .progress = progress, .wait = wait_for};
+    ctx->comm->transport =
+        (rk_transport){.self = injector,
+                       .progress = progress,
+                       .wait = wait_for,
+                       .shared_stack = injector->backend.shared_stack,
+                       .shared_stack_bytes = injector->backend.shared_stack_bytes};
     return injector;
 }
 
