@@ -24,7 +24,7 @@ static bool remove_at(int parent, const char *name) {
     struct stat facts;
     if (fstatat(parent, name, &facts, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISDIR(facts.st_mode))
         return false;
-    fchmodat(parent, name, S_IRWXU, 0);
+    (void)!fchmodat(parent, name, S_IRWXU, 0); // another user's folder may be removable as it is
     int folder = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     DIR *entries = folder >= 0 ? fdopendir(folder) : NULL;
     for (const struct dirent *entry; entries && (entry = readdir(entries));)
