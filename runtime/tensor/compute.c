@@ -1,6 +1,7 @@
 #include "runtime/tensor/compute.h"
 
 #include "runtime/tensor/access.h"
+#include "runtime/tensor/overlap.h"
 
 static bool broadcasts_to(const rk_shape *from, const rk_shape *to) {
     const int added = to->axes - from->axes;
@@ -24,6 +25,23 @@ static void view_broadcast(rk_view *view, const rk_tensor *x, const rk_shape *sh
     }
 }
 
+// A kernel would overwrite such an operand, as in x -= x[0], before it had read it for the last
+// time.
+static bool is_repeated_part_of(const rk_tensor *x, const rk_tensor *out) {
+    return x && rk_tensors_overlap(x, out) && rk_count(x) < rk_count(out);
+}
+
+__attribute__((cold)) static rk_status map_from_copies(rk_context *ctx, rk_tensor *out,
+                                                       rk_formula formula, rk_operands operands) {
+    rk_scope scope = rk_scope_open(ctx);
+    const rk_tensor **inputs[] = {&operands.a, &operands.b, &operands.c};
+    for (int i = 0; i < RK_LENGTH(inputs); i++)
+        if (is_repeated_part_of(*inputs[i], out))
+            *inputs[i] = rk_copy_to(ctx, *inputs[i], out->device);
+    rk_map_into(ctx, out, formula, operands);
+    return rk_scope_close(ctx, scope);
+}
+
 rk_status rk_map_into(rk_context *ctx, rk_tensor *out, rk_formula formula, rk_operands operands) {
     const char *label = rk_formula_label(formula);
     if (!rk_given(ctx, out, label) || !rk_use(ctx, RK_WRITES, out))
@@ -42,6 +60,8 @@ rk_status rk_map_into(rk_context *ctx, rk_tensor *out, rk_formula formula, rk_op
                         rk_shape_label(inputs[i]->shape).text, rk_shape_label(out->shape).text) ||
             !rk_use(ctx, RK_READS, inputs[i]))
             return rk_status_of(ctx);
+        if (is_repeated_part_of(inputs[i], out))
+            return map_from_copies(ctx, out, formula, operands);
         view_broadcast(&call.in[i], inputs[i], &out->shape);
     }
     if (rk_count(out) == 0)

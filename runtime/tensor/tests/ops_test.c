@@ -22,6 +22,12 @@ RANK_TEST(arithmetic_broadcasts) {
     expect_close(ctx, rk_scale(ctx, row, 0.5), F64(RK_SHAPE(3), 5, 10, 15), 0);
 }
 
+RANK_TEST(a_map_in_place_reads_a_part_of_its_output_as_it_was) {
+    rk_tensor *x = rk_cast(ctx, one_to_six(ctx), RK_F32);
+    rk_map_into(ctx, x, RK_SUB, (rk_operands){.a = x, .b = rk_alias(ctx, x, 0, RK_SHAPE(3))});
+    expect_close(ctx, x, F64(RK_SHAPE(2, 3), 0, 0, 0, 3, 3, 3), 0);
+}
+
 RANK_TEST(functions_have_their_known_values) {
     rk_tensor *x = F64(RK_SHAPE(3), -1, 0, 1);
     expect_close(ctx, rk_relu(ctx, x), F64(RK_SHAPE(3), 0, 0, 1), 0);
@@ -185,6 +191,7 @@ RANK_TEST(large_strided_tensors_are_walked_in_order) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(arithmetic_broadcasts),
+        cmocka_unit_test(a_map_in_place_reads_a_part_of_its_output_as_it_was),
         cmocka_unit_test(functions_have_their_known_values),
         cmocka_unit_test(reductions_keep_the_named_axes),
         cmocka_unit_test(softmax_survives_large_and_masked_logits),
