@@ -224,6 +224,28 @@ static void define_untracked(rk_context *ctx) {
     observe_reals(ctx, "untracked batchnorm", (float[]){-distance, distance}, 2);
 }
 
+// A short sequence takes the first places of the grid of positions, row by row.
+
+enum { GRID_ROWS = 2, GRID_COLUMNS = 3, SHORT_LENGTH = 4 };
+static const float of_rows[GRID_ROWS] = {10, 20}, of_columns[GRID_COLUMNS] = {1, 2, 3};
+
+static void compute_positions(rk_context *ctx) {
+    rk_module *layer = rk_axial_position(ctx, GRID_ROWS, GRID_COLUMNS, 1);
+    if (rk_materialize(ctx, layer, 0) != RK_OK)
+        return;
+    set(ctx, rk_child(ctx, layer, "weights"), "0", of_rows);
+    set(ctx, rk_child(ctx, layer, "weights"), "1", of_columns);
+    rk_tensor *x = rk_full(ctx, ctx->device, RK_F32, RK_SHAPE(1, SHORT_LENGTH, 1), 0);
+    rk_observe(ctx, "positions", rk_reshape(ctx, rk_call(ctx, layer, x), RK_SHAPE(SHORT_LENGTH)));
+}
+
+static void define_positions(rk_context *ctx) {
+    float positions[SHORT_LENGTH];
+    for (int i = 0; i < SHORT_LENGTH; i++)
+        positions[i] = of_rows[i / GRID_COLUMNS] + of_columns[i % GRID_COLUMNS];
+    observe_reals(ctx, "positions", positions, SHORT_LENGTH);
+}
+
 static rk_status compute(rk_context *ctx, const rk_scenario *scenario) {
     rk_scope scope = rk_scope_open(ctx);
     compute_rates(ctx);
@@ -233,6 +255,7 @@ static rk_status compute(rk_context *ctx, const rk_scenario *scenario) {
     compute_skips(ctx);
     compute_layers(ctx);
     compute_untracked(ctx);
+    compute_positions(ctx);
     return rk_scope_close(ctx, scope);
 }
 
@@ -244,9 +267,10 @@ static rk_status define(rk_context *ctx, const rk_scenario *scenario) {
     define_skips(ctx);
     define_layers(ctx);
     define_untracked(ctx);
+    define_positions(ctx);
     return rk_status_of(ctx);
 }
 
 RK_DEFINITIONS_CASE(
     compute, define, .name = "conformance-formulas",
-    .summary = "Schedules, dropout, shuffling, overflow and two layers follow their definitions");
+    .summary = "Schedules, dropout, shuffling, overflow and three layers follow their definitions");

@@ -11,5 +11,6 @@ RK_RANDOM_TRAINING(
         "dp=3,tp=2,sp=1",
         "dp=2,pp=2,accum=3,zero=1",
         "pp=3,accum=4,schedule=interleaved,eager=4K",
+        "dp=2,pp=4,accum=2",
         "dp=5,bn=3,batch=3",
     });

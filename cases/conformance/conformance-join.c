@@ -1,6 +1,7 @@
 // DDP's join, which the trainer does not use. The ranks run out of data one after another, from
 // the first on, and each shadows the others' remaining steps.
 #include "cases/conformance/event_layers.h"
+#include "cases/conformance/plain_layout.h"
 
 enum { WIDTH = 4, ROWS_PER_RANK = 5 };
 
@@ -45,6 +46,14 @@ static void update(rk_context *ctx, rk_module *model, rk_optimizer *optimizer) {
     rk_end_step(ctx);
 }
 
+// As an attempt that is rolled back, which must not count as a use of any parameter.
+static void run_discarded_pass(rk_context *ctx, rk_slot_list parameters) {
+    rk_scope scope = rk_scope_open(ctx);
+    RK_EACH(slot, parameters)
+        rk_backward(ctx, rk_sum_to(ctx, (*slot)->tensor, RK_SCALAR));
+    rk_scope_close(ctx, scope);
+}
+
 // Gradients are cleared before forward, so a rank that joins still has those of its last step.
 static rk_status train_and_shadow(rk_context *ctx, const rk_scenario *scenario) {
     const rk_recipe *recipe = &scenario->recipe;
@@ -55,6 +64,7 @@ static rk_status train_and_shadow(rk_context *ctx, const rk_scenario *scenario) 
     rk_ddp *ddp = rk_ddp_new(ctx, recipe->model, ctx->world, recipe->ddp, &rk_default_ddp_steps);
     rk_join *join = rk_join_new(ctx, ddp, &rk_default_join_steps);
     while (ctx->step <= ctx->rank && !rk_failed(ctx)) {
+        run_discarded_pass(ctx, parameters);
         rk_clear_gradients(parameters);
         run_passes(ctx, scenario, join);
         rk_ddp_finish(ctx, ddp);
@@ -90,10 +100,12 @@ static void setup(rk_context *ctx, rk_scenario *scenario) {
     rk_recipe *recipe = &scenario->recipe;
     rk_module *clock = rk_module_new(ctx, "step_note", note_step, NULL);
     rk_add_slot(ctx, clock, "step", (rk_slot){.role = RK_BUFFER});
+    recipe->optimizer.weight_decay = 0.1; // which tells a gradient of zeros from none
     recipe->ddp =
         (rk_ddp_options){.bucket_bytes = 64, .find_unused = scenario->topology->accum > 1};
-    rk_module *middle = recipe->ddp.find_unused ? rk_rare_branch(ctx, WIDTH, 3 * ROWS_PER_RANK + 1)
-                                                : rk_linear(ctx, WIDTH, WIDTH, false);
+    rk_module *middle = recipe->ddp.find_unused
+                            ? rk_rare_branch(ctx, WIDTH, 3 * ROWS_PER_RANK + 1, true)
+                            : rk_linear(ctx, WIDTH, WIDTH, false);
     recipe->model = RK_SEQUENTIAL(ctx, rk_linear(ctx, WIDTH, WIDTH, true), rk_tanh_layer(ctx),
                                   clock, middle, rk_linear(ctx, WIDTH, WIDTH, true));
     scenario->steps = scenario->topology->dp;
@@ -101,18 +113,12 @@ static void setup(rk_context *ctx, rk_scenario *scenario) {
     scenario->reference = train_alone;
 }
 
-static rk_prediction predict(const rk_topology *topology) {
-    bool is_plain = rk_world_size(topology) == topology->dp && topology->dev == 1 &&
-                    !topology->zero && topology->dtype == RK_F32 && topology->fault == RK_NO_FAULT;
-    return is_plain ? rk_shows_if(false) : rk_skip("join is for plain, unbroken DDP, in float32");
-}
-
 RK_CASE({
     .name = "conformance-join",
     .family = "conformance",
     .summary = "Ranks that run out of data one after another end with the same weights and buffers",
     .source = "",
-    .predict = predict,
+    .predict = rk_predict_on_plain_layout,
     .topologies = {"dp=3", "dp=4,accum=2"},
     .batch = ROWS_PER_RANK,
     .setup = setup,

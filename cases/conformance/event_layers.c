@@ -22,10 +22,11 @@ static rk_tensor *branch_rarely(rk_context *ctx, rk_module *self, rk_tensor *x) 
     return rk_mul_add(ctx, rk_call(ctx, rk_child(ctx, self, "rare"), x), mask, x);
 }
 
-rk_module *rk_rare_branch(rk_context *ctx, int64_t dim, int period) {
+rk_module *rk_rare_branch(rk_context *ctx, int64_t dim, int period, bool has_idle_layer) {
     rk_module *layer = rk_module_new(ctx, "rare_branch", branch_rarely, RK_COPY_OF(ctx, period));
     rk_add_child(ctx, layer, "rare", rk_linear(ctx, dim, dim, true));
-    rk_add_child(ctx, layer, "never", rk_linear(ctx, dim, dim, false));
+    if (has_idle_layer)
+        rk_add_child(ctx, layer, "never", rk_linear(ctx, dim, dim, false));
     return layer;
 }
 
@@ -53,14 +54,14 @@ bool rk_is_overflowing_layer(const rk_module *layer) {
 }
 
 static rk_tensor *take_workspace(rk_context *ctx, rk_module *self, rk_tensor *x) {
-    if (self->training)
+    if (self->training && ctx->step < *(const int *)self->state)
         rk_empty(ctx, x->device, RK_F32,
                  RK_SHAPE(rk_extent(x, 0), RK_WORKSPACE_PER_ROW / sizeof(float)));
     return rk_failed(ctx) ? NULL : x;
 }
 
-rk_module *rk_workspace_layer(rk_context *ctx) {
-    return rk_module_new(ctx, "workspace", take_workspace, NULL);
+rk_module *rk_workspace_layer(rk_context *ctx, int steps) {
+    return rk_module_new(ctx, "workspace", take_workspace, RK_COPY_OF(ctx, steps));
 }
 
 static rk_tensor *check_key(rk_context *ctx, rk_module *self, rk_tensor *x) {

@@ -1,5 +1,7 @@
 #include "cases/conformance/random_model.h"
 
+#include <limits.h>
+
 #include "cases/conformance/event_layers.h"
 
 // Each can be cut among two or three ranks, or among four heads' worth of them.
@@ -72,11 +74,13 @@ static void add_batchnorm(builder *self, int64_t features, bool synchronized) {
 static void add_event_layers(builder *self, int64_t dim) {
     const rk_topology *topology = self->scenario->topology;
     if (self->traits & RK_WITH_UNUSED) // so that a step has one such sample, or none
-        add(self, rk_rare_branch(self->ctx, dim, 3 * topology->batch / 2));
+        add(self, rk_rare_branch(self->ctx, dim, 3 * topology->batch / 2,
+                                 !(self->traits & RK_WITH_IRREGULARITIES)));
     if (topology->dtype == RK_F16)
         add(self, rk_overflowing_layer(self->ctx, dim));
+    // Batch statistics show whether the first step's microbatches are kept, even over a resume.
     if (topology->mem)
-        add(self, rk_workspace_layer(self->ctx));
+        add(self, rk_workspace_layer(self->ctx, self->traits & RK_WITH_BATCHNORM ? 1 : INT_MAX));
 }
 
 // The transformer
@@ -130,6 +134,8 @@ static void add_transformer(builder *self) {
 
     rk_module *first =
         add(self, has_tokens ? rk_embedding(ctx, width, dim) : rk_linear(ctx, dim, dim, true));
+    if (first && !has_tokens) // so that one layer has both kinds of parameter
+        rk_find_slot(first, "bias")->frozen = self->traits & RK_WITH_FROZEN;
     add(self, rk_axial_position(ctx, 3, LENGTH / 3, dim));
     void (*const blocks[])(builder *, int64_t) = {add_attention, add_feed_forward, add_gated_block};
     for (int i = 0, start = rk_rng_below(self->rng, RK_LENGTH(blocks)); i < RK_LENGTH(blocks); i++)
@@ -210,13 +216,14 @@ static void add_irregular_network(builder *self) {
     // The first layer that needs whole sequences lies within a skip.
     add(self, rk_layernorm(ctx, dim, 1e-5));
     add_skip(self, RK_PUSH_SKIP);
-    add(self, rk_linear(ctx, dim, dim, true));
+    tie_weights(ctx, add(self, rk_linear(ctx, dim, dim, true)), tied);
     add_batchnorm(self, LENGTH, true);
     add_skip(self, RK_ADD_SKIP);
     add(self, rk_keyed_layer(ctx, ctx->rank % (topology->dp * topology->tp)));
-    // In some steps the last stage has no gradient for this tie.
+    // Three stages can hold the tie, and in some steps the last has no gradient for it.
     tie_weights(
-        ctx, rk_child(ctx, add(self, rk_rare_branch(ctx, dim, 2 * topology->batch)), "rare"), tied);
+        ctx, rk_child(ctx, add(self, rk_rare_branch(ctx, dim, 2 * topology->batch, false)), "rare"),
+        tied);
     add_event_layers(self, dim);
 
     self->scenario->input = self->scenario->target = RK_SHAPE(LENGTH, dim);

@@ -45,15 +45,6 @@ static void observe_loss_scale(rk_context *ctx, const rk_trainer *trainer) {
         rk_full(ctx, ctx->host, RK_F32, RK_SCALAR, trainer ? trainer->scaler.scale : expected));
 }
 
-// An evaluation between two steps must leave no trace, so the reference has none.
-static void after_step(rk_context *ctx, const rk_scenario *scenario, rk_trainer *trainer,
-                       rk_batch shard) {
-    if (scenario->topology->dtype == RK_F16)
-        observe_loss_scale(ctx, trainer);
-    if (trainer && ctx->step == 0)
-        rk_trainer_evaluate(ctx, trainer, shard.x);
-}
-
 // Retries
 
 // The rest of the model needs less than half a row's workspace, unless the microbatch is large.
@@ -80,12 +71,27 @@ static rk_status train_plainly_as_retried(rk_context *ctx, const rk_scenario *sc
 // Resumes
 
 // A frozen tensor would otherwise be right whether or not it was loaded.
-static rk_status spoil_and_resume(rk_context *ctx, rk_trainer *trainer, rk_sampler *sampler,
-                                  const rk_checkpoint *checkpoint) {
+static void spoil_weights(rk_context *ctx, rk_trainer *trainer) {
     rk_slot_list slots = rk_held_slots(ctx, trainer->recipe.model, RK_PARAMETER);
     RK_EACH(slot, slots)
         rk_fill(ctx, rk_master_of(trainer, *slot)->tensor, 1);
+}
+
+static rk_status spoil_and_resume(rk_context *ctx, rk_trainer *trainer, rk_sampler *sampler,
+                                  const rk_checkpoint *checkpoint) {
+    spoil_weights(ctx, trainer);
     return rk_resume(ctx, trainer, sampler, checkpoint);
+}
+
+// As after a spike of the loss: the checkpoint is loaded into the trainer that went on from it.
+static void take_bad_step_and_roll_back(rk_context *ctx, rk_trainer *trainer, rk_batch shard) {
+    rk_scope scope = rk_scope_open(ctx);
+    const rk_checkpoint *checkpoint = rk_save(ctx, trainer, NULL);
+    spoil_weights(ctx, trainer);
+    rk_publish_masters(ctx, trainer);
+    rk_trainer_step_window(ctx, trainer, shard, 1);
+    rk_resume(ctx, trainer, NULL, checkpoint);
+    rk_scope_close(ctx, scope);
 }
 
 // The same ranks all data-parallel, or if they are so already, as a pipeline. ZeRO goes on or off.
@@ -110,6 +116,17 @@ static void plan_resume(rk_context *ctx, rk_scenario *scenario, rk_traits traits
         scenario->resume.topology = RK_COPY_OF(ctx, other);
 }
 
+// An evaluation or a rollback between two steps must leave no trace, so the reference has neither.
+static void after_step(rk_context *ctx, const rk_scenario *scenario, rk_trainer *trainer,
+                       rk_batch shard) {
+    if (scenario->topology->dtype == RK_F16)
+        observe_loss_scale(ctx, trainer);
+    if (trainer && ctx->step == 0)
+        rk_trainer_evaluate(ctx, trainer, shard.x);
+    if (trainer && ctx->step == STEPS_BEFORE_RESUME && !scenario->resume.topology)
+        take_bad_step_and_roll_back(ctx, trainer, shard);
+}
+
 void rk_set_up_random_training(rk_context *ctx, rk_scenario *scenario, rk_traits traits) {
     const rk_topology *topology = scenario->topology;
     rk_recipe *recipe = &scenario->recipe;
@@ -120,6 +137,8 @@ void rk_set_up_random_training(rk_context *ctx, rk_scenario *scenario, rk_traits
     draw_optimizer(recipe, traits, &rng);
     recipe->ddp = (rk_ddp_options){.bucket_bytes = 256 << rk_rng_below(&rng, 3),
                                    .find_unused = traits & RK_WITH_UNUSED};
+    if (traits & RK_WITH_IRREGULARITIES) // so that some ranks fill a bucket that others do not
+        recipe->ddp.bucket_bytes = 1;
     recipe->lasting_copies = rk_rng_below(&rng, 2);
     recipe->cp_method = rk_rng_below(&rng, 3) ? RK_CP_ZIGZAG_RING : RK_CP_CONTIGUOUS_RING;
     if (traits & RK_WITH_ALL_TO_ALL)

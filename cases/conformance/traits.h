@@ -21,7 +21,7 @@ typedef enum {
     RK_WITH_RING = 1 << 10, // a pipeline runs on the ring engine, so the model has no skips
     RK_WITH_ALL_TO_ALL = 1 << 11, // for context parallelism, in place of a ring
     RK_WITH_SAMPLER = 1 << 12,    // through two epochs, each with a short last batch
-    RK_WITH_RESUME = 1 << 13,     // from a checkpoint, in a new trainer
+    RK_WITH_RESUME = 1 << 13,     // from a checkpoint, in a new trainer, and then in the same one
     RK_WITH_RESHARDING = 1 << 14, // which resumes on another layout of the ranks
 
     // A third kind of model, of real numbers, with what the other two are too regular to have.
