@@ -203,7 +203,7 @@ static training begin_again(rk_context *ctx, const rk_scenario *before) {
 static training resume(rk_context *ctx, training before, rk_scope first_run, rk_checkpoint *kept) {
     rk_checkpoint *saved = rk_save(ctx, before.trainer, before.sampler);
     rk_slot_list slots = rk_slots(ctx, model_of(before.scenario));
-    if (rk_failed(ctx))
+    if (rk_failed(ctx) || !kept)
         return before;
     *kept = *saved;
     *saved = (rk_checkpoint){0};

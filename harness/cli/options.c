@@ -110,7 +110,7 @@ static const option_entry entries[] = {
     {RK_OPTION_MPIRUN_ARG, "--mpirun-arg", "ARG",
      .help = "one more argument for mpirun; repeatable"},
     {RK_OPTION_TIMEOUT, "--timeout", "SECONDS",
-     .help = "the limit for a cell (default 30; 300 in a command case; else none)"},
+     .help = "for a cell (default 30 per 8,192 ranks; 300 in a command case; else none)"},
     {RK_OPTION_WARM, "--warm", .help = "fork a command's ranks from a Python that has imported torch"},
     {RK_OPTION_ALLOW_UNCONFINED, "--allow-unconfined",
      .help = "rerun a command even where nothing can keep it from your files"},

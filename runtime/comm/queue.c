@@ -1,6 +1,7 @@
 #include "runtime/comm/queue.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "runtime/base/clock.h"
 #include "runtime/comm/splits.h"
@@ -116,21 +117,34 @@ static bool has_nothing_to_do(const rk_request *request) {
                                              (request->group->size == 1 && !request->all));
 }
 
-// The backend looks at these while the rank waits, when a local copy of one is another rank's.
-static bool stays_in_reach(rk_context *ctx, const rk_request *request) {
-    const rk_transport *transport = &ctx->comm->transport;
-    const void *used[] = {request->group, request->tensor, request->all};
-    for (int i = 0; i < RK_LENGTH(used); i++)
-        if (!require(ctx, request,
-                     (uintptr_t)used[i] - (uintptr_t)transport->shared_stack >=
-                         transport->shared_stack_bytes,
-                     RK_INVALID,
-                     "%s: the %s is a copy in a local variable, and simulated ranks share one "
-                     "stack; use %s",
-                     rk_comm_op_name(request->op), i == 0 ? "group" : "tensor",
-                     i == 0 ? "rk_group_of" : "rk_alias"))
-            return false;
-    return true;
+// The backend reads a request's group and tensors while the rank waits. A case may have copied one
+// into a local variable, which on a shared stack is then another rank's. So the work keeps a copy.
+typedef struct {
+    rk_group group;
+    rk_tensor tensor, all;
+} lasting_operands;
+
+static bool is_on_shared_stack(const rk_comm *comm, const void *object) {
+    return object && (uintptr_t)object - (uintptr_t)comm->transport.shared_stack <
+                         comm->transport.shared_stack_bytes;
+}
+
+static bool uses_shared_stack(const rk_comm *comm, const rk_request *requests, int count) {
+    for (const rk_request *request = requests; request < requests + count; request++)
+        if (is_on_shared_stack(comm, request->group) || is_on_shared_stack(comm, request->tensor) ||
+            is_on_shared_stack(comm, request->all))
+            return true;
+    return false;
+}
+
+static void move_off_shared_stack(const rk_comm *comm, rk_request *request,
+                                  lasting_operands *room) {
+    if (is_on_shared_stack(comm, request->group))
+        request->group = memcpy(&room->group, request->group, sizeof room->group);
+    if (is_on_shared_stack(comm, request->tensor))
+        request->tensor = memcpy(&room->tensor, request->tensor, sizeof room->tensor);
+    if (is_on_shared_stack(comm, request->all))
+        request->all = memcpy(&room->all, request->all, sizeof room->all);
 }
 
 // NULL if there is no memory for a new peer's.
@@ -189,21 +203,23 @@ static rk_ticket enqueue(rk_context *ctx, const rk_request *requests, int count,
             return 0;
     if (count == 0 || has_nothing_to_do(&requests[0]))
         return 0;
-    for (int i = 0; i < count; i++)
-        if (!stays_in_reach(ctx, &requests[i]))
-            return 0;
+    rk_comm *comm = ctx->comm;
+    int copies = uses_shared_stack(comm, requests, count) ? count : 0;
     size_t size = sizeof(rk_work) + count * sizeof(rk_transfer) + rk_splits_size_for(requests);
-    rk_work *work = rk_allocated(ctx, rk_heap_take(ctx->heap, size));
+    rk_work *work =
+        rk_allocated(ctx, rk_heap_take(ctx->heap, size + copies * sizeof(lasting_operands)));
     if (!work || !borrow_buffers(ctx, requests, count)) {
         rk_heap_give(work);
         return 0;
     }
 
-    rk_comm *comm = ctx->comm;
     *work = (rk_work){.ticket = ++comm->last_ticket, .count = count, .unfinished = count};
     for (int i = 0; i < count; i++)
         work->transfers[i] =
             open_transfer(comm, &requests[i], (rk_splits *)&work->transfers[count]);
+    for (int i = 0; i < copies; i++)
+        move_off_shared_stack(comm, &work->transfers[i].request,
+                              (lasting_operands *)((char *)work + size) + i);
     if (batched)
         rk_check_simultaneous_loans(ctx, count);
     *(comm->oldest ? &comm->newest->next : &comm->oldest) = work;

@@ -62,7 +62,7 @@ static rk_draw draw_places(rk_context *ctx, rk_batch data, const rk_sampling *sa
     int64_t *drawn = RK_NEW(ctx, int64_t, places.count);
     if (!is_data_set(ctx, data))
         return (rk_draw){0};
-    int64_t samples = rk_extent(data.x, 0);
+    int64_t samples = data.x->shape.extent[0];
     rk_batch batch = {.x = room_for_rows(ctx, data.x, places.count),
                       .y = room_for_rows(ctx, data.y, places.count)};
     for (int64_t row = 0; row < places.count; row++) {

@@ -199,17 +199,17 @@ __attribute__((no_sanitize("address"))) static void sum_through_local_copies(rk_
                                                                              void *user) {
     (void)user;
     rk_tensor *x = rk_full(ctx, ctx->device, RK_F32, RK_SHAPE(2), ctx->rank + 1);
-    rk_tensor tensor = *x;
-    rk_all_reduce(ctx, ctx->world, &tensor, RK_SUM);
-    expect_failure(ctx, RK_INVALID, "the tensor is a copy in a local variable");
+    rk_tensor *y = rk_empty(ctx, ctx->device, RK_F32, RK_SHAPE(4));
+    rk_tensor part = *x;
+    rk_tensor all = *y;
     rk_group group = *ctx->world;
-    rk_all_reduce(ctx, &group, x, RK_SUM);
-    expect_failure(ctx, RK_INVALID, "the group is a copy in a local variable");
-    rk_all_reduce(ctx, ctx->world, x, RK_SUM);
+    rk_all_gather(ctx, &group, &all, &part);
+    expect_close(ctx, y, TENSOR(ctx, RK_F32, RK_SHAPE(4), 1, 1, 2, 2), 0);
+    rk_all_reduce(ctx, &group, &part, RK_SUM);
     expect_close(ctx, x, TENSOR(ctx, RK_F32, RK_SHAPE(2), 3, 3), 0);
 }
 
-static void what_lies_on_the_shared_stack_cannot_be_posted(void **state) {
+static void what_lies_on_the_shared_stack_can_be_posted(void **state) {
     (void)state;
     rk_test_passes((rk_job){.main = sum_through_local_copies, .world_size = 2});
 }
@@ -223,7 +223,7 @@ int main(void) {
         cmocka_unit_test(the_seed_does_not_change_a_sum),
         cmocka_unit_test(a_job_reports_the_cause_and_not_its_echoes),
         cmocka_unit_test(a_groups_ranks_share_one_list_of_members),
-        cmocka_unit_test(what_lies_on_the_shared_stack_cannot_be_posted),
+        cmocka_unit_test(what_lies_on_the_shared_stack_can_be_posted),
         cmocka_unit_test(memory_that_outlives_a_rank_is_reported),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -28,8 +28,8 @@ rk_batch rk_trim_padding(rk_context *ctx, rk_batch microbatch) {
         return (rk_batch){0};
     int64_t length = 1; // some layers cannot do with less
     for (int64_t i = 0; i < rk_count(y); i++)
-        if (targets[i] != RK_IGNORED_INDEX && i % rk_extent(y, 1) >= length)
-            length = i % rk_extent(y, 1) + 1;
+        if (targets[i] != RK_IGNORED_INDEX && i % y->shape.extent[1] >= length)
+            length = i % y->shape.extent[1] + 1;
     microbatch.x = rk_slice(ctx, microbatch.x, 1, 0, length);
     microbatch.y = rk_slice(ctx, microbatch.y, 1, 0, length);
     return microbatch;
