@@ -63,6 +63,7 @@ def with_processes(words: list[str]) -> None:
         result = train(read_workload(Path(path)), int(epochs))
         if dist.get_rank() == 0:
             print(json.dumps(result), flush=True)
+    dist.barrier()  # a rank that leaves while gloo still works can abort
     dist.destroy_process_group()
 
 
