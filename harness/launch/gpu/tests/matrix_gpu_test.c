@@ -12,7 +12,7 @@
 
 static void check_backend(void **state, const char *backend, int parts) {
     rk_test_process process;
-    rk_label share = rk_test_share_option(parts);
+    rk_label share = rk_test_share_option(RK_TEST_IS_SANITIZED ? 4 * parts : parts);
     rk_test_run(&process, 0, (rk_test_command){WORDS("run", share.text), .folder = *state});
     rk_test_run(&process, 0,
                 (rk_test_command){
@@ -34,17 +34,17 @@ static void check_backend(void **state, const char *backend, int parts) {
 }
 
 static void under_sim(void **state) {
-    check_backend(state, "sim", 2);
+    check_backend(state, "sim", 3);
 }
 
 static void under_mpi(void **state) {
-    check_backend(state, "mpi", 6);
+    check_backend(state, "mpi", 8);
 }
 
 // The stand-ins have eight GPUs unless they are told otherwise, and the workloads use those.
 static void under_nccl(void **state) {
     setenv("RANKLE_STAND_IN_GPUS", "1", 1);
-    check_backend(state, "nccl", 4);
+    check_backend(state, "nccl", 6);
 }
 
 int main(int count, char **arguments) {

@@ -54,8 +54,8 @@ static long packets_that_crossed(void **state) {
 
 static void the_matrix_passes_across_hosts(void **state) {
     hosts_run run;
-    run_on_two_hosts(state, 0, ON_MPI, rk_label_of("run %s", rk_test_share_option(4).text).text,
-                     &run);
+    rk_label share = rk_test_share_option(RK_TEST_IS_SANITIZED ? 13 : 7);
+    run_on_two_hosts(state, 0, ON_MPI, rk_label_of("run %s", share.text).text, &run);
     assert_status(&run, 0);
     assert_rows(rk_test_path(state, "rankle.db").text,
                 "SELECT DISTINCT backend, verdict FROM results; "

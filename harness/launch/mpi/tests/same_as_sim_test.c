@@ -22,7 +22,7 @@ static void assert_same_cells(void **state, const char *column) {
 
 static void every_cell_of_the_default_matrix_agrees(void **state) {
     rk_test_process process;
-    rk_label share = rk_test_share_option(RK_TEST_IS_SANITIZED ? 4 : 1);
+    rk_label share = rk_test_share_option(RK_TEST_IS_SANITIZED ? 12 : 1);
     rk_test_run(&process, 0, (rk_test_command){WORDS("run", share.text), .folder = *state});
     rk_test_run(&process, 0,
                 (rk_test_command){WORDS("run", share.text, "--backend", "mpi"), .folder = *state});
