@@ -54,6 +54,9 @@ static long packets_that_crossed(void **state) {
 
 static void the_matrix_passes_across_hosts(void **state) {
     hosts_run run;
+    // A small share may have no deadlock.
+    run_on_two_hosts(state, 0, ON_MPI, "run pipeline-receive-before-drain", &run);
+    assert_status(&run, 0);
     rk_label share = rk_test_share_option(RK_TEST_IS_SANITIZED ? 13 : 7);
     run_on_two_hosts(state, 0, ON_MPI, rk_label_of("run %s", share.text).text, &run);
     assert_status(&run, 0);
