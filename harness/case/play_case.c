@@ -80,7 +80,7 @@ static void set_up_variant(rk_context *ctx, const rk_play *play, rk_scenario *sc
         play->subject->mistake(ctx, scenario);
 }
 
-static rk_module *model_of(const rk_scenario *scenario) {
+rk_module *rk_model_of(const rk_scenario *scenario) {
     return scenario->recipe.graph ? scenario->recipe.graph->root : scenario->recipe.model;
 }
 
@@ -94,7 +94,8 @@ static void check_resizing(rk_context *ctx, const rk_scenario *scenario) {
     if (scenario->run != rk_train_scenario || scenario->reference != rk_train_plainly ||
         scenario->make_batch != rk_random_batch || scenario->resume.topology)
         obstacle = "the case's own loop, batches or layout may";
-    rk_module_list modules = obstacle ? (rk_module_list){0} : rk_modules(ctx, model_of(scenario));
+    rk_module_list modules =
+        obstacle ? (rk_module_list){0} : rk_modules(ctx, rk_model_of(scenario));
     RK_EACH(module, modules)
         if (rk_batchnorm_options_of(*module) || (*module)->generator)
             obstacle = "batch statistics, and generators of each rank's own,";
@@ -129,7 +130,7 @@ void rk_play_reference(rk_context *ctx, void *play) {
 
 void rk_play_reference_in_dtype(rk_context *ctx, void *play) {
     rk_scenario scenario = rk_set_up_scenario(ctx, play);
-    rk_module *model = model_of(&scenario);
+    rk_module *model = rk_model_of(&scenario);
     if (model && rk_dtype_is_half(scenario.topology->dtype))
         rk_autocast(ctx, model, scenario.topology->dtype);
     perform(ctx, &scenario, scenario.reference);
@@ -202,7 +203,7 @@ static training begin_again(rk_context *ctx, const rk_scenario *before) {
 // the first run's scope, and that run gives all its device memory back.
 static training resume(rk_context *ctx, training before, rk_scope first_run, rk_checkpoint *kept) {
     rk_checkpoint *saved = rk_save(ctx, before.trainer, before.sampler);
-    rk_slot_list slots = rk_slots(ctx, model_of(before.scenario));
+    rk_slot_list slots = rk_slots(ctx, rk_model_of(before.scenario));
     if (rk_failed(ctx) || !kept)
         return before;
     *kept = *saved;

@@ -21,6 +21,9 @@ typedef struct rk_play {
 // The defaults, and on top of them the case's `setup`.
 rk_scenario rk_set_up_scenario(rk_context *ctx, const rk_play *play);
 
+// The recipe's model, or the root of its graph. NULL if it has neither.
+rk_module *rk_model_of(const rk_scenario *scenario);
+
 // A job's main functions; `play` is an rk_play. The second ignores the variant.
 void rk_play_variant(rk_context *ctx, void *play);
 void rk_play_reference(rk_context *ctx, void *play);

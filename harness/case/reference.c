@@ -184,7 +184,7 @@ static void partition_statistics(rk_context *ctx, rk_module *model, const rk_sce
 // With all blocks on one rank and no engine, a graph's program is ordinary code.
 static rk_module *build_model(rk_context *ctx, const rk_scenario *scenario) {
     const rk_recipe *recipe = &scenario->recipe;
-    rk_module *model = recipe->graph ? recipe->graph->root : recipe->model;
+    rk_module *model = rk_model_of(scenario);
     if (recipe->graph) {
         RK_EACH(block, recipe->graph->blocks)
             block->owner = 0;

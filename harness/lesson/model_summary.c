@@ -85,10 +85,6 @@ static layer_text describe_list(rk_module_list modules) {
     return out;
 }
 
-static rk_module *model_of(const rk_scenario *scenario) {
-    return scenario->recipe.graph ? scenario->recipe.graph->root : scenario->recipe.model;
-}
-
 static void describe_training(rk_model_summary *out, const rk_scenario *scenario) {
     const rk_recipe *recipe = &scenario->recipe;
     say(out, "%s of %s, with %s%s and %s", rk_count_label(scenario->steps, "step").text,
@@ -105,7 +101,7 @@ static void describe_training(rk_model_summary *out, const rk_scenario *scenario
 }
 
 static void describe(rk_model_summary *out, const rk_scenario *scenario) {
-    const rk_module *model = model_of(scenario);
+    const rk_module *model = rk_model_of(scenario);
     bool has_own_loop = scenario->run != rk_train_scenario;
     if (!model) {
         say(out, "`setup` builds none, and the ranks run the case's own code.");
@@ -142,7 +138,7 @@ static void watch_mistake(rk_context *ctx, rk_scenario *scenario, rk_model_summa
     rk_recipe defaults = rk_default_recipe();
     rk_steps before = scenario->recipe.steps;
     rk_module_list modules =
-        model_of(scenario) ? rk_modules(ctx, model_of(scenario)) : (rk_module_list){0};
+        rk_model_of(scenario) ? rk_modules(ctx, rk_model_of(scenario)) : (rk_module_list){0};
     rk_forward *forwards = RK_NEW(ctx, rk_forward, modules.count + 1);
     if (!forwards)
         return;
